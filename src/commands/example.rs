@@ -1,0 +1,30 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Answer, Context};
+use crate::search::examples::Example;
+use crate::text::{shell_word, shown};
+
+/// Write a built-in task to a folder, as the start of your own
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Which one
+    #[arg(ignore_case = true)]
+    name: Example,
+    /// Where to write it [default: a folder of its name]
+    folder: Option<PathBuf>,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let folder = args.folder.unwrap_or_else(|| args.name.name().into());
+    args.name.write(&folder)?;
+    let folder = shown(&folder);
+    cx.answer(&json!({ "folder": folder }), || {
+        format!(
+            "wrote task.toml, reference.c and starter.c to {folder}\nnext: duse run {}\n",
+            shell_word(&folder)
+        )
+    })
+}

@@ -1,0 +1,154 @@
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::{Answer, Context, values};
+use crate::curve::{Curve, DEFAULT_BUDGET_SECONDS, Follower, Kind, LogReader};
+use crate::error::{Exit, notice, problem};
+use crate::memory::Memory;
+use crate::policy::gate::{self, Align, CHECKPOINT, Ruling, Verdict};
+use crate::process::tree::Process;
+use crate::text::{shell_word, shown};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// Say whether a run is hopeless: abort (exit 3), continue, or wait
+///
+/// At 30% of the budget, 90 s of 300, a run is aborted if its loss is more than 5% above the last
+/// kept run's. A loss that is not finite aborts at once.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(group(clap::ArgGroup::new("subject").required(true).args(["log", "loss"])))]
+pub struct Args {
+    /// The run's log, finished or still growing
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Compare with this log [default: the last keep's stored curve]
+    #[arg(long, value_name = "FILE")]
+    baseline_log: Option<PathBuf>,
+    /// The run's dimension; the published rule treats all alike
+    #[arg(short, long)]
+    dimension: Option<String>,
+    /// The stopping rule
+    #[arg(long, value_parser = ["published"], default_value = "published")]
+    rule: String,
+    /// Where the two runs are compared
+    #[arg(long, value_enum, default_value_t, conflicts_with = "loss")]
+    align: Align,
+    /// Watch the log until there is a verdict; with --pid, until the process ends
+    #[arg(long, conflicts_with = "loss")]
+    follow: bool,
+    /// On abort, end this process and its descendants
+    #[arg(long, requires = "follow")]
+    pid: Option<u32>,
+    /// Judge this loss instead of a log
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    loss: Option<f64>,
+    /// Compare --loss with this
+    #[arg(long, value_name = "Y", conflicts_with_all = ["log", "baseline_log", "at"], value_parser = values::finite, allow_hyphen_values = true)]
+    baseline_loss: Option<f64>,
+    /// The training time at which --loss was read [default: the checkpoint]
+    #[arg(long, value_name = "SECONDS", conflicts_with = "log", value_parser = values::not_negative)]
+    at: Option<f64>,
+    /// --loss is a validation loss, not a training loss
+    #[arg(long, conflicts_with = "log")]
+    validation: bool,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let memory = cx.store()?.read()?;
+    let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
+    let reader = LogReader::new(&memory.metric, &memory.settings);
+    let baseline = match (&args.baseline_log, memory.last_keep()) {
+        (Some(log), _) => Some(reader.clone().read_file(log)?.curve),
+        (None, Some(keep)) => memory.curve_of(keep)?,
+        (None, None) => None,
+    };
+    let budget = memory.settings.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS);
+    let judge = |run: &Curve| gate::judge(run, baseline.as_ref(), args.align, budget);
+    let loss = args.loss.unwrap_or_default();
+    let ruling = match (&args.log, args.baseline_loss) {
+        (Some(log), _) if args.follow => follow(log, &memory, args.pid, judge)?,
+        (Some(log), _) => judge(&reader.read_file(log)?.curve),
+        (None, Some(baseline_loss)) => gate::compare(loss, baseline_loss, None),
+        (None, None) => {
+            let kind = if args.validation { Kind::Validation } else { Kind::Training };
+            let stated = memory
+                .settings
+                .budget_seconds
+                .or(baseline.as_ref().and_then(|curve| curve.budget_seconds));
+            let share = args.at.map_or(CHECKPOINT, |seconds| seconds / stated.unwrap_or(budget));
+            gate::judge_loss(loss, share, kind, baseline.as_ref(), budget)
+        }
+    };
+    let aborts = ruling.verdict == Verdict::Abort;
+    let answer = cx.answer(&ruling, || {
+        let from_log =
+            args.log.as_ref().map(|log| format!(" --from-log {}", shell_word(&shown(log))));
+        let dimension = shell_word(dimension.as_deref().unwrap_or("DIMENSION"));
+        let next = cx.next(&format!(
+            "log -d {dimension} -m 'WHAT CHANGED' --early-abort{}",
+            from_log.unwrap_or_default()
+        ));
+        format!(
+            "{}: {}\n{}",
+            ruling.verdict.as_str(),
+            ruling.reason,
+            if aborts { &next } else { "" }
+        )
+    })?;
+    Ok(answer.exit_if(aborts, Exit::Abort))
+}
+
+fn follow(
+    log: &Path,
+    memory: &Memory,
+    pid: Option<u32>,
+    judge: impl Fn(&Curve) -> Ruling,
+) -> Result<Ruling> {
+    let trainer = pid.and_then(Process::find);
+    if let Some(pid) = pid.filter(|_| trainer.is_some_and(|trainer| !trainer.is_ours_to_end())) {
+        return Err(problem(
+            format!("process {pid} is not yours to end"),
+            "give the trainer's process id, such as $!",
+        ));
+    }
+    let settings = &memory.settings;
+    let patience = settings
+        .timeout_seconds
+        .unwrap_or(2.0 * settings.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS));
+    let mut follower = Follower::new(log, LogReader::new(&memory.metric, settings));
+    let mut last_growth = Instant::now();
+    loop {
+        // Sleeping first gives the trainer's shell time to empty the previous run's log.
+        std::thread::sleep(POLL);
+        let trainer_is_gone = pid.is_some() && !trainer.is_some_and(Process::is_alive);
+        if follower.poll()? {
+            last_growth = Instant::now();
+        }
+        let reading = if trainer_is_gone { follower.finish() } else { follower.reading() };
+        let ruling = judge(&reading.curve);
+        let fell_silent = last_growth.elapsed().as_secs_f64() > patience;
+        let is_over = if pid.is_some() {
+            trainer_is_gone
+        } else {
+            reading.ended || ruling.verdict == Verdict::Continue
+        };
+        if ruling.verdict == Verdict::Abort {
+            ensure!(
+                trainer.is_none_or(Process::end_tree),
+                "the run is to be aborted, but its process would not end"
+            );
+        } else if fell_silent && !is_over {
+            notice(format_args!(
+                "warning: {} has not grown for {patience} s; the run may hang",
+                shown(log)
+            ));
+        } else if !is_over {
+            continue;
+        }
+        ensure!(log.exists(), "{} never appeared", shown(log));
+        return Ok(ruling);
+    }
+}

@@ -1,0 +1,71 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Answer, Context};
+use crate::import::{ALREADY_PRESENT, Results, Wishes};
+use crate::report::numbers::counted;
+
+const LINES_SHOWN: usize = 12;
+
+/// Add the experiments of a results.tsv, a CSV file or a pi-autoresearch log
+///
+/// Rows that are already in the memory are left out, so a growing file can be imported again.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The file
+    file: PathBuf,
+    /// The column that holds the result [default: found from the header]
+    #[arg(long, value_name = "COLUMN")]
+    metric: Option<String>,
+    /// A higher value is better [default: found from the file]
+    #[arg(long)]
+    higher_is_better: bool,
+    /// A lower value is better
+    #[arg(long, conflicts_with = "higher_is_better")]
+    lower_is_better: bool,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let store = cx.store()?;
+    let memory = store.read()?;
+    let is_settled = memory.settings.metric.is_some()
+        || memory.records.iter().any(|record| record.value.is_some());
+    let flagged = (args.higher_is_better || args.lower_is_better).then_some(args.higher_is_better);
+    let wishes = Wishes {
+        metric: args.metric,
+        higher_is_better: flagged.or(memory.settings.higher_is_better),
+        settled: is_settled.then_some(memory.metric),
+    };
+    let results = Results::read(&args.file, &wishes)?;
+    store.update(|memory| {
+        let report = results.add_to(memory)?;
+        cx.answer(&report, || {
+            let mut text = format!(
+                "imported {} of {}, {} with a dimension; {} already present\n",
+                counted(report.imported, "record"),
+                memory.metric.describe(),
+                report.with_dimension,
+                report.already_present,
+            );
+            let mut by_reason: indexmap::IndexMap<&str, Vec<String>> = indexmap::IndexMap::new();
+            for skipped in report.skipped.iter().filter(|skipped| skipped.reason != ALREADY_PRESENT)
+            {
+                by_reason.entry(&skipped.reason).or_default().push(skipped.line.to_string());
+            }
+            for (reason, lines) in by_reason {
+                let more = lines.len().saturating_sub(LINES_SHOWN);
+                let rest = if more > 0 {
+                    format!(" and {more} more, which --json lists")
+                } else {
+                    String::new()
+                };
+                text += &format!(
+                    "skipped line {}{rest}: {reason}\n",
+                    lines[..lines.len() - more].join(", ")
+                );
+            }
+            text + &cx.next("list")
+        })
+    })
+}

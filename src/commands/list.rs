@@ -1,0 +1,85 @@
+use anyhow::Result;
+
+use super::{Answer, Context};
+use crate::memory::{Record, Status};
+use crate::report::breakdown::{breakdown_table, by_dimension};
+use crate::report::numbers::{self, counted};
+use crate::report::records::{View, record_table};
+use crate::report::tsv;
+
+const ROWS_SHOWN: usize = 20;
+
+/// List the records, with what each dimension has gained
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only this dimension
+    #[arg(short, long)]
+    dimension: Option<String>,
+    /// Only this status; several may be given, with commas
+    #[arg(short, long, value_delimiter = ',', ignore_case = true)]
+    status: Vec<Status>,
+    /// Only records whose description or reason holds this text, in any letter case
+    #[arg(short, long, visible_alias = "grep", allow_hyphen_values = true)]
+    text: Option<String>,
+    /// Only the newest N [default: 20 in the table, all in JSON and TSV]
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    /// Put every record in the table
+    #[arg(long, conflicts_with = "last")]
+    all: bool,
+    /// Give only the breakdown per dimension
+    #[arg(long, conflicts_with_all = ["last", "all"])]
+    breakdown: bool,
+    /// Print the five columns of autoresearch's results.tsv
+    #[arg(long, conflicts_with_all = ["json", "breakdown"])]
+    tsv: bool,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let memory = cx.store()?.read()?;
+    let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
+    let text = args.text.map(|text| text.to_lowercase());
+    let wanted = |record: &&Record| {
+        let holds = |text: &String| {
+            [&record.delta]
+                .into_iter()
+                .chain(&record.reason)
+                .any(|own| own.to_lowercase().contains(text))
+        };
+        dimension.as_ref().is_none_or(|dimension| record.is_in(dimension))
+            && (args.status.is_empty() || args.status.contains(&record.status))
+            && text.as_ref().is_none_or(holds)
+    };
+    let matching: Vec<&Record> = memory.records.iter().filter(wanted).collect();
+    if args.breakdown {
+        let totals = by_dimension(&memory, &matching);
+        return cx.answer(&totals, || breakdown_table(&memory, &totals));
+    }
+    let usual = if args.all || args.tsv || cx.json { usize::MAX } else { ROWS_SHOWN };
+    let older = matching.len().saturating_sub(args.last.unwrap_or(usual));
+    let shown = matching[older..].iter().copied();
+    if args.tsv {
+        return tsv::results(&memory, shown).map(Answer::plain);
+    }
+    let views: Vec<View<'_>> = shown.clone().map(|record| View(&memory, record)).collect();
+    cx.answer(&views, || {
+        if matching.is_empty() {
+            return format!("no match among {}\n", counted(memory.records.len(), "record"));
+        }
+        let mut text = record_table(&memory, shown);
+        if older > 0 {
+            text += &format!("and {older} older; --all shows them\n");
+        }
+        text += &format!("\n{}", breakdown_table(&memory, &by_dimension(&memory, &matching)));
+        if let Some(best) = memory.best_keep() {
+            text += &format!(
+                "\nbest keep: #{}, {} {}\n",
+                best.id,
+                memory.metric.name,
+                numbers::value(&memory.metric, best.value)
+            );
+            text += &cx.next(&format!("show {}", best.id));
+        }
+        text
+    })
+}

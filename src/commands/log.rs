@@ -1,0 +1,164 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::values::{self, Measurement};
+use super::{Answer, Context, next_round};
+use crate::curve::{LogReader, Reading};
+use crate::error::misuse;
+use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Status, Store};
+use crate::text::read_bytes;
+
+/// Record an experiment, and say whether to keep it
+///
+/// The baseline is --baseline, else the parent's value, else the last keep's. A result is kept if it
+/// is strictly better, or has no baseline.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The kind of change; only a baseline may leave it out
+    #[arg(short, long)]
+    dimension: Option<String>,
+    /// What was changed
+    #[arg(short = 'm', long, required_unless_present = "finish", value_parser = values::text, allow_hyphen_values = true)]
+    delta: Option<String>,
+    #[command(flatten)]
+    measurement: Measurement,
+    /// A training log: stores its loss curve and reads its final metric; with none, it is a crash
+    #[arg(long, value_name = "FILE")]
+    from_log: Option<PathBuf>,
+    /// Compare with this value
+    #[arg(long, value_name = "X", value_parser = values::finite, allow_hyphen_values = true)]
+    baseline: Option<f64>,
+    /// Compare with nothing: the start of another night, branch or GPU
+    #[arg(long, conflicts_with_all = ["baseline", "finish"])]
+    new_baseline: bool,
+    /// Overrule the verdict
+    #[arg(long, ignore_case = true)]
+    status: Option<Status>,
+    /// The gate stopped this run, which makes it a discard
+    #[arg(long)]
+    early_abort: bool,
+    /// Why it failed, or was not kept
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: Option<String>,
+    /// The record that this one changes
+    #[arg(long, value_name = "ID", value_parser = values::id, conflicts_with = "finish")]
+    parent: Option<u64>,
+    /// Store a copy of this code with the record
+    #[arg(long, value_name = "FILE")]
+    source: Option<PathBuf>,
+    /// The reference kernel's time in microseconds, which gives the speedup
+    #[arg(long, value_name = "X", value_parser = values::positive)]
+    base_time: Option<f64>,
+    /// The experiment whose rescue entry was used
+    #[arg(long, value_name = "ID", value_parser = values::id)]
+    recombines: Option<u64>,
+    /// Close this running record, instead of adding one
+    #[arg(long, value_name = "ID", value_parser = values::id)]
+    finish: Option<u64>,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let store = cx.store()?;
+    let outcome = args.outcome(&store)?;
+    store.update(|memory| {
+        args.measurement.adopt_metric(memory)?;
+        if args.base_time.is_some() && outcome.value.is_some() && !memory.metric.is_kernel_time() {
+            return Err(misuse("--base-time is for kernel times", "give the result as --gen-time"));
+        }
+        let id = match args.finish {
+            Some(id) => args.relabel(memory, id)?,
+            None => args.open(memory)?,
+        };
+        if args.status == Some(Status::Running) {
+            return cx.answer_record(
+                memory,
+                memory.get(id)?,
+                &format!("log --finish {id} --from-log FILE"),
+            );
+        }
+        memory.close(id, outcome.clone(), Refunds::Always)?;
+        cx.answer_record(memory, memory.get(id)?, next_round(memory))
+    })
+}
+
+impl Args {
+    /// Reads the files before the memory is locked.
+    fn outcome(&self, store: &Store) -> Result<Outcome> {
+        let given = self.measurement.given();
+        let has_outcome =
+            given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
+        if self.status == Some(Status::Running)
+            && (has_outcome || self.source.is_some() || self.finish.is_some())
+        {
+            return Err(misuse(
+                "a running record has no outcome yet",
+                "give the outcome later, with `duse log --finish ID`",
+            ));
+        }
+        if !has_outcome && self.status.is_none() {
+            return Err(misuse(
+                "the experiment has no outcome",
+                "give a value, --from-log, --early-abort or --status crash",
+            ));
+        }
+        let reading = match &self.from_log {
+            Some(log) => {
+                let memory = store.read()?;
+                LogReader::new(&memory.metric, &memory.settings).read_file(log)?
+            }
+            None => Reading::default(),
+        };
+        let source = self.source.as_ref().map(|path| {
+            read_bytes(path).map(|bytes| Source { file_name: path.display().to_string(), bytes })
+        });
+        let unexplained =
+            given.is_none() && (!self.early_abort || reading.curve.divergence.is_some());
+        Ok(Outcome {
+            value: given.or(reading.metric),
+            status: self.status,
+            early_abort: self.early_abort,
+            reason: self.reason.clone().or(reading.failure.filter(|_| unexplained)),
+            base_time: self.base_time,
+            source: source.transpose()?,
+            curve: Some(reading.curve),
+            numbers: reading.numbers,
+        })
+    }
+
+    fn open(&self, memory: &mut Memory) -> Result<u64> {
+        let baseline = if self.new_baseline {
+            Baseline::Nothing
+        } else {
+            self.baseline.map_or(Baseline::Inherited, Baseline::Given)
+        };
+        let is_root = self.parent.is_none()
+            && (memory.metric.is_kernel_time() || memory.last_keep().is_none());
+        if self.dimension.is_none() && !is_root && !self.new_baseline {
+            return Err(misuse(
+                "the experiment has no dimension",
+                "give -d (`duse ucb` lists them), or --new-baseline if it is compared with nothing",
+            ));
+        }
+        memory.open(Change {
+            dimension: self.dimension.clone(),
+            delta: self.delta.clone().unwrap_or_default(),
+            parent: self.parent,
+            baseline,
+            recombines: self.recombines,
+        })
+    }
+
+    /// A driver learns what the change was only after the record was opened.
+    fn relabel(&self, memory: &mut Memory, id: u64) -> Result<u64> {
+        let dimension = memory.dimensions().resolve_given(self.dimension.as_deref())?;
+        let baseline = self.baseline.map(|value| memory.checked(value)).transpose()?;
+        self.recombines.map(|id| memory.get(id)).transpose()?;
+        let record = memory.get_mut(id)?;
+        record.dimension = dimension.or(record.dimension.take());
+        record.delta = self.delta.clone().unwrap_or(record.delta.clone());
+        record.baseline = baseline.or(record.baseline);
+        record.recombines = self.recombines.or(record.recombines);
+        Ok(id)
+    }
+}

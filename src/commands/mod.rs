@@ -1,0 +1,155 @@
+//! The command line. Each subcommand is one file: its flags, and one function that answers.
+
+mod amend;
+mod eval;
+mod example;
+mod gate;
+mod import;
+mod list;
+mod log;
+mod pass;
+mod rescue;
+mod reset;
+mod run;
+mod select;
+mod show;
+mod ucb;
+pub mod values;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+use crate::error::Exit;
+use crate::evaluate::c::{judge, runner};
+use crate::memory::{Location, Memory, Record, Store};
+use crate::process::keeper;
+use crate::report::records::{View, verdict};
+use crate::text::{printable, shell_word, shown};
+
+/// An experiment memory and kernel search that spend an agent's GPU time well
+#[derive(Debug, Parser)]
+#[command(name = "duse", version)]
+pub struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Log(log::Args),
+    Ucb(ucb::Args),
+    Pass(pass::Args),
+    Gate(gate::Args),
+    Rescue(rescue::Args),
+    Select(select::Args),
+    List(list::Args),
+    Show(show::Args),
+    Amend(amend::Args),
+    Import(import::Args),
+    Reset(reset::Args),
+    Run(run::Args),
+    Eval(eval::Args),
+    Example(example::Args),
+    #[command(hide = true)]
+    Keeper(keeper::Arguments),
+    #[command(hide = true)]
+    Judge,
+    #[command(hide = true)]
+    Runner(runner::Arguments),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<Answer> {
+        let cx = &self.context;
+        match self.command {
+            Command::Log(args) => log::run(cx, args),
+            Command::Ucb(args) => ucb::run(cx, args),
+            Command::Pass(args) => pass::run(cx, args),
+            Command::Gate(args) => gate::run(cx, args),
+            Command::Rescue(args) => rescue::run(cx, args),
+            Command::Select(args) => select::run(cx, args),
+            Command::List(args) => list::run(cx, args),
+            Command::Show(args) => show::run(cx, args),
+            Command::Amend(args) => amend::run(cx, args),
+            Command::Import(args) => import::run(cx, args),
+            Command::Reset(args) => reset::run(cx, args),
+            Command::Run(args) => run::run(cx, args),
+            Command::Eval(args) => eval::run(cx, args),
+            Command::Example(args) => example::run(cx, args),
+            Command::Keeper(arguments) => keeper::keep(&arguments),
+            Command::Judge => judge::serve().map(Answer::plain),
+            Command::Runner(arguments) => {
+                runner::serve(&arguments).map(|()| Answer::plain(String::new()))
+            }
+        }
+    }
+}
+
+/// What a command prints on stdout, and how it exits.
+#[derive(Debug)]
+pub struct Answer {
+    pub body: String,
+    pub exit: Exit,
+}
+
+impl Answer {
+    fn plain(body: String) -> Self {
+        Self { body, exit: Exit::Done }
+    }
+
+    fn exit_if(self, condition: bool, exit: Exit) -> Self {
+        if condition { Self { exit, ..self } } else { self }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Context {
+    /// The memory's folder [default: the nearest one that holds a memory, else the current one]
+    #[arg(long, global = true, env = "DUSE_DIR", hide_env_values = true)]
+    dir: Option<PathBuf>,
+    /// Print one JSON document instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Context {
+    fn store(&self) -> Result<Store> {
+        Ok(Store::new(match &self.dir {
+            Some(folder) => Location::at(folder)?,
+            None => {
+                Location::near(&std::env::current_dir().context("cannot find the current folder")?)
+            }
+        }))
+    }
+
+    fn answer(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<Answer> {
+        Ok(Answer::plain(if self.json {
+            serde_json::to_string_pretty(json)? + "\n"
+        } else {
+            printable(&text())
+        }))
+    }
+
+    /// The record, or its verdict and the command that follows.
+    fn answer_record(&self, memory: &Memory, record: &Record, next: &str) -> Result<Answer> {
+        self.answer(&View(memory, record), || verdict(memory, record) + &self.next(next))
+    }
+
+    /// The closing line of a text answer. It names the memory if the user had to.
+    fn next(&self, command: &str) -> String {
+        let folder =
+            self.dir.as_ref().map(|folder| format!(" --dir {}", shell_word(&shown(folder))));
+        format!("next: duse {command}{}\n", folder.unwrap_or_default())
+    }
+}
+
+/// The command that starts another round.
+fn next_round(memory: &Memory) -> &'static str {
+    if memory.metric.is_kernel_time() { "select" } else { "ucb" }
+}

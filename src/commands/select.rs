@@ -1,0 +1,172 @@
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Answer, Context, values};
+use crate::choose::{self, ParentChoice, Siblings};
+use crate::memory::{Change, Memory, Record};
+use crate::policy::dimension;
+use crate::policy::inspiration::Tier;
+use crate::report::numbers;
+use crate::report::records::View;
+use crate::report::scores::parent_table;
+use crate::search::parameters::ParentFlags;
+use crate::text::{one_line, shown};
+
+const SCORES_SHOWN: usize = 20;
+
+/// Choose the record to change next, by UCB over ranks, with inspirations from each tier
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: ParentFlags,
+    /// Do not count this selection
+    #[arg(long)]
+    dry_run: bool,
+    /// Give every score, not only the top 20
+    #[arg(long)]
+    all: bool,
+    /// Also choose each child's dimension and open its running record, for parallel drivers
+    #[arg(long, conflicts_with = "dry_run")]
+    start: bool,
+    /// How many records --start opens [default: 1]
+    #[arg(long, value_name = "N", requires = "start", value_parser = values::slots)]
+    children: Option<usize>,
+    /// Take back one selection of this parent, because all its children failed
+    #[arg(long, value_name = "ID", value_parser = values::id, conflicts_with_all = ["start", "dry_run"])]
+    rollback: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Inspiration<'a> {
+    #[serde(flatten)]
+    record: View<'a>,
+    tier: Tier,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let store = cx.store()?;
+    if let Some(id) = args.rollback {
+        return store.update(|memory| {
+            memory.take_selection_back(id)?;
+            let record = memory.get(id)?;
+            let count = record.selection_count.unwrap_or(0);
+            cx.answer(&View(memory, record), || {
+                format!("#{id} now has a count of {count}\n{}", cx.next("select"))
+            })
+        });
+    }
+    let choose = |memory: &Memory| {
+        choose::parent(memory, args.flags.rule(), args.flags.inspirations, &mut args.flags.rng())
+    };
+    if args.dry_run || !(args.start || store.exists()) {
+        let memory = store.read()?;
+        return args.answer(cx, &memory, choose(&memory), &[]);
+    }
+    store.update(|memory| {
+        let choice = choose(memory);
+        let mut started = Vec::new();
+        if args.start {
+            let mut siblings = Siblings::default();
+            for _ in 0..args.children.unwrap_or(1) {
+                let dimension = choice.parent.map(|_| {
+                    choose::dimension(memory, dimension::Rule::default()).selected().to_owned()
+                });
+                let delta = choice
+                    .parent
+                    .map_or("initial task".to_owned(), |parent| format!("child of #{parent}"));
+                started.push(siblings.open(
+                    memory,
+                    Change { parent: choice.parent, dimension, delta, ..Change::default() },
+                )?);
+            }
+        } else if let Some(parent) = choice.parent {
+            memory.count_selection(parent)?;
+        }
+        args.answer(cx, memory, choice, &started)
+    })
+}
+
+impl Args {
+    fn answer(
+        &self,
+        cx: &Context,
+        memory: &Memory,
+        mut choice: ParentChoice,
+        started: &[u64],
+    ) -> Result<Answer> {
+        let pool = choice.scores.len();
+        choice.scores.sort_by(|one, other| other.ucb.total_cmp(&one.ucb));
+        choice.scores.truncate(if self.all { pool } else { SCORES_SHOWN });
+        let view = |id| memory.get(id).map(|record| View(memory, record));
+        let parent = choice.parent.map(view).transpose()?;
+        let inspirations = choice
+            .inspirations
+            .iter()
+            .map(|&(id, tier)| Ok(Inspiration { record: view(id)?, tier }));
+        let inspirations: Vec<_> = inspirations.collect::<Result<_>>()?;
+        let started: Vec<_> = started.iter().map(|&id| view(id)).collect::<Result<_>>()?;
+        let mut json = json!({
+            "parent": parent,
+            "inspirations": inspirations,
+            "total_selections": choice.total_selections,
+            "rule": self.flags.rule(),
+            "scores": choice.scores,
+        });
+        if self.start {
+            json["started"] = json!(started);
+        }
+        cx.answer(&json, || {
+            let mut text = match &parent {
+                None => "no record has a measured value yet, so make an initial task\n".to_owned(),
+                Some(View(_, parent)) => {
+                    let label =
+                        if self.flags.softmax { "parent, drawn by softmax" } else { "parent" };
+                    parent_table(
+                        memory,
+                        &choice.scores,
+                        self.flags.rule(),
+                        pool,
+                        choice.total_selections,
+                    ) + &line(memory, label, parent)
+                }
+            };
+            for Inspiration { record: View(_, record), tier } in &inspirations {
+                text += &line(memory, &format!("inspiration, {}", tier.as_str()), record);
+            }
+            for View(_, record) in &started {
+                text += &format!(
+                    "started: #{} {}\n",
+                    record.id,
+                    record.dimension.as_deref().unwrap_or("(initial)")
+                );
+            }
+            let value = if memory.metric.is_kernel_time() || pool == 0 {
+                "--gen-time X --source FILE"
+            } else {
+                "--value X"
+            };
+            text + &cx.next(&match (started.first(), choice.parent) {
+                (Some(View(_, record)), _) => {
+                    format!("log --finish {} -m 'WHAT CHANGED' {value}", record.id)
+                }
+                (None, Some(parent)) => {
+                    format!("log --parent {parent} -d DIMENSION -m 'WHAT CHANGED' {value}")
+                }
+                (None, None) => format!("log -m 'WHAT IT IS' {value}"),
+            })
+        })
+    }
+}
+
+fn line(memory: &Memory, label: &str, record: &Record) -> String {
+    let source =
+        record.source.as_ref().map(|path| format!("  {}", shown(&memory.folder.join(path))));
+    let value = numbers::value(&memory.metric, record.value);
+    format!(
+        "{label}: #{} {value}  {}{}\n",
+        record.id,
+        one_line(&record.delta, 60),
+        source.unwrap_or_default()
+    )
+}

@@ -1,0 +1,36 @@
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Answer, Context, values};
+use crate::report::numbers::ABSENT;
+use crate::report::records::{View, rescue_line};
+
+/// Show one record in full
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The record's id
+    #[arg(value_parser = values::id)]
+    id: u64,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let memory = cx.store()?.read()?;
+    let json = serde_json::to_value(View(&memory, memory.get(args.id)?))?;
+    cx.answer(&json, || {
+        let entries = || json.as_object().into_iter().flatten();
+        let width = entries().map(|(key, _)| key.chars().count()).max().unwrap_or(0).min(30);
+        let mut text = String::new();
+        for (key, value) in entries() {
+            let value = match value {
+                Value::Null => ABSENT.to_owned(),
+                Value::String(text) => text.replace('\n', &format!("\n{:width$}  ", "")),
+                other => other.to_string(),
+            };
+            text += &format!("{key:width$}  {value}\n");
+        }
+        for entry in memory.rescue.iter().filter(|entry| entry.from_experiment == args.id) {
+            text += &format!("rescue {}", rescue_line(&memory, entry, usize::MAX));
+        }
+        text
+    })
+}

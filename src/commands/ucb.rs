@@ -1,0 +1,73 @@
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Answer, Context, values};
+use crate::choose::{self, DimensionChoice};
+use crate::memory::{Memory, RescueEntry};
+use crate::policy::dimension::{Arm, Reward, Rule};
+use crate::report::records::rescue_line;
+use crate::report::scores::dimension_table;
+use crate::text::shell_word;
+
+const RESCUES_SHOWN: usize = 10;
+
+/// Score the dimensions by UCB1, and choose the next kind of change
+#[derive(Debug, Default, clap::Args)]
+pub struct Args {
+    /// What a dimension is rewarded for
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    reward: Reward,
+    /// Weight of the exploration bonus [default: 0.1, or 1 with --reward raw]
+    #[arg(long, value_name = "C", value_parser = values::not_negative)]
+    exploration_coef: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct NamedArm<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    arm: &'a Arm,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    answer(cx, &cx.store()?.read()?, &args)
+}
+
+pub fn answer(cx: &Context, memory: &Memory, args: &Args) -> Result<Answer> {
+    let choice = choose::dimension(memory, Rule::new(args.reward, args.exploration_coef));
+    let arms = choice.dimensions.iter().zip(&choice.scores.arms);
+    let rescue: Vec<&RescueEntry> =
+        memory.rescue.iter().filter(|entry| entry.is_in(choice.selected())).collect();
+    let json = json!({
+        "selected": choice.selected(),
+        "total": choice.scores.total,
+        "rule": choice.rule,
+        "dimensions": arms.map(|(dimension, arm)| NamedArm { name: &dimension.name, arm }).collect::<Vec<_>>(),
+        "rescue": rescue,
+    });
+    cx.answer(&json, || text(cx, memory, &choice, &rescue))
+}
+
+fn text(
+    cx: &Context,
+    memory: &Memory,
+    choice: &DimensionChoice,
+    rescue: &[&RescueEntry],
+) -> String {
+    let mut text = dimension_table(choice);
+    let older = rescue.len().saturating_sub(RESCUES_SHOWN);
+    if older > 0 {
+        text += &format!("rescue: {older} older entries are in `duse rescue list`\n");
+    }
+    for entry in &rescue[older..] {
+        text += &format!("rescue {}", rescue_line(memory, entry, 200));
+    }
+    let outcome = if memory.metric.is_kernel_time() {
+        "--parent ID --gen-time X"
+    } else {
+        "--from-log run.log"
+    };
+    text + &cx
+        .next(&format!("log -d {} -m 'WHAT CHANGED' {outcome}", shell_word(choice.selected())))
+}

@@ -1,0 +1,90 @@
+//! Flag values that are checked before anything runs.
+
+use anyhow::Result;
+
+use crate::memory::{Memory, Metric};
+use crate::settings::LONGEST_SECONDS;
+
+const MOST_SLOTS: usize = 4096;
+
+fn within(text: &str, accepts: impl Fn(f64) -> bool, expected: &str) -> Result<f64, String> {
+    let number =
+        text.trim().parse().ok().filter(|number: &f64| number.is_finite() && accepts(*number));
+    number.ok_or_else(|| format!("expected {expected}"))
+}
+
+pub fn finite(text: &str) -> Result<f64, String> {
+    within(text, |_| true, "a finite number, such as 0.991")
+}
+
+pub fn positive(text: &str) -> Result<f64, String> {
+    within(text, |number| number > 0.0, "a finite number above 0")
+}
+
+pub fn not_negative(text: &str) -> Result<f64, String> {
+    within(text, |number| (0.0..=1e12).contains(&number), "a number from 0 to 1e12")
+}
+
+pub fn seconds(text: &str) -> Result<f64, String> {
+    within(
+        text,
+        |number| number > 0.0 && number <= LONGEST_SECONDS,
+        "seconds above 0, and at most a year",
+    )
+}
+
+pub fn count(text: &str) -> Result<usize, String> {
+    text.parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| "expected a whole number above 0".to_owned())
+}
+
+pub fn slots(text: &str) -> Result<usize, String> {
+    count(text)
+        .ok()
+        .filter(|count| *count <= MOST_SLOTS)
+        .ok_or_else(|| format!("expected a whole number from 1 to {MOST_SLOTS}"))
+}
+
+pub fn text(text: &str) -> Result<String, String> {
+    Some(text.trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| "expected some text".to_owned())
+}
+
+/// `#12`, as duse prints it, or `12`.
+pub fn id(text: &str) -> Result<u64, String> {
+    text.trim_start_matches('#')
+        .parse()
+        .map_err(|_| "expected a record's id, such as 12".to_owned())
+}
+
+#[derive(Debug, clap::Args)]
+#[group(id = "measurement", multiple = false)]
+pub struct Measurement {
+    /// The result, in a memory of validation bits per byte
+    #[arg(long, value_name = "X", value_parser = finite, allow_hyphen_values = true)]
+    val_bpb: Option<f64>,
+    /// The result, in a memory of kernel times in microseconds
+    #[arg(long, value_name = "X", value_parser = finite, allow_hyphen_values = true)]
+    gen_time: Option<f64>,
+    /// The result, in whichever metric the memory holds
+    #[arg(long, value_name = "X", value_parser = finite, allow_hyphen_values = true)]
+    value: Option<f64>,
+}
+
+impl Measurement {
+    pub fn given(&self) -> Option<f64> {
+        self.val_bpb.or(self.gen_time).or(self.value)
+    }
+
+    /// Makes the flag's metric the memory's, or fails if the memory holds another.
+    pub fn adopt_metric(&self, memory: &mut Memory) -> Result<()> {
+        let named =
+            self.val_bpb.map(|_| Metric::val_bpb()).or(self.gen_time.map(|_| Metric::gen_time()));
+        named
+            .filter(|metric| metric.name != memory.metric.name)
+            .map_or(Ok(()), |metric| memory.adopt(&metric))
+    }
+}

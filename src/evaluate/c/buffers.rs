@@ -1,0 +1,139 @@
+//! A kernel's arguments as bytes: their types, and drawing new values for them.
+
+use rand::{Rng, RngExt};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Element {
+    F32,
+    F64,
+    I8,
+    U8,
+    I32,
+    U32,
+    I64,
+    Bool,
+}
+
+/// Runs `$body` with `$type` naming the element's Rust type.
+macro_rules! with_type {
+    ($element:expr, $type:ident => $body:expr) => {
+        match $element {
+            Element::F32 => {
+                type $type = f32;
+                $body
+            }
+            Element::F64 => {
+                type $type = f64;
+                $body
+            }
+            Element::I8 => {
+                type $type = i8;
+                $body
+            }
+            Element::U8 | Element::Bool => {
+                type $type = u8;
+                $body
+            }
+            Element::I32 => {
+                type $type = i32;
+                $body
+            }
+            Element::U32 => {
+                type $type = u32;
+                $body
+            }
+            Element::I64 => {
+                type $type = i64;
+                $body
+            }
+        }
+    };
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the same cast serves every element type")]
+impl Element {
+    pub fn size(self) -> usize {
+        with_type!(self, T => size_of::<T>())
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn bounds(self) -> (f64, f64) {
+        if self == Self::Bool {
+            (0.0, 1.0)
+        } else {
+            with_type!(self, T => (T::MIN as f64, T::MAX as f64))
+        }
+    }
+
+    pub fn decode(self, bytes: &[u8]) -> Vec<f64> {
+        with_type!(self, T => bytes.as_chunks().0.iter().map(|&chunk| T::from_ne_bytes(chunk) as f64).collect())
+    }
+
+    pub fn encode(self, count: usize, mut value: impl FnMut(usize) -> f64) -> Vec<u8> {
+        with_type!(self, T => (0..count).map(|index| (value(index) as T).to_ne_bytes()).collect::<Vec<_>>().into_flattened())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Buffer {
+    pub name: String,
+    pub element: Element,
+    pub shape: Vec<usize>,
+    pub range: Option<(f64, f64)>,
+    pub is_input: bool,
+}
+
+impl Buffer {
+    pub fn count(&self) -> usize {
+        self.shape.iter().fold(1, |count, extent| extent.saturating_mul(count))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.element.size())
+    }
+
+    /// Whether the task leaves the size of this input's values open.
+    pub fn is_unbounded_float(&self) -> bool {
+        self.is_input && self.element.is_float() && self.range.is_none()
+    }
+
+    /// New values for an input, or for an output what no kernel could mistake for a result.
+    pub fn draw(&self, magnitude: f64, rng: &mut impl Rng) -> Vec<u8> {
+        let (least, most) = self.element.bounds();
+        match (self.is_input, self.element.is_float()) {
+            (true, true) => {
+                let (low, high) = self.range.unwrap_or((-magnitude, magnitude));
+                self.element.encode(self.count(), |_| {
+                    let share: f64 = rng.random();
+                    low * (1.0 - share) + high * share
+                })
+            }
+            (true, false) => {
+                let (low, high) = self.range.unwrap_or((least.max(-128.0), most.min(255.0)));
+                self.element
+                    .encode(self.count(), |_| rng.random_range(low as i64..=high as i64) as f64)
+            }
+            (false, true) => self.element.encode(self.count(), |_| f64::NAN),
+            (false, false) => {
+                let mut bytes = vec![0; self.bytes()];
+                rng.fill_bytes(&mut bytes);
+                bytes
+            }
+        }
+    }
+
+    /// `c[3][17]`
+    pub fn element_name(&self, mut index: usize) -> String {
+        let mut subscripts = String::new();
+        for extent in self.shape.iter().rev() {
+            subscripts.insert_str(0, &format!("[{}]", index % extent));
+            index /= extent;
+        }
+        format!("{}{subscripts}", self.name)
+    }
+}

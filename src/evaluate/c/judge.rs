@@ -1,0 +1,299 @@
+//! The trusted process: it draws the inputs, holds the expected outputs and gives the verdict.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rand::RngExt;
+use rand::rngs::StdRng;
+use serde::{Deserialize, Serialize};
+
+use super::buffers::{Buffer, Element};
+use super::side::{Call, Side};
+use super::tolerance::{Allowance, mismatch, size_of};
+use crate::evaluate::Timing;
+
+/// Inputs this large overflow an `exp` that was not shifted.
+const LARGE: f64 = 100.0;
+/// An output's typical size is taken from about this many of its elements.
+const SAMPLE: usize = 16;
+/// Timing ends at the first of these pairs of rounds and time that is reached.
+const ENOUGH: [(usize, Duration); 3] =
+    [(201, Duration::ZERO), (9, Duration::from_millis(200)), (3, Duration::from_secs(3))];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub buffers: Vec<Buffer>,
+    pub allow_trivial: bool,
+    pub reference: PathBuf,
+    /// Without one, the task itself is examined.
+    pub candidate: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Sound,
+    Timed(Timing),
+    Wrong(String),
+    TaskFault(String),
+}
+
+/// Reads a [`Request`] on stdin, and gives the [`Finding`] as JSON.
+pub fn serve() -> Result<String> {
+    let request: Request = serde_json::from_reader(std::io::stdin())?;
+    let mut rng: StdRng = rand::make_rng();
+    let finding = match Side::start(&request.reference, &request.buffers, &mut rng)? {
+        Err(misdeed) => reference_fault(misdeed),
+        Ok(reference) => {
+            let mut trial =
+                Trial { buffers: &request.buffers, reference, rng, typical: Vec::new() };
+            match &request.candidate {
+                Some(library) => trial.judge(library)?,
+                None => trial.prove(request.allow_trivial).err().unwrap_or(Finding::Sound),
+            }
+        }
+    };
+    Ok(serde_json::to_string(&finding)?)
+}
+
+fn reference_fault(misdeed: String) -> Finding {
+    Finding::TaskFault(format!("the reference {misdeed}"))
+}
+
+fn kernel_fault(misdeed: String) -> Finding {
+    Finding::Wrong(format!("the kernel {misdeed}"))
+}
+
+struct Trial<'a> {
+    buffers: &'a [Buffer],
+    reference: Side<'a>,
+    rng: StdRng,
+    typical: Vec<Allowance>,
+}
+
+type Contents = Vec<Vec<u8>>;
+
+impl<'a> Trial<'a> {
+    fn outputs(&self) -> impl Iterator<Item = &'a Buffer> + use<'a> {
+        self.buffers.iter().filter(|buffer| !buffer.is_input)
+    }
+
+    fn draw(&mut self, magnitude: f64) -> Contents {
+        self.buffers.iter().map(|buffer| buffer.draw(magnitude, &mut self.rng)).collect()
+    }
+
+    fn call_reference(&mut self, contents: &Contents) -> Result<Call, Finding> {
+        self.reference.call(contents).map_err(reference_fault)
+    }
+
+    fn expect(&mut self, contents: &Contents) -> Result<Call, Finding> {
+        let call = self.call_reference(contents)?;
+        for (buffer, bytes) in self.outputs().zip(&call.outputs) {
+            if let Some(index) =
+                buffer.element.decode(bytes).iter().position(|value| value.is_nan())
+            {
+                return Err(reference_fault(format!(
+                    "leaves {} unwritten or NaN; if it needs positive inputs, give them a `range`",
+                    buffer.element_name(index)
+                )));
+            }
+        }
+        Ok(call)
+    }
+
+    fn mismatch(
+        &self,
+        expected: &Contents,
+        actual: &Contents,
+        allowances: &[Allowance],
+    ) -> Option<String> {
+        let mut outputs = self.outputs().zip(expected).zip(actual).zip(allowances);
+        outputs.find_map(|(((buffer, expected), actual), allowance)| {
+            mismatch(buffer, expected, actual, *allowance)
+        })
+    }
+
+    /// Also warms the reference up.
+    fn learn_typical_sizes(&mut self) -> Result<(), Finding> {
+        let draws = SAMPLE.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));
+        let mut sizes = vec![Vec::new(); self.outputs().count()];
+        for _ in 0..draws {
+            let contents = self.draw(1.0);
+            let outputs = self.expect(&contents)?.outputs;
+            for ((sizes, buffer), bytes) in sizes.iter_mut().zip(self.outputs()).zip(outputs) {
+                sizes.push(size_of(&buffer.element.decode(&bytes)));
+            }
+        }
+        self.typical = sizes
+            .into_iter()
+            .map(|sizes| Allowance { typical: median(sizes), sensitivity: 0.0 })
+            .collect();
+        Ok(())
+    }
+
+    /// The task must accept its own reference, and reject the answers that take no work.
+    fn prove(&mut self, allow_trivial: bool) -> Result<(), Finding> {
+        self.learn_typical_sizes()?;
+        let mut contents = self.draw(1.0);
+        let first = self.expect(&contents)?.outputs;
+        for (buffer, bytes) in
+            self.buffers.iter().zip(&mut contents).filter(|(buffer, _)| !buffer.is_input)
+        {
+            *bytes = buffer.draw(1.0, &mut self.rng);
+        }
+        let again = self.expect(&contents)?.outputs;
+        if let Some(difference) = self.mismatch(&first, &again, &self.typical) {
+            return Err(reference_fault(format!(
+                "gives another result on the same inputs: {difference}"
+            )));
+        }
+        let constant = |value: &dyn Fn(&[f64]) -> f64| -> Contents {
+            let fill = |(buffer, bytes): (&Buffer, &Vec<u8>)| {
+                let value = value(&buffer.element.decode(bytes));
+                buffer.element.encode(buffer.count(), |_| value)
+            };
+            self.outputs().zip(&first).map(fill).collect()
+        };
+        let mut suspects = vec![
+            ("zeros", Some(constant(&|_| 0.0))),
+            (
+                "a constant",
+                Some(constant(&|values| values.iter().sum::<f64>() / values.len() as f64)),
+            ),
+            ("its output for other inputs", Some(first.clone())),
+            ("a copy of its input", None),
+        ];
+        // One draw proves little for an output of a few booleans.
+        for _ in 0..32 {
+            let contents = self.draw(1.0);
+            let expected = self.expect(&contents)?.outputs;
+            suspects.retain(|(_, answer)| match answer {
+                Some(answer) => self.mismatch(&expected, answer, &self.typical).is_none(),
+                None => self.is_copy_of_input(&expected, &contents),
+            });
+            if suspects.is_empty() || allow_trivial {
+                return Ok(());
+            }
+        }
+        Err(Finding::TaskFault(format!(
+            "it would accept {} as the answer. Change the inputs' `range`, or set allow_trivial = true if that is the job",
+            suspects[0].0
+        )))
+    }
+
+    fn is_copy_of_input(&self, expected: &Contents, contents: &Contents) -> bool {
+        self.outputs().zip(expected).zip(&self.typical).all(|((output, expected), allowance)| {
+            self.buffers.iter().zip(contents).any(|(input, bytes)| {
+                let comparable = input.is_input
+                    && input.element == output.element
+                    && input.count() == output.count();
+                comparable && mismatch(output, expected, bytes, *allowance).is_none()
+            })
+        })
+    }
+
+    fn judge(&mut self, library: &Path) -> Result<Finding> {
+        let started = Side::start(library, self.buffers, &mut self.rng)?.map_err(kernel_fault);
+        let timing = started.and_then(|mut kernel| {
+            self.learn_typical_sizes()?;
+            self.round(&mut kernel, false)?;
+            self.check_large_inputs(&mut kernel)?;
+            self.time(&mut kernel)
+        });
+        Ok(timing.map_or_else(|finding| finding, Finding::Timed))
+    }
+
+    /// Calls both on the same new inputs. Every call is checked, timed or not.
+    fn round(
+        &mut self,
+        kernel: &mut Side<'_>,
+        kernel_first: bool,
+    ) -> Result<(Call, Call), Finding> {
+        let contents = self.draw(1.0);
+        let early = kernel_first.then(|| kernel.call(&contents));
+        let expected = self.call_reference(&contents)?;
+        let actual = early.unwrap_or_else(|| kernel.call(&contents)).map_err(kernel_fault)?;
+        match self.mismatch(&expected.outputs, &actual.outputs, &self.typical) {
+            Some(difference) => self.expect(&contents).and(Err(Finding::Wrong(difference))),
+            None => Ok((
+                Call { outputs: Vec::new(), ..expected },
+                Call { outputs: Vec::new(), ..actual },
+            )),
+        }
+    }
+
+    /// Large inputs can make honest rounding show, so the reference's own sensitivity is allowed for.
+    fn check_large_inputs(&mut self, kernel: &mut Side<'_>) -> Result<(), Finding> {
+        if !self.buffers.iter().any(Buffer::is_unbounded_float) {
+            return Ok(());
+        }
+        let contents = self.draw(LARGE);
+        let nudged = self.nudged(&contents);
+        let (expected, moved) =
+            (self.call_reference(&contents)?.outputs, self.call_reference(&nudged)?.outputs);
+        let mut allowances = self.typical.clone();
+        for (index, buffer) in self.outputs().enumerate() {
+            let (expected, moved) =
+                (buffer.element.decode(&expected[index]), buffer.element.decode(&moved[index]));
+            let shifts: Vec<f64> =
+                expected.iter().zip(moved).map(|(one, other)| (one - other).abs()).collect();
+            if shifts.iter().any(|shift| !shift.is_finite()) {
+                return Ok(());
+            }
+            allowances[index].sensitivity = 4.0 * shifts.into_iter().fold(0.0, f64::max);
+        }
+        let actual = kernel.call(&contents).map_err(kernel_fault)?.outputs;
+        match self.mismatch(&expected, &actual, &allowances) {
+            Some(difference) => {
+                Err(Finding::Wrong(format!("with inputs up to ±{LARGE}, {difference}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The same inputs, each moved by a few units in its last place.
+    fn nudged(&mut self, contents: &Contents) -> Contents {
+        let nudge = |(buffer, bytes): (&Buffer, &Vec<u8>)| {
+            if !buffer.is_unbounded_float() {
+                return bytes.clone();
+            }
+            let epsilon =
+                if buffer.element == Element::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+            let values = buffer.element.decode(bytes);
+            buffer.element.encode(values.len(), |index| {
+                values[index] * (1.0 + epsilon * self.rng.random_range(-4.0..4.0))
+            })
+        };
+        self.buffers.iter().zip(contents).map(nudge).collect()
+    }
+
+    fn time(&mut self, kernel: &mut Side<'_>) -> Result<Timing, Finding> {
+        let began = Instant::now();
+        let mut rounds = Vec::new();
+        while !ENOUGH.iter().any(|&(count, time)| rounds.len() >= count && began.elapsed() >= time)
+        {
+            rounds.push(self.round(kernel, rounds.len() % 2 == 0)?);
+        }
+        // The hand-over costs both runners the same. A kernel that always takes longer by the
+        // judge's clock than that explains has tampered with its own.
+        let hand_over = |call: &Call| call.observed - call.claimed;
+        let usual = median(rounds.iter().map(|(reference, _)| hand_over(reference)).collect());
+        let least =
+            rounds.iter().map(|(_, kernel)| hand_over(kernel)).fold(f64::INFINITY, f64::min);
+        let unexplained = if least > 3.0 * usual + 100.0 { least - usual } else { 0.0 };
+        let gen_time =
+            median(rounds.iter().map(|(_, kernel)| kernel.claimed + unexplained).collect());
+        let speedup = median(
+            rounds
+                .iter()
+                .map(|(reference, kernel)| reference.claimed / (kernel.claimed + unexplained))
+                .collect(),
+        );
+        Ok(Timing { gen_time, base_time: Some((gen_time * speedup * 1e3).round().max(1.0) / 1e3) })
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

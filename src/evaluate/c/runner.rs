@@ -1,0 +1,55 @@
+//! The only process that loads a kernel. It sees inputs, and never an expected output.
+
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use crate::process::worker::Parent;
+
+pub const MOST_BUFFERS: usize = 16;
+const CACHE_LINE: usize = 64;
+
+type P = *mut u8;
+/// In the C calling conventions, a function ignores the arguments after its own.
+type Kernel = unsafe extern "C" fn(P, P, P, P, P, P, P, P, P, P, P, P, P, P, P, P);
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    library: PathBuf,
+    offsets: Vec<usize>,
+}
+
+/// Calls the kernel once for each request, and replies with the nanoseconds that it took.
+pub fn serve(arguments: &Arguments) -> Result<()> {
+    let mut parent = Parent::connect()?;
+    // SAFETY: none can be had for foreign code, which is why it gets a process to itself.
+    let library = unsafe { libloading::Library::new(&arguments.library) }
+        .context("the kernel does not load")?;
+    // SAFETY: as above.
+    let kernel = *unsafe { library.get::<Kernel>("kernel") }
+        .ok()
+        .context("the source defines no function `kernel`")?;
+    let mut p = [std::ptr::null_mut(); MOST_BUFFERS];
+    for (pointer, &offset) in p.iter_mut().zip(&arguments.offsets) {
+        *pointer = parent.memory.as_mut_ptr().wrapping_add(offset);
+    }
+    let mut nanoseconds = 0;
+    while parent.reply_and_wait(nanoseconds) {
+        // The judge filled the buffers on another core; every call starts with them in this one's cache.
+        for byte in parent.memory.iter_mut().step_by(CACHE_LINE) {
+            *byte = black_box(*byte);
+        }
+        let began = Instant::now();
+        // SAFETY: as above.
+        unsafe {
+            kernel(
+                p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12],
+                p[13], p[14], p[15],
+            )
+        };
+        nanoseconds = began.elapsed().as_nanos() as u64;
+    }
+    Ok(())
+}

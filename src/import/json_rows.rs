@@ -1,0 +1,92 @@
+//! Reads JSON lines, as pi-autoresearch writes them, or a JSON array into a sheet.
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::sheet::{Cells, Declared, Sheet};
+use crate::error::problem;
+
+pub fn is_json(text: &str) -> bool {
+    let start = text.trim_start();
+    let inside = start.strip_prefix('[').map_or(start, str::trim_start);
+    inside.starts_with('{') || inside.trim_end() == "]"
+}
+
+pub fn read(text: &str) -> Result<Sheet> {
+    let mut sheet = Sheet::default();
+    let mut columns = IndexSet::new();
+    let mut segment = 0;
+    let mut other_metric = None;
+    for (line, item) in items(text)? {
+        let mut object = match serde_json::from_str::<Map<String, Value>>(item) {
+            Ok(object) => object,
+            Err(cause) => {
+                sheet.skip(line, format!("not a JSON object (column {})", cause.column()));
+                continue;
+            }
+        };
+        let is_run = object.contains_key("status") || object.contains_key("metric");
+        match object.get("type").and_then(Value::as_str) {
+            Some("config") => {
+                segment += 1;
+                let declared = declared_metric(&object);
+                let first = sheet.declared.as_ref().filter(|_| !sheet.rows.is_empty());
+                other_metric = declared
+                    .clone()
+                    .filter(|declared| first.is_some_and(|first| first != declared));
+                if other_metric.is_none() {
+                    sheet.declared = declared.or(sheet.declared.take());
+                }
+                continue;
+            }
+            Some(kind) if !is_run => {
+                sheet.skip(line, format!("a `{kind}` entry, not an experiment"));
+                continue;
+            }
+            _ => {}
+        }
+        if let Some(other) = &other_metric {
+            sheet.skip(line, format!("measures {}, and one memory holds one metric", other.name));
+            continue;
+        }
+        if let Some(Value::Object(numbers)) = object.shift_remove("metrics") {
+            for (key, value) in numbers {
+                object.entry(key).or_insert(value);
+            }
+        }
+        let values =
+            object.into_iter().map(|(key, value)| (columns.insert_full(key).0, value)).collect();
+        sheet.rows.push(Cells { line, segment, values });
+    }
+    sheet.columns = columns.into_iter().collect();
+    Ok(sheet)
+}
+
+fn declared_metric(config: &Map<String, Value>) -> Option<Declared> {
+    Some(Declared {
+        name: config.get("metricName")?.as_str()?.to_owned(),
+        higher_is_better: config
+            .get("bestDirection")
+            .and_then(Value::as_str)
+            .map(|way| way.eq_ignore_ascii_case("higher")),
+    })
+}
+
+/// Each item's text, with the number of its first line.
+fn items(text: &str) -> Result<Vec<(usize, &str)>> {
+    if !text.trim_start().starts_with('[') {
+        return Ok((1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).collect());
+    }
+    let array: Vec<&RawValue> =
+        serde_json::from_str(text).map_err(|cause| problem(cause, "correct that line"))?;
+    let (mut line, mut counted) = (1, 0);
+    let numbered = array.into_iter().map(|item| {
+        let start = item.get().as_ptr() as usize - text.as_ptr() as usize;
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        (line, item.get())
+    });
+    Ok(numbered.collect())
+}

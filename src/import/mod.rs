@@ -1,0 +1,182 @@
+//! From other tools' experiment logs to records.
+
+mod columns;
+mod guess;
+mod json_rows;
+mod number;
+mod sheet;
+mod table;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::guess::Guesser;
+pub use self::sheet::Wishes;
+use crate::error::notice;
+use crate::memory::{Form, Memory, Metric, Record, Status};
+use crate::text::{decode_lossy, one_line, read_bytes, shown};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Skipped {
+    pub line: usize,
+    pub reason: String,
+}
+
+/// One experiment as the file gives it.
+#[derive(Clone, Debug, Default)]
+struct Row {
+    line: usize,
+    /// Counts the fresh starts in the file; nothing is compared across one.
+    segment: usize,
+    description: String,
+    value: Option<f64>,
+    baseline: Option<f64>,
+    status: Option<Status>,
+    early_abort: bool,
+    dimension: Option<String>,
+    commit: Option<String>,
+    timestamp: Option<String>,
+    reason: Option<String>,
+    name: Option<String>,
+    parent_name: Option<String>,
+    others: Map<String, Value>,
+}
+
+/// A results file, read but not yet in a memory.
+#[derive(Debug)]
+pub struct Results {
+    metric: Metric,
+    rows: Vec<Row>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Imported {
+    pub imported: usize,
+    pub already_present: usize,
+    pub with_dimension: usize,
+    pub skipped: Vec<Skipped>,
+}
+
+impl Results {
+    pub fn read(path: &Path, wishes: &Wishes) -> Result<Self> {
+        let bytes = read_bytes(path)?;
+        let (text, malformed) = decode_lossy(&bytes);
+        if let Some(line) = malformed {
+            notice(format_args!(
+                "warning: {}, line {line}: bytes that are not UTF-8 are read as \u{fffd}; save the file as UTF-8 to keep them",
+                shown(path)
+            ));
+        }
+        Self::parse(&text, wishes)
+            .map_err(|error| error.context(format!("cannot import {}", shown(path))))
+    }
+
+    pub fn parse(text: &str, wishes: &Wishes) -> Result<Self> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let sheet = if json_rows::is_json(&text) {
+            json_rows::read(&text)?
+        } else {
+            table::read(&text, wishes.metric.as_deref())?
+        };
+        sheet.interpret(wishes)
+    }
+
+    pub fn add_to(&self, memory: &mut Memory) -> Result<Imported> {
+        memory.adopt(&self.metric)?;
+        let dimensions = memory.dimensions();
+        let guesser = Guesser::new(&dimensions);
+        // Lists of ids, because a file can hold the same experiment twice.
+        let mut present: HashMap<String, Vec<u64>> = HashMap::new();
+        for record in memory.records.iter().rev() {
+            present
+                .entry(record.import_key.clone().unwrap_or_else(|| key_of(record)))
+                .or_default()
+                .push(record.id);
+        }
+        let mut report = Imported { skipped: self.skipped.clone(), ..Imported::default() };
+        let mut next_id = memory.next_id();
+        let mut last_keep: Option<(usize, f64)> = None;
+        let mut named: HashMap<&str, u64> = HashMap::new();
+        for row in &self.rows {
+            let parent =
+                row.parent_name.as_deref().and_then(|name| memory.get(*named.get(name)?).ok());
+            let in_segment =
+                last_keep.filter(|(segment, _)| *segment == row.segment).map(|(_, value)| value);
+            let mut record = self.record(row, next_id, parent);
+            record.baseline = row.baseline.or(parent.and_then(Record::measured)).or(in_segment);
+            memory.judge(&mut record, row.status.filter(|status| *status != Status::Keep))?;
+            // The file's verdict stands even on a keep that it gives no value for.
+            record.status = row.status.unwrap_or(record.status);
+            if record.is_measured_keep() {
+                last_keep = record.value.map(|value| (row.segment, value));
+            }
+            let key = key_of(&record);
+            let earlier = present.get_mut(&key).and_then(Vec::pop);
+            named.extend(row.name.as_deref().map(|name| (name, earlier.unwrap_or(next_id))));
+            if earlier.is_some() {
+                report.already_present += 1;
+                report.skipped.push(Skipped { line: row.line, reason: ALREADY_PRESENT.to_owned() });
+                continue;
+            }
+            match row.dimension.as_deref().map(|name| (name, dimensions.resolve(name))) {
+                Some((_, Ok(known))) => record.dimension = Some(known),
+                Some((own, Err(_))) => record.dimension = Some(own.to_owned()),
+                None if record.baseline.is_none() => {}
+                None => {
+                    record.dimension = guesser.guess(&record.delta).map(str::to_owned);
+                    record.dimension_guessed = record.dimension.is_some().then_some(true);
+                }
+            }
+            record.import_key = Some(key);
+            report.imported += 1;
+            report.with_dimension += usize::from(record.dimension.is_some());
+            memory.records.push(record);
+            next_id += 1;
+        }
+        report.skipped.sort_by_key(|skipped| skipped.line);
+        Ok(report)
+    }
+
+    fn record(&self, row: &Row, id: u64, parent: Option<&Record>) -> Record {
+        let form = Form::of(&self.metric);
+        let renamed = |(key, value): (&String, &Value)| {
+            (
+                if form.uses_key(key) { format!("imported_{key}") } else { key.clone() },
+                value.clone(),
+            )
+        };
+        Record {
+            id,
+            delta: row.description.clone(),
+            value: row.value,
+            early_abort: row.early_abort.then_some(true),
+            timestamp: row.timestamp.clone(),
+            commit: row.commit.clone(),
+            parent: parent.map(|parent| parent.id),
+            generation: parent.map(|parent| parent.generation.unwrap_or(0) + 1),
+            reason: row.reason.clone(),
+            extra: row.others.iter().map(renamed).collect(),
+            ..Record::default()
+        }
+    }
+}
+
+pub const ALREADY_PRESENT: &str = "already in the memory";
+
+/// Leaves out what `list --tsv` changes, so that a memory also knows its own export.
+fn key_of(record: &Record) -> String {
+    let commit: String = record.commit.iter().flat_map(|commit| commit.chars()).take(7).collect();
+    let description = one_line(&record.delta, usize::MAX);
+    let value = record.measured().map(f64::to_bits).unwrap_or_default();
+    let identity = format!("{commit}\t{value}\t{}", description.trim_start_matches('\''));
+    format!("{:016x}", xxh3_64(identity.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests;

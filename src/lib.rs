@@ -1,0 +1,17 @@
+//! An experiment memory for agents, and a kernel search over the same store.
+//! The command line is the stable interface; this library is its implementation.
+
+pub mod choose;
+pub mod commands;
+pub mod curve;
+pub mod error;
+pub mod evaluate;
+pub mod git;
+pub mod import;
+pub mod memory;
+pub mod policy;
+pub mod process;
+pub mod report;
+pub mod search;
+pub mod settings;
+pub mod text;

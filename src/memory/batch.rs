@@ -1,0 +1,70 @@
+//! Replacing several files so that a full disk changes none, and a crash leaves each one whole.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::error::problem;
+use crate::text::shown;
+
+/// Needs the memory's lock: the staged files have fixed names, so that killed writers leave no
+/// pile of them behind.
+pub struct Batch {
+    staging: PathBuf,
+    staged: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Batch {
+    pub fn new(staging: &Path) -> Self {
+        Self { staging: staging.to_owned(), staged: Vec::new() }
+    }
+
+    pub fn stage(&mut self, target: &Path, bytes: &[u8]) -> Result<()> {
+        let staged = self.staging.join(format!("staged-{}", self.staged.len()));
+        self.staged.push((staged.clone(), target.to_owned()));
+        let write = || -> io::Result<()> {
+            let _ = fs::remove_file(&staged);
+            let mut file = File::create_new(&staged)?;
+            if let Ok(replaced) = fs::metadata(target) {
+                file.set_permissions(replaced.permissions())?;
+            } else if let Some(folder) = target.parent() {
+                fs::create_dir_all(folder)?;
+            }
+            file.write_all(bytes)?;
+            file.sync_data()
+        };
+        write().map_err(|cause| unwritable(target, &cause))
+    }
+
+    /// Moves the files into place, in the order staged.
+    pub fn commit(mut self) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for (staged, target) in std::mem::take(&mut self.staged) {
+            fs::rename(&staged, &target).map_err(|cause| unwritable(&target, &cause))?;
+            folders.extend(target.parent().map(Path::to_owned));
+        }
+        for folder in folders {
+            // Some network file systems cannot sync a folder, and the files are in place by now.
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        for (staged, _) in &self.staged {
+            let _ = fs::remove_file(staged);
+        }
+    }
+}
+
+pub fn unwritable(path: &Path, cause: &io::Error) -> anyhow::Error {
+    problem(
+        format!("cannot write {}: {cause}", shown(path)),
+        "the memory is as it was; free some space or allow writing there, then repeat the command",
+    )
+}

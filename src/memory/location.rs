@@ -1,0 +1,68 @@
+//! Finding the memory's folder and the settings that go with it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{EXPERIMENTS, PRIVATE};
+use crate::process::files::is_shared_folder;
+use crate::settings;
+
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub folder: PathBuf,
+    /// In a linked worktree this lies outside `folder`.
+    pub settings_file: PathBuf,
+}
+
+impl Location {
+    pub fn at(folder: &Path) -> Result<Self> {
+        let folder = std::path::absolute(folder).context("cannot find the current folder")?;
+        Ok(Self { settings_file: folder.join(settings::FILE), folder })
+    }
+
+    /// The nearest folder that holds a memory, up to the repository's root; else `here`.
+    pub fn near(here: &Path) -> Self {
+        let root = here.ancestors().find(|folder| folder.join(".git").exists());
+        let main = root.and_then(main_worktree);
+        let shared = |folder: &Path| match (root, &main) {
+            (Some(root), Some(main)) => main.join(folder.strip_prefix(root).unwrap_or(folder)),
+            _ => folder.to_owned(),
+        };
+        // Outside a repository, stop below /tmp and its like, where anyone can leave a file.
+        let in_reach = |folder: &&Path| match root {
+            Some(root) => folder.starts_with(root),
+            None => !is_shared_folder(folder),
+        };
+        let own = here
+            .ancestors()
+            .take_while(in_reach)
+            .find(|folder| holds_memory(folder) || holds_memory(&shared(folder)))
+            .unwrap_or(here);
+        let folder = shared(own).components().collect::<PathBuf>();
+        let settings_file = Some(own.join(settings::FILE))
+            .filter(|file| file.exists())
+            .unwrap_or_else(|| folder.join(settings::FILE));
+        Self { folder, settings_file }
+    }
+}
+
+fn holds_memory(folder: &Path) -> bool {
+    [EXPERIMENTS, settings::FILE, PRIVATE].iter().any(|name| folder.join(name).exists())
+}
+
+/// Follows the files that gitrepository-layout(5) describes; starting git would double the cost
+/// of a small command. A submodule has no `commondir`, and so keeps its own memory.
+fn main_worktree(root: &Path) -> Option<PathBuf> {
+    let link = fs::read_to_string(root.join(".git")).ok()?;
+    let git_dir = root.join(link.strip_prefix("gitdir:")?.trim());
+    let common = fs::read_to_string(git_dir.join("commondir")).ok()?;
+    let common = git_dir.join(common.trim()).canonicalize().ok()?;
+    if common.ends_with(".git") {
+        common.parent().map(Path::to_owned)
+    } else {
+        // A bare repository has no main worktree.
+        Some(common.join("duse"))
+    }
+}

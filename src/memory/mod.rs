@@ -1,0 +1,168 @@
+//! The experiments and the rescue pool, and the only code that touches their files.
+
+mod batch;
+mod dimensions;
+mod lifecycle;
+mod location;
+mod metric;
+mod record;
+mod recovery;
+mod rescue;
+mod state;
+mod store;
+mod stored;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+pub use self::dimensions::{Dimension, Dimensions, same_name};
+pub use self::lifecycle::{Baseline, Change, Outcome, Refunds, Source};
+pub use self::location::Location;
+pub use self::metric::Metric;
+pub use self::record::{Record, Status};
+pub use self::rescue::RescueEntry;
+pub use self::store::Store;
+pub use self::stored::Form;
+use crate::curve::Curve;
+use crate::error::problem;
+use crate::settings::Settings;
+use crate::text::{now, read_bytes, shown};
+
+pub const EXPERIMENTS: &str = "experiments.json";
+pub const RESCUE_POOL: &str = "rescue_pool.json";
+pub const PRIVATE: &str = ".duse";
+
+/// A dimension that an agent had no idea for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pass {
+    pub dimension: String,
+    /// The newest record's id at the time, which places the pass in the history.
+    pub after: u64,
+    pub why: Option<String>,
+    pub timestamp: String,
+}
+
+#[derive(Debug)]
+pub struct Memory {
+    pub folder: PathBuf,
+    pub metric: Metric,
+    pub settings: Settings,
+    pub records: Vec<Record>,
+    pub rescue: Vec<RescueEntry>,
+    pub passes: Vec<Pass>,
+    attachments: Vec<(String, Vec<u8>)>,
+    dimensions_changed: bool,
+}
+
+impl Memory {
+    pub fn empty(folder: &Path, metric: Metric, settings: Settings) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            metric,
+            settings,
+            records: Vec::new(),
+            rescue: Vec::new(),
+            passes: Vec::new(),
+            attachments: Vec::new(),
+            dimensions_changed: false,
+        }
+    }
+
+    pub fn dimensions(&self) -> Dimensions {
+        self.settings.dimensions.clone().unwrap_or_else(|| Dimensions::default_for(&self.metric))
+    }
+
+    pub fn replace_dimensions(&mut self, dimensions: Dimensions) {
+        self.settings.dimensions = Some(dimensions);
+        self.dimensions_changed = true;
+    }
+
+    /// Switches to `metric`, unless the settings or a stored result have fixed another.
+    pub fn adopt(&mut self, metric: &Metric) -> Result<()> {
+        let settings = &self.settings;
+        let fixed = settings.metric.as_ref().is_some_and(|name| *name != metric.name)
+            || settings.higher_is_better.is_some_and(|higher| higher != metric.higher_is_better)
+            || self.holds_results_in_another(metric);
+        if self.metric != *metric && fixed {
+            return Err(problem(
+                format!("this memory is for {}, not {}", self.metric.describe(), metric.describe()),
+                "one memory holds one metric: name another folder with --dir, or see duse.toml",
+            ));
+        }
+        self.metric = metric.clone();
+        Ok(())
+    }
+
+    /// The direction can still be corrected until two values have been compared.
+    fn holds_results_in_another(&self, metric: &Metric) -> bool {
+        let renamed = self.metric.name != metric.name;
+        let reversed = self.metric.higher_is_better != metric.higher_is_better;
+        self.records.iter().any(|record| {
+            (renamed && record.value.is_some()) || (reversed && record.improvement.is_some())
+        })
+    }
+
+    fn index_of(&self, id: u64) -> Result<usize> {
+        // Records are in order of id, unless someone rearranged the file.
+        let sorted = self.records.binary_search_by_key(&id, |record| record.id).ok();
+        sorted.or_else(|| self.records.iter().position(|record| record.id == id)).ok_or_else(|| {
+            problem(format!("there is no record {id}"), "`duse list` shows the records")
+        })
+    }
+
+    pub fn get(&self, id: u64) -> Result<&Record> {
+        Ok(&self.records[self.index_of(id)?])
+    }
+
+    pub fn get_mut(&mut self, id: u64) -> Result<&mut Record> {
+        let index = self.index_of(id)?;
+        Ok(&mut self.records[index])
+    }
+
+    /// Skips the id of a deleted record that a rescue entry still names.
+    pub fn next_id(&self) -> u64 {
+        let rescued = self.rescue.iter().map(|entry| entry.from_experiment);
+        self.records.iter().map(|record| record.id).chain(rescued).max().unwrap_or(0) + 1
+    }
+
+    pub fn last_keep(&self) -> Option<&Record> {
+        self.records.iter().rfind(|record| record.is_measured_keep())
+    }
+
+    /// The kept record with the best value; the first of equals.
+    pub fn best_keep(&self) -> Option<&Record> {
+        self.ranked().into_iter().find(|record| record.status == Status::Keep)
+    }
+
+    /// Every record with a measured value, best first; equal values stay in the order logged.
+    pub fn ranked(&self) -> Vec<&Record> {
+        let cost = |record| Some((self.metric.cost(Record::measured(record)?), record));
+        let mut ranked: Vec<(f64, &Record)> = self.records.iter().filter_map(cost).collect();
+        ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
+        ranked.into_iter().map(|(_, record)| record).collect()
+    }
+
+    pub fn pass(&mut self, dimension: &str, why: Option<String>) -> Result<()> {
+        let dimension = self.dimensions().resolve(dimension)?;
+        self.passes.push(Pass { dimension, after: self.next_id() - 1, why, timestamp: now() });
+        Ok(())
+    }
+
+    /// Has the file written along with the records, and gives the path to store in one.
+    pub fn attach(&mut self, name: &str, bytes: Vec<u8>) -> String {
+        let path = format!("{PRIVATE}/{name}");
+        self.attachments.push((path.clone(), bytes));
+        path
+    }
+
+    pub fn curve_of(&self, record: &Record) -> Result<Option<Curve>> {
+        let stored = record.curve.as_ref().map(|path| self.folder.join(path));
+        let Some(path) = stored.filter(|path| path.exists()) else {
+            return Ok(None);
+        };
+        serde_json::from_slice(&read_bytes(&path)?)
+            .with_context(|| format!("the curve {} is damaged", shown(&path)))
+    }
+}

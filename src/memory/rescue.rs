@@ -1,0 +1,29 @@
+//! The promising parts of failed experiments.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::dimensions::same_name;
+
+/// A part of a failed experiment that is worth another try.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RescueEntry {
+    /// The id of the experiment.
+    pub from_experiment: u64,
+    /// The dimension in which `ucb` brings the entry up.
+    pub dimension: String,
+    /// What showed promise.
+    pub mechanism: String,
+    /// When or how to use it again.
+    pub reuse_signal: String,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub extra: Map<String, Value>,
+}
+
+impl RescueEntry {
+    pub fn is_in(&self, dimension: &str) -> bool {
+        same_name(&self.dimension, dimension)
+    }
+}

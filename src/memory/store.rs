@@ -1,0 +1,274 @@
+//! Reading and writing a memory's files, under its lock.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::batch::{Batch, unwritable};
+use super::recovery::{GuardedFile, Version};
+use super::state::{self, State};
+use super::stored::{Form, stray_metric};
+use super::{EXPERIMENTS, Location, Memory, Metric, PRIVATE, RESCUE_POOL};
+use crate::error::{notice, problem};
+use crate::process::lock::Lock;
+use crate::settings::{self, Settings};
+use crate::text::{read_bytes_if_present, shown, unused_dated_path};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(120);
+const PASSES: &str = "passes.json";
+
+/// What `reset` moves to the archive, beside the two JSON files.
+const ARCHIVED: [&str; 6] = [state::FILE, PASSES, "sources", "curves", "logs", "patches"];
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub location: Location,
+}
+
+/// The files as they were found.
+struct Found {
+    experiments: Version,
+    rescue_pool: Version,
+    state: Option<State>,
+    passes: usize,
+}
+
+impl Store {
+    pub fn new(location: Location) -> Self {
+        Self { location }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.location.folder
+    }
+
+    pub fn private(&self) -> PathBuf {
+        self.folder().join(PRIVATE)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.private().exists() || self.experiments().path().exists()
+    }
+
+    fn experiments(&self) -> GuardedFile<'_> {
+        GuardedFile::new(self.folder(), EXPERIMENTS)
+    }
+
+    fn rescue_pool(&self) -> GuardedFile<'_> {
+        GuardedFile::new(self.folder(), RESCUE_POOL)
+    }
+
+    /// Never creates a memory, and answers even from a folder that cannot be written.
+    pub fn read(&self) -> Result<Memory> {
+        let path = self.private().join("lock");
+        let writable = fs::OpenOptions::new().append(true).open(&path).is_ok();
+        let lock = writable.then(|| Lock::acquire(&path, LOCK_PATIENCE)).transpose()?;
+        let (memory, found) = self.load()?;
+        if lock.is_some()
+            && let Err(cause) = self.settle(&found)
+        {
+            notice(format_args!("warning: {cause}"));
+        }
+        Ok(memory)
+    }
+
+    /// Locks, reads, changes and writes. An error from `change` leaves every file as it was.
+    ///
+    /// Where there is no memory yet, `change` is tried once beforehand on a throwaway, so that a
+    /// mistake does not create one.
+    pub fn update<T>(&self, mut change: impl FnMut(&mut Memory) -> Result<T>) -> Result<T> {
+        if !self.private().exists() {
+            // Another writer may have come first, in which case the real attempt decides.
+            let rehearsal = self.load().and_then(|(mut memory, _)| change(&mut memory));
+            if rehearsal.is_err() && !self.private().exists() {
+                return rehearsal;
+            }
+        }
+        let _lock = self.lock()?;
+        let (mut memory, found) = self.load()?;
+        let result = change(&mut memory)?;
+        self.save(&memory, &found)?;
+        Ok(result)
+    }
+
+    /// Moves everything into a dated folder that is itself a memory. Works on damaged files too.
+    pub fn reset(&self) -> Result<PathBuf> {
+        if !self.exists() {
+            return Err(problem(
+                format!("there is no memory in {}", shown(self.folder())),
+                "name its folder with --dir",
+            ));
+        }
+        let _lock = self.lock()?;
+        let archive = unused_dated_path(&self.private().join("archive"), "", "");
+        let mut saving = Batch::new(&self.private());
+        let mut versions = Vec::new();
+        for name in [EXPERIMENTS, RESCUE_POOL] {
+            let file = GuardedFile::new(self.folder(), name);
+            let version = file.current()?;
+            if !version.is_absent() {
+                saving.stage(&archive.join(name), version.bytes())?;
+                versions.push((file, version));
+            }
+        }
+        if let Some(settings) = read_bytes_if_present(&self.location.settings_file)? {
+            saving.stage(&archive.join(settings::FILE), &settings)?;
+        }
+        saving.stage(&archive.join(PRIVATE).join(".gitignore"), b"*\n")?;
+        saving.commit()?;
+
+        let mut emptying = Batch::new(&self.private());
+        for (file, version) in &versions {
+            file.stage(&mut emptying, version, b"[]\n")?;
+        }
+        for name in ARCHIVED {
+            let (from, to) = (self.private().join(name), archive.join(PRIVATE).join(name));
+            if from.exists() {
+                fs::rename(&from, &to).map_err(|cause| unwritable(&to, &cause))?;
+            }
+        }
+        emptying.commit()?;
+        Ok(archive)
+    }
+
+    /// Creates `.duse/`, hidden from git.
+    pub fn create(&self) -> Result<()> {
+        let ignore = self.private().join(".gitignore");
+        if fs::metadata(&ignore).is_ok_and(|file| file.len() > 0) {
+            return Ok(());
+        }
+        fs::create_dir_all(self.private())
+            .and_then(|()| fs::write(&ignore, "*\n"))
+            .map_err(|cause| unwritable(&ignore, &cause))
+    }
+
+    fn lock(&self) -> Result<Lock> {
+        self.create()?;
+        Lock::acquire(&self.private().join("lock"), LOCK_PATIENCE)
+    }
+
+    fn load(&self) -> Result<(Memory, Found)> {
+        let settings = Settings::load(&self.location.settings_file)?;
+        let state = self.read_private::<State>(state::FILE)?;
+        if let Some(state) = &state {
+            state.check_format()?;
+        }
+        let wanted = state::metric_asked_for(&settings, state.as_ref())?;
+        let stored = state.as_ref().map_or(&wanted, |state| &state.metric).clone();
+
+        let experiments = self.experiments().current()?;
+        let rescue_pool = self.rescue_pool().current()?;
+        let mut memory = Memory::empty(self.folder(), stored, settings);
+        let form = Form::of(&memory.metric);
+        memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
+        memory.rescue =
+            self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
+        memory.passes = self.read_private(PASSES)?.unwrap_or_default();
+        if memory.metric != wanted && memory.holds_results_in_another(&wanted) {
+            return Err(problem(
+                format!(
+                    "{} asks for {}, but the memory holds {}",
+                    shown(&self.location.settings_file),
+                    wanted.describe(),
+                    memory.metric.describe()
+                ),
+                "change the setting back, or run `duse reset` to start a new memory",
+            ));
+        }
+        if memory.metric.name != wanted.name {
+            let form = Form::of(&wanted);
+            memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
+            let old = Form::of(&memory.metric);
+            for record in &mut memory.records {
+                record.extra.retain(|key, value| !(value.is_null() && old.uses_key(key)));
+            }
+        }
+        memory.metric = wanted;
+        self.check_for_stray_metric(&memory)?;
+        let passes = memory.passes.len();
+        Ok((memory, Found { experiments, rescue_pool, state, passes }))
+    }
+
+    fn check_for_stray_metric(&self, memory: &Memory) -> Result<()> {
+        if memory.records.iter().any(|record| record.value.is_some()) {
+            return Ok(());
+        }
+        match memory.records.iter().find_map(stray_metric) {
+            None => Ok(()),
+            Some(name) => Err(problem(
+                format!(
+                    "{} holds {name}, not {}",
+                    shown(&self.experiments().path()),
+                    memory.metric.name
+                ),
+                format!(
+                    "write metric = {name:?} in duse.toml, with higher_is_better = true or false"
+                ),
+            )),
+        }
+    }
+
+    fn read_private<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.private().join(name);
+        let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes);
+        read_bytes_if_present(&path)?.map(parse).transpose().map_err(|cause| {
+            problem(
+                format!("{} is damaged: {cause}", shown(&path)),
+                "correct that line, or delete the file; it holds no result",
+            )
+        })
+    }
+
+    /// Brings each file and its copy back into agreement, without reformatting a hand edit.
+    fn settle(&self, found: &Found) -> Result<()> {
+        let mut batch = Batch::new(&self.private());
+        self.experiments().stage(&mut batch, &found.experiments, found.experiments.bytes())?;
+        self.rescue_pool().stage(&mut batch, &found.rescue_pool, found.rescue_pool.bytes())?;
+        batch.commit()
+    }
+
+    /// Whatever a record points to moves into place before the record does.
+    fn save(&self, memory: &Memory, found: &Found) -> Result<()> {
+        let mut batch = Batch::new(&self.private());
+        let unnoted = memory.settings.metric.is_none() && memory.metric != Metric::val_bpb();
+        if unnoted || memory.dimensions_changed {
+            let file = &self.location.settings_file;
+            let dimensions =
+                memory.settings.dimensions.as_ref().filter(|_| memory.dimensions_changed);
+            batch.stage(file, settings::amended(file, &memory.metric, dimensions)?.as_bytes())?;
+        }
+        let state = State::of(&memory.metric);
+        if found.state.as_ref() != Some(&state) {
+            batch.stage(&self.private().join(state::FILE), &pretty(&state, 0)?)?;
+        }
+        for (path, bytes) in &memory.attachments {
+            batch.stage(&self.folder().join(path), bytes)?;
+        }
+        let form = Form::of(&memory.metric);
+        let records: Vec<_> = memory.records.iter().map(|record| form.stored(record)).collect();
+        let bytes = pretty(&records, found.experiments.bytes().len())?;
+        self.experiments().stage(&mut batch, &found.experiments, &bytes)?;
+        if !memory.rescue.is_empty() || !found.rescue_pool.is_absent() {
+            self.rescue_pool().stage(
+                &mut batch,
+                &found.rescue_pool,
+                &pretty(&memory.rescue, 0)?,
+            )?;
+        }
+        if memory.passes.len() != found.passes {
+            batch.stage(&self.private().join(PASSES), &pretty(&memory.passes, 0)?)?;
+        }
+        batch.commit()
+    }
+}
+
+fn pretty(value: &impl Serialize, size_before: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(size_before + 4096);
+    serde_json::to_writer_pretty(&mut bytes, value).context("cannot encode the memory")?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}

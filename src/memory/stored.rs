@@ -1,0 +1,247 @@
+//! A record's stored form. Only this file knows which keys hold the value and the baseline.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Metric, Record, Status};
+
+const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
+
+/// The keys that are written only where they apply. `#[serde(flatten)]` would do the same, at
+/// several times the cost on a large memory.
+macro_rules! optional_keys {
+    ($($key:ident),*) => {
+        const OPTIONAL_KEYS: &[&str] = &[$(stringify!($key)),*];
+
+        /// A value of another type is someone else's use of the key, and is kept as it is.
+        fn read_optional(record: &mut Record, key: &str, value: Value) {
+            match key {
+                $(stringify!($key) => if let Ok(typed) = Deserialize::deserialize(&value) {
+                    record.$key = Some(typed);
+                    return;
+                })*
+                _ => {}
+            }
+            record.extra.insert(key.to_owned(), value);
+        }
+
+        fn write_optional<M: SerializeMap>(record: &Record, map: &mut M) -> Result<(), M::Error> {
+            $(if let Some(value) = &record.$key {
+                map.serialize_entry(stringify!($key), value)?;
+            })*
+            Ok(())
+        }
+
+        fn is_set(record: &Record, key: &str) -> bool {
+            match key {
+                $(stringify!($key) => record.$key.is_some(),)*
+                _ => false,
+            }
+        }
+    };
+}
+
+optional_keys!(
+    early_abort,
+    timestamp,
+    commit,
+    parent,
+    generation,
+    selection_count,
+    selection,
+    base_time,
+    speedup,
+    reason,
+    recombines,
+    dimension_guessed,
+    import_key,
+    source,
+    curve
+);
+
+pub fn is_record_key(key: &str) -> bool {
+    PUBLISHED_KEYS.contains(&key) || OPTIONAL_KEYS.contains(&key)
+}
+
+/// How the records of one metric are stored.
+pub struct Form<'a> {
+    metric: &'a Metric,
+    baseline_key: String,
+}
+
+impl<'a> Form<'a> {
+    pub fn of(metric: &'a Metric) -> Self {
+        let stem = if metric.name == Metric::VAL_BPB { "bpb" } else { &metric.name };
+        Self { metric, baseline_key: format!("baseline_{stem}") }
+    }
+
+    pub fn uses_key(&self, key: &str) -> bool {
+        is_record_key(key) || key == self.metric.name || key == self.baseline_key
+    }
+
+    pub fn parse(&self, text: &str) -> serde_json::Result<Vec<Record>> {
+        let mut deserializer = serde_json::Deserializer::from_str(text);
+        let records = deserializer.deserialize_seq(ArrayReader(self))?;
+        deserializer.end()?;
+        Ok(records)
+    }
+
+    pub fn stored<'b>(&'b self, record: &'b Record) -> impl Serialize + 'b {
+        Stored { form: self, record }
+    }
+}
+
+/// The metric that a record holds beside its baseline, if the file was read with the wrong one.
+pub fn stray_metric(record: &Record) -> Option<&str> {
+    let mut names = record.extra.keys().filter_map(|key| key.strip_prefix("baseline_"));
+    names.find_map(|stem| {
+        let name = if stem == "bpb" { Metric::VAL_BPB } else { stem };
+        record.number(name).map(|_| name)
+    })
+}
+
+struct Stored<'a> {
+    form: &'a Form<'a>,
+    record: &'a Record,
+}
+
+impl Serialize for Stored<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { form, record } = self;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("id", &record.id)?;
+        map.serialize_entry("dimension", &record.dimension)?;
+        map.serialize_entry("delta", &record.delta)?;
+        map.serialize_entry(&form.metric.name, &record.value)?;
+        map.serialize_entry(&form.baseline_key, &record.baseline)?;
+        map.serialize_entry("improvement", &record.improvement)?;
+        map.serialize_entry("status", &record.status)?;
+        write_optional(record, &mut map)?;
+        for (key, value) in &record.extra {
+            if !is_set(record, key) && *key != form.metric.name && *key != form.baseline_key {
+                map.serialize_entry(key, value)?;
+            }
+        }
+        map.end()
+    }
+}
+
+struct ArrayReader<'a>(&'a Form<'a>);
+
+impl<'de> Visitor<'de> for ArrayReader<'_> {
+    type Value = Vec<Record>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an array of records")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Vec<Record>, A::Error> {
+        let mut records = Vec::new();
+        let mut ids = HashSet::new();
+        while let Some(record) = array.next_element_seed(RecordReader(self.0))? {
+            if !ids.insert(record.id) {
+                return Err(de::Error::custom(format!("two records have the id {}", record.id)));
+            }
+            records.push(record);
+        }
+        Ok(records)
+    }
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct RecordReader<'a>(&'a Form<'a>);
+
+impl<'de> DeserializeSeed<'de> for RecordReader<'_> {
+    type Value = Record;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Record, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for RecordReader<'_> {
+    type Value = Record;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a record")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Record, A::Error> {
+        let Form { metric, baseline_key } = self.0;
+        let mut record = Record::default();
+        let (mut id, mut status) = (None, None);
+        while let Some(Text(key)) = map.next_key()? {
+            match &*key {
+                "id" => id = Some(map.next_value::<u32>()?),
+                "dimension" => record.dimension = map.next_value()?,
+                "delta" => record.delta = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                "improvement" => record.improvement = map.next_value()?,
+                "status" => {
+                    let Text(word) = map.next_value()?;
+                    status = Some(Status::from_word(&word).ok_or_else(|| {
+                        de::Error::unknown_variant(&word, &["keep", "discard", "crash", "running"])
+                    })?);
+                }
+                key if key == metric.name => record.value = map.next_value()?,
+                key if key == baseline_key => record.baseline = map.next_value()?,
+                key => read_optional(&mut record, key, map.next_value()?),
+            }
+        }
+        record.id = id.ok_or_else(|| de::Error::missing_field("id"))?.into();
+        record.status = status.ok_or_else(|| de::Error::missing_field("status"))?;
+        if record.value.is_some_and(|value| !metric.can_be(value)) {
+            (record.value, record.improvement) = (None, None);
+        }
+        Ok(record)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn rewritten(metric: &Metric, file: &Value) -> Value {
+        let form = Form::of(metric);
+        let records = form.parse(&file.to_string()).unwrap();
+        json!([form.stored(&records[0])])
+    }
+
+    #[test]
+    fn foreign_keys_and_foreign_uses_of_our_keys_survive() {
+        let file = json!([{"id": 1, "dimension": null, "delta": "x", "val_bpb": 0.1 + 0.2,
+            "baseline_bpb": null, "improvement": null, "status": "keep",
+            "timestamp": 1712, "parent": "abc123", "reason": null, "notes": {"seed": 42}}]);
+        assert_eq!(rewritten(&Metric::val_bpb(), &file).to_string(), file.to_string());
+    }
+
+    #[test]
+    fn a_zero_written_for_a_crash_is_no_measurement() {
+        let file = json!([{"id": 1, "val_bpb": 0.0, "improvement": 0.99, "status": "Discarded"}]);
+        let record = &rewritten(&Metric::val_bpb(), &file)[0];
+        assert!(record["val_bpb"].is_null() && record["improvement"].is_null());
+        assert_eq!(record["status"], "discard");
+    }
+
+    #[test]
+    fn zero_is_a_value_of_other_metrics() {
+        let file = json!([{"id": 1, "errors": 0.0, "baseline_errors": 2.0, "status": "keep"}]);
+        assert_eq!(rewritten(&Metric::named("errors").unwrap(), &file)[0]["errors"], 0.0);
+    }
+
+    #[test]
+    fn a_repeated_id_is_damage() {
+        let file = json!([{"id": 1, "status": "crash"}, {"id": 1, "status": "crash"}]);
+        let error = Form::of(&Metric::val_bpb()).parse(&file.to_string()).unwrap_err();
+        assert!(error.to_string().starts_with("two records have the id 1 at line 1"));
+    }
+}

@@ -1,0 +1,141 @@
+//! Which kind of change to try next: UCB1 (Auer, Cesa-Bianchi and Fischer, 2002) over dimensions.
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+/// What an older result in a dimension weighs, relative to the next.
+const RECENCY: f64 = 0.6;
+/// Stands in for the count of an untried dimension, whose bonus would be infinite.
+pub const UNTRIED: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Reward {
+    /// The share of tries that were kept, recent ones weighing more
+    #[default]
+    Scaled,
+    /// The published rule: the mean improvement
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Rule {
+    pub reward: Reward,
+    pub exploration_coef: f64,
+}
+
+impl Rule {
+    pub fn new(reward: Reward, exploration_coef: Option<f64>) -> Self {
+        let usual = match reward {
+            Reward::Scaled => 0.1,
+            Reward::Raw => 1.0,
+        };
+        Self { reward, exploration_coef: exploration_coef.unwrap_or(usual) }
+    }
+}
+
+impl Default for Rule {
+    fn default() -> Self {
+        Self::new(Reward::default(), None)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Try {
+    Run { improvement: f64, kept: bool },
+    Pass,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Arm {
+    pub n: usize,
+    /// How many of `n` were passes.
+    pub passes: usize,
+    pub mean_improvement: f64,
+    pub reward: f64,
+    pub bonus: f64,
+    pub score: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scores {
+    pub selected: usize,
+    pub total: usize,
+    pub arms: Vec<Arm>,
+}
+
+/// `histories` holds each dimension's tries, oldest first.
+pub fn score(histories: &[Vec<Try>], rule: Rule) -> Scores {
+    let mut arms: Vec<Arm> = histories.iter().map(|tries| summarise(tries, rule.reward)).collect();
+    let total: usize = arms.iter().map(|arm| arm.n).sum();
+    for arm in &mut arms {
+        let n = (arm.n as f64).max(UNTRIED);
+        arm.bonus = rule.exploration_coef * ((total.max(1) as f64).ln() / n).sqrt();
+        arm.score = arm.reward + arm.bonus;
+    }
+    let best_first = |&one: &usize, &other: &usize| {
+        arms[other].score.total_cmp(&arms[one].score).then(arms[one].n.cmp(&arms[other].n))
+    };
+    let selected = (0..arms.len()).min_by(best_first).unwrap_or(0);
+    Scores { selected, total, arms }
+}
+
+fn summarise(tries: &[Try], reward: Reward) -> Arm {
+    let (mut runs, mut gains, mut keeps, mut weight) = (0, 0.0, 0.0, 0.0);
+    for attempt in tries {
+        (keeps, weight) = (keeps * RECENCY, weight * RECENCY + 1.0);
+        if let Try::Run { improvement, kept } = *attempt {
+            runs += 1;
+            gains += improvement;
+            keeps += f64::from(kept);
+        }
+    }
+    let mean_improvement = gains / runs.max(1) as f64;
+    let (n, reward) = match reward {
+        Reward::Raw => (runs, mean_improvement),
+        Reward::Scaled => (tries.len(), keeps / weight.max(1.0)),
+    };
+    Arm { n, passes: n - runs, mean_improvement, reward, ..Arm::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(improvement: f64) -> Try {
+        Try::Run { improvement, kept: improvement > 0.0 }
+    }
+
+    #[test]
+    fn the_raw_rule_scores_an_untried_dimension_by_the_formula() {
+        let scores = score(&[vec![run(0.003); 12], vec![]], Rule::new(Reward::Raw, None));
+        assert_eq!((scores.selected, scores.total), (1, 12));
+        assert!((scores.arms[1].score - 2.229).abs() < 5e-4);
+        assert!((scores.arms[0].score - (0.003 + (12_f64.ln() / 12.0).sqrt())).abs() < 1e-12);
+    }
+
+    #[test]
+    fn recent_results_weigh_more_and_a_disaster_costs_what_a_miss_does() {
+        let histories = [
+            vec![run(0.001), run(-2.2)],
+            vec![run(0.001), run(-0.001)],
+            vec![run(-2.2), run(0.001)],
+        ];
+        let rewards: Vec<f64> =
+            score(&histories, Rule::default()).arms.iter().map(|arm| arm.reward).collect();
+        assert_eq!(rewards, [0.6 / 1.6, 0.6 / 1.6, 1.0 / 1.6]);
+    }
+
+    #[test]
+    fn ties_go_to_the_least_tried_then_to_the_first() {
+        assert_eq!(score(&[vec![], vec![]], Rule::default()).selected, 0);
+        assert_eq!(score(&[vec![run(0.0)], vec![], vec![]], Rule::default()).selected, 1);
+    }
+
+    #[test]
+    fn only_the_scaled_reward_counts_a_pass() {
+        let histories = [vec![Try::Pass], vec![]];
+        assert_eq!(score(&histories, Rule::default()).selected, 1);
+        assert_eq!(score(&histories, Rule::new(Reward::Raw, None)).selected, 0);
+    }
+}

@@ -1,0 +1,6 @@
+//! The decision rules. They are pure: no files, clock or processes.
+
+pub mod dimension;
+pub mod gate;
+pub mod inspiration;
+pub mod parent;

@@ -1,0 +1,134 @@
+//! A child runs under a keeper: duse started again, which adopts the child's orphans and ends them
+//! all when the child exits or its lifeline to duse closes. A process group would miss workers that
+//! call `setsid`, and a parent-death signal would miss grandchildren.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, set_child_subreaper, set_parent_process_death_signal, wait,
+};
+use signal_hook::iterator::Signals;
+
+use super::tree::Process;
+use super::{exit_code, interrupt, myself};
+use crate::error::notice;
+
+/// As a shell reports a program that it cannot start.
+pub const NOT_FOUND: i32 = 127;
+
+/// A command that runs `program` under a keeper. Arguments added to it go to the program.
+pub fn command(program: impl AsRef<OsStr>, stdin: Option<&Path>) -> Command {
+    let mut command = myself("keeper");
+    if let Some(file) = stdin {
+        command.arg("--stdin").arg(file);
+    }
+    // Its own group keeps Ctrl-C away from it, so that duse decides when the child stops.
+    command.arg("--").arg(program).stdin(Stdio::piped()).process_group(0);
+    command
+}
+
+/// A shell command under a keeper.
+pub fn shell(script: &str, stdin: Option<&Path>) -> Command {
+    let mut command = command("sh", stdin);
+    command.arg("-c").arg(script).arg("sh");
+    command
+}
+
+/// A running keeper. Dropping it ends the whole tree.
+pub struct Kept(pub(super) Child);
+
+impl Kept {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        command.spawn().map(Self).context("cannot start a child process")
+    }
+
+    pub fn exit_code(&mut self) -> Result<Option<i32>> {
+        Ok(self.0.try_wait().context("cannot wait for a child process")?.map(exit_code))
+    }
+
+    /// Closes the lifeline, and waits until the tree is gone.
+    pub fn end(&mut self) -> Result<i32> {
+        Ok(exit_code(self.0.wait().context("cannot wait for a child process")?))
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    stdin: Option<PathBuf>,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// The keeper's side. It exits as the child did.
+pub fn keep(arguments: &Arguments) -> ! {
+    let code = supervise(arguments).unwrap_or_else(|error| {
+        notice(format_args!("{error:#}"));
+        NOT_FOUND
+    });
+    std::process::exit(code)
+}
+
+fn supervise(arguments: &Arguments) -> Result<i32> {
+    set_child_subreaper(Some(getpid()))?;
+    let me = Process::find(std::process::id()).context("/proc is not mounted")?;
+    let mut signals = Signals::new(interrupt::signals())?;
+    let program = &arguments.command[0];
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]).process_group(0);
+    command.stdin(
+        arguments
+            .stdin
+            .as_ref()
+            .map_or(Ok(Stdio::null()), |file| File::open(file).map(Stdio::from))?,
+    );
+    // SAFETY: prctl is safe between fork and exec. This covers a keeper that is itself killed.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
+
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        me.end_tree();
+    });
+    std::thread::spawn(move || signals.forever().next().map(|_| me.end_tree()));
+
+    let code = loop {
+        match wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == Pid::from_child(&child) => {
+                break status
+                    .exit_status()
+                    .unwrap_or(128 + status.terminating_signal().unwrap_or(0));
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    };
+    if reap_and_look_for_more() {
+        me.end_tree();
+        reap_and_look_for_more();
+    }
+    Ok(code)
+}
+
+fn reap_and_look_for_more() -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Child processes, signals and locks: every call that needs Unix.
+
+mod capture;
+pub mod files;
+pub mod interrupt;
+pub mod keeper;
+pub mod lock;
+pub mod tree;
+pub mod worker;
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+pub use self::capture::{Ending, Finished, run};
+
+/// How often a wait checks for an interrupt or a deadline.
+pub const TICK: Duration = Duration::from_millis(50);
+
+/// This program, started again for a hidden subcommand. It works after the binary is replaced, and
+/// the child does not carry duse's name, so `pkill duse` leaves a keeper alive to clean up.
+pub fn myself(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(subcommand).arg(subcommand);
+    command
+}
+
+/// The exit code as a shell gives it: 128 plus the signal, if one ended the process.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
+}
+
+pub fn describe_exit(code: i32) -> String {
+    match signal_hook::low_level::signal_name(code - 128) {
+        Some(signal) => format!("was ended by {signal}"),
+        None => format!("exited with code {code}"),
+    }
+}

@@ -1,0 +1,64 @@
+//! What each dimension has cost and gained.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::numbers;
+use super::table::table;
+use crate::memory::{Memory, Record, Status};
+use crate::text::one_line;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Totals {
+    pub dimension: Option<String>,
+    pub tries: usize,
+    pub kept: usize,
+    pub discarded: usize,
+    pub crashed: usize,
+    /// The sum of the kept improvements.
+    pub gain: f64,
+}
+
+/// The dimensions that have records, in the map's order.
+pub fn by_dimension(memory: &Memory, records: &[&Record]) -> Vec<Totals> {
+    let dimensions = memory.dimensions();
+    let mut groups: IndexMap<Option<&str>, Totals> = dimensions
+        .iter()
+        .map(|dimension| (Some(dimension.name.as_str()), Totals::default()))
+        .collect();
+    for record in records {
+        let name = record.dimension.as_deref();
+        let name = name
+            .map(|name| dimensions.position(name).map_or(name, |index| &dimensions[index].name));
+        let totals = groups.entry(name).or_default();
+        totals.tries += 1;
+        match record.status {
+            Status::Keep => {
+                totals.kept += 1;
+                totals.gain += record.improvement.unwrap_or(0.0);
+            }
+            Status::Discard => totals.discarded += 1,
+            Status::Crash => totals.crashed += 1,
+            Status::Running => {}
+        }
+    }
+    let tried = groups.into_iter().filter(|(_, totals)| totals.tries > 0);
+    tried.map(|(name, totals)| Totals { dimension: name.map(str::to_owned), ..totals }).collect()
+}
+
+pub fn breakdown_table(memory: &Memory, totals: &[Totals]) -> String {
+    let row = |totals: &Totals| {
+        [
+            one_line(totals.dimension.as_deref().unwrap_or("(none)"), 30),
+            totals.tries.to_string(),
+            totals.kept.to_string(),
+            totals.discarded.to_string(),
+            totals.crashed.to_string(),
+            numbers::gain(&memory.metric, Some(totals.gain).filter(|_| totals.kept > 0)),
+        ]
+    };
+    table(
+        ["dimension", ">tries", ">kept", ">discarded", ">crashed", ">kept gain"],
+        totals.iter().map(row),
+    )
+}

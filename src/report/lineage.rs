@@ -1,0 +1,146 @@
+//! The lineage graph: Markdown with a Mermaid flowchart, one layer for each generation.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::numbers::{self, ABSENT, counted};
+use crate::memory::{Memory, Record};
+use crate::text::one_line;
+
+const GREEN: &str = "#90EE90";
+const ORANGE: &str = "#FFE4B5";
+const RED: &str = "#FFB6C1";
+
+pub fn markdown(memory: &Memory, title: &str) -> String {
+    let ranked = memory.ranked();
+    let metric = &memory.metric;
+    let names: HashMap<u64, String> =
+        ranked.iter().map(|record| (record.id, node_name(record))).collect();
+    let mut text = format!(
+        "# Lineage of {}\n\n{} with a result, of {}. Green is the best third of the range of {}, orange the \
+         middle, red the worst.\n\n```mermaid\n{}```\n\n\
+         | Task | Generation | {} | Speedup | Parent | Selections | Change |\n|---|--:|--:|--:|---|--:|---|\n",
+        escape(title),
+        counted(ranked.len(), "task"),
+        memory.records.len(),
+        escape(&metric.name),
+        flowchart(memory, &ranked, &names),
+        if metric.is_kernel_time() { "gen_time (us)".to_owned() } else { escape(&metric.name) },
+    );
+    for record in ranked {
+        text += &format!(
+            "| {} | {} | {} | {} | {} | {} | {} |\n",
+            names[&record.id],
+            record.generation.unwrap_or(0),
+            numbers::value(metric, record.value),
+            numbers::speedup(record.speedup),
+            record.parent.and_then(|parent| names.get(&parent)).map_or(ABSENT, String::as_str),
+            record.selection_count.unwrap_or(0),
+            escape(&record.delta),
+        );
+    }
+    text
+}
+
+/// Labels hold numbers only, so no user's text reaches Mermaid.
+fn flowchart(memory: &Memory, ranked: &[&Record], names: &HashMap<u64, String>) -> String {
+    let mut generations: BTreeMap<u64, Vec<&Record>> = BTreeMap::new();
+    for record in memory.records.iter().filter(|record| names.contains_key(&record.id)) {
+        generations.entry(record.generation.unwrap_or(0)).or_default().push(record);
+    }
+    let value =
+        |record: Option<&&Record>| record.and_then(|record| record.value).unwrap_or_default();
+    let (best, worst) = (value(ranked.first()), value(ranked.last()));
+    let (mut layers, mut edges, mut styles) = (String::new(), String::new(), String::new());
+    for (generation, records) in generations {
+        layers += &if generation == 0 {
+            "    subgraph Initial\n".to_owned()
+        } else {
+            format!("    subgraph Gen{generation}\n")
+        };
+        for record in records {
+            let name = &names[&record.id];
+            layers += &format!("        {name}[\"{name}<br/>{}\"]\n", label(memory, record));
+            if let Some(parent) = record.parent.and_then(|parent| names.get(&parent)) {
+                edges += &format!("    {parent} --> {name}\n");
+            }
+            styles +=
+                &format!("    style {name} fill:{}\n", colour(value(Some(&record)), best, worst));
+        }
+        layers += "    end\n";
+    }
+    format!("flowchart TB\n{layers}{edges}{styles}")
+}
+
+fn node_name(record: &Record) -> String {
+    match record.generation.unwrap_or(0) {
+        0 => format!("init_{}", record.id),
+        generation => format!("gen{generation}_{}", record.id),
+    }
+}
+
+fn label(memory: &Memory, record: &Record) -> String {
+    let mut label = numbers::value(&memory.metric, record.value);
+    if memory.metric.is_kernel_time() {
+        label += "us";
+    }
+    if record.speedup.is_some() {
+        label += &format!(" | {}", numbers::speedup(record.speedup));
+    }
+    if let Some(count @ 1..) = record.selection_count {
+        label += &format!("<br/>sel:{count}");
+    }
+    label
+}
+
+fn colour(value: f64, best: f64, worst: f64) -> &'static str {
+    match if worst == best { 0.0 } else { (value - best) / (worst - best) } {
+        ..0.33 => GREEN,
+        0.33..0.67 => ORANGE,
+        _ => RED,
+    }
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for word in one_line(text, 200).split_inclusive(' ') {
+        // An underscore inside a word is plain text already.
+        let bare_underscores =
+            word.trim_matches(|c: char| !c.is_alphanumeric()).matches('_').count()
+                < word.matches('_').count();
+        for c in word.chars() {
+            if "\\`*[]<>|&~$#".contains(c) || (c == '_' && bare_underscores) {
+                escaped.push('\\');
+            }
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::{Metric, Status};
+
+    #[test]
+    fn the_graph_has_the_published_shape() {
+        let mut memory = Memory::empty(".".as_ref(), Metric::gen_time(), Default::default());
+        let kernel = |id, time: f64, parent: Option<u64>| Record {
+            id,
+            value: Some(time),
+            speedup: Some(3.0 / time),
+            status: Status::Keep,
+            parent,
+            generation: parent.map(|_| 1),
+            delta: "TILE_K <b> | _x_".into(),
+            ..Record::default()
+        };
+        memory.records = vec![
+            Record { selection_count: Some(1), ..kernel(1, 3.6, None) },
+            kernel(2, 4.17, None),
+            kernel(3, 3.17, Some(1)),
+            Record { id: 4, status: Status::Crash, parent: Some(1), ..Record::default() },
+        ];
+        insta::assert_snapshot!(markdown(&memory, "relu"));
+    }
+}

@@ -1,0 +1,226 @@
+//! The controller alone, with a scripted generator and evaluator.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use clap::{Args, FromArgMatches};
+
+use super::*;
+use crate::memory::{Location, Metric, Status};
+use crate::policy::inspiration::Tier;
+
+/// Task n's code is `script(n)` and then n, so that no two are the same.
+struct Scripted {
+    script: Box<dyn Fn(u64) -> String>,
+    has_starter: bool,
+    limit: usize,
+    offers: Vec<Offer>,
+}
+
+impl Scripted {
+    fn new(script: impl Fn(u64) -> String + 'static) -> Self {
+        Self { script: Box::new(script), has_starter: false, limit: usize::MAX, offers: Vec::new() }
+    }
+
+    fn next(&mut self, offer: &Offer) -> Option<Proposal> {
+        self.offers.push(offer.clone());
+        let number = self.offers.len() as u64;
+        let code = (self.script)(number).replace("{n}", &number.to_string());
+        (self.offers.len() <= self.limit).then(|| Proposal {
+            parent: offer.parent,
+            dimension: offer.dimension.clone(),
+            delta: "scripted".into(),
+            facts: serde_json::Map::new(),
+            write: Box::new(move || Ok(code)),
+        })
+    }
+}
+
+impl Generator for Scripted {
+    fn starter(&mut self) -> Option<Proposal> {
+        self.has_starter.then(|| self.next(&Offer::default()))?
+    }
+
+    fn propose(&mut self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Option<Proposal> {
+        self.next(offer)
+    }
+}
+
+/// Reads the code's first word as its time, after calling `before` on the code.
+struct Clock<F>(F);
+
+impl<F: Fn(&str) + Sync> Judge for Clock<F> {
+    fn judge(&self, source: &[u8]) -> Result<Verdict> {
+        let code = std::str::from_utf8(source)?;
+        self.0(code);
+        anyhow::ensure!(!code.starts_with("broken"), "the machine is broken");
+        Ok(match code.split(' ').next().unwrap().parse() {
+            Ok(gen_time) => {
+                Verdict::Correct(crate::evaluate::Timing { gen_time, base_time: Some(1000.0) })
+            }
+            Err(_) => Verdict::Rejected(code.to_owned()),
+        })
+    }
+}
+
+fn search_until(
+    flags: &str,
+    generator: &mut Scripted,
+    judge: &dyn Judge,
+    interrupted: &dyn Fn() -> bool,
+) -> (Stop, Vec<Record>) {
+    let line = format!("run --seed 1 --random-factor 0 {flags}");
+    let matches =
+        Parameters::augment_args(clap::Command::new("run")).get_matches_from(line.split(' '));
+    let parameters = &Parameters::from_arg_matches(&matches).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let store = &Store::new(Location::at(folder.path()).unwrap());
+    store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
+    let mut reported = 0;
+    let on_result = &mut |_: &Record| reported += 1;
+    let stop =
+        Search { store, parameters, generator, judge, file_name: "k.c", interrupted, on_result }
+            .run()
+            .unwrap();
+    let records = store.read().unwrap().records;
+    assert_eq!(reported, records.len());
+    assert!(records.iter().all(|record| record.status != Status::Running));
+    (stop, records)
+}
+
+fn search(flags: &str, generator: &mut Scripted) -> (Stop, Vec<Record>) {
+    search_until(flags, generator, &Clock(|_: &str| {}), &|| false)
+}
+
+fn ever_faster() -> Scripted {
+    Scripted::new(|number| format!("{} {{n}}", 1000 - number))
+}
+
+fn wait_for(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the controller stalled");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn the_budget_is_spent_exactly_and_the_queue_is_first_in_first_out() {
+    let order = Mutex::new(Vec::new());
+    let judge = Clock(|code: &str| {
+        order.lock().unwrap().push(code.split(' ').nth(1).unwrap().parse::<u64>().unwrap())
+    });
+    let flags =
+        "--max-total-tasks 10 --max-concurrent 1 --initial-task-count 3 --tasks-per-parent 4";
+    let (stop, records) = search_until(flags, &mut ever_faster(), &judge, &|| false);
+    assert!(matches!(stop, Stop::Budget));
+    assert_eq!(order.into_inner().unwrap(), Vec::from_iter(1..=10));
+    let parents: Vec<u64> = records.iter().map(|record| record.parent.unwrap_or(0)).collect();
+    assert_eq!(parents, [0, 0, 0, 3, 3, 3, 3, 7, 7, 7]);
+    assert_eq!((records[2].selection_count, records[9].generation), (Some(1), Some(2)));
+    assert_ne!(records[3].dimension, records[4].dimension);
+}
+
+#[test]
+fn a_slow_task_holds_up_no_other_slot_and_the_pool_has_its_size() {
+    let (active, peak, ended) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
+    let judge = Clock(|code: &str| {
+        peak.fetch_max(active.fetch_add(1, SeqCst) + 1, SeqCst);
+        wait_for(|| peak.load(SeqCst) >= 3 && (!code.ends_with(" 1") || ended.load(SeqCst) == 19));
+        active.fetch_sub(1, SeqCst);
+        ended.fetch_add(1, SeqCst);
+    });
+    let (_, records) = search_until(
+        "--max-total-tasks 20 --max-concurrent 3",
+        &mut ever_faster(),
+        &judge,
+        &|| false,
+    );
+    assert_eq!((peak.into_inner(), records[0].value), (3, Some(999.0)));
+    assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 20);
+}
+
+#[test]
+fn initial_tasks_go_on_until_one_succeeds() {
+    let mut generator =
+        Scripted::new(|number| if number < 5 { "wrong {n}" } else { "10 {n}" }.into());
+    let (_, records) =
+        search("--max-total-tasks 6 --max-concurrent 1 --initial-task-count 2", &mut generator);
+    let parents: Vec<_> = records.iter().map(|record| record.parent).collect();
+    assert_eq!(parents, [None, None, None, None, None, Some(5)]);
+    assert_eq!(
+        (records[0].reason.as_deref(), records[5].status),
+        (Some("wrong 1"), Status::Discard)
+    );
+}
+
+#[test]
+fn a_count_comes_back_when_all_children_fail_but_only_three_times_in_a_row() {
+    let count_after = |flags: &str, succeeding: &'static [u64]| {
+        let mut generator = Scripted::new(|number| {
+            if succeeding.contains(&number) { "{n}" } else { "wrong {n}" }.into()
+        });
+        let flags =
+            format!("--initial-task-count 1 --max-concurrent 1 --exploration-coef 0 {flags}");
+        search(&flags, &mut generator).1[0].selection_count.unwrap()
+    };
+    assert_eq!(count_after("--max-total-tasks 4", &[1]), 0);
+    assert_eq!(count_after("--max-total-tasks 6", &[1]), 2);
+    assert_eq!(count_after("--max-total-tasks 8", &[1, 5]), 1);
+    assert_eq!(count_after("--max-total-tasks 4 --tasks-per-parent 3", &[1]), 0);
+    assert_eq!(count_after("--max-total-tasks 4 --tasks-per-parent 3", &[1, 3]), 1);
+}
+
+#[test]
+fn the_offer_holds_the_best_of_each_tier() {
+    let mut generator = ever_faster();
+    search("--max-total-tasks 12 --max-concurrent 1 --initial-task-count 11", &mut generator);
+    let offer = generator.offers.last().unwrap();
+    assert_eq!(offer.parent, Some(11));
+    assert_eq!(offer.inspirations, [(10, Tier::Good), (7, Tier::Medium), (3, Tier::Poor)]);
+}
+
+#[test]
+fn a_duplicate_never_reaches_the_device() {
+    let calls = AtomicUsize::new(0);
+    let judge = Clock(|_: &str| _ = calls.fetch_add(1, SeqCst));
+    let (_, records) =
+        search_until("--max-total-tasks 9", &mut Scripted::new(|_| "5".into()), &judge, &|| false);
+    assert_eq!(
+        (calls.into_inner(), records.iter().filter(|record| record.failed()).count()),
+        (1, 8)
+    );
+}
+
+#[test]
+fn a_failing_starter_is_the_only_record() {
+    let mut generator = Scripted { has_starter: true, ..Scripted::new(|_| "wrong".into()) };
+    let (stop, records) = search("--max-total-tasks 9", &mut generator);
+    assert!(matches!((stop, records.len()), (Stop::StarterFailed, 1)));
+}
+
+#[test]
+fn a_used_up_space_still_runs_what_is_queued() {
+    let (stop, records) = search("--max-concurrent 1", &mut Scripted { limit: 5, ..ever_faster() });
+    assert!(matches!(stop, Stop::SpaceUsedUp));
+    assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 5);
+}
+
+#[test]
+fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
+    let pressed = Arc::new(AtomicBool::new(false));
+    let judge = Clock(|code: &str| pressed.store(code.ends_with(" 2"), SeqCst));
+    let (stop, records) =
+        search_until("--max-concurrent 1", &mut ever_faster(), &judge, &|| pressed.load(SeqCst));
+    assert!(matches!(stop, Stop::Interrupted));
+    assert_eq!((records.len(), records[1].value), (8, Some(998.0)));
+    assert_eq!(records[2].reason.as_deref(), Some("not started: interrupted"));
+}
+
+#[test]
+fn a_broken_machine_stops_the_search() {
+    let mut generator = Scripted::new(|number| if number == 3 { "broken" } else { "{n}" }.into());
+    let (stop, records) = search("--max-concurrent 1 --initial-task-count 1", &mut generator);
+    assert_eq!((stop.describe().as_str(), records.len()), ("error: the machine is broken", 3));
+}

@@ -1,0 +1,62 @@
+//! Live progress on stderr: a bar at a terminal, and a line now and then in a pipe.
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::error::notice;
+use crate::memory::Record;
+use crate::report::numbers::time_and_speedup;
+use crate::text::one_line;
+
+pub struct Progress {
+    bar: ProgressBar,
+    budget: usize,
+    done: usize,
+    failed: usize,
+    best: Option<Record>,
+}
+
+impl Progress {
+    pub fn new(budget: usize) -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed}  {wide_msg}")
+            .expect("a valid template");
+        Self {
+            bar: ProgressBar::new(budget as u64).with_style(style),
+            budget,
+            done: 0,
+            failed: 0,
+            best: None,
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        self.done += 1;
+        self.failed += usize::from(record.failed());
+        let count = format!("[{}/{}]", self.done, self.budget);
+        let best_time = self.best.as_ref().and_then(Record::measured);
+        let is_best =
+            record.measured().is_some_and(|time| best_time.is_none_or(|best| time < best));
+        if is_best {
+            let line = format!(
+                "{count} best: #{} {}  {}",
+                record.id,
+                time_and_speedup(record),
+                one_line(&record.delta, 70)
+            );
+            self.bar.suspend(|| notice(line));
+            self.best = Some(record.clone());
+        }
+        let best = self.best.as_ref().map_or("none".to_owned(), time_and_speedup);
+        let state = format!("{} failed, best {best}", self.failed);
+        if self.bar.is_hidden() && !is_best && self.done.is_multiple_of(self.budget.div_ceil(5)) {
+            notice(format_args!("{count} {state}"));
+        }
+        self.bar.set_message(state);
+        self.bar.inc(1);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

@@ -1,0 +1,65 @@
+//! `duse.toml`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::curve::Patterns;
+use crate::memory::{Dimensions, Metric};
+use crate::text::{read_text, read_toml, shown};
+
+pub const FILE: &str = "duse.toml";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "metric_name")]
+    pub metric: Option<String>,
+    pub higher_is_better: Option<bool>,
+    pub command: Option<String>,
+    #[serde(deserialize_with = "seconds")]
+    pub budget_seconds: Option<f64>,
+    #[serde(deserialize_with = "seconds")]
+    pub timeout_seconds: Option<f64>,
+    pub protected: Vec<String>,
+    pub limits: IndexMap<String, f64>,
+    pub dimensions: Option<Dimensions>,
+    pub log: Patterns,
+}
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self> {
+        if path.exists() { read_toml(path) } else { Ok(Self::default()) }
+    }
+}
+
+/// The file's text with the metric, and any dimensions, set. Its comments and other keys stay.
+pub fn amended(path: &Path, metric: &Metric, dimensions: Option<&Dimensions>) -> Result<String> {
+    let text = if path.exists() { read_text(path)? } else { String::new() };
+    let mut document: toml_edit::DocumentMut =
+        text.parse().with_context(|| format!("cannot edit {}", shown(path)))?;
+    document["metric"] = toml_edit::value(&metric.name);
+    document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+    if let Some(dimensions) = dimensions {
+        let entries = dimensions.iter().map(|dimension| (&dimension.name, &dimension.covers));
+        document["dimensions"] = toml_edit::Item::Table(entries.collect());
+    }
+    Ok(document.to_string())
+}
+
+/// A year, which keeps every deadline far from overflowing.
+pub const LONGEST_SECONDS: f64 = 365.0 * 86_400.0;
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(deserializer)? {
+        seconds if seconds > 0.0 && seconds <= LONGEST_SECONDS => Ok(Some(seconds)),
+        _ => Err(de::Error::custom("expected a number of seconds above 0, and at most a year")),
+    }
+}
+
+fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let metric = Metric::named(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+    Ok(Some(metric.name))
+}
