@@ -89,14 +89,23 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(Cow::Borrowed(word))
 }
 
+pub fn without_colours(text: &str) -> Cow<'_, str> {
+    if text.contains('\x1b') {
+        strip_ansi_escapes::strip_str(text.replace('\t', " ")).into()
+    } else {
+        text.into()
+    }
+}
+
 /// Drops the control characters that would drive a terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+    without_colours(text).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }
 
 /// The text on one line of at most `width` characters.
 pub fn one_line(text: &str, width: usize) -> String {
     let gap = |c: char| c.is_whitespace() || c.is_control();
+    let text = without_colours(text);
     let words: Vec<&str> = text.split(gap).filter(|word| !word.is_empty()).collect();
     let line = words.join(" ");
     if line.chars().count() <= width {
@@ -131,7 +140,7 @@ pub fn unused_dated_path(folder: &Path, prefix: &str, suffix: &str) -> PathBuf {
 
 /// The start and the end of a long output, in about `width` characters.
 pub fn excerpt(text: &str, width: usize) -> String {
-    let text = printable(&strip_ansi_escapes::strip_str(text.replace('\t', "    ")));
+    let text = printable(text);
     let length = text.chars().count();
     if length <= width {
         return text;

@@ -9,7 +9,7 @@ use super::line::{Line, LineParser};
 use super::{Curve, Divergence, Kind, Patterns, Point, Position, Tail};
 use crate::memory::Metric;
 use crate::settings::Settings;
-use crate::text::one_line;
+use crate::text::{one_line, without_colours};
 
 /// After this many points of a kind, every second one is kept, then every fourth, and so on. No
 /// point is dropped later, so a replay sees the same curve as the live run did.
@@ -86,12 +86,7 @@ impl LogReader {
 
     /// `clock` is the seconds since a live run began. It times a log that says nothing of time.
     pub fn read_line(&mut self, text: &str, clock: Option<f64>) {
-        let plain;
-        let mut text = text;
-        if text.contains('\x1b') {
-            plain = strip_ansi_escapes::strip_str(text.replace('\t', " "));
-            text = &plain;
-        }
+        let text = without_colours(text);
         let text = text.trim();
         if text.is_empty() {
             return;

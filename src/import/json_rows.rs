@@ -1,17 +1,25 @@
 //! Reads JSON lines, as pi-autoresearch writes them, or a JSON array into a sheet.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use indexmap::IndexSet;
+use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::sheet::{Cells, Declared, Sheet};
 use crate::error::problem;
 
+const TITLE_LINES: usize = 5;
+
 pub fn is_json(text: &str) -> bool {
     let start = text.trim_start();
     let inside = start.strip_prefix('[').map_or(start, str::trim_start);
-    inside.starts_with('{') || inside.trim_end() == "]"
+    let mut first_lines = text.lines().take(TITLE_LINES);
+    inside.starts_with('{')
+        || inside.trim_end() == "]"
+        || first_lines.any(|line| line.starts_with("{\"") && line.trim_end().ends_with('}'))
 }
 
 pub fn read(text: &str) -> Result<Sheet> {
@@ -19,7 +27,7 @@ pub fn read(text: &str) -> Result<Sheet> {
     let mut columns = IndexSet::new();
     let mut segment = 0;
     let mut other_metric = None;
-    for (line, item) in items(text)? {
+    for (line, item) in items(&without_nan(text))? {
         let mut object = match serde_json::from_str::<Map<String, Value>>(item) {
             Ok(object) => object,
             Err(cause) => {
@@ -62,6 +70,14 @@ pub fn read(text: &str) -> Result<Sheet> {
     }
     sheet.columns = columns.into_iter().collect();
     Ok(sheet)
+}
+
+/// Python's `json` writes a diverged loss as a bare `NaN`, which is not JSON.
+fn without_nan(text: &str) -> Cow<'_, str> {
+    let token = Regex::new(r#""(?:[^"\\\n]|\\.)*"|NaN|-?Infinity"#).expect("a valid pattern");
+    token.replace_all(text, |found: &Captures<'_>| {
+        if found[0].starts_with('"') { found[0].to_owned() } else { "null".to_owned() }
+    })
 }
 
 fn declared_metric(config: &Map<String, Value>) -> Option<Declared> {

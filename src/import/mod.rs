@@ -10,7 +10,7 @@ mod table;
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
@@ -78,6 +78,7 @@ impl Results {
     }
 
     pub fn parse(text: &str, wishes: &Wishes) -> Result<Self> {
+        ensure!(!text.trim().is_empty(), "the file is empty");
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let sheet = if json_rows::is_json(&text) {
             json_rows::read(&text)?

@@ -15,6 +15,9 @@ use crate::error::{notice, problem};
 use crate::memory::{Form, Metric, Status};
 use crate::text::one_line;
 
+const SUMMARY_LABELS: [&str; 9] =
+    ["total", "totals", "grand_total", "sum", "average", "mean", "median", "min", "max"];
+
 /// What the user, and the memory, say about the metric.
 #[derive(Clone, Debug, Default)]
 pub struct Wishes {
@@ -227,6 +230,15 @@ impl Sheet {
         if cells.text(roles.value) == self.columns[roles.value] {
             return Err("a repeated header".to_owned());
         }
+        let label =
+            cells.values.keys().map(|&column| cells.text(column)).find(|text| !text.is_empty());
+        let has_verdict = roles.status.is_some_and(|column| !cells.text(column).is_empty());
+        if !has_verdict
+            && label
+                .is_some_and(|label| SUMMARY_LABELS.contains(&columns::normalised(&label).as_str()))
+        {
+            return Err("a summary of the other rows".to_owned());
+        }
         let mut read_number = |column: usize| {
             let typed = cells.values.get(&column).and_then(Value::as_f64);
             let text = cells.take(Some(column)).unwrap_or_default();
@@ -241,9 +253,7 @@ impl Sheet {
                 return Err("the experiment has not finished".to_owned());
             }
             (Some(Status::Running) | None, Some(_)) => None,
-            (Some(Status::Keep | Status::Discard), None)
-                if written.contains(|c: char| c.is_ascii_digit()) =>
-            {
+            (Some(Status::Keep | Status::Discard), None) if written.contains(char::is_numeric) => {
                 return Err(format!("`{}` is not a number", one_line(&written, 40)));
             }
             (Some(status), _) => Some(status),

@@ -63,6 +63,7 @@ fn every_way_of_saving_it_gives_the_same_records() {
         format!("Results for val_bpb\n\n{}\n{rows}", header.to_uppercase()),
         format!("{}|--|--|--|--|--|\n{}", markdown(header), markdown(rows)),
         rows.to_owned(),
+        format!("{CLEAN}Total\t2.375\t5\n"),
     ] {
         assert_eq!(imported(&text).records, imported(CLEAN).records, "{text}");
     }
@@ -140,4 +141,15 @@ fn a_new_config_line_starts_a_new_comparison() {
 fn an_ambiguous_number_is_an_error_that_names_it() {
     let error = Results::parse("score\tstatus\n1,250\tkeep\n", &Wishes::default()).unwrap_err();
     assert_eq!(error.to_string(), "line 2: the comma in `1,250` may mark decimals or thousands");
+}
+
+#[test]
+fn a_nan_that_python_wrote_is_no_value() {
+    let memory = imported(
+        "# night 1\n{\"val_bpb\": NaN, \"status\": \"crash\", \"description\": \"a NaN\"}",
+    );
+    assert_eq!(
+        (outcomes(&memory)[0], memory.records[0].delta.as_str()),
+        ((Status::Crash, None, None), "a NaN")
+    );
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -74,7 +75,8 @@ impl Drop for Worker {
 
 /// The child's side.
 pub struct Parent {
-    channel: UnixStream,
+    /// Closes only with the process, or the parent would end it before it has said why it failed.
+    channel: ManuallyDrop<UnixStream>,
     pub memory: MmapMut,
 }
 
@@ -85,7 +87,7 @@ impl Parent {
         rustix::stdio::dup2_stdout(io::stderr())?;
         // SAFETY: see `Worker::spawn`.
         let memory = unsafe { MmapMut::map_mut(&io::stdin()) }?;
-        Ok(Self { channel, memory })
+        Ok(Self { channel: ManuallyDrop::new(channel), memory })
     }
 
     /// Says whether the parent has asked again.

@@ -54,7 +54,7 @@ pub fn breakdown_table(memory: &Memory, totals: &[Totals]) -> String {
             totals.kept.to_string(),
             totals.discarded.to_string(),
             totals.crashed.to_string(),
-            numbers::gain(&memory.metric, Some(totals.gain).filter(|_| totals.kept > 0)),
+            numbers::gain(&memory.metric, Some(totals.gain).filter(|_| totals.gain != 0.0)),
         ]
     };
     table(

@@ -44,8 +44,10 @@ impl<'a> Side<'a> {
         let mut command = myself("runner");
         command.arg(library).args(places.iter().map(|place| place.start.to_string()));
         let needed = |name: &str| name == "LD_LIBRARY_PATH" || name.starts_with("OMP_");
+        // Unbound, OpenMP's threads often wake on one core, and wait for each other there.
         command
             .env_clear()
+            .env("OMP_PROC_BIND", "true")
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
         let mut worker = Worker::spawn(command, end)?;
         if let Err(code) = worker.receive() {

@@ -1,0 +1,164 @@
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::common::{Folder, Ran, assert_ends, write_sum_task};
+
+/// Decoded strictly, so that a renamed or dropped field fails here.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Summary {
+    op_name: String,
+    total_submitted: usize,
+    total_success: usize,
+    total_failed: usize,
+    success_rate: f64,
+    elapsed_time: f64,
+    stop_reason: String,
+    best_implementations: Vec<Value>,
+    best_source: Option<PathBuf>,
+    storage_dir: PathBuf,
+    log_dir: PathBuf,
+    lineage_graph: PathBuf,
+}
+
+fn summary(ran: &Ran) -> Summary {
+    let summary: Summary = serde_json::from_value(ran.json()).unwrap();
+    assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
+    assert_eq!(summary.success_rate, summary.total_success as f64 / summary.total_submitted as f64);
+    assert_eq!(
+        summary.lineage_graph,
+        summary.log_dir.join(format!("{}_lineage_graph.md", summary.op_name))
+    );
+    assert_eq!(
+        std::fs::read_to_string(summary.storage_dir.join("result.json")).unwrap(),
+        ran.stdout
+    );
+    assert!(summary.elapsed_time > 0.0 && summary.lineage_graph.is_file());
+    summary
+}
+
+#[test]
+fn a_small_space_is_measured_once_each_and_its_best_is_delivered() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 5, "echo $(cat \"$1\") >> calls; grep -q 'A 3 ' \"$1\" && exit 1");
+    let result = summary(&folder.ok("run task --json --tuner ucb"));
+    assert_eq!((result.total_success, result.total_failed), (20, 5));
+    assert!(result.stop_reason.contains("used up"), "{}", result.stop_reason);
+    let calls = folder.read("task/calls");
+    assert_eq!((calls.lines().count(), calls.lines().collect::<HashSet<_>>().len()), (25, 25));
+    assert_eq!(result.best_implementations[0]["speedup"], 30.0);
+    assert!(
+        std::fs::read_to_string(result.best_source.unwrap())
+            .unwrap()
+            .starts_with("#define A 1 // tune: 1 2")
+    );
+    assert!(result.storage_dir.starts_with(folder.path.join("duse-runs")));
+    let scores = folder.json(&format!("ucb --dir {}", result.storage_dir.display()));
+    assert_eq!(scores["dimensions"][1]["name"], "B");
+}
+
+#[test]
+fn a_seed_repeats_a_serial_search_and_a_used_folder_is_refused() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 30, "");
+    let search = |name: &str| {
+        folder
+            .ok(&format!("run task --dir {name} --seed 3 --max-concurrent 1 --max-total-tasks 20"))
+            .says("max_total_tasks reached");
+        folder.ok(&format!("list --tsv --dir {name}")).stdout
+    };
+    assert_eq!(search("one"), search("two"));
+    folder.run("run task --dir one").exits(1).says("already holds 20 records");
+}
+
+#[test]
+fn builds_overlap_while_each_device_runs_one_kernel_across_processes() {
+    let folder = Folder::new();
+    write_sum_task(
+        &folder,
+        30,
+        "mkdir busy-$DUSE_DEVICE || exit 1; echo $DUSE_DEVICE >> used; sleep 0.02; rmdir busy-$DUSE_DEVICE",
+    );
+    // After the starter, a build ends only once three others have begun.
+    folder.write("task/build.sh", "grep -c ' 30 //' \"$1\" | grep -q 2 && exit; echo >> began; while [ $(wc -l < began) -lt 4 ]; do sleep 0.01; done");
+    folder.write("task/task.toml", folder.read("task/task.toml") + "build = 'sh build.sh'\n");
+    let runs = ["one", "two"].map(|name| {
+        folder.start(&format!("run task --dir {name} --devices 0,1 --max-total-tasks 16 --json"))
+    });
+    for run in runs {
+        assert_eq!(summary(&run.wait_with_output().unwrap().into()).total_success, 16);
+    }
+    assert_eq!(folder.read("task/used").lines().collect::<HashSet<_>>(), HashSet::from(["0", "1"]));
+}
+
+#[test]
+fn a_failing_starter_ends_the_run_with_its_reason() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 5, "echo 'no such device' >&2; exit 1");
+    folder
+        .run("run task --dir out")
+        .exits(4)
+        .says("0 of 1 correct")
+        .says("the starter failed")
+        .says("no such device");
+}
+
+const HANG_ON_THE_FOURTH: &str = "echo >> calls; if [ $(wc -l < calls) = 4 ]; then setsid sleep 600 & echo $! > ../worker; wait; fi";
+
+#[test]
+fn ctrl_c_keeps_every_result_and_leaves_nothing_running() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 30, HANG_ON_THE_FOURTH);
+    let search = folder.start("run task --dir out --json");
+    let worker = folder.pid_in("worker");
+    folder.sh(&format!("kill -INT {}", search.id())).exits(0);
+    let result = summary(&Ran::from(search.wait_with_output().unwrap()).exits(0));
+    assert_eq!((result.total_success, result.stop_reason.as_str()), (3, "interrupted"));
+    assert!(folder.records_in("out").iter().all(|record| record["status"] != "running"));
+    assert_ends(worker);
+}
+
+#[test]
+fn a_killed_search_leaves_no_process_behind() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 30, HANG_ON_THE_FOURTH);
+    let mut search = folder.start("run task --dir out");
+    let worker = folder.pid_in("worker");
+    search.kill().unwrap();
+    search.wait().unwrap();
+    assert_ends(worker);
+    assert_eq!(folder.records_in("out")[0]["status"], "keep");
+}
+
+#[test]
+fn every_example_searches_and_can_be_written_out() {
+    let folder = Folder::new();
+    for name in ["matmul", "softmax", "conv2d"] {
+        let result = summary(
+            &folder.ok(&format!("run --example {name} --max-total-tasks 3 --seed 1 --json")),
+        );
+        assert_eq!((result.op_name.as_str(), result.total_success), (name, 3));
+    }
+    folder.ok("example matmul mine");
+    folder.write(
+        "mine/task.toml",
+        folder
+            .read("mine/task.toml")
+            .replace("M = 256, K = 256, N = 256", "M = 37, K = 19, N = 70"),
+    );
+    assert_eq!(
+        summary(&folder.ok("run mine --max-total-tasks 6 --seed 1 --json")).total_success,
+        6
+    );
+    folder.run("example matmul mine").exits(1).says("differs from the example");
+}
+
+#[test]
+fn a_dry_run_gives_the_published_defaults_and_touches_nothing() {
+    let folder = Folder::new();
+    insta::assert_snapshot!(folder.ok("run --example matmul --dry-run"));
+    assert_eq!(folder.sh("ls -A").stdout, "");
+}
