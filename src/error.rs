@@ -13,6 +13,7 @@ pub enum Exit {
     Usage = 2,
     Abort = 3,
     NoCorrectKernel = 4,
+    StillRunning = 5,
 }
 
 impl From<Exit> for ExitCode {

@@ -1,49 +1,89 @@
 //! The user's `git` program.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+
+use crate::process::shield_from_interrupt;
+
+/// An editor or an agent may hold one of git's locks for a moment.
+const LOCK_RETRIES: u32 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Git {
     folder: PathBuf,
+    environment: Vec<(&'static str, std::ffi::OsString)>,
 }
 
 impl Git {
     pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned() }
+        Self { folder: folder.to_owned(), environment: Vec::new() }
+    }
+
+    pub fn with(&self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
+        let mut git = self.clone();
+        git.environment.push((variable, value.as_ref().to_owned()));
+        git
     }
 
     /// What git printed, without the closing newline.
-    pub fn run<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Result<String> {
-        let output = Command::new("git")
-            .args(arguments)
-            .current_dir(&self.folder)
-            .env("GIT_OPTIONAL_LOCKS", "0")
-            .stdin(Stdio::null())
-            .output()
-            .context("cannot start git")?;
-        if !output.status.success() {
-            bail!("git failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    pub fn run(&self, arguments: &[&str]) -> Result<String> {
+        let output = self.feed(arguments, b"")?;
+        Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+    }
+
+    /// The paths that a command with `-z` printed.
+    pub fn paths(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        Ok(self.run(arguments)?.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut retries = 0;
+        loop {
+            let output = self.output(arguments, input).context("cannot start git")?;
+            if output.status.success() {
+                return Ok(output.stdout);
+            }
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            if retries == LOCK_RETRIES || !complaint.contains(".lock': File exists") {
+                bail!("git {} failed: {}", arguments[0], complaint.trim());
+            }
+            retries += 1;
+            std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
     }
 
-    pub fn is_tracked_and_unmodified(&self, file: &str) -> bool {
-        self.run(["ls-files", "--error-unmatch", "--", file]).is_ok()
-            && self.run(["diff", "--quiet", "--", file]).is_ok()
+    fn output(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Output> {
+        let mut command = Command::new("git");
+        command.args(arguments).current_dir(&self.folder).envs(self.environment.iter().cloned());
+        command.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = shield_from_interrupt(&mut command).spawn()?;
+        let stdin = child.stdin.take();
+        std::thread::scope(|scope| {
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            child.wait_with_output()
+        })
     }
 
-    /// When the file's present content was committed, in seconds since 1970.
-    pub fn last_commit_time(&self, file: &str) -> Option<u64> {
-        self.run(["diff", "--quiet", "HEAD", "--", file]).ok()?;
-        self.run(["rev-list", "-1", "--timestamp", "HEAD", "--", file])
-            .ok()?
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()
+    /// The id of this content of the file, if git has ever stored it.
+    pub fn stored_blob(&self, file: &str, content: &[u8]) -> Result<Option<String>> {
+        let blob =
+            String::from_utf8(self.feed(&["hash-object", "--stdin", "--path", file], content)?)?;
+        let found = self.feed(&["cat-file", "--batch-check"], blob.as_bytes())?;
+        Ok((!found.ends_with(b" missing\n")).then(|| blob.trim().to_owned()))
+    }
+
+    /// When a commit first gave the file this content, in seconds since 1970.
+    pub fn first_committed(&self, file: &str, blob: &str) -> Option<u64> {
+        let wanted = format!("--find-object={blob}");
+        let times = self
+            .run(&["log", "--all", "--reflog", "--no-patch", "--format=%ct", &wanted, "--", file])
+            .ok()?;
+        times.lines().filter_map(|time| time.parse().ok()).min()
     }
 }

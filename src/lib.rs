@@ -1,11 +1,14 @@
 //! An experiment memory for agents, and a kernel search over the same store.
 //! The command line is the stable interface; this library is its implementation.
 
+pub mod agent;
+pub mod campaign;
 pub mod choose;
 pub mod commands;
 pub mod curve;
 pub mod error;
 pub mod evaluate;
+pub mod examples;
 pub mod git;
 pub mod import;
 pub mod memory;

@@ -11,6 +11,7 @@ use crate::memory::{Dimensions, Metric};
 use crate::text::{read_text, read_toml, shown};
 
 pub const FILE: &str = "duse.toml";
+const DEFAULT_BUDGET_SECONDS: f64 = 300.0;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,12 +25,17 @@ pub struct Settings {
     #[serde(deserialize_with = "seconds")]
     pub timeout_seconds: Option<f64>,
     pub protected: Vec<String>,
+    pub rerun_marginal_wins: bool,
     pub limits: IndexMap<String, f64>,
     pub dimensions: Option<Dimensions>,
     pub log: Patterns,
 }
 
 impl Settings {
+    pub fn budget(&self) -> f64 {
+        self.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS)
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         if path.exists() { read_toml(path) } else { Ok(Self::default()) }
     }
@@ -40,13 +46,20 @@ pub fn amended(path: &Path, metric: &Metric, dimensions: Option<&Dimensions>) ->
     let text = if path.exists() { read_text(path)? } else { String::new() };
     let mut document: toml_edit::DocumentMut =
         text.parse().with_context(|| format!("cannot edit {}", shown(path)))?;
-    document["metric"] = toml_edit::value(&metric.name);
-    document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+    set_metric(&mut document, metric);
     if let Some(dimensions) = dimensions {
-        let entries = dimensions.iter().map(|dimension| (&dimension.name, &dimension.covers));
-        document["dimensions"] = toml_edit::Item::Table(entries.collect());
+        document["dimensions"] = toml_edit::Item::Table(table_of(dimensions));
     }
     Ok(document.to_string())
+}
+
+pub fn set_metric(document: &mut toml_edit::DocumentMut, metric: &Metric) {
+    document["metric"] = toml_edit::value(&metric.name);
+    document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+}
+
+pub fn table_of(dimensions: &Dimensions) -> toml_edit::Table {
+    dimensions.iter().map(|dimension| (&dimension.name, &dimension.covers)).collect()
 }
 
 /// A year, which keeps every deadline far from overflowing.

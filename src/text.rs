@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -125,17 +125,27 @@ pub fn now() -> String {
     chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
-/// `folder/PREFIX<date>-<time>SUFFIX`, numbered if that exists already.
-pub fn unused_dated_path(folder: &Path, prefix: &str, suffix: &str) -> PathBuf {
+/// Takes the name `folder/PREFIX<date>-<time>SUFFIX`, numbered if `create` finds that it exists.
+pub fn claim_dated_path(
+    folder: &Path,
+    prefix: &str,
+    suffix: &str,
+    create: impl Fn(&Path) -> std::io::Result<()>,
+) -> Result<PathBuf> {
     let stamp = chrono::Utc::now().format("%Y%m%d-%H%M%S");
     let mut path = folder.join(format!("{prefix}{stamp}{suffix}"));
     for number in 2.. {
-        if !path.exists() {
-            break;
+        match std::fs::create_dir_all(folder).map(|()| create(&path)) {
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                path = folder.join(format!("{prefix}{stamp}-{number}{suffix}"))
+            }
+            Ok(Err(error)) | Err(error) => {
+                return Err(error).with_context(|| format!("cannot create {}", shown(&path)));
+            }
+            Ok(Ok(())) => break,
         }
-        path = folder.join(format!("{prefix}{stamp}-{number}{suffix}"));
     }
-    path
+    Ok(path)
 }
 
 /// The start and the end of a long output, in about `width` characters.
@@ -148,4 +158,25 @@ pub fn excerpt(text: &str, width: usize) -> String {
     let (head, tail): (String, String) =
         (text.chars().take(width / 2).collect(), text.chars().skip(length - width / 2).collect());
     format!("{head}\n[…]\n{tail}")
+}
+
+/// Writes a whole file or none of it, creating its folder. A link's target is what is replaced.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let existing = std::fs::metadata(&path).ok();
+        if existing.as_ref().is_some_and(|file| !file.is_file()) {
+            return std::fs::write(path, bytes);
+        }
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+        existing
+            .map(|existing| file.as_file().set_permissions(existing.permissions()))
+            .transpose()?;
+        file.write_all(bytes)?;
+        file.as_file().sync_data()?;
+        file.persist(&path).map(drop).map_err(|error| error.error)
+    };
+    write().with_context(|| format!("cannot write {}", shown(path)))
 }

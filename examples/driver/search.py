@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
-KNOB = re.compile(r"^(#define (\w+) )\d+( +// tune: ([\d ]+))$", re.MULTILINE)
+KNOB = re.compile(r"^(.*?(\w+)[ =]+)(\d+)(\W*?(?://|#) tune: ([\d ]+))$", re.MULTILINE)
 REJECTED = 4
 
 
@@ -34,8 +34,8 @@ def duse(*arguments: object) -> Any:
 def generate(code: str, inspirations: list[Record], dimension: str | None) -> tuple[str, str]:
     """Gives new code and its description. This stand-in turns one knob at random."""
     knob = random.choice(list(KNOB.finditer(code)))
-    value = random.choice(knob[4].split())
-    line = knob[1] + value + knob[3]
+    value = random.choice([value for value in knob[5].split() if value != knob[3]])
+    line = knob[1] + value + knob[4]
     return code[: knob.start()] + line + code[knob.end() :], f"{knob[2]} = {value}"
 
 

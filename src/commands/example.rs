@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::search::examples::Example;
+use crate::examples::Example;
 use crate::text::{shell_word, shown};
 
-/// Write a built-in task to a folder, as the start of your own
+/// Write a built-in example to a folder, as the start of your own
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Which one
@@ -22,9 +22,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     args.name.write(&folder)?;
     let folder = shown(&folder);
     cx.answer(&json!({ "folder": folder }), || {
-        format!(
-            "wrote task.toml, reference.c and starter.c to {folder}\nnext: duse run {}\n",
-            shell_word(&folder)
-        )
+        let next = match args.name {
+            Example::TinyLm => format!(
+                "cd {} && git init && git add -A && git commit -m start && duse init",
+                shell_word(&folder)
+            ),
+            _ => format!("duse run {}", shell_word(&folder)),
+        };
+        format!("wrote the example to {folder}\nnext: {next}\n")
     })
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::{Answer, Context, values};
-use crate::curve::{Curve, DEFAULT_BUDGET_SECONDS, Follower, Kind, LogReader};
-use crate::error::{Exit, notice, problem};
+use crate::curve::{Curve, Follower, Kind, LogReader};
+use crate::error::{Exit, problem};
 use crate::memory::Memory;
 use crate::policy::gate::{self, Align, CHECKPOINT, Ruling, Verdict};
 use crate::process::tree::Process;
@@ -65,7 +65,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         (None, Some(keep)) => memory.curve_of(keep)?,
         (None, None) => None,
     };
-    let budget = memory.settings.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS);
+    let budget = memory.settings.budget();
     let judge = |run: &Curve| gate::judge(run, baseline.as_ref(), args.align, budget);
     let loss = args.loss.unwrap_or_default();
     let ruling = match (&args.log, args.baseline_loss) {
@@ -87,15 +87,22 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         let from_log =
             args.log.as_ref().map(|log| format!(" --from-log {}", shell_word(&shown(log))));
         let dimension = shell_word(dimension.as_deref().unwrap_or("DIMENSION"));
+        // A run that diverged has no loss, and is logged as the crash that it is.
+        let flag = if aborts && ruling.loss.is_some() { " --early-abort" } else { "" };
         let next = cx.next(&format!(
-            "log -d {dimension} -m 'WHAT CHANGED' --early-abort{}",
-            from_log.unwrap_or_default()
+            "log -d {dimension} -m 'WHAT CHANGED'{flag}{}",
+            from_log.unwrap_or(if flag.is_empty() {
+                " --status crash".to_owned()
+            } else {
+                String::new()
+            })
         ));
+        let ended = if args.pid.is_some() && !aborts { "the trainer has ended\n" } else { "" };
         format!(
-            "{}: {}\n{}",
+            "{}: {}\n{ended}{}",
             ruling.verdict.as_str(),
             ruling.reason,
-            if aborts { &next } else { "" }
+            if aborts || args.pid.is_some() { &next } else { "" }
         )
     })?;
     Ok(answer.exit_if(aborts, Exit::Abort))
@@ -115,9 +122,7 @@ fn follow(
         ));
     }
     let settings = &memory.settings;
-    let patience = settings
-        .timeout_seconds
-        .unwrap_or(2.0 * settings.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS));
+    let patience = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
     let mut follower = Follower::new(log, LogReader::new(&memory.metric, settings));
     let mut last_growth = Instant::now();
     loop {
@@ -141,9 +146,9 @@ fn follow(
                 "the run is to be aborted, but its process would not end"
             );
         } else if fell_silent && !is_over {
-            notice(format_args!(
-                "warning: {} has not grown for {patience} s; the run may hang",
-                shown(log)
+            return Err(problem(
+                format!("{} has not grown for {patience} s", shown(log)),
+                "if the run hangs, end it and log it as a crash",
             ));
         } else if !is_over {
             continue;

@@ -28,18 +28,15 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let memory = store.read()?;
-    let is_settled = memory.settings.metric.is_some()
-        || memory.records.iter().any(|record| record.value.is_some());
-    let flagged = (args.higher_is_better || args.lower_is_better).then_some(args.higher_is_better);
-    let wishes = Wishes {
-        metric: args.metric,
-        higher_is_better: flagged.or(memory.settings.higher_is_better),
-        settled: is_settled.then_some(memory.metric),
-    };
+    let mut wishes = Wishes { metric: args.metric, ..Wishes::of(&store.read()?) };
+    if args.higher_is_better || args.lower_is_better {
+        wishes.higher_is_better = Some(args.higher_is_better);
+    }
     let results = Results::read(&args.file, &wishes)?;
     store.update(|memory| {
-        let report = results.add_to(memory)?;
+        let keep_before = memory.last_keep().map(|record| record.id);
+let report = results.add_to(memory)?;
+let displaced = keep_before.zip(memory.last_keep()).filter(|(before, now)| *before != now.id);
         cx.answer(&report, || {
             let mut text = format!(
                 "imported {} of {}, {} with a dimension; {} already present\n",
@@ -65,7 +62,10 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                     lines[..lines.len() - more].join(", ")
                 );
             }
-            text + &cx.next("list")
+            if let Some((before, now)) = displaced {
+    text += &format!("`duse log` now compares with #{}, and no longer with #{before}; for other code, log a --new-baseline first\n", now.id);
+}
+text + &cx.next("list")
         })
     })
 }

@@ -1,11 +1,10 @@
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::memory::{Record, Status};
+use crate::memory::{Record, Status, stock_file};
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::numbers::{self, counted};
 use crate::report::records::{View, record_table};
-use crate::report::tsv;
 
 const ROWS_SHOWN: usize = 20;
 
@@ -59,7 +58,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let older = matching.len().saturating_sub(args.last.unwrap_or(usual));
     let shown = matching[older..].iter().copied();
     if args.tsv {
-        return tsv::results(&memory, shown).map(Answer::plain);
+        return stock_file::render(&memory, shown).map(Answer::plain);
     }
     let views: Vec<View<'_>> = shown.clone().map(|record| View(&memory, record)).collect();
     cx.answer(&views, || {

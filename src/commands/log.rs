@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::values::{self, Measurement};
 use super::{Answer, Context, next_round};
+use crate::campaign::rescue;
 use crate::curve::{LogReader, Reading};
 use crate::error::misuse;
-use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Status, Store};
+use crate::memory::{Baseline, Change, Memory, Outcome, Record, Refunds, Source, Status, Store};
 use crate::text::read_bytes;
 
 /// Record an experiment, and say whether to keep it
@@ -77,7 +78,14 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 &format!("log --finish {id} --from-log FILE"),
             );
         }
+        let compared_with =
+            |record: &&Record| record.value == memory.get(id).ok().and_then(|own| own.baseline);
+        let baseline = memory.last_keep().filter(compared_with).filter(|_| args.from_log.is_some());
+        let baseline_curve = baseline.and_then(|baseline| memory.curve_of(baseline).ok()?);
         memory.close(id, outcome.clone(), Refunds::Always)?;
+        if let Some((curve, baseline_curve)) = outcome.curve.as_ref().zip(baseline_curve) {
+            rescue::add_if_it_led(memory, id, curve, &baseline_curve)?;
+        }
         cx.answer_record(memory, memory.get(id)?, next_round(memory))
     })
 }
@@ -123,6 +131,7 @@ impl Args {
             source: source.transpose()?,
             curve: Some(reading.curve),
             numbers: reading.numbers,
+            ..Outcome::default()
         })
     }
 

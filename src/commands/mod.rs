@@ -1,20 +1,28 @@
 //! The command line. Each subcommand is one file: its flags, and one function that answers.
 
 mod amend;
+mod brief;
 mod eval;
 mod example;
 mod gate;
 mod import;
+mod init;
 mod list;
 mod log;
+mod r#loop;
 mod pass;
+mod remove;
+mod report;
 mod rescue;
 mod reset;
+mod restore;
 mod run;
 mod select;
 mod show;
+mod r#try;
 mod ucb;
 pub mod values;
+mod wait;
 
 use std::path::PathBuf;
 
@@ -26,7 +34,7 @@ use crate::error::Exit;
 use crate::evaluate::c::{judge, runner};
 use crate::memory::{Location, Memory, Record, Store};
 use crate::process::keeper;
-use crate::report::records::{View, verdict};
+use crate::report::records::{View, experiment_account, verdict};
 use crate::text::{printable, shell_word, shown};
 
 /// An experiment memory and kernel search that spend an agent's GPU time well
@@ -41,6 +49,13 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Init(init::Args),
+    Brief(brief::Args),
+    Try(r#try::Args),
+    Wait(wait::Args),
+    Restore(restore::Args),
+    Loop(r#loop::Args),
+    Report(report::Args),
     Log(log::Args),
     Ucb(ucb::Args),
     Pass(pass::Args),
@@ -50,6 +65,7 @@ enum Command {
     List(list::Args),
     Show(show::Args),
     Amend(amend::Args),
+    Remove(remove::Args),
     Import(import::Args),
     Reset(reset::Args),
     Run(run::Args),
@@ -67,6 +83,13 @@ impl Cli {
     pub fn run(self) -> Result<Answer> {
         let cx = &self.context;
         match self.command {
+            Command::Init(args) => init::run(cx, args),
+            Command::Brief(args) => brief::run(cx, args),
+            Command::Try(args) => r#try::run(cx, args),
+            Command::Wait(args) => wait::run(cx, args),
+            Command::Restore(args) => restore::run(cx, args),
+            Command::Loop(args) => r#loop::run(cx, args),
+            Command::Report(args) => report::run(cx, args),
             Command::Log(args) => log::run(cx, args),
             Command::Ucb(args) => ucb::run(cx, args),
             Command::Pass(args) => pass::run(cx, args),
@@ -76,6 +99,7 @@ impl Cli {
             Command::List(args) => list::run(cx, args),
             Command::Show(args) => show::run(cx, args),
             Command::Amend(args) => amend::run(cx, args),
+            Command::Remove(args) => remove::run(cx, args),
             Command::Import(args) => import::run(cx, args),
             Command::Reset(args) => reset::run(cx, args),
             Command::Run(args) => run::run(cx, args),
@@ -139,6 +163,14 @@ impl Context {
     /// The record, or its verdict and the command that follows.
     fn answer_record(&self, memory: &Memory, record: &Record, next: &str) -> Result<Answer> {
         self.answer(&View(memory, record), || verdict(memory, record) + &self.next(next))
+    }
+
+    /// What `try` and `wait` say of a finished experiment.
+    fn answer_experiment(&self, memory: &Memory, id: u64) -> Result<Answer> {
+        let record = memory.get(id)?;
+        self.answer(&View(memory, record), || {
+            experiment_account(memory, record) + &self.next("brief")
+        })
     }
 
     /// The closing line of a text answer. It names the memory if the user had to.

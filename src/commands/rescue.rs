@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::{Answer, Context, values};
 use crate::error::misuse;
 use crate::memory::RescueEntry;
-use crate::report::records::rescue_line;
+use crate::report::records::{RescueView, rescue_line};
 
 /// Keep the promising part of a failed experiment, or list what was kept
 #[derive(Debug, clap::Args)]
@@ -64,7 +64,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 dimension.as_ref().is_none_or(|dimension| entry.is_in(dimension))
             };
             let entries: Vec<_> = memory.rescue.iter().filter(wanted).collect();
-            cx.answer(&entries, || match entries.is_empty() {
+            let views: Vec<_> =
+                entries.iter().map(|entry| RescueView::of(&memory, entry)).collect();
+            cx.answer(&views, || match entries.is_empty() {
                 true => "no rescue entries\n".to_owned(),
                 false => {
                     entries.iter().map(|entry| rescue_line(&memory, entry, usize::MAX)).collect()

@@ -2,6 +2,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
+use crate::campaign::supervisor::Post;
+use crate::error::problem;
 use crate::text::{shell_word, shown};
 
 /// Start an empty memory, and keep the old one in an archive that --dir opens
@@ -9,7 +11,14 @@ use crate::text::{shell_word, shown};
 pub struct Args {}
 
 pub fn run(cx: &Context, _: Args) -> Result<Answer> {
-    let archive = shown(&cx.store()?.reset()?);
+    let store = cx.store()?;
+    if let Some(post) = Post::all(&store).into_iter().find(Post::is_manned) {
+        return Err(problem(
+            format!("experiment {} is still running", post.id),
+            format!("`duse wait {}` waits for it", post.id),
+        ));
+    }
+    let archive = shown(&store.reset()?);
     cx.answer(&json!({ "archive": archive }), || {
         format!(
             "the memory is empty; the old one is in {archive}\nnext: duse list --dir {}\n",

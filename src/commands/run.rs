@@ -7,18 +7,18 @@ use serde::Serialize;
 use super::{Answer, Context};
 use crate::error::{Exit, misuse, notice, problem};
 use crate::evaluate::{Bench, Options, Task};
+use crate::examples::Example;
 use crate::memory::{Location, Memory, Metric, Record, Store};
 use crate::process::interrupt;
 use crate::report::numbers::{self, counted};
 use crate::report::table::table;
 use crate::search::controller::{Search, Stop};
-use crate::search::examples::Example;
 use crate::search::generate::knobs::Space;
 use crate::search::generate::tuner::Tuner;
 use crate::search::parameters::Parameters;
 use crate::search::progress::Progress;
 use crate::search::summary::Summary;
-use crate::text::{one_line, read_text, shell_word, shown, unused_dated_path};
+use crate::text::{claim_dated_path, one_line, read_text, replace_file, shell_word, shown};
 
 const RUNS: &str = "duse-runs";
 
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(required_unless_present = "example")]
     task: Option<PathBuf>,
     /// Search a built-in task instead
-    #[arg(long, value_name = "NAME", conflicts_with = "task", ignore_case = true)]
+    #[arg(long, value_name = "NAME", conflicts_with = "task", value_parser = Example::kernels())]
     example: Option<Example>,
     /// The first candidate, whose `tune:` knobs are varied [default: the task's]
     #[arg(long, value_name = "FILE")]
@@ -135,8 +135,7 @@ fn describe(cx: &Context, task: &Task, space: &Space, settings: &RunSettings) ->
 fn open_run_folder(given: Option<&Path>, op_name: &str, space: &Space) -> Result<Store> {
     let folder = match given {
         Some(folder) => folder.to_owned(),
-        None => new_run_folder(op_name)
-            .with_context(|| format!("cannot create a folder under {RUNS}"))?,
+        None => new_run_folder(op_name)?,
     };
     let store = Store::new(Location::at(&folder)?);
     store.update(|memory| {
@@ -150,6 +149,12 @@ fn open_run_folder(given: Option<&Path>, op_name: &str, space: &Space) -> Result
                 "name a new folder with --dir, or archive these with `duse reset`",
             ));
         }
+        if memory.settings.dimensions.as_ref().is_some_and(|own| *own != space.dimensions()) {
+            return Err(problem(
+                format!("the duse.toml in {} has [dimensions] of its own", shown(&memory.folder)),
+                "a run's dimensions are its knobs: name a new folder with --dir",
+            ));
+        }
         memory.adopt(&Metric::gen_time())?;
         memory.replace_dimensions(space.dimensions());
         Ok(())
@@ -157,20 +162,12 @@ fn open_run_folder(given: Option<&Path>, op_name: &str, space: &Space) -> Result
     Ok(store)
 }
 
-fn new_run_folder(op_name: &str) -> std::io::Result<PathBuf> {
+fn new_run_folder(op_name: &str) -> Result<PathBuf> {
     let runs = Path::new(RUNS);
     if !runs.exists() {
-        std::fs::create_dir_all(runs)?;
-        std::fs::write(runs.join(".gitignore"), "*\n")?;
+        replace_file(&runs.join(".gitignore"), b"*\n")?;
     }
-    loop {
-        let folder = unused_dated_path(runs, &format!("{op_name}-"), "");
-        match std::fs::create_dir(&folder) {
-            // Another run took the name in the same second.
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
-            result => return result.map(|()| folder),
-        }
-    }
+    claim_dated_path(runs, &format!("{op_name}-"), "", |path| std::fs::create_dir(path))
 }
 
 fn text(memory: &Memory, summary: &Summary) -> String {

@@ -4,8 +4,11 @@ use serde_json::Value;
 use super::{Answer, Context, values};
 use crate::report::numbers::ABSENT;
 use crate::report::records::{View, rescue_line};
+use crate::text::{excerpt, read_text};
 
-/// Show one record in full
+const LONGEST_DIFF: usize = 20_000;
+
+/// Show one record in full, with its diff
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The record's id
@@ -15,7 +18,14 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let memory = cx.store()?.read()?;
-    let json = serde_json::to_value(View(&memory, memory.get(args.id)?))?;
+    let record = memory.get(args.id)?;
+    let json = serde_json::to_value(View(&memory, record))?;
+    let patch = record
+        .patch
+        .as_ref()
+        .and_then(|path| memory.stored_file(path))
+        .map(|file| read_text(&file))
+        .transpose()?;
     cx.answer(&json, || {
         let entries = || json.as_object().into_iter().flatten();
         let width = entries().map(|(key, _)| key.chars().count()).max().unwrap_or(0).min(30);
@@ -31,6 +41,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         for entry in memory.rescue.iter().filter(|entry| entry.from_experiment == args.id) {
             text += &format!("rescue {}", rescue_line(&memory, entry, usize::MAX));
         }
-        text
+        text + &patch
+            .map(|patch| format!("\n{}", excerpt(&patch, LONGEST_DIFF)))
+            .unwrap_or_default()
     })
 }

@@ -6,7 +6,7 @@ use super::{Answer, Context, values};
 use crate::choose::{self, DimensionChoice};
 use crate::memory::{Memory, RescueEntry};
 use crate::policy::dimension::{Arm, Reward, Rule};
-use crate::report::records::rescue_line;
+use crate::report::records::{RescueView, rescue_line};
 use crate::report::scores::dimension_table;
 use crate::text::shell_word;
 
@@ -44,7 +44,7 @@ pub fn answer(cx: &Context, memory: &Memory, args: &Args) -> Result<Answer> {
         "total": choice.scores.total,
         "rule": choice.rule,
         "dimensions": arms.map(|(dimension, arm)| NamedArm { name: &dimension.name, arm }).collect::<Vec<_>>(),
-        "rescue": rescue,
+        "rescue": rescue.iter().map(|entry| RescueView::of(memory, entry)).collect::<Vec<_>>(),
     });
     cx.answer(&json, || text(cx, memory, &choice, &rescue))
 }
@@ -63,11 +63,11 @@ fn text(
     for entry in &rescue[older..] {
         text += &format!("rescue {}", rescue_line(memory, entry, 200));
     }
-    let outcome = if memory.metric.is_kernel_time() {
-        "--parent ID --gen-time X"
-    } else {
-        "--from-log run.log"
+    let (command, outcome) = match &memory.settings.command {
+        _ if memory.metric.is_kernel_time() => ("log", " --parent ID --gen-time X"),
+        Some(_) => ("try", ""),
+        None => ("log", " --from-log run.log"),
     };
     text + &cx
-        .next(&format!("log -d {} -m 'WHAT CHANGED' {outcome}", shell_word(choice.selected())))
+        .next(&format!("{command} -d {} -m 'WHAT CHANGED'{outcome}", shell_word(choice.selected())))
 }

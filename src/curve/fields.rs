@@ -55,10 +55,8 @@ impl<'a> Iterator for Fields<'a> {
                     continue;
                 }
             } else {
-                if !b" \t:=\"'+".contains(&byte)
-                    && !self.line[here..].starts_with("-inf")
-                    && !self.line[here..].starts_with("-nan")
-                {
+                let joins = |joint: &&str| self.line[here..].starts_with(joint);
+                if !b" \t:=\"'+[".contains(&byte) && !["-inf", "-nan", "│"].iter().any(joins) {
                     key = None;
                 }
                 self.at += self.line[here..].chars().next().map_or(1, char::len_utf8);
@@ -157,6 +155,12 @@ impl<'a> Fields<'a> {
             (Some(factor), _) if !starts_next_field => {
                 field.value *= factor;
                 field.unit = Unit::Seconds;
+                // `1m30s`
+                while factor > 1.0 && self.is_digit(0) {
+                    let part = self.number();
+                    field.value += part
+                        * seconds_in(self.skip(|byte| byte.is_ascii_alphabetic())).unwrap_or(1.0);
+                }
             }
             (None, "steps" | "iters") if !starts_next_field => field.unit = Unit::Other,
             _ if spaced || word.is_empty() => self.at = end,
@@ -206,8 +210,16 @@ mod tests {
     #[test]
     fn times_become_seconds() {
         assert_eq!(
-            pairs("a 1500ms b: 2 min c=01:30 d 1,200 e 3 s=4"),
-            [("a", 1.5), ("b", 120.0), ("c", 90.0), ("d", 1200.0), ("e", 3.0), ("s", 4.0)]
+            pairs("a 1500ms b: 2 min c=1h1m30s c=01:30 d 1,200 e 3 s=4"),
+            [
+                ("a", 1.5),
+                ("b", 120.0),
+                ("c", 3690.0),
+                ("c", 90.0),
+                ("d", 1200.0),
+                ("e", 3.0),
+                ("s", 4.0)
+            ]
         );
     }
 

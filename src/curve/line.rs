@@ -3,10 +3,51 @@
 use super::Kind;
 use super::fields::{Field, Unit, fields};
 
+/// A number after one of these is about something else than this run's loss or result.
+const ABOUT_OTHERS: [&str; 14] = [
+    "best",
+    "baseline",
+    "previous",
+    "target",
+    "improvement",
+    "improved",
+    "delta",
+    "change",
+    "diff",
+    "gain",
+    "std",
+    "min",
+    "max",
+    "expected",
+];
+
+/// `3/10`, or just `3`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Counter {
+    pub done: f64,
+    /// Above 0.
+    pub total: Option<f64>,
+}
+
+impl Counter {
+    pub fn new(done: f64, total: Option<f64>) -> Self {
+        Self { done, total: total.filter(|total| total.is_normal() && *total > 0.0) }
+    }
+
+    pub fn share(self) -> Option<f64> {
+        Some(self.done / self.total?)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Line {
-    pub step: Option<f64>,
-    pub total_steps: Option<f64>,
+    pub step: Option<Counter>,
+    /// A counter with no name, as in a progress bar.
+    pub count: Option<Counter>,
+    pub is_bar: bool,
+    pub epoch: Option<Counter>,
+    /// Whether the epoch comes first, so that the other counters run within it.
+    pub epoch_leads: bool,
     pub fraction: Option<f64>,
     pub seconds: Option<f64>,
     /// A bare `time`, which is the elapsed time in some trainers and a step's in others.
@@ -16,6 +57,8 @@ pub struct Line {
     pub training_loss: Option<f64>,
     pub validation_loss: Option<f64>,
     pub metric: Option<f64>,
+    /// The metric follows an unknown word, as in `top5 accuracy`.
+    pub metric_is_doubtful: bool,
 }
 
 /// A name in lower case with `_` between its words, and one spelling for each data split.
@@ -48,7 +91,7 @@ pub struct LineParser {
 #[derive(Default)]
 struct Context {
     split: Option<Kind>,
-    epoch: Option<(f64, Option<f64>)>,
+    /// A nameless number now belongs to that field, as in `accuracy: 98/100 (98%)`.
     after_other_field: bool,
 }
 
@@ -76,114 +119,100 @@ impl LineParser {
                 // The bar of an evaluation pass says nothing of the training run.
                 return Line::default();
             }
-            let mut qualifiers = self.before.rsplit('_').take(2);
-            if !qualifiers.any(|word| ["best", "baseline", "previous", "target"].contains(&word)) {
-                self.read(&field, &mut line, &mut context);
+            if !self.before.rsplit('_').take(2).any(|word| ABOUT_OTHERS.contains(&word)) {
+                self.read_result(&field, &mut line, &mut context);
             }
         }
-        line.step = line.step.or(context.epoch.map(|(epoch, _)| epoch));
-        line.total_steps = line.total_steps.or(context
-            .epoch
-            .filter(|(epoch, _)| line.step == Some(*epoch))
-            .and_then(|(_, total)| total));
         line
     }
 
-    fn read(&self, field: &Field<'_>, line: &mut Line, context: &mut Context) {
-        let (key, value) = (self.key.as_str(), field.value);
+    fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut Context) {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
-        if self.names_metric(qualifier, context.split) {
-            line.metric = Some(value);
+        let of_training_split = context.split == Some(Kind::Training)
+            && (qualifier == "train" || line.training_loss.is_some());
+        if let Some(is_doubtful) = self.names_metric(qualifier, context.split, of_training_split)
+            && (!is_doubtful || line.metric.is_none())
+        {
+            (line.metric, line.metric_is_doubtful) = (Some(field.value), is_doubtful);
         }
-        if let Some(kind) = loss_kind(key, qualifier, context.split) {
-            match kind {
-                Kind::Training => line.training_loss.get_or_insert(value),
-                Kind::Validation => line.validation_loss.get_or_insert(value),
-            };
-            context.after_other_field = false;
-            return;
-        }
-        if !value.is_finite() {
-            return;
-        }
-        let timed = matches!(field.unit, Unit::Seconds | Unit::None);
         let after_other_field = std::mem::take(&mut context.after_other_field);
-        match (key, field.unit) {
-            (_, Unit::Bar)
-            | ("progress" | "done", Unit::Percent)
-            | ("pct" | "pct_done" | "percent", _) => {
-                line.fraction = context.overall(value / 100.0);
+        match loss_kind(&self.key, qualifier, context.split) {
+            Some(Kind::Training) => _ = line.training_loss.get_or_insert(field.value),
+            Some(Kind::Validation) => _ = line.validation_loss.get_or_insert(field.value),
+            None if !field.value.is_finite() || (after_other_field && self.key.is_empty()) => {}
+            None => {
+                context.after_other_field =
+                    !read_position(&self.key, qualifier, field, line) && !self.key.is_empty()
             }
-            ("", Unit::Percent) if !after_other_field => {
-                line.fraction = context.overall(value / 100.0)
-            }
-            ("progress" | "fraction" | "frac", Unit::None)
-                if value <= 1.0 && field.total.is_none() =>
-            {
-                line.fraction = Some(value);
-            }
-            (
-                "step" | "steps" | "iter" | "iteration" | "it" | "global_step" | "train_step"
-                | "update",
-                Unit::None,
-            ) => {
-                (line.step, line.total_steps) = (Some(value), field.total);
-            }
-            ("", Unit::None)
-                if field.total.is_some() && line.step.is_none() && !after_other_field =>
-            {
-                if context.epoch.is_none() {
-                    (line.step, line.total_steps) = (Some(value), field.total);
-                }
-            }
-            ("epoch", _) => context.epoch = Some((value, field.total)),
-            (
-                "train_time" | "train_seconds" | "total_time" | "wall_time" | "elapsed"
-                | "elapsed_time" | "elapsed_s" | "elapsed_sec" | "elapsed_seconds" | "seconds",
-                _,
-            ) if timed => line.seconds = Some(value),
-            ("time", _) if timed && ["total", "train", "elapsed"].contains(&qualifier) => {
-                line.seconds = Some(value)
-            }
-            // A larger number is a date.
-            ("time" | "t", _) if timed && value < 1e8 => line.time = Some(value),
-            ("remaining", Unit::Seconds) | ("remaining_seconds", _) => line.remaining = Some(value),
-            ("budget", Unit::Seconds) if qualifier == "time" && value > 0.0 => {
-                line.budget = Some(value)
-            }
-            ("time_budget" | "budget_seconds" | "max_wallclock_seconds", _) if value > 0.0 => {
-                line.budget = Some(value)
-            }
-            ("", _) => {}
-            _ => context.after_other_field = true,
         }
     }
 
-    fn names_metric(&self, qualifier: &str, split: Option<Kind>) -> bool {
+    /// If the field is the metric, says whether that is in doubt.
+    fn names_metric(
+        &self,
+        qualifier: &str,
+        split: Option<Kind>,
+        of_training_split: bool,
+    ) -> Option<bool> {
         let key = self.key.strip_prefix("final_").unwrap_or(&self.key);
-        let stem = self.metric.strip_suffix(key).filter(|_| !key.is_empty());
-        match stem.map(|stem| stem.strip_suffix('_').ok_or(stem)) {
-            Some(Ok(stem)) => {
-                stem == qualifier
-                    || (stem == "val" && split == Some(Kind::Validation) && qualifier.is_empty())
-            }
-            // `train accuracy` is not the metric `accuracy`.
-            Some(Err("")) => qualifier != "train",
-            _ => false,
+        let stem = self.metric.strip_suffix(key).filter(|_| !key.is_empty())?;
+        if stem.is_empty() {
+            let names_own_split =
+                ["val_", "test_", "train_"].iter().any(|split| key.starts_with(split));
+            let is_plain = ["", "val", "test", "final", "metric"].contains(&qualifier);
+            return (names_own_split || !of_training_split).then_some(!is_plain);
         }
+        let stem = stem.strip_suffix('_')?;
+        (stem == qualifier
+            || (stem == "val" && split == Some(Kind::Validation) && qualifier.is_empty()))
+        .then_some(false)
     }
 }
 
-impl Context {
-    /// A percentage that follows an epoch's number is of that epoch alone.
-    fn overall(&self, fraction: f64) -> Option<f64> {
-        match self.epoch {
-            None => Some(fraction),
-            Some((epoch, total)) => {
-                Some(((epoch - 1.0).max(0.0) + fraction) / total.filter(|total| *total > 0.0)?)
-            }
+/// Says whether the field tells how far the run has come.
+fn read_position(key: &str, qualifier: &str, field: &Field<'_>, line: &mut Line) -> bool {
+    let (value, counter) = (field.value, Some(Counter::new(field.value, field.total)));
+    let timed = matches!(field.unit, Unit::Seconds | Unit::None);
+    match (key, field.unit) {
+        (_, Unit::Bar) => line.is_bar = true,
+        // After an epoch's number, a bare percentage is of that epoch alone.
+        ("", Unit::Percent) if line.epoch.is_some() => {}
+        ("" | "progress" | "done", Unit::Percent) | ("pct" | "pct_done" | "percent", _) => {
+            line.fraction = Some(value / 100.0)
         }
+        ("progress" | "fraction" | "frac", Unit::None) if value <= 1.0 && field.total.is_none() => {
+            line.fraction = Some(value)
+        }
+        (
+            "step" | "steps" | "iter" | "iteration" | "it" | "global_step" | "train_step"
+            | "update",
+            Unit::None,
+        ) => line.step = counter,
+        ("" | "batch", Unit::None) if field.total.is_some() => line.count = line.count.or(counter),
+        ("epoch", _) => {
+            line.epoch_leads = line.step.or(line.count).is_none();
+            line.epoch = counter;
+        }
+        (
+            "train_time" | "train_seconds" | "total_time" | "elapsed" | "elapsed_time"
+            | "elapsed_s" | "elapsed_sec" | "elapsed_seconds" | "seconds",
+            _,
+        ) if timed => line.seconds = Some(value),
+        ("time", _) if timed && ["total", "train", "elapsed"].contains(&qualifier) => {
+            line.seconds = Some(value)
+        }
+        ("time" | "t" | "wall_time", _) if timed => line.time = Some(value),
+        ("timestamp", Unit::None) if value > 1e9 => line.time = Some(value),
+        ("remaining", Unit::Seconds) | ("remaining_seconds", _) => line.remaining = Some(value),
+        ("budget", Unit::Seconds) if qualifier == "time" && value > 0.0 => {
+            line.budget = Some(value)
+        }
+        ("time_budget" | "budget_seconds" | "max_wallclock_seconds", _) if value > 0.0 => {
+            line.budget = Some(value)
+        }
+        _ => return false,
     }
+    true
 }
 
 fn loss_kind(key: &str, qualifier: &str, split: Option<Kind>) -> Option<Kind> {
@@ -210,7 +239,8 @@ mod tests {
             "step 00034 (4.0%) | loss: 5.8 | dt: 515ms | mfu: 0.3% | epoch: 1 | remaining: 288s",
         );
         let expected = Line {
-            step: Some(34.0),
+            step: Some(Counter::new(34.0, None)),
+            epoch: Some(Counter::new(1.0, None)),
             fraction: Some(0.04),
             remaining: Some(288.0),
             training_loss: Some(5.8),
@@ -223,21 +253,6 @@ mod tests {
             parse("Test set: Average loss: 0.03, Accuracy: 9897/10000 (99%)").fraction,
             None
         );
-    }
-
-    #[test]
-    fn a_bar_counts_within_its_epoch() {
-        let whole = parse(" 45%|████▌     | 450/1000 [00:12<00:15, 36.1it/s, loss=2.5]");
-        assert_eq!(
-            (whole.fraction, whole.step, whole.training_loss),
-            (Some(0.45), Some(450.0), Some(2.5))
-        );
-        assert_eq!(
-            parse("Epoch 2/4:  50%|██  | 5/10 [00:01<00:01, loss=2.5]").fraction,
-            Some(0.375)
-        );
-        assert_eq!(parse("Epoch 2:  50%|██  | 5/10 [00:01<00:01, loss=2.5]").fraction, None);
-        assert_eq!(parse("Validation:  50%|██  | 5/10 [00:01<00:01, loss=2.5]"), Line::default());
     }
 
     #[test]
@@ -276,6 +291,7 @@ mod tests {
             "best_val_bpb: 1.5",
             "train_bpb: 1.5",
             "baseline val_bpb: 1.5",
+            "improvement in val_bpb: 1.5",
             "bpb: 1.5",
         ] {
             assert_eq!(parse(text).metric, None, "{text}");

@@ -4,6 +4,7 @@ mod fields;
 mod follower;
 mod line;
 mod patterns;
+mod progress;
 mod reader;
 mod tail;
 
@@ -13,8 +14,6 @@ pub use self::follower::Follower;
 pub use self::patterns::Patterns;
 pub use self::reader::{LogReader, Reading};
 pub use self::tail::Tail;
-
-pub const DEFAULT_BUDGET_SECONDS: f64 = 300.0;
 
 /// How far a run had come, in whichever terms its log gives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +89,13 @@ pub struct Curve {
 impl Curve {
     pub fn is_empty(&self) -> bool {
         self.points.is_empty()
+    }
+
+    /// Each loss of a kind, after its share of the budget.
+    pub fn over_time(&self, kind: Kind, budget_seconds: f64) -> Vec<(f64, f64)> {
+        self.of_kind(kind)
+            .filter_map(|point| Some((point.at.share_of(budget_seconds)?, point.loss)))
+            .collect()
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Point> {

@@ -3,7 +3,7 @@
 use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer, de};
 
-use super::line::Line;
+use super::line::{Counter, Line};
 
 const PROGRESS_GROUPS: [&str; 7] =
     ["loss", "val_loss", "step", "total_steps", "percent", "seconds", "remaining"];
@@ -30,19 +30,22 @@ impl Patterns {
             let group = |name| number(captures.as_ref()?.name(name)?.as_str());
             let finite = |name| group(name).filter(|value| value.is_finite());
             line = Line {
-                step: finite("step"),
-                total_steps: finite("total_steps"),
+                step: finite("step").map(|step| Counter::new(step, finite("total_steps"))),
                 fraction: finite("percent").map(|percent| percent / 100.0),
                 seconds: finite("seconds"),
-                time: None,
+
                 remaining: finite("remaining"),
                 training_loss: group("loss"),
                 validation_loss: group("val_loss"),
-                ..built_in
+                budget: built_in.budget,
+                metric: built_in.metric,
+                metric_is_doubtful: built_in.metric_is_doubtful,
+                ..Line::default()
             };
         }
         if let Some(pattern) = &self.metric {
             line.metric = pattern.captures(text).as_ref().and_then(metric_value);
+            line.metric_is_doubtful = false;
         }
         line
     }

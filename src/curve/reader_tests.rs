@@ -60,6 +60,10 @@ fn an_evaluation_from_the_middle_of_a_dead_run_is_no_result() {
     for text in [
         "step 500 loss=7.4\n[VAL step 500] val_bpb=2.75\nstep 510 loss=7.3\n",
         "step:500/1000 val_loss:7.4 val_bpb:2.75\n",
+        "step 400/1000 loss 3\nval_bpb: 1.2\n",
+        "step 960/1000 val_bpb 1.1\nMemoryError\n",
+        "step 100 val_bpb 1.05\nstep 100 loss nan\n",
+        "Epoch 1/3\n10/10 - loss: 5 - val_bpb: 1.1\nEpoch 2/3\n",
         "step 500 loss=7.4\nval_bpb: 2.75\nRuntimeError: CUDA error\n",
         &format!("{STOCK}{SUMMARY}{STOCK}"),
     ] {
@@ -77,6 +81,13 @@ fn training_time_comes_from_whatever_the_log_gives() {
         "max_wallclock_seconds:600\nstep:0/99999 train_loss:9 train_time:0ms\nstep:9/99999 train_loss:5 train_time:300000ms",
         "step 0/10 loss 9\nstep 5/10 loss 5",
         "step=0 time=0 loss=9\nstep=5 time=150 loss=5",
+        "step=0 time=1773348490 loss=9\nstep=5 time=1773348640 loss=5",
+        "Epoch [0/10] Loss: 9 Time: 30.0s\nEpoch [5/10] Loss: 5 Time: 30.0s",
+        "Epoch [1/2], Step [0/60], Loss: 9\nEpoch [1/2], Step [60/60], Loss: 5",
+        "  0%|   | 0/10 [00:00<?, loss=9]\r 50%|█▌ | 5/10 [00:12<00:15, 36.1it/s, loss=5]",
+        "Epoch 1/4:  0%|   | 0/10 [loss=9]\rValidation: 70%|██ | 7/10 [loss=1]\rEpoch 2/4: 100%|███| 10/10 [loss=5]",
+        "Epoch 1/4\n 0/10 ━ 3s 30ms/step - loss: 9\nEpoch 2/4\n10/10 ━━ 3s 30ms/step - loss: 5",
+        "Map: 100%|██| 7/7\n 0%|  | 0/10\r{'loss': 9, 'epoch': 0}\n 50%|█ | 5/10\r100%|██| 3/3\r{'loss': 5, 'epoch': 1.5}",
     ] {
         assert_eq!(shares(&read(text)), [Some(0.0), Some(0.5)], "{text}");
     }
@@ -100,4 +111,30 @@ fn a_long_log_is_thinned_without_changing_its_past() {
     let log = |steps| (0..steps).map(|step| format!("step {step} loss 1\n")).collect::<String>();
     let (short, long) = (read(&log(20_000)).curve.points, read(&log(200_000)).curve.points);
     assert!(long.len() < 25_000 && long.starts_with(&short));
+}
+
+#[test]
+fn another_number_under_the_same_name_does_not_replace_the_result() {
+    let accuracy = |text: &str| {
+        let mut reader = LogReader::new(&Metric::named("accuracy").unwrap(), &Settings::default());
+        text.lines().for_each(|line| reader.read_line(line, None));
+        reader.reading("", None).metric
+    };
+    assert_eq!(
+        accuracy("val accuracy: 0.81\ntop5 accuracy: 0.99\nchange in accuracy: 0.01"),
+        Some(0.81)
+    );
+    assert_eq!(accuracy("epoch 3/3 train: loss 0.1 accuracy 0.99"), None);
+    assert_eq!(accuracy("Training is done. Holdout accuracy: 0.5"), Some(0.5));
+    assert_eq!(accuracy("│   accuracy   │   0.75   │"), Some(0.75));
+}
+
+#[test]
+fn a_flood_hides_neither_a_divergence_nor_the_summary() {
+    let flood: String = (0..30_000).map(|step| format!("step {step} loss 1\nchatter\n")).collect();
+    assert_eq!(
+        read(&format!("{flood}step 30001 loss nan\n")).failure.unwrap(),
+        "diverged at step 30001"
+    );
+    assert_eq!(read(&format!("{flood}---\nval_bpb: 1.5\ndepth: 8\n")).numbers.len(), 2);
 }

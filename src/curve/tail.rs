@@ -56,9 +56,13 @@ impl Tail {
             let _ = self.decoder.decode_to_string(&bytes[..count], &mut text, false);
             let mut start = 0;
             for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()) {
-                self.extend(&text[start..end]);
-                on_line(&self.unfinished);
-                self.unfinished.clear();
+                if self.unfinished.is_empty() && end - start <= LONGEST_LINE {
+                    on_line(&text[start..end]);
+                } else {
+                    self.extend(&text[start..end]);
+                    on_line(&self.unfinished);
+                    self.unfinished.clear();
+                }
                 start = end + 1;
             }
             self.extend(&text[start..]);

@@ -172,7 +172,12 @@ pub const ALREADY_PRESENT: &str = "already in the memory";
 
 /// Leaves out what `list --tsv` changes, so that a memory also knows its own export.
 fn key_of(record: &Record) -> String {
-    let commit: String = record.commit.iter().flat_map(|commit| commit.chars()).take(7).collect();
+    let commit: String = record
+        .commit
+        .iter()
+        .flat_map(|commit| commit.trim_start_matches('\'').chars())
+        .take(7)
+        .collect();
     let description = one_line(&record.delta, usize::MAX);
     let value = record.measured().map(f64::to_bits).unwrap_or_default();
     let identity = format!("{commit}\t{value}\t{}", description.trim_start_matches('\''));

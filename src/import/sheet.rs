@@ -12,7 +12,7 @@ use super::columns::{
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
 use crate::error::{notice, problem};
-use crate::memory::{Form, Metric, Status};
+use crate::memory::{Form, Memory, Metric, Status};
 use crate::text::one_line;
 
 const SUMMARY_LABELS: [&str; 9] =
@@ -25,6 +25,18 @@ pub struct Wishes {
     pub higher_is_better: Option<bool>,
     /// The memory's metric, once something has fixed it.
     pub settled: Option<Metric>,
+}
+
+impl Wishes {
+    pub fn of(memory: &Memory) -> Self {
+        let is_settled = memory.settings.metric.is_some()
+            || memory.records.iter().any(|record| record.value.is_some());
+        Self {
+            metric: None,
+            higher_is_better: memory.settings.higher_is_better,
+            settled: is_settled.then(|| memory.metric.clone()),
+        }
+    }
 }
 
 /// What the file says about the metric.

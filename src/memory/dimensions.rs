@@ -28,6 +28,14 @@ const TRAINING: [(&str, &str); 7] = [
     ("batching", "tokens per step, accumulation, and how sequences are packed"),
 ];
 
+/// Over a quarter of the experiments in autoresearch's best-known log fit none of the seven.
+const FURTHER: [(&str, &str); 4] = [
+    ("initialization", "the weights' starting values and scales"),
+    ("embeddings", "token and value embeddings, their gates, and weight tying"),
+    ("efficiency", "the same model in less time: kernels, precision, compilation, data loading"),
+    ("other", "whatever fits no other dimension"),
+];
+
 const KERNEL: [(&str, &str); 7] = [
     ("tiling", "block sizes and loop order, so that data is reused while it is close"),
     ("memory access", "layout, packing, coalescing and prefetching"),
@@ -40,9 +48,19 @@ const KERNEL: [(&str, &str); 7] = [
 
 impl Dimensions {
     pub fn default_for(metric: &Metric) -> Self {
-        let map = if metric.is_kernel_time() { KERNEL } else { TRAINING };
+        Self::of(if metric.is_kernel_time() { &KERNEL } else { &TRAINING })
+    }
+
+    /// What `init` writes.
+    pub fn extended() -> Self {
+        Self::of(&[&TRAINING[..], &FURTHER].concat())
+    }
+
+    fn of(map: &[(&str, &str)]) -> Self {
         Self(
-            map.map(|(name, covers)| Dimension { name: name.into(), covers: covers.into() }).into(),
+            map.iter()
+                .map(|&(name, covers)| Dimension { name: name.into(), covers: covers.into() })
+                .collect(),
         )
     }
 

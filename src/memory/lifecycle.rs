@@ -37,6 +37,9 @@ pub struct Outcome {
     /// Overrules the comparison with the baseline.
     pub status: Option<Status>,
     pub early_abort: bool,
+    pub stopped_at: Option<f64>,
+    /// Keeps a result that is worse by no more than this.
+    pub tolerance: Option<f64>,
     pub reason: Option<String>,
     pub base_time: Option<f64>,
     pub source: Option<Source>,
@@ -102,9 +105,26 @@ impl Memory {
         record.reason = outcome.reason;
         record.base_time = outcome.base_time;
         let form = Form::of(&self.metric);
-        record.extra.extend(outcome.numbers.into_iter().filter(|(key, _)| !form.uses_key(key)));
+        record
+            .extra
+            .extend(outcome.numbers.clone().into_iter().filter(|(key, _)| !form.uses_key(key)));
         record.value = outcome.value;
+        let curve_end =
+            || outcome.curve.as_ref()?.points.last()?.at.share_of(self.settings.budget());
+        record.stopped_at = outcome.stopped_at.or_else(curve_end).filter(|_| outcome.early_abort);
+        record.noise = self
+            .noise(record.setup.as_deref())
+            .map(|noise| noise.size)
+            .filter(|_| record.repeat_of.is_none());
         self.judge(&mut record, outcome.status)?;
+        let is_tolerated = record
+            .improvement
+            .zip(outcome.tolerance)
+            .is_some_and(|(gain, tolerance)| gain >= -tolerance);
+        if is_tolerated && outcome.status.is_none() {
+            record.reason = self.broken_limit(&record);
+            record.status = if record.reason.is_none() { Status::Keep } else { Status::Discard };
+        }
         if let Some(source) = outcome.source {
             let extension = Path::new(&source.file_name).extension().and_then(|text| text.to_str());
             let name = format!("sources/{id}.{}", extension.unwrap_or("txt"));
@@ -137,6 +157,9 @@ impl Memory {
         record.improvement = value
             .zip(record.baseline)
             .map(|(value, baseline)| self.metric.improvement(value, baseline));
+        record.noise = record.noise.filter(|_| record.improvement.is_some());
+        record.exceeds_noise =
+            record.improvement.zip(record.noise).map(|(gain, noise)| gain > noise);
         if let Some(base_time) = record.base_time {
             record.speedup = value.map(|time| base_time / time);
         }

@@ -14,12 +14,15 @@ pub struct Location {
     pub folder: PathBuf,
     /// In a linked worktree this lies outside `folder`.
     pub settings_file: PathBuf,
+    /// The counterpart of `folder` in this worktree, or the current folder if `folder` was named.
+    pub work_folder: PathBuf,
 }
 
 impl Location {
     pub fn at(folder: &Path) -> Result<Self> {
-        let folder = std::path::absolute(folder).context("cannot find the current folder")?;
-        Ok(Self { settings_file: folder.join(settings::FILE), folder })
+        let work_folder = std::env::current_dir().context("cannot find the current folder")?;
+        let folder: PathBuf = work_folder.join(folder).components().collect();
+        Ok(Self { settings_file: folder.join(settings::FILE), folder, work_folder })
     }
 
     /// The nearest folder that holds a memory, up to the repository's root; else `here`.
@@ -44,7 +47,7 @@ impl Location {
         let settings_file = Some(own.join(settings::FILE))
             .filter(|file| file.exists())
             .unwrap_or_else(|| folder.join(settings::FILE));
-        Self { folder, settings_file }
+        Self { folder, settings_file, work_folder: own.to_owned() }
     }
 }
 

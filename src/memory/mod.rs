@@ -8,11 +8,14 @@ mod metric;
 mod record;
 mod recovery;
 mod rescue;
+mod setup;
 mod state;
+pub mod stock_file;
 mod store;
 mod stored;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -23,15 +26,18 @@ pub use self::location::Location;
 pub use self::metric::Metric;
 pub use self::record::{Record, Status};
 pub use self::rescue::RescueEntry;
+pub use self::setup::Setup;
 pub use self::store::Store;
 pub use self::stored::Form;
 use crate::curve::Curve;
 use crate::error::problem;
+use crate::policy::noise;
 use crate::settings::Settings;
 use crate::text::{now, read_bytes, shown};
 
 pub const EXPERIMENTS: &str = "experiments.json";
 pub const RESCUE_POOL: &str = "rescue_pool.json";
+pub const STOCK_FILE: &str = "results.tsv";
 pub const PRIVATE: &str = ".duse";
 
 /// A dimension that an agent had no idea for.
@@ -44,6 +50,13 @@ pub struct Pass {
     pub timestamp: String,
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Noise {
+    /// The usual difference between two runs of the same code.
+    pub size: f64,
+    pub repeats: usize,
+}
+
 #[derive(Debug)]
 pub struct Memory {
     pub folder: PathBuf,
@@ -52,6 +65,8 @@ pub struct Memory {
     pub records: Vec<Record>,
     pub rescue: Vec<RescueEntry>,
     pub passes: Vec<Pass>,
+    /// Whether every write also rewrites `results.tsv`.
+    pub keeps_stock_file: bool,
     attachments: Vec<(String, Vec<u8>)>,
     dimensions_changed: bool,
 }
@@ -65,6 +80,7 @@ impl Memory {
             records: Vec::new(),
             rescue: Vec::new(),
             passes: Vec::new(),
+            keeps_stock_file: false,
             attachments: Vec::new(),
             dimensions_changed: false,
         }
@@ -144,6 +160,29 @@ impl Memory {
         ranked.into_iter().map(|(_, record)| record).collect()
     }
 
+    /// From the repeats that were measured under `setup`, or from all of them.
+    pub fn noise(&self, setup: Option<&Setup>) -> Option<Noise> {
+        let mut groups: BTreeMap<u64, Vec<f64>> = BTreeMap::new();
+        for record in &self.records {
+            if let (Some(id), Some(value), Some(baseline)) =
+                (record.repeat_of, record.measured(), record.baseline)
+                && setup.is_none_or(|setup| record.setup.as_deref() == Some(setup))
+            {
+                groups.entry(id).or_insert_with(|| vec![baseline]).push(value);
+            }
+        }
+        let groups = Vec::from_iter(groups.into_values());
+        Some(Noise {
+            size: noise::estimate(&groups)?,
+            repeats: groups.iter().map(|group| group.len() - 1).sum(),
+        })
+    }
+
+    pub fn uses_of(&self, entry: &RescueEntry) -> impl DoubleEndedIterator<Item = &Record> {
+        let from = Some(entry.from_experiment);
+        self.records.iter().filter(move |record| record.recombines == from)
+    }
+
     pub fn pass(&mut self, dimension: &str, why: Option<String>) -> Result<()> {
         let dimension = self.dimensions().resolve(dimension)?;
         self.passes.push(Pass { dimension, after: self.next_id() - 1, why, timestamp: now() });
@@ -157,9 +196,16 @@ impl Memory {
         path
     }
 
+    /// A file that duse stored and still has. A record from elsewhere cannot name any other.
+    pub fn stored_file(&self, path: &str) -> Option<PathBuf> {
+        let path = Path::new(path);
+        let is_inside = path.starts_with(PRIVATE)
+            && path.components().all(|part| matches!(part, Component::Normal(_)));
+        Some(self.folder.join(path)).filter(|file| is_inside && file.is_file())
+    }
+
     pub fn curve_of(&self, record: &Record) -> Result<Option<Curve>> {
-        let stored = record.curve.as_ref().map(|path| self.folder.join(path));
-        let Some(path) = stored.filter(|path| path.exists()) else {
+        let Some(path) = record.curve.as_ref().and_then(|path| self.stored_file(path)) else {
             return Ok(None);
         };
         serde_json::from_slice(&read_bytes(&path)?)

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::Setup;
 use super::dimensions::same_name;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, ValueEnum)]
@@ -100,6 +101,29 @@ pub struct Record {
     pub dimension_guessed: Option<bool>,
     /// Identifies the imported row, so that it is not added twice.
     pub import_key: Option<String>,
+    /// The share of the budget at which the gate stopped the run.
+    pub stopped_at: Option<f64>,
+    /// How long the run took by the clock.
+    pub wall_seconds: Option<f64>,
+    /// True on a keep that took markedly longer than its baseline.
+    pub took_longer: Option<bool>,
+    /// The id of the baseline that this run repeated, to measure the noise.
+    pub repeat_of: Option<u64>,
+    /// How far apart two runs of the same code were known to land.
+    pub noise: Option<f64>,
+    /// Whether the improvement is positive and larger than the noise.
+    pub exceeds_noise: Option<bool>,
+    /// What else `try` had to say.
+    pub remarks: Option<Vec<String>>,
+    /// The end of a crashed run's log.
+    pub last_lines: Option<Vec<String>>,
+    pub setup: Option<Box<Setup>>,
+    /// The same for edits that change the same lines.
+    pub patch_id: Option<String>,
+    /// The stored edit, relative to the memory's folder.
+    pub patch: Option<String>,
+    /// The trainer's stored output, relative to the memory's folder.
+    pub log: Option<String>,
     /// The stored code, relative to the memory's folder.
     pub source: Option<String>,
     /// The stored loss curve, relative to the memory's folder.
@@ -135,11 +159,11 @@ impl Record {
 
     /// The paths of what is stored beside the record.
     pub fn files(&self) -> impl Iterator<Item = &String> {
-        [&self.source, &self.curve].into_iter().flatten()
+        [&self.source, &self.curve, &self.patch, &self.log].into_iter().flatten()
     }
 
     pub fn files_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        [&mut self.source, &mut self.curve].into_iter().flatten()
+        [&mut self.source, &mut self.curve, &mut self.patch, &mut self.log].into_iter().flatten()
     }
 
     pub fn number(&self, key: &str) -> Option<f64> {
@@ -148,6 +172,10 @@ impl Record {
 
     /// The status as tables show it.
     pub fn verdict(&self) -> &'static str {
-        if self.was_aborted() { "aborted" } else { self.status.as_str() }
+        match self.status {
+            Status::Discard if self.was_aborted() => "aborted",
+            Status::Discard if self.repeat_of.is_some() => "repeat",
+            status => status.as_str(),
+        }
     }
 }

@@ -3,16 +3,19 @@
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PRIVATE;
 use super::batch::{Batch, unwritable};
 use crate::error::{notice, problem};
 use crate::git::Git;
-use crate::text::{decode, read_bytes_if_present, shown, unused_dated_path};
+use crate::text::{claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown};
+
+const REREADS: usize = 10;
 
 /// A JSON file in the user's folder, with its copy and the hashes of its versions in `.duse/`.
 pub struct GuardedFile<'a> {
@@ -68,7 +71,7 @@ impl<'a> GuardedFile<'a> {
     }
 
     pub fn current(&self) -> Result<Version> {
-        let file = read_bytes_if_present(&self.path())?;
+        let file = self.read_file()?;
         let (bytes, origin) = match (file, read_bytes_if_present(&self.copy())?) {
             (None, None) => (Vec::new(), Origin::Absent),
             (Some(file), None) => (file, Origin::Uncopied),
@@ -79,27 +82,55 @@ impl<'a> GuardedFile<'a> {
         Ok(Version { bytes, origin })
     }
 
+    /// Git rewrites a file in place, so one that is cut short may be whole in a moment.
+    fn read_file(&self) -> Result<Option<Vec<u8>>> {
+        for _ in 0..REREADS {
+            match read_bytes_if_present(&self.path()) {
+                Ok(Some(bytes)) if !bytes.iter().rev().take(64).any(|&byte| byte == b']') => {}
+                Ok(bytes) => return Ok(bytes),
+                Err(_) => {}
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        read_bytes_if_present(&self.path())
+    }
+
     fn choose(&self, file: Vec<u8>, copy: Vec<u8>) -> (Vec<u8>, Origin) {
-        let seen = fs::read_to_string(self.hashes()).unwrap_or_default();
+        let hashes = fs::read_to_string(self.hashes()).unwrap_or_default();
         let hash = hash(&file);
-        let git = Git::at(self.folder);
-        if git.is_tracked_and_unmodified(self.name)
-            && (seen.lines().any(|line| line == hash) || self.predates_copy(&git))
-        {
-            (copy, Origin::Restored { because: "git had put an earlier version in its place" })
-        } else if seen.lines().next_back() == Some(&hash) {
+        if self.came_from_git(&file, hashes.lines().any(|line| line == hash)) {
+            (
+                copy,
+                Origin::Restored {
+                    because: "git had put an earlier version in its place (`duse remove` deletes a record)",
+                },
+            )
+        } else if hashes.lines().next_back() == Some(&hash) {
             (file, Origin::Uncopied)
         } else {
             (file, Origin::HandEdit { replaced: copy })
         }
     }
 
-    /// Catches versions that duse never saw, such as those in the history of a fresh clone.
-    fn predates_copy(&self, git: &Git) -> bool {
-        let written = fs::metadata(self.copy()).and_then(|copy| copy.modified()).ok();
-        let written = written.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let committed = git.last_commit_time(self.name);
-        committed.zip(written).is_some_and(|(committed, written)| committed < written.as_secs())
+    /// Goes by git's objects and not by its index, which lags behind the files while git runs.
+    fn came_from_git(&self, file: &[u8], was_seen: bool) -> bool {
+        if !self.folder.ancestors().any(|folder| folder.join(".git").exists()) {
+            return false;
+        }
+        let git = Git::at(self.folder);
+        match git.stored_blob(self.name, file) {
+            Err(_) => was_seen,
+            Ok(None) => false,
+            Ok(Some(_)) if was_seen => true,
+            // A version that duse never saw, as in a fresh clone's history, counts by its age.
+            Ok(Some(blob)) => {
+                let written = fs::metadata(self.copy()).and_then(|copy| copy.modified()).ok();
+                let written = written.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+                git.first_committed(self.name, &blob)
+                    .zip(written)
+                    .is_some_and(|(committed, written)| committed < written.as_secs())
+            }
+        }
     }
 
     pub fn parse<T>(
@@ -138,12 +169,18 @@ impl<'a> GuardedFile<'a> {
             Origin::Uncopied => self.note_hash(&before.bytes)?,
             Origin::HandEdit { replaced } => {
                 let folder = self.folder.join(PRIVATE).join("replaced");
-                let saved = unused_dated_path(&folder, "", &format!("-{}", self.name));
+                let saved = claim_dated_path(&folder, "", &format!("-{}", self.name), |path| {
+                    fs::File::create_new(path).map(drop)
+                })?;
                 batch.stage(&saved, replaced)?;
                 self.note_hash(&before.bytes)?;
                 notice(format_args!(
-                    "{} was edited by hand, and the edit stands; the version before it is {}",
+                    "{} was edited by hand, and the edit stands{}; the version before it is {}",
                     shown(&self.path()),
+                    match entries(replaced).saturating_sub(entries(&before.bytes)) {
+                        0 => String::new(),
+                        gone => format!(", with {gone} fewer entries"),
+                    },
                     shown(&saved)
                 ));
             }
@@ -169,4 +206,9 @@ impl<'a> GuardedFile<'a> {
 
 fn hash(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
+}
+
+fn entries(bytes: &[u8]) -> usize {
+    serde_json::from_str::<Vec<IgnoredAny>>(&decode_lossy(bytes).0)
+        .map_or(0, |entries| entries.len())
 }

@@ -12,17 +12,20 @@ use super::batch::{Batch, unwritable};
 use super::recovery::{GuardedFile, Version};
 use super::state::{self, State};
 use super::stored::{Form, stray_metric};
-use super::{EXPERIMENTS, Location, Memory, Metric, PRIVATE, RESCUE_POOL};
+use super::{
+    EXPERIMENTS, Location, Memory, Metric, PRIVATE, RESCUE_POOL, STOCK_FILE, Status, stock_file,
+};
 use crate::error::{notice, problem};
 use crate::process::lock::Lock;
 use crate::settings::{self, Settings};
-use crate::text::{read_bytes_if_present, shown, unused_dated_path};
+use crate::text::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 const PASSES: &str = "passes.json";
 
 /// What `reset` moves to the archive, beside the two JSON files.
-const ARCHIVED: [&str; 6] = [state::FILE, PASSES, "sources", "curves", "logs", "patches"];
+const ARCHIVED: [&str; 7] =
+    [state::FILE, PASSES, "sources", "curves", "logs", "patches", "supervisors"];
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -52,6 +55,20 @@ impl Store {
 
     pub fn exists(&self) -> bool {
         self.private().exists() || self.experiments().path().exists()
+    }
+
+    /// `.duse/` has a copy of what duse last wrote there.
+    pub fn keeps_stock_file(&self) -> bool {
+        self.private().join(STOCK_FILE).exists()
+    }
+
+    /// Saves something that would otherwise be lost, under a dated name in a folder of `.duse/`.
+    pub fn keep_dated(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let folder = self.private().join(folder);
+        let path = claim_dated_path(&folder, "", &format!("-{name}"), |path| {
+            fs::File::create_new(path).map(drop)
+        })?;
+        replace_file(&path, bytes).map(|()| path)
     }
 
     fn experiments(&self) -> GuardedFile<'_> {
@@ -104,7 +121,8 @@ impl Store {
             ));
         }
         let _lock = self.lock()?;
-        let archive = unused_dated_path(&self.private().join("archive"), "", "");
+        let archive =
+            claim_dated_path(&self.private().join("archive"), "", "", |path| fs::create_dir(path))?;
         let mut saving = Batch::new(&self.private());
         let mut versions = Vec::new();
         for name in [EXPERIMENTS, RESCUE_POOL] {
@@ -167,6 +185,7 @@ impl Store {
         memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
         memory.rescue =
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
+        memory.keeps_stock_file = self.keeps_stock_file();
         memory.passes = self.read_private(PASSES)?.unwrap_or_default();
         if memory.metric != wanted && memory.holds_results_in_another(&wanted) {
             return Err(problem(
@@ -188,7 +207,9 @@ impl Store {
             }
         }
         memory.metric = wanted;
-        self.check_for_stray_metric(&memory)?;
+        if state.is_none() {
+            self.check_for_stray_metric(&memory)?;
+        }
         let passes = memory.passes.len();
         Ok((memory, Found { experiments, rescue_pool, state, passes }))
     }
@@ -197,7 +218,12 @@ impl Store {
         if memory.records.iter().any(|record| record.value.is_some()) {
             return Ok(());
         }
-        match memory.records.iter().find_map(stray_metric) {
+        match memory
+            .records
+            .iter()
+            .filter(|record| record.status == Status::Keep)
+            .find_map(stray_metric)
+        {
             None => Ok(()),
             Some(name) => Err(problem(
                 format!(
@@ -262,7 +288,39 @@ impl Store {
         if memory.passes.len() != found.passes {
             batch.stage(&self.private().join(PASSES), &pretty(&memory.passes, 0)?)?;
         }
+        if memory.keeps_stock_file {
+            self.stage_stock_file(&mut batch, memory)?;
+        }
         batch.commit()
+    }
+
+    fn stage_stock_file(&self, batch: &mut Batch, memory: &Memory) -> Result<()> {
+        let (file, copy) = (self.folder().join(STOCK_FILE), self.private().join(STOCK_FILE));
+        let wanted = stock_file::render(memory, &memory.records)?.into_bytes();
+        let (present, written) = (read_bytes_if_present(&file)?, read_bytes_if_present(&copy)?);
+        if let Some(theirs) = present
+            .as_ref()
+            .filter(|present| **present != wanted && Some(*present) != written.as_ref())
+        {
+            let saved = self.keep_dated("replaced", STOCK_FILE, theirs)?;
+            let advice = if written.is_some() {
+                ", and `duse import` adds any new rows from it"
+            } else {
+                ""
+            };
+            notice(format_args!(
+                "duse writes {}; yours is now {}{advice}",
+                shown(&file),
+                shown(&saved)
+            ));
+        }
+        for (path, _) in [(file, present), (copy, written)]
+            .iter()
+            .filter(|(_, bytes)| bytes.as_ref() != Some(&wanted))
+        {
+            batch.stage(path, &wanted)?;
+        }
+        Ok(())
     }
 }
 

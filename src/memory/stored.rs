@@ -61,6 +61,18 @@ optional_keys!(
     recombines,
     dimension_guessed,
     import_key,
+    stopped_at,
+    wall_seconds,
+    took_longer,
+    repeat_of,
+    noise,
+    exceeds_noise,
+    remarks,
+    last_lines,
+    setup,
+    patch_id,
+    patch,
+    log,
     source,
     curve
 );

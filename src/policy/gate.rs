@@ -225,7 +225,7 @@ fn is_due(share: f64) -> bool {
 }
 
 /// Linear between neighbours. Past the series' end its last loss holds; before its start, nothing.
-fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
+pub(super) fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
     let Some(next) = series.iter().position(|(at, _)| *at >= share - SLACK) else {
         return series.last().filter(|(at, _)| is_due(*at)).map(|(_, loss)| *loss);
     };

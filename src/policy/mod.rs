@@ -3,4 +3,6 @@
 pub mod dimension;
 pub mod gate;
 pub mod inspiration;
+pub mod lead;
+pub mod noise;
 pub mod parent;

@@ -16,13 +16,15 @@ pub fn is_shared_folder(folder: &Path) -> bool {
 /// A folder that all of this user's duse processes on this machine agree on.
 pub fn meeting_folder() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
-    let folder = std::env::temp_dir().join(format!("duse-{user}"));
+    // Not TMPDIR, which differs between one user's shells and jobs.
+    let folder = Path::new(&std::env::var_os("DUSE_LOCK_DIR").unwrap_or("/tmp".into()))
+        .join(format!("duse-{user}"));
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
     let owner = created.and_then(|()| fs::symlink_metadata(&folder));
     if owner.with_context(|| format!("cannot create {}", folder.display()))?.uid() != user {
         return Err(problem(
             format!("{} belongs to another user", folder.display()),
-            "set TMPDIR to a folder of your own",
+            "set DUSE_LOCK_DIR to a folder of your own",
         ));
     }
     Ok(folder)

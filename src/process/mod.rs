@@ -1,6 +1,7 @@
 //! Child processes, signals and locks: every call that needs Unix.
 
 mod capture;
+pub mod detach;
 pub mod files;
 pub mod interrupt;
 pub mod keeper;
@@ -35,4 +36,9 @@ pub fn describe_exit(code: i32) -> String {
         Some(signal) => format!("was ended by {signal}"),
         None => format!("exited with code {code}"),
     }
+}
+
+/// Keeps Ctrl-C from a short helper, which must finish what it has begun.
+pub fn shield_from_interrupt(command: &mut Command) -> &mut Command {
+    command.process_group(0)
 }

@@ -1,9 +1,12 @@
-//! Showing a memory: tables, JSON, the stock results file and the lineage graph.
+//! Showing a memory: tables, JSON, the lineage graph and the HTML page.
 
 pub mod breakdown;
+mod chart;
+pub mod html;
 pub mod lineage;
 pub mod numbers;
+mod plots;
 pub mod records;
 pub mod scores;
+pub mod summary;
 pub mod table;
-pub mod tsv;

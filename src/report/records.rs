@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::numbers::{self, ABSENT};
 use super::table::table;
-use crate::memory::{Form, Memory, Record, RescueEntry};
+use crate::memory::{Form, Memory, Record, RescueEntry, Status};
 use crate::text::{one_line, shown};
 
 const DELTA_WIDTH: usize = 80;
@@ -25,29 +25,70 @@ impl Serialize for View<'_> {
     }
 }
 
-/// The verdict and the numbers behind it, with any reason on a second line.
-pub fn verdict(memory: &Memory, record: &Record) -> String {
-    let metric = &memory.metric;
-    let mut text = format!("#{} {}", record.id, record.verdict());
+/// The verdict and the numbers behind it.
+pub fn headline(memory: &Memory, record: &Record) -> String {
+    let value = |value| numbers::value(&memory.metric, value);
+    let mut text = record.verdict().to_owned();
     if record.value.is_some() {
-        text += &format!(": {} {}", metric.name, numbers::value(metric, record.value));
+        text += &format!(": {} {}", memory.metric.name, value(record.value));
         text += &match (record.baseline, record.improvement) {
             (None, _) => ", with no baseline".to_owned(),
-            (baseline, None) => format!(" against {}", numbers::value(metric, baseline)),
+            (baseline, None) => format!(" against {}", value(baseline)),
             (baseline, gain) => format!(
                 " against {} (gain {})",
-                numbers::value(metric, baseline),
-                numbers::gain(metric, gain)
+                value(baseline),
+                numbers::gain(&memory.metric, gain)
             ),
         };
+    }
+    if let Some((gain, noise)) = record.improvement.zip(record.noise) {
+        let relation = match gain {
+            _ if gain > noise => "which exceeds",
+            _ if gain < -noise => "a loss beyond",
+            _ => "which is within",
+        };
+        text += &format!(", {relation} the noise of {}", value(Some(noise)));
     }
     if record.speedup.is_some() {
         text += &format!(", speedup {}", numbers::speedup(record.speedup));
     }
-    if let Some(reason) = &record.reason {
-        text += &format!("\nreason: {}", one_line(reason, 400));
+    text
+}
+
+/// The headline, then any reason, remarks and rescue entry on lines of their own.
+pub fn verdict(memory: &Memory, record: &Record) -> String {
+    let mut text = format!("#{} {}\n", record.id, headline(memory, record));
+    text.extend(record.reason.iter().map(|reason| format!("reason: {}\n", one_line(reason, 400))));
+    text.extend(
+        record.last_lines.iter().flatten().map(|line| format!("  | {}\n", one_line(line, 240))),
+    );
+    text.extend(
+        record.remarks.iter().flatten().map(|remark| format!("note: {}\n", one_line(remark, 400))),
+    );
+    let entry = memory.rescue.iter().rfind(|entry| entry.from_experiment == record.id);
+    text.extend(entry.map(|entry| format!("rescued: {}\n", one_line(&entry.mechanism, 160))));
+    text
+}
+
+/// The verdict of a supervised experiment, and what became of its edit.
+pub fn experiment_account(memory: &Memory, record: &Record) -> String {
+    let mut text = verdict(memory, record);
+    if let Some(noise) = record.repeat_of.and_then(|_| memory.noise(record.setup.as_deref())) {
+        text += &format!(
+            "the noise is {}, from {}\n",
+            numbers::number(noise.size),
+            numbers::counted(noise.repeats, "repeat")
+        );
     }
-    text + "\n"
+    match (record.status, &record.commit, &record.patch) {
+        _ if record.setup.is_none() => {}
+        (Status::Keep, Some(commit), _) => text += &format!("committed as {commit:.7}\n"),
+        (_, _, Some(_)) if record.parent.is_some() => {
+            text += &format!("the edit is saved; `duse restore {}` brings it back\n", record.id)
+        }
+        _ => {}
+    }
+    text
 }
 
 /// A guess is marked with `?`.
@@ -74,17 +115,50 @@ pub fn record_table<'a>(memory: &Memory, records: impl IntoIterator<Item = &'a R
     )
 }
 
+/// A rescue entry with the experiments that used it.
+#[derive(Serialize)]
+pub struct RescueView<'a> {
+    #[serde(flatten)]
+    entry: &'a RescueEntry,
+    used_by: Vec<Use>,
+}
+
+#[derive(Serialize)]
+struct Use {
+    id: u64,
+    status: Status,
+    improvement: Option<f64>,
+}
+
+impl<'a> RescueView<'a> {
+    pub fn of(memory: &Memory, entry: &'a RescueEntry) -> Self {
+        let uses = memory.uses_of(entry).map(|record| Use {
+            id: record.id,
+            status: record.status,
+            improvement: record.improvement,
+        });
+        Self { entry, used_by: uses.collect() }
+    }
+}
+
+/// The newest few uses of an entry, and how they went.
+pub fn uses(memory: &Memory, entry: &RescueEntry) -> String {
+    let uses: Vec<String> = memory
+        .uses_of(entry)
+        .rev()
+        .take(3)
+        .map(|record| format!("#{} {}", record.id, record.verdict()))
+        .collect();
+    if uses.is_empty() { "unused".to_owned() } else { format!("used in {}", uses.join(", ")) }
+}
+
 pub fn rescue_line(memory: &Memory, entry: &RescueEntry, width: usize) -> String {
-    let uses =
-        memory.records.iter().filter(|record| record.recombines == Some(entry.from_experiment));
-    let uses: Vec<String> =
-        uses.rev().take(3).map(|record| format!("#{} {}", record.id, record.verdict())).collect();
     format!(
         "from #{} [{}] {} | reuse: {} | {}\n",
         entry.from_experiment,
         one_line(&entry.dimension, 30),
         one_line(&entry.mechanism, width),
         one_line(&entry.reuse_signal, width),
-        if uses.is_empty() { "unused".to_owned() } else { format!("used in {}", uses.join(", ")) },
+        uses(memory, entry),
     )
 }

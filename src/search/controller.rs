@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rand::rngs::StdRng;
@@ -10,6 +11,7 @@ use super::generate::{Generator, Offer, Proposal, Writer};
 use super::parameters::Parameters;
 use super::slot::{self, Done, Seen};
 use crate::choose::{self, Siblings};
+use crate::error::notice;
 use crate::evaluate::{Judge, Verdict};
 use crate::memory::{Change, Memory, Outcome, Record, Refunds, Source, Store};
 use crate::policy::dimension;
@@ -18,6 +20,7 @@ use crate::text::excerpt;
 /// Without a bound, a parent that only breeds failures would be chosen for ever.
 const REFUNDS: Refunds = Refunds::InARow(3);
 const REASON_WIDTH: usize = 2000;
+const WRITE_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub enum Stop {
@@ -64,6 +67,7 @@ struct Controller<'a> {
     rng: StdRng,
     queue: VecDeque<(u64, Writer)>,
     running: usize,
+    unsaved: Vec<(u64, Outcome)>,
     submitted: usize,
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
     awaited_starter: Option<u64>,
@@ -80,6 +84,7 @@ impl Search<'_> {
             rng,
             queue: VecDeque::new(),
             running: 0,
+            unsaved: Vec::new(),
             submitted: 0,
             awaited_starter: None,
             stop: None,
@@ -88,10 +93,11 @@ impl Search<'_> {
         let (sender, receiver) = mpsc::channel();
         store.create()?;
         std::thread::scope(|scope| {
-            let mut done = Vec::new();
             loop {
-                let finished =
-                    store.update(|memory| controller.step(memory, std::mem::take(&mut done)))?;
+                let finished = controller.write_patiently().inspect_err(|_| {
+                    controller.collect(receiver.iter().take(controller.running).collect());
+                    controller.print_unsaved();
+                })?;
                 while let Some((id, write)) = controller.next_to_start() {
                     let sender = sender.clone();
                     scope.spawn(move || sender.send(slot::work(id, write, judge, seen)));
@@ -100,31 +106,28 @@ impl Search<'_> {
                 if controller.running == 0 {
                     return Ok(controller.stop.take().unwrap_or(Stop::Budget));
                 }
-                done.extend(receiver.recv().into_iter().chain(receiver.try_iter()));
+                controller
+                    .collect(receiver.recv().into_iter().chain(receiver.try_iter()).collect());
             }
         })
     }
 }
 
 impl Controller<'_> {
-    /// Records the results and opens their replacements, in one write. Gives the records it closed.
-    fn step(&mut self, memory: &mut Memory, done: Vec<Done>) -> Result<Vec<Record>> {
+    fn collect(&mut self, done: Vec<Done>) {
         if (self.search.interrupted)() {
             self.halt(Stop::Interrupted);
         }
-        let mut closed = Vec::new();
         for done in done {
             self.running -= 1;
-            closed.push(self.close(memory, done)?);
+            self.end_task(done);
         }
-        self.refill(memory)?;
         while let Some(stop) = self.stop.as_ref().filter(|stop| !stop.drains())
             && let Some((id, _)) = self.queue.pop_front()
         {
             let verdict = Ok(Verdict::Rejected(format!("not started: {}", stop.describe())));
-            closed.push(self.close(memory, Done { id, source: None, verdict })?);
+            self.end_task(Done { id, source: None, verdict });
         }
-        Ok(closed)
     }
 
     fn halt(&mut self, stop: Stop) {
@@ -133,7 +136,7 @@ impl Controller<'_> {
         }
     }
 
-    fn close(&mut self, memory: &mut Memory, done: Done) -> Result<Record> {
+    fn end_task(&mut self, done: Done) {
         let file_name = self.search.file_name.to_owned();
         let source = done.source.map(|code| Source { file_name, bytes: code.into_bytes() });
         let mut outcome = Outcome { source, ..Outcome::default() };
@@ -150,8 +153,55 @@ impl Controller<'_> {
         if self.awaited_starter.take_if(|id| *id == done.id).is_some() && outcome.value.is_none() {
             self.halt(Stop::StarterFailed);
         }
-        memory.close(done.id, outcome, REFUNDS)?;
-        memory.get(done.id).cloned()
+        self.unsaved.push((done.id, outcome));
+    }
+
+    /// A full disk or a half-saved hand edit may pass, and the results wait until it has.
+    fn write_patiently(&mut self) -> Result<Vec<Record>> {
+        let began = Instant::now();
+        let mut has_warned = false;
+        loop {
+            let before = (self.queue.len(), self.submitted, self.awaited_starter);
+            let error = match self.search.store.update(|memory| self.close_and_refill(memory)) {
+                Ok(closed) => {
+                    self.unsaved.clear();
+                    return Ok(closed);
+                }
+                Err(error) => error,
+            };
+            self.queue.truncate(before.0);
+            (_, self.submitted, self.awaited_starter) = before;
+            if began.elapsed() > WRITE_PATIENCE || (self.search.interrupted)() {
+                return Err(error);
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                notice(format_args!(
+                    "warning: {error:#}; trying again for {} s",
+                    WRITE_PATIENCE.as_secs()
+                ));
+            }
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    fn print_unsaved(&self) {
+        for (id, outcome) in &self.unsaved {
+            notice(format_args!(
+                "not saved: #{id} {}",
+                outcome.value.map_or("failed".to_owned(), |time| format!("took {time} us"))
+            ));
+        }
+    }
+
+    /// Records the results and opens their replacements, in one write. Gives the records it closed.
+    fn close_and_refill(&mut self, memory: &mut Memory) -> Result<Vec<Record>> {
+        let mut closed = Vec::new();
+        for (id, outcome) in &self.unsaved {
+            memory.close(*id, outcome.clone(), REFUNDS)?;
+            closed.push(memory.get(*id)?.clone());
+        }
+        self.refill(memory)?;
+        Ok(closed)
     }
 
     fn refill(&mut self, memory: &mut Memory) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The kernel search: a controller that keeps a pool of generate-and-evaluate tasks full.
 
 pub mod controller;
-pub mod examples;
+
 pub mod generate;
 pub mod parameters;
 pub mod progress;

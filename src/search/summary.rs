@@ -1,16 +1,15 @@
 //! What a search leaves behind: `result.json`, the best source and the lineage graph.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::controller::Stop;
 use crate::memory::{Memory, Record};
 use crate::report::lineage;
-use crate::text::{read_bytes, shown};
+use crate::text::{read_bytes, replace_file};
 
 const BEST_SHOWN: usize = 5;
 
@@ -57,7 +56,7 @@ impl Summary {
                 "{op_name}_best.{}",
                 stored.extension().unwrap_or_default().display()
             ));
-            write(&copy, &read_bytes(stored)?)?;
+            replace_file(&copy, &read_bytes(stored)?)?;
             best_source = Some(copy);
         }
         let log_dir = folder.join("logs");
@@ -75,18 +74,11 @@ impl Summary {
             lineage_graph: log_dir.join(format!("{op_name}_lineage_graph.md")),
             log_dir,
         };
-        write(&summary.lineage_graph, lineage::markdown(memory, op_name).as_bytes())?;
-        write(
+        replace_file(&summary.lineage_graph, lineage::markdown(memory, op_name).as_bytes())?;
+        replace_file(
             &folder.join("result.json"),
             (serde_json::to_string_pretty(&summary)? + "\n").as_bytes(),
         )?;
         Ok(summary)
     }
-}
-
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    folder
-        .and_then(|()| fs::write(path, bytes))
-        .with_context(|| format!("cannot write {}", shown(path)))
 }

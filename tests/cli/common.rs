@@ -88,7 +88,7 @@ impl Folder {
         let mut command = Command::new(program);
         command.current_dir(&self.path).stdin(Stdio::null()).env_clear().env("PATH", path);
         command.env("TMPDIR", self.root.path().join("tmp")).env("HOME", self.root.path());
-        command.env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("DUSE_LOCK_DIR", self.root.path().join("tmp"));
         for role in ["AUTHOR", "COMMITTER"] {
             command
                 .env(format!("GIT_{role}_NAME"), "test")

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use duse::memory::{Record, RescueEntry};
 use serde_json::{Value, json};
 
-use crate::common::{Folder, column, stock_log};
+use crate::common::{Folder, column};
 
 fn project_file(name: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap_or_default()
@@ -62,14 +62,15 @@ fn shell_blocks(markdown: &str) -> Vec<&str> {
 
 #[test]
 fn the_commands_in_program_md_run_and_their_files_fit_the_schemas() {
-    let folder = Folder::new();
-    folder.write("../1.log", stock_log(1.0, 100));
-    folder.write("../2.log", stock_log(0.99, 100));
-    folder.install("uv", "echo >> ../runs; cat ../$(wc -l < ../runs | tr -d ' ').log");
-    for block in shell_blocks(&project_file("program.md")) {
+    let folder = Folder::repository();
+    folder.install("uv", "sh train.sh");
+    for block in shell_blocks(&folder.read("program.md")) {
+        if block.contains("duse try -d") {
+            folder.edit(0.99, "");
+        }
         folder.sh(&format!("set -e\n{block}")).exits(0);
     }
-    assert_eq!(column(&folder.records(), "status"), json!(["keep", "keep", "discard"]));
+    assert_eq!(column(&folder.records(), "status"), json!(["keep", "discard", "keep", "discard"]));
     for (name, schema) in schemas() {
         let validator = jsonschema::validator_for(&schema).unwrap();
         validator
@@ -86,4 +87,24 @@ fn the_commands_in_the_search_guide_run() {
         .sh(&format!("set -e\n{}", shell_blocks(&project_file("docs/kernel-search.md"))[0]))
         .exits(0);
     assert!(folder.has("out/softmax_best.c"));
+}
+
+#[test]
+fn the_commands_that_init_gives_a_kernel_agent_run() {
+    let folder = Folder::new();
+    folder.sh("duse example matmul . && duse init --kernel && cp starter.c candidate.c").exits(0);
+    for block in shell_blocks(&folder.read("program.md")) {
+        folder.sh(block).exits(0);
+    }
+    assert_eq!(column(&folder.records(), "status"), json!(["keep"]));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_commands_in_the_overnight_guide_train_the_example() {
+    let folder = Folder::new();
+    folder.sh(&format!("set -e\n{}", shell_blocks(&project_file("docs/overnight.md"))[0])).exits(0);
+    let records = folder.records_in("lab");
+    // Knowing only how often each letter occurs gives about 4.1 bits.
+    assert!(records.len() == 2 && records[0]["val_bpb"].as_f64().unwrap() < 4.0, "{records:?}");
 }

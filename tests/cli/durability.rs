@@ -77,6 +77,7 @@ fn git_cannot_roll_the_memory_back() {
         "git add -A && git commit -qm a && git reset -q --hard HEAD~1",
         "git add -A && git commit -qm a && LOG && git reset -q --hard",
         "git stash -q",
+        "git stash pop -q 2> /dev/null || (git checkout -q . && git stash pop -q)",
         "git commit -qam b && git checkout -q HEAD~1 -- .",
         "git commit -qam c && git revert --no-edit HEAD",
     ];
@@ -145,4 +146,27 @@ fn a_newer_format_is_refused() {
         folder.read(".duse/state.json").replace("\"format\": 1", "\"format\": 2"),
     );
     folder.run(LOG).exits(1).says("upgrade duse");
+}
+
+#[test]
+fn nothing_is_lost_while_git_resets_at_the_same_time() {
+    let folder = repository();
+    folder
+        .sh("for n in $(seq 100); do echo > file$n; done; git add -A; git commit -qm files")
+        .exits(0);
+    let churn = "until [ -e ../stop ]; do date +%N > file1; git add -A && git commit -qm x && git reset -q --hard HEAD~1; done";
+    let mut git = folder
+        .command("sh")
+        .args(["-c", churn])
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let failures: Vec<_> = (0..60)
+        .map(|_| folder.run(LOG))
+        .filter(|ran| ran.code != 0)
+        .map(|ran| ran.stderr)
+        .collect();
+    folder.write("../stop", "");
+    git.wait().unwrap();
+    assert_eq!((folder.json("list").as_array().unwrap().len(), failures), (61, vec![]));
 }

@@ -56,7 +56,7 @@ fn each_wrong_kernel_is_told_what_is_wrong() {
         ("static int calls; if (++calls < 5) { SOFTMAX }", "may never have been written"),
         (
             "float s = 0; for (int i = 0; i < N; i++) s += y[i] = expf(x[i]); for (int i = 0; i < N; i++) y[i] /= s;",
-            "with inputs up to ±100",
+            "with inputs 50 times as large",
         ),
         ("SOFTMAX ((float *)x)[3] = 7;", "changed its input x[3]"),
         ("SOFTMAX ((volatile float *)y)[N] = 0;", "wrote past the end of `y`"),
@@ -153,4 +153,29 @@ fn the_users_evaluator_gets_its_surroundings_and_must_end_with_a_time() {
         folder.write("task/measure.sh", script);
         folder.run("eval task task/kernel.c").exits(4).says("{\"gen_time\": ");
     }
+}
+
+#[test]
+fn the_references_own_rounding_error_is_not_held_against_a_kernel() {
+    let squares =
+        |sum: &str| format!("{sum} s = 0; for (int i = 0; i < N; i++) s += x[i] * x[i]; y[0] = s;");
+    let folder = task(&squares("float"), "");
+    let toml = folder.read("task.toml").replace("1000", "1048576");
+    folder.write(
+        "task.toml",
+        toml.replace(
+            "\"y\", type = \"f32\", shape = [\"N\"]",
+            "\"y\", type = \"f32\", shape = [1]",
+        ),
+    );
+    judge(&folder, &squares("double")).exits(0);
+    judge(&folder, &squares("double").replace("i < N", "i < N - N / 50")).exits(4);
+}
+
+#[test]
+fn a_branch_that_only_large_inputs_reach_is_checked_even_if_larger_ones_overflow() {
+    let folder = task("for (int i = 0; i < N; i++) y[i] = fminf(x[i], 8) * expf(x[i]);", "");
+    judge(&folder, "for (int i = 0; i < N; i++) y[i] = x[i] * expf(x[i]);")
+        .exits(4)
+        .says("with inputs 10 times as large");
 }

@@ -162,3 +162,14 @@ fn a_dry_run_gives_the_published_defaults_and_touches_nothing() {
     insta::assert_snapshot!(folder.ok("run --example matmul --dry-run"));
     assert_eq!(folder.sh("ls -A").stdout, "");
 }
+
+#[test]
+fn results_wait_while_the_memory_cannot_be_written() {
+    let folder = Folder::new();
+    let slip = "echo >> calls; case $(wc -l < calls) in 3) echo typo >> ../out/duse.toml;; 5) sed -i /typo/d ../out/duse.toml;; esac";
+    write_sum_task(&folder, 30, slip);
+    assert_eq!(
+        summary(&folder.ok("run task --dir out --max-total-tasks 20 --json")).total_success,
+        20
+    );
+}

@@ -1,6 +1,7 @@
 //! A kernel's arguments as bytes: their types, and drawing new values for them.
 
 use rand::{Rng, RngExt};
+use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +108,11 @@ impl Buffer {
         let (least, most) = self.element.bounds();
         match (self.is_input, self.element.is_float()) {
             (true, true) => {
-                let (low, high) = self.range.unwrap_or((-magnitude, magnitude));
+                let Some((low, high)) = self.range else {
+                    return self.element.encode(self.count(), |_| {
+                        magnitude * rng.sample::<f64, _>(StandardNormal)
+                    });
+                };
                 self.element.encode(self.count(), |_| {
                     let share: f64 = rng.random();
                     low * (1.0 - share) + high * share

@@ -1,6 +1,6 @@
 //! The trusted process: it draws the inputs, holds the expected outputs and gives the verdict.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Element};
 use super::side::{Call, Side};
-use super::tolerance::{Allowance, mismatch, size_of};
+use super::tolerance::{Allowance, mismatch};
 use crate::evaluate::Timing;
 
-/// Inputs this large overflow an `exp` that was not shifted.
-const LARGE: f64 = 100.0;
-/// An output's typical size is taken from about this many of its elements.
-const SAMPLE: usize = 16;
+/// Standard deviations for the call with large inputs: the first that the reference stays finite
+/// on. 50 overflows an `exp` that was not shifted.
+const LARGE: [f64; 3] = [50.0, 10.0, 3.0];
+/// An output's usual size is taken from at least this many of its elements.
+const SAMPLE: usize = 32;
 /// Timing ends at the first of these pairs of rounds and time that is reached.
 const ENOUGH: [(usize, Duration); 3] =
     [(201, Duration::ZERO), (9, Duration::from_millis(200)), (3, Duration::from_secs(3))];
@@ -24,15 +25,27 @@ const ENOUGH: [(usize, Duration); 3] =
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub buffers: Vec<Buffer>,
-    pub allow_trivial: bool,
     pub reference: PathBuf,
-    /// Without one, the task itself is examined.
-    pub candidate: Option<PathBuf>,
+    pub question: Question,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// `reordered` is the reference, built so that it may sum in another order.
+    Task {
+        reordered: PathBuf,
+        allow_trivial: bool,
+    },
+    Candidate {
+        library: PathBuf,
+        allowances: Vec<Allowance>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Finding {
-    Sound,
+    /// The task is sound, and these hold its outputs.
+    Sound(Vec<Allowance>),
     Timed(Timing),
     Wrong(String),
     TaskFault(String),
@@ -40,20 +53,26 @@ pub enum Finding {
 
 /// Reads a [`Request`] on stdin, and gives the [`Finding`] as JSON.
 pub fn serve() -> Result<String> {
-    let request: Request = serde_json::from_reader(std::io::stdin())?;
+    let Request { buffers, reference, question } = &serde_json::from_reader(std::io::stdin())?;
     let mut rng: StdRng = rand::make_rng();
-    let finding = match Side::start(&request.reference, &request.buffers, &mut rng)? {
-        Err(misdeed) => reference_fault(misdeed),
-        Ok(reference) => {
-            let mut trial =
-                Trial { buffers: &request.buffers, reference, rng, typical: Vec::new() };
-            match &request.candidate {
-                Some(library) => trial.judge(library)?,
-                None => trial.prove(request.allow_trivial).err().unwrap_or(Finding::Sound),
+    let (Question::Task { reordered: other, .. } | Question::Candidate { library: other, .. }) =
+        question;
+    let (reference, other) =
+        (Side::start(reference, buffers, &mut rng)?, Side::start(other, buffers, &mut rng)?);
+    let finding = reference.map_err(reference_fault).and_then(|reference| {
+        let mut trial = Trial { buffers, reference, rng, allowances: Vec::new() };
+        match question {
+            Question::Task { allow_trivial, .. } => {
+                trial.learn_allowances(&mut other.map_err(reference_fault)?)?;
+                trial.prove(*allow_trivial).map(|()| Finding::Sound(trial.allowances))
+            }
+            Question::Candidate { allowances, .. } => {
+                trial.allowances.clone_from(allowances);
+                trial.judge(&mut other.map_err(kernel_fault)?).map(Finding::Timed)
             }
         }
-    };
-    Ok(serde_json::to_string(&finding)?)
+    });
+    Ok(serde_json::to_string(&finding.unwrap_or_else(|finding| finding))?)
 }
 
 fn reference_fault(misdeed: String) -> Finding {
@@ -68,7 +87,7 @@ struct Trial<'a> {
     buffers: &'a [Buffer],
     reference: Side<'a>,
     rng: StdRng,
-    typical: Vec<Allowance>,
+    allowances: Vec<Allowance>,
 }
 
 type Contents = Vec<Vec<u8>>;
@@ -113,27 +132,36 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// Also warms the reference up.
-    fn learn_typical_sizes(&mut self) -> Result<(), Finding> {
+    /// A long sum in the reference has a rounding error of its own, which no candidate need share.
+    fn learn_allowances(&mut self, reordered: &mut Side<'_>) -> Result<(), Finding> {
         let draws = SAMPLE.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));
-        let mut sizes = vec![Vec::new(); self.outputs().count()];
+        let mut results = vec![(Vec::new(), Vec::new()); self.outputs().count()];
         for _ in 0..draws {
             let contents = self.draw(1.0);
-            let outputs = self.expect(&contents)?.outputs;
-            for ((sizes, buffer), bytes) in sizes.iter_mut().zip(self.outputs()).zip(outputs) {
-                sizes.push(size_of(&buffer.element.decode(&bytes)));
+            let (own, other) = (
+                self.expect(&contents)?.outputs,
+                reordered.call(&contents).map_err(reference_fault)?.outputs,
+            );
+            for (index, buffer) in self
+                .outputs()
+                .enumerate()
+                .filter(|(index, _)| results[*index].0.len() < SAMPLE)
+                .collect::<Vec<_>>()
+            {
+                results[index].0.extend(buffer.element.decode(&own[index]));
+                results[index].1.extend(buffer.element.decode(&other[index]));
             }
         }
-        self.typical = sizes
-            .into_iter()
-            .map(|sizes| Allowance { typical: median(sizes), sensitivity: 0.0 })
-            .collect();
+        for (buffer, (own, other)) in self.outputs().zip(results) {
+            let mut allowance = Allowance::usual(buffer.element, &own);
+            allowance.widen_for(&own, &other);
+            self.allowances.push(allowance);
+        }
         Ok(())
     }
 
     /// The task must accept its own reference, and reject the answers that take no work.
     fn prove(&mut self, allow_trivial: bool) -> Result<(), Finding> {
-        self.learn_typical_sizes()?;
         let mut contents = self.draw(1.0);
         let first = self.expect(&contents)?.outputs;
         for (buffer, bytes) in
@@ -142,7 +170,7 @@ impl<'a> Trial<'a> {
             *bytes = buffer.draw(1.0, &mut self.rng);
         }
         let again = self.expect(&contents)?.outputs;
-        if let Some(difference) = self.mismatch(&first, &again, &self.typical) {
+        if let Some(difference) = self.mismatch(&first, &again, &self.allowances) {
             return Err(reference_fault(format!(
                 "gives another result on the same inputs: {difference}"
             )));
@@ -168,7 +196,7 @@ impl<'a> Trial<'a> {
             let contents = self.draw(1.0);
             let expected = self.expect(&contents)?.outputs;
             suspects.retain(|(_, answer)| match answer {
-                Some(answer) => self.mismatch(&expected, answer, &self.typical).is_none(),
+                Some(answer) => self.mismatch(&expected, answer, &self.allowances).is_none(),
                 None => self.is_copy_of_input(&expected, &contents),
             });
             if suspects.is_empty() || allow_trivial {
@@ -182,7 +210,7 @@ impl<'a> Trial<'a> {
     }
 
     fn is_copy_of_input(&self, expected: &Contents, contents: &Contents) -> bool {
-        self.outputs().zip(expected).zip(&self.typical).all(|((output, expected), allowance)| {
+        self.outputs().zip(expected).zip(&self.allowances).all(|((output, expected), allowance)| {
             self.buffers.iter().zip(contents).any(|(input, bytes)| {
                 let comparable = input.is_input
                     && input.element == output.element
@@ -192,15 +220,18 @@ impl<'a> Trial<'a> {
         })
     }
 
-    fn judge(&mut self, library: &Path) -> Result<Finding> {
-        let started = Side::start(library, self.buffers, &mut self.rng)?.map_err(kernel_fault);
-        let timing = started.and_then(|mut kernel| {
-            self.learn_typical_sizes()?;
-            self.round(&mut kernel, false)?;
-            self.check_large_inputs(&mut kernel)?;
-            self.time(&mut kernel)
-        });
-        Ok(timing.map_or_else(|finding| finding, Finding::Timed))
+    fn judge(&mut self, kernel: &mut Side<'_>) -> Result<Timing, Finding> {
+        self.round(kernel, false)?;
+        for magnitude in LARGE
+            .into_iter()
+            .filter(|_| self.buffers.iter().any(Buffer::is_unbounded_float))
+            .collect::<Vec<_>>()
+        {
+            if self.check_large_inputs(kernel, magnitude)? {
+                break;
+            }
+        }
+        self.time(kernel)
     }
 
     /// Calls both on the same new inputs. Every call is checked, timed or not.
@@ -213,7 +244,7 @@ impl<'a> Trial<'a> {
         let early = kernel_first.then(|| kernel.call(&contents));
         let expected = self.call_reference(&contents)?;
         let actual = early.unwrap_or_else(|| kernel.call(&contents)).map_err(kernel_fault)?;
-        match self.mismatch(&expected.outputs, &actual.outputs, &self.typical) {
+        match self.mismatch(&expected.outputs, &actual.outputs, &self.allowances) {
             Some(difference) => self.expect(&contents).and(Err(Finding::Wrong(difference))),
             None => Ok((
                 Call { outputs: Vec::new(), ..expected },
@@ -222,32 +253,40 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Large inputs can make honest rounding show, so the reference's own sensitivity is allowed for.
-    fn check_large_inputs(&mut self, kernel: &mut Side<'_>) -> Result<(), Finding> {
-        if !self.buffers.iter().any(Buffer::is_unbounded_float) {
-            return Ok(());
-        }
-        let contents = self.draw(LARGE);
+    /// Says whether the reference stayed finite. This looks for overflow and missing branches, so it
+    /// allows for the largest element, and for how far the reference moves with its inputs' rounding.
+    fn check_large_inputs(
+        &mut self,
+        kernel: &mut Side<'_>,
+        magnitude: f64,
+    ) -> Result<bool, Finding> {
+        let contents = self.draw(magnitude);
         let nudged = self.nudged(&contents);
         let (expected, moved) =
             (self.call_reference(&contents)?.outputs, self.call_reference(&nudged)?.outputs);
-        let mut allowances = self.typical.clone();
+        let mut allowances = self.allowances.clone();
         for (index, buffer) in self.outputs().enumerate() {
             let (expected, moved) =
                 (buffer.element.decode(&expected[index]), buffer.element.decode(&moved[index]));
-            let shifts: Vec<f64> =
-                expected.iter().zip(moved).map(|(one, other)| (one - other).abs()).collect();
-            if shifts.iter().any(|shift| !shift.is_finite()) {
-                return Ok(());
+            if expected.iter().chain(&moved).any(|value| !value.is_finite()) {
+                return Ok(false);
             }
-            allowances[index].sensitivity = 4.0 * shifts.into_iter().fold(0.0, f64::max);
+            let allowance = &mut allowances[index];
+            let shift = expected
+                .iter()
+                .zip(&moved)
+                .map(|(one, other)| (one - other).abs())
+                .fold(0.0, f64::max);
+            allowance.floor =
+                expected.iter().map(|value| value.abs()).fold(allowance.floor, f64::max)
+                    + 4.0 * shift / allowance.relative;
         }
         let actual = kernel.call(&contents).map_err(kernel_fault)?.outputs;
         match self.mismatch(&expected, &actual, &allowances) {
             Some(difference) => {
-                Err(Finding::Wrong(format!("with inputs up to ±{LARGE}, {difference}")))
+                Err(Finding::Wrong(format!("with inputs {magnitude} times as large, {difference}")))
             }
-            None => Ok(()),
+            None => Ok(true),
         }
     }
 

@@ -1,26 +1,49 @@
 //! How far an output may be from the reference's.
 
+use serde::{Deserialize, Serialize};
+
 use super::buffers::{Buffer, Element};
 
-/// What an output is held to, beside its element type.
-#[derive(Clone, Copy, Debug, Default)]
+/// A reference whose own rounding error is larger than this cannot tell right from wrong.
+const LOOSEST: f64 = 1e-2;
+const SAMPLE: usize = 2048;
+
+/// An element may be off by `relative` times the sum of its own size and `floor`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Allowance {
-    /// The output's usual size, for a call whose few elements happen to cancel to almost 0.
-    pub typical: f64,
-    /// How far the reference itself moves when its inputs are rounded differently.
-    pub sensitivity: f64,
+    pub relative: f64,
+    /// The size of the output's usual element, for one that happens to cancel to almost 0.
+    pub floor: f64,
 }
 
-/// Wide enough for sums in another order, and too narrow for the next lower precision.
-fn relative_tolerance(element: Element) -> f64 {
-    if element == Element::F64 { 1e-10 } else { 1e-4 }
+impl Allowance {
+    /// Wide enough for sums in another order, and too narrow for the next lower precision.
+    pub fn usual(element: Element, values: &[f64]) -> Self {
+        Self {
+            relative: if element == Element::F64 { 1e-10 } else { 1e-4 },
+            floor: usual_size(values),
+        }
+    }
+
+    /// Makes room for the difference between two results that are both right.
+    pub fn widen_for(&mut self, one: &[f64], other: &[f64]) {
+        let errors = one
+            .iter()
+            .zip(other)
+            .map(|(one, other)| (one - other).abs() / (one.abs() + self.floor));
+        let largest = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
+        self.relative = self.relative.max((4.0 * largest).min(LOOSEST));
+    }
 }
 
-/// The root mean square of the finite values.
-pub fn size_of(values: &[f64]) -> f64 {
-    let squares: f64 =
-        values.iter().filter(|value| value.is_finite()).map(|value| value * value).sum();
-    (squares / values.len().max(1) as f64).sqrt()
+/// The median of the sizes above 0. A mean would let a few huge elements excuse all the others.
+fn usual_size(values: &[f64]) -> f64 {
+    // An odd stride does not fall into step with the rows.
+    let sample = values.iter().step_by((values.len() / SAMPLE) | 1);
+    let mut sizes: Vec<f64> =
+        sample.filter(|value| value.is_normal()).map(|value| value.abs()).collect();
+    sizes.sort_by(f64::total_cmp);
+    sizes.get(sizes.len() / 2).copied().unwrap_or(0.0)
 }
 
 /// Says where and by how much `actual` is wrong, if it is. No element may be off.
@@ -35,9 +58,9 @@ pub fn mismatch(
     }
     let element = buffer.element;
     let (wanted, got) = (element.decode(expected), element.decode(actual));
-    let scale = size_of(&wanted).max(allowance.typical);
+
     let allowed = |index: usize| match element.is_float() && wanted[index].is_finite() {
-        true => relative_tolerance(element) * (wanted[index].abs() + scale) + allowance.sensitivity,
+        true => allowance.relative * (wanted[index].abs() + allowance.floor),
         false => 0.0,
     };
     let error = |index: usize| (got[index] - wanted[index]).abs();
@@ -72,7 +95,7 @@ mod tests {
         let buffer =
             Buffer { name: "y".into(), element, shape: vec![2, 2], range: None, is_input: false };
         let bytes = |values: [f64; 4]| element.encode(4, |index| values[index]);
-        mismatch(&buffer, &bytes(expected), &bytes(actual), Allowance::default())
+        mismatch(&buffer, &bytes(expected), &bytes(actual), Allowance::usual(element, &expected))
     }
 
     #[test]
@@ -86,6 +109,11 @@ mod tests {
             assert!(compare(Element::F32, expected, expected.map(|value| value * 1.001)).is_some());
             assert!(compare(Element::F32, expected, [0.0; 4]).is_some());
         }
+    }
+
+    #[test]
+    fn a_huge_element_does_not_excuse_the_small_ones() {
+        assert!(compare(Element::F32, [1e9, 1.0, 2.0, 3.0], [1e9, 0.0, 0.0, 0.0]).is_some());
     }
 
     #[test]

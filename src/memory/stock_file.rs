@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::memory::{Memory, Record, Status};
+use super::{Memory, Record, Status};
 use crate::text::one_line;
 
-pub fn results<'a>(
+pub fn render<'a>(
     memory: &Memory,
     records: impl IntoIterator<Item = &'a Record>,
 ) -> Result<String> {

@@ -1,0 +1,56 @@
+//! The kind of device that a trainer started from here will get.
+
+use std::process::{Command, Stdio};
+
+pub fn kind() -> String {
+    let query = ["--query-gpu=index,uuid,name", "--format=csv,noheader"];
+    let listing = Command::new("nvidia-smi").args(query).stdin(Stdio::null()).output();
+    let listing = listing.ok().filter(|output| output.status.success());
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let gpus = listing.and_then(|output| {
+        visible_gpus(&String::from_utf8_lossy(&output.stdout), visible.as_deref())
+    });
+    gpus.or_else(cpu).unwrap_or_else(|| std::env::consts::ARCH.to_owned())
+}
+
+/// The distinct names, so that two cards of one kind share a baseline.
+fn visible_gpus(listing: &str, visible: Option<&str>) -> Option<String> {
+    let name_if_visible = |line: &str| {
+        let [index, uuid, name] = line.splitn(3, ", ").collect::<Vec<_>>()[..] else {
+            return Some(line.trim().to_owned());
+        };
+        let names_it = |wanted: &str| {
+            wanted == index
+                || (wanted.starts_with("GPU-") && uuid.starts_with(wanted))
+                || wanted.starts_with("MIG-")
+        };
+        visible
+            .is_none_or(|list| list.split(',').map(str::trim).any(names_it))
+            .then(|| name.trim().to_owned())
+    };
+    let names: std::collections::BTreeSet<String> =
+        listing.lines().filter_map(name_if_visible).collect();
+    (!names.is_empty()).then(|| Vec::from_iter(names).join(" + "))
+}
+
+fn cpu() -> Option<String> {
+    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let (_, name) = info.lines().find(|line| line.starts_with("model name"))?.split_once(':')?;
+    Some(name.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_visible_cards_count() {
+        let listing =
+            "0, GPU-aa11, NVIDIA H100\n1, GPU-bb22, NVIDIA H100\n2, GPU-cc33, NVIDIA L4\n";
+        let kind = |visible| visible_gpus(listing, visible);
+        assert_eq!(kind(Some("0")), kind(Some("1")));
+        assert_eq!(kind(Some("GPU-cc")).unwrap(), "NVIDIA L4");
+        assert_eq!(kind(None).unwrap(), "NVIDIA H100 + NVIDIA L4");
+        assert_eq!(kind(Some("")), None);
+    }
+}

@@ -1,0 +1,359 @@
+//! One supervised experiment: open the record, run the trainer, judge, then commit or undo.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::edit::patch_id;
+use super::plan::Plan;
+use super::supervisor::Post;
+use super::trainer::{End, Run, Trainer, last_lines};
+use super::workspace::some_of;
+use super::{Workspace, rescue};
+use crate::curve::{Curve, LogReader};
+use crate::error::notice;
+use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Record, Refunds, Status};
+use crate::policy::gate::{self, Align, Ruling};
+use crate::process::Ending;
+use crate::process::lock::Lock;
+use crate::report::numbers::number;
+use crate::report::records::headline;
+use crate::text::{one_line, shown};
+
+/// A win is flagged if it took this many times as long as its baseline, and a second more.
+const MARKEDLY_LONGER: f64 = 1.2;
+const ERROR_LINES: usize = 6;
+pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
+
+pub struct Experiment<'a> {
+    workspace: &'a Workspace,
+    plan: Plan,
+    pub post: Post,
+    _manned: Lock,
+}
+
+impl<'a> Experiment<'a> {
+    /// The edit is saved along with the running record, before anything can undo it.
+    pub fn open(workspace: &'a Workspace, plan: Plan) -> Result<Self> {
+        let request = &plan.request;
+        let commit = workspace.commit_of(&plan.edit, &plan.head, &request.delta)?;
+        workspace.store.create()?;
+        let (post, manned) = workspace.store.update(|memory| {
+            let id = memory.open(Change {
+                dimension: request.dimension.clone(),
+                delta: request.delta.clone(),
+                parent: plan.baseline,
+                baseline: if plan.baseline.is_some() {
+                    Baseline::Inherited
+                } else {
+                    Baseline::Nothing
+                },
+                recombines: request.recombines,
+            })?;
+            let patch = (!plan.patch.is_empty())
+                .then(|| memory.attach(&format!("patches/{id}.patch"), plan.patch.clone()));
+            let record = memory.get_mut(id)?;
+            record.commit = Some(commit.clone());
+            record.setup = Some(Box::new(plan.setup.clone()));
+            record.patch = patch;
+            record.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
+            record.repeat_of = plan.baseline.filter(|_| request.repeat);
+            record.log = Some(format!("{PRIVATE}/logs/{id}.log"));
+            let post = Post::of(&workspace.store, id);
+            post.take(memory, &plan).map(|manned| (post, manned))
+        })?;
+        workspace.note_started(post.id)?;
+        Ok(Self { workspace, plan, post, _manned: manned })
+    }
+
+    pub fn run(self) -> Result<u64> {
+        let (id, workspace) = (self.post.id, self.workspace);
+        let memory = workspace.store.read()?;
+        let baseline = self.plan.baseline.map(|id| memory.get(id)).transpose()?;
+        let baseline_curve = baseline
+            .filter(|_| !self.plan.request.no_gate)
+            .map(|record| memory.curve_of(record))
+            .transpose()?
+            .flatten();
+        let gate = |curve: &Curve| {
+            gate::judge(curve, baseline_curve.as_ref(), Align::Time, self.plan.setup.budget_seconds)
+        };
+        let is_gated =
+            baseline.is_some() && !self.plan.request.no_gate && !self.plan.request.repeat;
+
+        let run = self.train(&memory, "", is_gated.then_some(&gate))?;
+        let mut remarks = Vec::new();
+        let mut outcome = self.outcome(&run)?;
+        if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.status) {
+            self.weigh(&memory, baseline, value, &mut outcome, &mut remarks)?;
+        }
+        let untracked = workspace.new_untracked()?;
+        let untracked: Vec<String> =
+            untracked.into_iter().filter(|path| !self.plan.edit.paths.contains(path)).collect();
+        if !untracked.is_empty() && baseline.is_some() {
+            remarks.push(format!(
+                "new untracked files, left alone and no part of the edit: {}",
+                some_of(&untracked)
+            ));
+        }
+
+        let record = workspace.store.update(|memory| {
+            let record = memory.get_mut(id)?;
+            record.wall_seconds = Some(run.wall_seconds);
+            record.remarks = Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
+            if matches!(run.end, End::Process(Ending::Interrupted)) {
+                record.patch_id = None;
+            }
+            memory.close(id, outcome.clone(), Refunds::Always)?;
+            if let Some(baseline_curve) = baseline_curve.as_ref().filter(|_| is_gated) {
+                rescue::add_if_it_led(memory, id, &run.reading.curve, baseline_curve)?;
+            }
+            self.finish_record(memory, baseline)
+        })?;
+        workspace.settle(&self.plan, &record).with_context(|| {
+            format!("#{id} is recorded as a {}, but git did not follow", record.status)
+        })?;
+        self.post.leave();
+        Ok(id)
+    }
+
+    fn train(
+        &self,
+        memory: &Memory,
+        suffix: &str,
+        gate: Option<&dyn Fn(&Curve) -> Ruling>,
+    ) -> Result<Run> {
+        let (id, budget) = (self.post.id, self.plan.setup.budget_seconds);
+        let (mut last_written, mut last_printed) = (f64::MIN, 0.0);
+        let on_progress = &mut |seconds: f64, curve: &Curve| {
+            if seconds - last_written < 1.0 {
+                return;
+            }
+            let line = progress_line(id, seconds, curve, budget);
+            self.post.set_progress(&line);
+            last_written = seconds;
+            if seconds - last_printed >= PROGRESS_INTERVAL.as_secs_f64() {
+                notice(line);
+                last_printed = seconds;
+            }
+        };
+        Trainer {
+            command: &self.plan.setup.command,
+            folder: self.workspace.work_folder(),
+            log: &self.log(suffix),
+            reader: LogReader::new(&memory.metric, &memory.settings),
+            timeout: Duration::from_secs_f64(self.plan.timeout_seconds),
+            gate,
+            on_progress,
+        }
+        .run()
+    }
+
+    fn log(&self, suffix: &str) -> std::path::PathBuf {
+        self.workspace.store.private().join(format!("logs/{}{suffix}.log", self.post.id))
+    }
+
+    /// Leaves the status open for a run that measured something fairly.
+    fn outcome(&self, run: &Run) -> Result<Outcome> {
+        let reading = &run.reading;
+        let mut outcome = Outcome {
+            curve: Some(reading.curve.clone()),
+            value: reading.metric,
+            ..Outcome::default()
+        };
+        let failure = match &run.end {
+            End::Gate(ruling) => {
+                let reason = Some(ruling.reason.clone());
+                return Ok(Outcome {
+                    early_abort: true,
+                    stopped_at: ruling.at_fraction,
+                    reason,
+                    value: None,
+                    ..outcome
+                });
+            }
+            // A clean exit vouches for a result that came before the budget's end.
+            End::Process(Ending::Exited(0)) => {
+                outcome.value = reading.last_metric;
+                reading.failure.clone().filter(|_| outcome.value.is_none())
+            }
+            End::Process(Ending::Exited(1)) if reading.ended && reading.failure.is_some() => {
+                reading.failure.clone()
+            }
+            End::Process(ending) => {
+                let detail = reading.failure.as_ref().map(|failure| format!("; {failure}"));
+                Some(format!("the trainer {}{}", ending.describe(), detail.unwrap_or_default()))
+            }
+        };
+        let mut setup_now = self.plan.setup.clone();
+        setup_now.protected =
+            self.workspace.hash_protected(&Vec::from_iter(setup_now.protected.keys().cloned()))?;
+        let tampering = self
+            .plan
+            .setup
+            .differences(&setup_now)
+            .pop()
+            .map(|change| format!("during the run, {change}"));
+        outcome.reason = failure.or(tampering);
+        if outcome.reason.is_some() {
+            outcome.status = Some(Status::Crash);
+        } else if self.plan.request.repeat {
+            outcome.status = Some(Status::Discard);
+        }
+        if outcome.value.is_some() {
+            outcome.numbers = reading.numbers.clone();
+        }
+        Ok(outcome)
+    }
+
+    /// Applies what the noise means for a close result.
+    fn weigh(
+        &self,
+        memory: &Memory,
+        baseline: &Record,
+        value: f64,
+        outcome: &mut Outcome,
+        remarks: &mut Vec<String>,
+    ) -> Result<()> {
+        let gain_of = |value| memory.metric.improvement(value, baseline.value.unwrap_or(value));
+        let noise = memory.noise(Some(&self.plan.setup)).map_or(0.0, |noise| noise.size);
+        let gain = gain_of(value);
+        if self.plan.request.keep_if_equal {
+            outcome.tolerance = Some(noise);
+        } else if memory.settings.rerun_marginal_wins && gain > 0.0 && gain <= noise {
+            if !self.workspace.is_in_place(&self.plan.edit)? {
+                remarks.push(
+                    "the marginal win was not run again, because the files changed meanwhile"
+                        .to_owned(),
+                );
+                return Ok(());
+            }
+            let second = self.outcome(&self.train(memory, "-again", None)?)?;
+            let second_value = second.value.filter(|_| second.status.is_none());
+            if let Some(other) = second_value {
+                outcome.value = Some(value.midpoint(other));
+                remarks.push(format!(
+                    "a marginal win, so it ran twice: the mean of {} and {}",
+                    number(value),
+                    number(other)
+                ));
+            }
+            if second_value.is_none_or(|other| gain_of(other) <= 0.0) {
+                outcome.status = Some(Status::Discard);
+                let cause = second.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                outcome.reason = Some(format!("the second run did not confirm the win{cause}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds what depends on the verdict: a keep's commit and its flag, a crash's last lines.
+    fn finish_record(&self, memory: &mut Memory, baseline: Option<&Record>) -> Result<Record> {
+        let mut record = memory.get(self.post.id)?.clone();
+        if record.status == Status::Crash {
+            record.last_lines =
+                Some(last_lines(&self.log(""), ERROR_LINES)).filter(|lines| !lines.is_empty());
+        }
+        if record.status == Status::Keep {
+            let subject = one_line(&record.delta, 72);
+            let message =
+                format!("{subject}\n\nduse #{} {}\n", record.id, headline(memory, &record));
+            let parent = if self.workspace.has_left(&self.plan) {
+                self.plan.head.clone()
+            } else {
+                self.workspace.repository.head()?
+            };
+            record.commit = Some(self.workspace.commit_of(&self.plan.edit, &parent, &message)?);
+            if let Some((own, theirs)) =
+                record.wall_seconds.zip(baseline.and_then(|baseline| baseline.wall_seconds))
+                && own > (MARKEDLY_LONGER * theirs).max(theirs + 1.0)
+            {
+                record.took_longer = Some(true);
+                record.remarks.get_or_insert_default().push(format!(
+                    "took longer by the clock: {own:.1} s against the baseline's {theirs:.1} s. Check that it kept to the budget"
+                ));
+            }
+        }
+        *memory.get_mut(record.id)? = record.clone();
+        Ok(record)
+    }
+}
+
+fn progress_line(id: u64, seconds: f64, curve: &Curve, budget_seconds: f64) -> String {
+    let Some(point) = curve.points.last() else {
+        return format!("#{id} running for {seconds:.0} s, no loss yet");
+    };
+    let share = point
+        .at
+        .share_of(budget_seconds)
+        .map(|share| format!(", {:.0}% of the budget", 100.0 * share));
+    format!("#{id} running for {seconds:.0} s{}, loss {:.4}", share.unwrap_or_default(), point.loss)
+}
+
+impl Workspace {
+    fn note_started(&self, id: u64) -> Result<()> {
+        let _ = std::fs::remove_file(self.state_file("restored"));
+        std::fs::write(self.state_file("latest"), id.to_string())
+            .context("cannot write in the .git folder")
+    }
+
+    /// The experiment that was last started in this worktree.
+    pub fn latest(&self) -> Option<u64> {
+        std::fs::read_to_string(self.state_file("latest")).ok()?.parse().ok()
+    }
+
+    /// Whether someone has checked out other code since the experiment began.
+    fn has_left(&self, plan: &Plan) -> bool {
+        self.repository.branch() != plan.branch
+            || !self.repository.is_ancestor_of_head(&plan.edit.base)
+    }
+
+    /// Brings git into line with a record's verdict. Safe to repeat.
+    pub(super) fn settle(&self, plan: &Plan, record: &Record) -> Result<()> {
+        let (id, repository) = (record.id, &self.repository);
+        let mut remark = None;
+        match &record.commit {
+            Some(commit) if record.status == Status::Keep => {
+                let head = repository.head()?;
+                let is_next = repository
+                    .git
+                    .run(&["rev-parse", &format!("{commit}^")])
+                    .is_ok_and(|parent| parent == head);
+                if is_next && !self.has_left(plan) {
+                    repository.advance(&head, commit)?;
+                } else if !repository.is_ancestor_of_head(commit) {
+                    repository.git.run(&["update-ref", &format!("refs/duse/{commit}"), commit])?;
+                    remark = Some(format!(
+                        "HEAD has moved on, so the change is on no branch; `git cherry-pick {commit}` adds it"
+                    ));
+                }
+            }
+            // A failed baseline is the user's own work, with nothing to go back to.
+            _ if plan.baseline.is_none() => {}
+            _ if self.has_left(plan) => {
+                remark = Some(
+                    "HEAD moved elsewhere during the run, so the edit was not undone".to_owned(),
+                )
+            }
+            _ => {
+                let saved = self.undo(
+                    &plan.edit,
+                    &format!("Undo experiment {id}: {}\n", one_line(&record.delta, 50)),
+                )?;
+                remark = saved.map(|path| {
+                    format!(
+                        "the edit's files changed during the run; that is saved in {}",
+                        shown(&path)
+                    )
+                });
+            }
+        }
+        if let Some(remark) = remark {
+            self.store.update(|memory| {
+                memory.get_mut(id)?.remarks.get_or_insert_default().push(remark.clone());
+                Ok(())
+            })?;
+        }
+        self.remember_untracked()
+    }
+}

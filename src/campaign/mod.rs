@@ -1,0 +1,20 @@
+//! Experiments that duse supervises in a git repository, and the loop that drives an agent.
+
+mod baseline;
+pub mod brief;
+mod claim;
+mod device;
+mod edit;
+pub mod experiment;
+pub mod init;
+pub mod overnight;
+pub mod plan;
+mod repository;
+pub mod rescue;
+pub mod restore;
+pub mod supervisor;
+mod trainer;
+mod turn;
+mod workspace;
+
+pub use self::workspace::{REPORT_FILE, Workspace};

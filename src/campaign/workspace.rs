@@ -1,0 +1,159 @@
+//! A worktree together with its memory: which files are the experiment's, and which are duse's.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::device;
+use super::init::{PROGRAM, SKILL_FOLDERS};
+use super::repository::Repository;
+use crate::error::problem;
+use crate::git::Git;
+use crate::memory::{EXPERIMENTS, PRIVATE, RESCUE_POOL, STOCK_FILE, Setup, Store};
+use crate::process::lock::Lock;
+use crate::settings::{self, Settings};
+use crate::text::{read_text, shown};
+
+pub const REPORT_FILE: &str = "duse-report.html";
+
+pub struct Workspace {
+    pub store: Store,
+    pub(super) repository: Repository,
+    /// What duse writes, from the repository's root. None of it is ever part of an edit.
+    pub(super) own_paths: Vec<String>,
+}
+
+impl Workspace {
+    pub fn open(store: Store) -> Result<Self> {
+        let repository = Repository::containing(&store.location.work_folder)?;
+        let names =
+            [EXPERIMENTS, RESCUE_POOL, PRIVATE, STOCK_FILE, REPORT_FILE, settings::FILE, PROGRAM];
+        let mut own_paths = Vec::new();
+        for folder in [store.location.work_folder.as_path(), store.folder()] {
+            let folder = folder.canonicalize().unwrap_or(folder.to_owned());
+            if let Ok(inside) = folder.strip_prefix(&repository.root) {
+                own_paths.extend(
+                    names
+                        .iter()
+                        .chain(&SKILL_FOLDERS)
+                        .map(|name| inside.join(name).display().to_string()),
+                );
+            }
+        }
+        Ok(Self { store, repository, own_paths })
+    }
+
+    /// Where the trainer and the agent run.
+    pub fn work_folder(&self) -> &Path {
+        &self.store.location.work_folder
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.repository.root
+    }
+
+    /// One experiment at a time can own a worktree's files.
+    pub fn lock(&self) -> Result<Lock> {
+        Lock::try_acquire(&self.state_file("lock"))?.ok_or_else(|| {
+            problem(
+                "an experiment or a loop is already running in this worktree",
+                "`duse wait` waits for it; for another GPU, use `git worktree add`",
+            )
+        })
+    }
+
+    /// A small note that belongs to this worktree alone.
+    pub(super) fn state_file(&self, name: &str) -> PathBuf {
+        self.repository.git_dir.join(format!("duse-{name}"))
+    }
+
+    pub(super) fn without_own(&self, mut paths: Vec<String>) -> Vec<String> {
+        paths.retain(|path| !self.own_paths.iter().any(|own| Path::new(path).starts_with(own)));
+        paths
+    }
+
+    pub(super) fn untracked(&self) -> Result<Vec<String>> {
+        Ok(self.without_own(self.repository.untracked()?))
+    }
+
+    /// The files that were untracked when the last experiment ended.
+    pub(super) fn known_untracked(&self) -> HashSet<String> {
+        let listed = read_text(&self.state_file("untracked")).unwrap_or_default();
+        listed.split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    pub(super) fn new_untracked(&self) -> Result<Vec<String>> {
+        let known = self.known_untracked();
+        Ok(self.untracked()?.into_iter().filter(|path| !known.contains(path)).collect())
+    }
+
+    pub(super) fn remember_untracked(&self) -> Result<()> {
+        let file = self.state_file("untracked");
+        fs::write(&file, self.untracked()?.join("\0"))
+            .with_context(|| format!("cannot write {}", shown(&file)))
+    }
+
+    /// `command` overrules the settings'.
+    pub fn setup(&self, settings: &Settings, command: Option<&str>) -> Result<Setup> {
+        let command = command.or(settings.command.as_deref()).ok_or_else(|| {
+            problem(
+                "duse does not know how to start the trainer",
+                "run `duse init`, or give the command after `--`",
+            )
+        })?;
+        Ok(Setup {
+            command: command.to_owned(),
+            budget_seconds: settings.budget(),
+            device: device::kind(),
+            protected: self.hash_protected(&settings.protected)?,
+        })
+    }
+
+    /// Each entry is a git pathspec. A file that it names outright counts even if it is untracked.
+    pub(super) fn hash_protected(&self, entries: &[String]) -> Result<BTreeMap<String, String>> {
+        let hash = |entry: &String| -> Result<(String, String)> {
+            let files = match self.work_folder().join(entry).is_file() {
+                true => vec![entry.clone()],
+                false => Git::at(self.work_folder()).paths(&["ls-files", "-z", "--", entry])?,
+            };
+            let mut hasher = Xxh3::new();
+            for name in files {
+                hasher.update(name.as_bytes());
+                // A file that cannot be read hashes as an empty one, which differs from its content.
+                let _ = fs::File::open(self.work_folder().join(name))
+                    .and_then(|mut file| std::io::copy(&mut file, &mut hasher));
+            }
+            Ok((entry.clone(), format!("{:016x}", hasher.digest())))
+        };
+        entries.iter().map(hash).collect()
+    }
+
+    pub(super) fn protected_between(
+        &self,
+        from: &str,
+        to: &str,
+        entries: &[String],
+    ) -> Result<Vec<String>> {
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut arguments =
+            vec!["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to, "--"];
+        arguments.extend(entries.iter().map(String::as_str));
+        Ok(self.without_own(Git::at(self.work_folder()).paths(&arguments)?))
+    }
+}
+
+/// `a.py, b.py and 3 more`
+pub(super) fn some_of(paths: &[String]) -> String {
+    let shown = &paths[..paths.len().min(5)];
+    let rest = if shown.len() < paths.len() {
+        format!(" and {} more", paths.len() - shown.len())
+    } else {
+        String::new()
+    };
+    shown.join(", ") + &rest
+}

@@ -1,0 +1,119 @@
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Answer, Context, values};
+use crate::campaign::Workspace;
+use crate::campaign::init::{self, Choices};
+use crate::error::notice;
+use crate::import::{Results, Wishes};
+use crate::memory::{Metric, STOCK_FILE};
+use crate::report::numbers::counted;
+use crate::text::shown;
+
+/// Prepare a repository: duse.toml, the instructions in program.md, and the agent skill
+///
+/// A stock autoresearch checkout needs no flags. A results.tsv is imported, and kept current from
+/// then on. It is safe to repeat.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The shell command that trains once [default: from train.py]
+    #[arg(long, value_parser = values::text)]
+    command: Option<String>,
+    /// The name under which the trainer prints its result [default: val_bpb]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    /// A higher result is better
+    #[arg(long)]
+    higher_is_better: bool,
+    /// The training time of one experiment [default: TIME_BUDGET in prepare.py, else 300]
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds, visible_alias = "budget")]
+    budget_seconds: Option<f64>,
+    /// A file, folder or git pattern that no experiment may change [default: prepare.py]
+    #[arg(long, value_name = "PATH")]
+    protected: Vec<String>,
+    /// Prepare for an agent that writes kernels, instead
+    #[arg(long, conflicts_with_all = ["command", "metric", "higher_is_better", "budget_seconds", "protected"])]
+    kernel: bool,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let store = cx.store()?;
+    let folder = store.location.work_folder.clone();
+    let workspace = if args.kernel {
+        Workspace::open(store.clone()).ok()
+    } else {
+        Some(Workspace::open(store.clone())?)
+    };
+    let mut memory = store.read()?;
+    let named = if args.kernel {
+        Some(Metric::gen_time())
+    } else {
+        args.metric.as_deref().map(Metric::named).transpose()?
+    };
+    let mut metric = named.or(args.higher_is_better.then(|| memory.metric.clone()));
+    if let Some(metric) = &mut metric {
+        metric.higher_is_better |= args.higher_is_better
+            || (metric.name == memory.metric.name && memory.metric.higher_is_better);
+        (memory.settings.metric, memory.settings.higher_is_better) = (None, None);
+        memory.adopt(metric)?;
+    }
+    let mut wishes = Wishes::of(&memory);
+    wishes.settled = metric.clone().or(wishes.settled);
+    let stock_file = store.folder().join(STOCK_FILE);
+    let is_new = !args.kernel
+        && stock_file.metadata().is_ok_and(|file| file.len() > 0)
+        && !store.keeps_stock_file();
+    let results = is_new.then(|| Results::read(&stock_file, &wishes)).transpose()?;
+    results.as_ref().map(|results| results.add_to(&mut memory)).transpose()?;
+
+    let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));
+    let choices = Choices {
+        kernel: args.kernel,
+        command: args.command,
+        metric,
+        budget_seconds: args.budget_seconds,
+        protected: args.protected,
+    };
+    let written = init::write(&init::files(&folder, &store.location.settings_file, &choices)?)?;
+    workspace.as_ref().map(Workspace::hide_memory_from_git).transpose()?;
+    let (imported, settings) = store.update(|memory| {
+        memory.keeps_stock_file |= !args.kernel;
+        Ok((
+            results.as_ref().map(|results| results.add_to(memory)).transpose()?.unwrap_or_default(),
+            memory.settings.clone(),
+        ))
+    })?;
+    for skipped in &imported.skipped {
+        notice(format_args!("{}, line {}: {}", shown(&stock_file), skipped.line, skipped.reason));
+    }
+
+    let written: Vec<String> = written.iter().map(|path| shown(path)).collect();
+    let json = json!({ "written": written, "imported": imported.imported, "skipped": imported.skipped, "command": settings.command });
+    cx.answer(&json, || {
+        let mut text = if written.is_empty() {
+            "already set up\n".to_owned()
+        } else {
+            format!("wrote {}\n", written.join(", "))
+        };
+        if is_new {
+            text += &format!(
+                "imported {} from {}\n",
+                counted(imported.imported, "record"),
+                shown(&stock_file)
+            );
+        }
+        let Some(command) = settings.command.as_ref().filter(|_| !args.kernel) else {
+            return text + &cx.next("select --start");
+        };
+        let protected = if settings.protected.is_empty() {
+            "nothing".to_owned()
+        } else {
+            settings.protected.join(", ")
+        };
+        text += &format!(
+            "an experiment runs `{command}` with a budget of {} s; protected: {protected}\n",
+            settings.budget()
+        );
+        text + &cx.next("try -m baseline")
+    })
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Answer, Context, values};
+use crate::campaign::Workspace;
+use crate::campaign::overnight::{self, Options};
+use crate::memory::Status;
+use crate::process::interrupt;
+use crate::report::numbers::{self, counted};
+use crate::report::records::View;
+
+/// Drive a coding agent through experiments, with a fresh context for each
+///
+/// It measures a baseline first if there is none, and runs until --max, --hours or Ctrl-C.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// claude, codex, gemini, opencode, or a shell command that reads the prompt on stdin
+    #[arg(long, value_parser = values::text)]
+    agent: String,
+    /// Stop after this many experiments
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    max: Option<usize>,
+    /// Start no experiment after this many hours
+    #[arg(long, value_name = "H", value_parser = values::positive)]
+    hours: Option<f64>,
+    /// End an agent that takes longer than this over one edit
+    #[arg(long, value_name = "SECONDS", default_value_t = 900.0, value_parser = values::seconds)]
+    agent_timeout: f64,
+    /// How often in a row to ask again when the agent gives nothing to run
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    retries: u32,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let workspace = Workspace::open(cx.store()?)?;
+    let options = Options {
+        agent: args.agent,
+        max: args.max,
+        duration: args.hours.and_then(|hours| Duration::try_from_secs_f64(3600.0 * hours).ok()),
+        agent_timeout: Duration::from_secs_f64(args.agent_timeout),
+        retries: args.retries,
+    };
+    interrupt::listen()?;
+    let night = overnight::run(&workspace, &options)?;
+    let tally = counted(night.experiments.len(), "experiment");
+    let stop_reason =
+        night.end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;
+    let memory = workspace.store.read()?;
+    let kept: Vec<_> = night
+        .experiments
+        .iter()
+        .filter_map(|id| memory.get(*id).ok())
+        .filter(|record| record.status == Status::Keep)
+        .collect();
+    let best = kept.last().map(|record| View(&memory, record));
+    let json = json!({ "experiments": night.experiments, "kept": kept.len(), "passes": night.passes, "best": best, "stop_reason": stop_reason });
+    cx.answer(&json, || {
+        let progress = kept.first().zip(kept.last()).map(|(first, last)| {
+            let value = |value| numbers::value(&memory.metric, value);
+            format!(
+                ", {} from {} to {}",
+                memory.metric.name,
+                value(first.baseline),
+                value(last.value)
+            )
+        });
+        format!(
+            "{tally}, {} kept{}; {stop_reason}\n{}",
+            kept.len(),
+            progress.unwrap_or_default(),
+            cx.next("report")
+        )
+    })
+}

@@ -1,0 +1,88 @@
+use std::fs::File;
+
+use anyhow::{Context as _, Result};
+
+use super::{Answer, Context, values};
+use crate::campaign::Workspace;
+use crate::campaign::experiment::Experiment;
+use crate::campaign::plan::{Refusal, Request};
+use crate::campaign::supervisor::{DeadEdit, clear_dead};
+use crate::process::detach::{Side, detach};
+use crate::process::interrupt;
+use crate::report::records::View;
+
+/// Run the edit as one experiment: gate it, record it, then commit or undo it
+///
+/// The edit is every change to tracked or staged files since the baseline's commit. Without -d, this
+/// measures a baseline.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The kind of change
+    #[arg(short, long)]
+    dimension: Option<String>,
+    /// What was changed
+    #[arg(short = 'm', long, required_unless_present = "repeat", value_parser = values::text, allow_hyphen_values = true)]
+    delta: Option<String>,
+    /// Compare with nothing, and make this the baseline
+    #[arg(long)]
+    new_baseline: bool,
+    /// Also keep a result that is equal, or worse by no more than the noise: for a simplification
+    #[arg(long)]
+    keep_if_equal: bool,
+    /// Never stop this run early: for a change to the loss itself
+    #[arg(long)]
+    no_gate: bool,
+    /// Run an edit even though it repeats an earlier one
+    #[arg(long)]
+    again: bool,
+    /// The experiment whose rescue entry was used
+    #[arg(long, value_name = "ID", value_parser = values::id)]
+    recombines: Option<u64>,
+    /// Measure the noise: run the baseline again, with any edit that should not matter, and undo it
+    #[arg(long, conflicts_with_all = ["dimension", "new_baseline", "keep_if_equal", "recombines"])]
+    repeat: bool,
+    /// Answer at once, and run in the background; `duse wait` gives the verdict
+    #[arg(long)]
+    detach: bool,
+    /// Run this instead of the command in duse.toml
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let workspace = Workspace::open(cx.store()?)?;
+    let _worktree = workspace.lock()?;
+    clear_dead(&workspace.store, Some(&workspace), DeadEdit::Leave)?;
+    let command = match &args.command[..] {
+        [] => None,
+        [script] => Some(script.clone()),
+        words => Some(shlex::try_join(words.iter().map(String::as_str))?),
+    };
+    let request = Request {
+        dimension: args.dimension,
+        delta: args.delta.unwrap_or_else(|| "the baseline again".to_owned()),
+        command,
+        recombines: args.recombines,
+        new_baseline: args.new_baseline,
+        repeat: args.repeat,
+        keep_if_equal: args.keep_if_equal,
+        no_gate: args.no_gate,
+        again: args.again,
+        new_files: Vec::new(),
+    };
+    let plan = workspace.plan(&workspace.store.read()?, request)?.map_err(Refusal::into_error)?;
+    interrupt::listen()?;
+    let experiment = Experiment::open(&workspace, plan)?;
+    let id = experiment.post.id;
+    if args.detach {
+        let memory = workspace.store.read()?;
+        let errors = File::create(experiment.post.errors()).context("cannot write in .duse")?;
+        if let Side::Caller = detach(&errors)? {
+            return cx.answer(&View(&memory, memory.get(id)?), || {
+                format!("#{id} running\n{}", cx.next(&format!("wait {id} --timeout 50")))
+            });
+        }
+    }
+    experiment.run()?;
+    cx.answer_experiment(&workspace.store.read()?, id)
+}

@@ -1,0 +1,65 @@
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::{Answer, Context, values};
+use crate::campaign::Workspace;
+use crate::campaign::experiment::PROGRESS_INTERVAL;
+use crate::campaign::supervisor::{DeadEdit, Post, clear_dead};
+use crate::error::{Exit, notice, problem};
+use crate::memory::Status;
+use crate::report::records::View;
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// Wait for a detached experiment, and give its verdict; exit 5 if the time runs out first
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The record's id [default: this worktree's latest experiment]
+    #[arg(value_parser = values::id)]
+    id: Option<u64>,
+    /// Give up after this long; the experiment goes on
+    #[arg(long, value_name = "SECONDS", value_parser = values::not_negative)]
+    timeout: Option<f64>,
+}
+
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    let store = cx.store()?;
+    let workspace = Workspace::open(store.clone()).ok();
+    let id = args
+        .id
+        .or_else(|| workspace.as_ref()?.latest())
+        .or_else(|| Some(Post::all(&store).pop()?.id));
+    let id = id.ok_or_else(|| {
+        problem("no experiment was started here", "start one with `duse try --detach`")
+    })?;
+    let post = Post::of(&store, id);
+    let (began, mut last_report) = (Instant::now(), Instant::now());
+    loop {
+        if !post.is_manned() {
+            if post.exists() {
+                let lock = workspace.as_ref().and_then(|workspace| workspace.lock().ok());
+                clear_dead(&store, workspace.as_ref().filter(|_| lock.is_some()), DeadEdit::Undo)?;
+            }
+            let memory = store.read()?;
+            // A record that a driver opened has no supervisor, and ends with its `log --finish`.
+            if memory.get(id)?.status != Status::Running {
+                return cx.answer_experiment(&memory, id);
+            }
+        }
+        if args.timeout.is_some_and(|seconds| began.elapsed().as_secs_f64() >= seconds) {
+            let memory = store.read()?;
+            let next =
+                cx.next(&format!("wait {id} --timeout {}", args.timeout.unwrap_or_default()));
+            let answer = cx.answer(&View(&memory, memory.get(id)?), || {
+                format!("{}\n{next}", post.progress())
+            })?;
+            return Ok(answer.exit_if(true, Exit::StillRunning));
+        }
+        if last_report.elapsed() >= PROGRESS_INTERVAL {
+            notice(post.progress());
+            last_report = Instant::now();
+        }
+        std::thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,188 @@
+//! The report: one page with no script, whose template escapes every value.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::Result;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, Value, context};
+
+use super::numbers::{self, number};
+use super::plots;
+use super::records::{View, dimension, uses};
+use super::summary::Summary;
+use crate::memory::{Memory, Record, Status};
+use crate::text::{decode_lossy, excerpt, one_line, printable};
+
+const TEMPLATE: &str = include_str!("page.html");
+const LONGEST_DIFF: usize = 32 << 10;
+/// Keeps come first; past this, a diff is left to `duse show`.
+const ALL_DIFFS: usize = 12 << 20;
+/// Past this many records, diffs lose their colours, which cost an element a line.
+const MOST_COLOURED: usize = 1000;
+
+pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<String> {
+    let metric = &memory.metric;
+    let widest = |size: &dyn Fn(&super::breakdown::Totals) -> f64| {
+        summary.dimensions.iter().map(size).fold(f64::MIN_POSITIVE, f64::max)
+    };
+    let (most_tries, most_gain) =
+        (widest(&|totals| totals.tries as f64), widest(&|totals| totals.gain));
+    let dimensions = summary.dimensions.iter().map(|totals| {
+        context! {
+            name => totals.dimension.as_deref().unwrap_or("(none)"),
+            tries => totals.tries,
+            kept => totals.kept,
+            gain => numbers::gain(metric, Some(totals.gain).filter(|gain| *gain != 0.0)),
+            tries_width => format!("{:.1}", 100.0 * totals.tries as f64 / most_tries),
+            kept_width => format!("{:.1}", 100.0 * totals.kept as f64 / totals.tries as f64),
+            gain_width => format!("{:.1}", 100.0 * totals.gain.max(0.0) / most_gain),
+        }
+    });
+    let rescue = memory
+        .rescue
+        .iter()
+        .map(|entry| context! { entry => Serde(entry), uses => uses(memory, entry) });
+    let context = context! {
+        title,
+        metric => metric.describe(),
+        is_kernel => metric.is_kernel_time(),
+        tiles => tiles(memory, summary),
+        progress => Serde(plots::progress(memory)),
+        curves => Serde(plots::curves(memory)),
+        most_curves => plots::MOST_CURVES,
+        lineage => Serde(plots::lineage(memory)),
+        dimensions => dimensions.collect::<Vec<_>>(),
+        rescue => rescue.collect::<Vec<_>>(),
+        records => records(memory),
+    };
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    // The name's ending turns escaping on.
+    Ok(environment.render_named_str("page.html", TEMPLATE, context)?)
+}
+
+fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
+    let value = |value| numbers::value(&memory.metric, value);
+    let Summary { total, kept, discarded, aborted, crashed, .. } = summary;
+    let mut tiles = vec![(
+        total.to_string(),
+        format!("experiments: {kept} kept, {discarded} discarded, {crashed} crashed"),
+    )];
+    if let Some(View(_, best)) = &summary.best {
+        tiles.insert(
+            0,
+            (
+                value(best.value),
+                format!("best, in #{}; the first was {}", best.id, value(summary.first)),
+            ),
+        );
+        tiles.extend(
+            best.speedup
+                .map(|_| (numbers::speedup(best.speedup), "as fast as the reference".to_owned())),
+        );
+    }
+    if !memory.metric.is_kernel_time() {
+        let spent = if summary.hours_spent > 0.0 {
+            format!("; {} spent", duration(summary.hours_spent))
+        } else {
+            String::new()
+        };
+        tiles.push((
+            duration(summary.hours_saved),
+            format!("saved by the gate, which stopped {aborted}{spent}"),
+        ));
+    }
+    tiles.extend(summary.noise.map(|noise| {
+        (number(noise.size), format!("noise, from {}", numbers::counted(noise.repeats, "repeat")))
+    }));
+    tiles
+}
+
+fn duration(hours: f64) -> String {
+    match hours * 3600.0 {
+        0.0 | 1800.0.. => format!("{hours:.1} hours"),
+        seconds @ 90.0.. => format!("{:.0} min", seconds / 60.0),
+        seconds => format!("{seconds:.0} s"),
+    }
+}
+
+/// Newest first.
+fn records(memory: &Memory) -> Vec<Value> {
+    let mut by_claim: Vec<usize> = (0..memory.records.len()).rev().collect();
+    by_claim.sort_by_key(|&index| memory.records[index].status != Status::Keep);
+    let mut diffs = vec![None; memory.records.len()];
+    let mut room = ALL_DIFFS;
+    for index in by_claim {
+        diffs[index] = diff(memory, &memory.records[index]).filter(|_| room > 0);
+        room = room.saturating_sub(diffs[index].as_ref().map_or(0, String::len));
+    }
+    let row = |(record, diff): (&Record, Option<String>)| {
+        let notes = record
+            .reason
+            .iter()
+            .chain(record.remarks.iter().flatten())
+            .chain(record.last_lines.iter().flatten());
+        let mut notes: Vec<String> = notes.map(|note| excerpt(note, 2000)).collect();
+        if record.delta.chars().count() > 70 || record.delta.contains('\n') {
+            notes.insert(0, excerpt(&record.delta, 2000));
+        }
+        if diff.is_none() && record.patch.is_some() {
+            notes.push(format!("`duse show {}` has the diff", record.id));
+        }
+        let lines = diff.map(|diff| match memory.records.len() > MOST_COLOURED {
+            true => vec![("", diff)],
+            false => {
+                diff.split_inclusive('\n').map(|line| (line_class(line), line.to_owned())).collect()
+            }
+        });
+        context! {
+            id => record.id,
+            verdict => record.verdict(),
+            value => numbers::value(&memory.metric, record.value),
+            gain => numbers::gain(&memory.metric, record.improvement),
+            within_noise => record.status == Status::Keep && record.exceeds_noise == Some(false),
+            dimension => dimension(record),
+            delta => one_line(&record.delta, 160),
+            notes => notes.join("\n"),
+            lines,
+        }
+    };
+    memory.records.iter().zip(diffs).rev().map(row).collect()
+}
+
+fn line_class(line: &str) -> &'static str {
+    match line.as_bytes() {
+        [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] | [b'@', ..] | [b'd' | b'i', ..] => "meta",
+        [b'+', ..] => "added",
+        [b'-', ..] => "removed",
+        _ => "",
+    }
+}
+
+/// An experiment's stored patch, or how a kernel's source differs from its parent's.
+fn diff(memory: &Memory, record: &Record) -> Option<String> {
+    let read = |stored: &Option<String>, most: usize| {
+        let mut bytes = Vec::new();
+        File::open(memory.stored_file(stored.as_ref()?)?)
+            .ok()?
+            .take(most as u64)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        Some(printable(&decode_lossy(&bytes).0))
+    };
+    let diff = read(&record.patch, 4 * LONGEST_DIFF).or_else(|| {
+        let (before, after) = (
+            read(&memory.get(record.parent?).ok()?.source, 1 << 18)?,
+            read(&record.source, 1 << 18)?,
+        );
+        Some(
+            similar::TextDiff::from_lines(&before, &after)
+                .unified_diff()
+                .context_radius(2)
+                .to_string(),
+        )
+    })?;
+    Some(excerpt(&diff, LONGEST_DIFF))
+}

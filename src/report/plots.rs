@@ -1,0 +1,193 @@
+//! The report's three charts.
+
+use super::chart::{Chart, Link, Scale};
+use super::numbers;
+use crate::curve::Kind;
+use crate::memory::{Memory, Record, Status};
+use crate::text::one_line;
+
+/// With more, dots lose their links and are drawn as one path.
+const MOST_LINKED: usize = 1000;
+pub const MOST_CURVES: usize = 150;
+const POINTS_PER_CURVE: usize = 80;
+
+fn link(memory: &Memory, record: &Record) -> Option<Link> {
+    let value =
+        record.measured().map(|value| format!(" {}", numbers::value(&memory.metric, Some(value))));
+    let title = format!(
+        "#{} {}{}: {}",
+        record.id,
+        record.verdict(),
+        value.unwrap_or_default(),
+        one_line(&record.delta, 120)
+    );
+    Some(Link { id: record.id, title })
+}
+
+fn dots(
+    chart: &mut Chart,
+    memory: &Memory,
+    class: &'static str,
+    points: Vec<(&Record, (f64, f64))>,
+) {
+    if points.len() > MOST_LINKED {
+        return chart.draw(class, points.into_iter().map(|(_, point)| vec![point]), None);
+    }
+    for (record, point) in points {
+        chart.draw(class, [vec![point]], link(memory, record));
+    }
+}
+
+fn value_label(memory: &Memory) -> String {
+    if memory.metric.is_kernel_time() {
+        "gen_time (µs)".to_owned()
+    } else {
+        memory.metric.describe()
+    }
+}
+
+/// Every result in order, under the line of the best so far.
+pub fn progress(memory: &Memory) -> Option<Chart> {
+    let metric = &memory.metric;
+    let ranked = memory.ranked();
+    let worst = ranked.last()?.value?;
+    let y = if metric.is_kernel_time() {
+        Scale::logarithmic(ranked.iter().filter_map(|record| record.value))
+    } else {
+        // One disaster would flatten the rest, so the worst fifth of the discards may fall outside.
+        let shown = ranked.iter().enumerate().filter(|(rank, record)| {
+            record.status == Status::Keep || *rank <= ranked.len() * 4 / 5
+        });
+        Scale::linear(shown.filter_map(|(_, record)| record.value))
+    };
+    let ids = memory.records.iter().map(|record| record.id as f64);
+    let mut chart = Chart::new(Scale::counting(ids), "experiment", y, &value_label(memory));
+
+    let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
+    for record in &memory.records {
+        let (x, kept) =
+            (record.id as f64, record.measured().filter(|_| record.status == Status::Keep));
+        let starts_anew = record.baseline.is_none() && !metric.is_kernel_time();
+        match (lines.last_mut(), kept) {
+            (None, Some(value)) => lines.push(vec![(x, value); 2]),
+            (Some(_), Some(value)) if starts_anew => lines.push(vec![(x, value); 2]),
+            (Some(line), _) => {
+                let best = line.pop().map_or(worst, |(_, best)| best);
+                line.push((x, best));
+                line.extend(
+                    kept.filter(|value| metric.cost(*value) < metric.cost(best))
+                        .map(|value| [(x, value); 2])
+                        .into_iter()
+                        .flatten(),
+                );
+            }
+            (None, None) => {}
+        }
+    }
+    chart.draw("best", lines, None);
+
+    let edge = if metric.higher_is_better { f64::MIN } else { f64::MAX };
+    let class_of = |record: &Record| match (record.status, record.measured()) {
+        (Status::Running, _) => "",
+        (Status::Crash, _) => "dot crash",
+        (_, None) => "dot aborted",
+        (Status::Keep, _) => "dot keep",
+        (_, Some(value)) if chart.shows(value) => "dot discard",
+        _ => "dot beyond",
+    };
+    let classes: Vec<&str> = memory.records.iter().map(class_of).collect();
+    for class in ["dot beyond", "dot discard", "dot aborted", "dot crash", "dot keep"] {
+        let members = memory.records.iter().zip(&classes).filter(|(_, own)| **own == class);
+        let points = members
+            .map(|(record, _)| (record, (record.id as f64, record.measured().unwrap_or(edge))));
+        dots(&mut chart, memory, class, points.collect());
+    }
+    Some(chart)
+}
+
+/// The newest loss curves, each ending in a dot if the gate stopped it.
+pub fn curves(memory: &Memory) -> Option<Chart> {
+    let load = |record| Some((record, memory.curve_of(record).ok()??));
+    let curves: Vec<(&Record, _)> =
+        memory.records.iter().rev().filter_map(load).take(MOST_CURVES).collect();
+    let kind = [Kind::Training, Kind::Validation]
+        .into_iter()
+        .find(|kind| curves.iter().any(|(_, curve)| curve.of_kind(*kind).next().is_some()))?;
+    let by_time = curves.iter().any(|(_, curve)| !curve.over_time(kind, 1.0).is_empty());
+    let mut series = Vec::new();
+    for (record, curve) in curves.iter().rev() {
+        let points: Vec<(f64, f64)> = match by_time {
+            true => curve
+                .over_time(kind, memory.settings.budget())
+                .into_iter()
+                .map(|(share, loss)| (100.0 * share, loss))
+                .collect(),
+            false => {
+                curve.of_kind(kind).filter_map(|point| Some((point.at.step?, point.loss))).collect()
+            }
+        };
+        let stride = points.len().div_ceil(POINTS_PER_CURVE).max(1);
+        let thinned: Vec<(f64, f64)> =
+            points.iter().step_by(stride).chain(points.last()).copied().collect();
+        series.extend((!thinned.is_empty()).then_some((*record, thinned)));
+    }
+    let points = || series.iter().flat_map(|(_, points)| points);
+    let end = points().map(|(x, _)| *x).reduce(f64::max)?;
+    // The steep start, and a run that blew up, would hide the differences that matter.
+    let mut losses: Vec<f64> =
+        points().filter(|(x, _)| *x >= 0.1 * end).map(|(_, loss)| *loss).collect();
+    losses.sort_by(f64::total_cmp);
+    losses.truncate(losses.len() - losses.len() / 100);
+    let x_label = if by_time { "% of the budget" } else { "step" };
+    let mut chart = Chart::new(
+        Scale::linear([0.0, end]),
+        x_label,
+        Scale::linear(losses),
+        &format!("{} loss", kind.as_str()),
+    );
+    series.sort_by_key(|(record, _)| (record.status == Status::Keep, record.was_aborted()));
+    for (record, points) in series {
+        let stop = points.last().copied().filter(|_| record.was_aborted());
+        let class = match record.status {
+            Status::Keep => "curve keep",
+            _ if record.was_aborted() => "curve aborted",
+            Status::Crash => "curve crash",
+            _ => "curve discard",
+        };
+        chart.draw(class, [points], link(memory, record));
+        chart.draw("dot aborted", stop.map(|point| vec![point]), link(memory, record));
+    }
+    Some(chart)
+}
+
+/// A kernel search's family tree, with the best kernel's ancestry drawn through it.
+pub fn lineage(memory: &Memory) -> Option<Chart> {
+    let ranked = memory.ranked();
+    let best = *ranked.first().filter(|_| memory.metric.is_kernel_time())?;
+    let place = |record: &Record| Some((record.generation.unwrap_or(0) as f64, record.measured()?));
+    let parent = |record: &Record| memory.get(record.parent?).ok();
+    let places = || ranked.iter().filter_map(|record| place(record));
+    let mut chart = Chart::new(
+        Scale::counting(places().map(|(x, _)| x)),
+        "generation",
+        Scale::logarithmic(places().map(|(_, y)| y)),
+        &value_label(memory),
+    );
+    chart.draw(
+        "edge",
+        ranked.iter().filter_map(|record| Some(vec![place(parent(record)?)?, place(record)?])),
+        None,
+    );
+    let ancestry = std::iter::successors(Some(best), |record| parent(record)).take(ranked.len());
+    chart.draw("best", [ancestry.filter_map(place).collect()], None);
+    for (class, status) in [("dot discard", Status::Discard), ("dot keep", Status::Keep)] {
+        let members = ranked.iter().filter(|record| record.status == status);
+        dots(
+            &mut chart,
+            memory,
+            class,
+            members.filter_map(|record| Some((*record, place(record)?))).collect(),
+        );
+    }
+    Some(chart)
+}

@@ -1,0 +1,84 @@
+//! A memory in a few numbers.
+
+use serde::Serialize;
+
+use super::breakdown::{Totals, by_dimension};
+use super::numbers::{self, counted};
+use super::records::View;
+use crate::memory::{Memory, Metric, Noise, Record, Status};
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    #[serde(flatten)]
+    metric: &'a Metric,
+    pub total: usize,
+    pub kept: usize,
+    pub discarded: usize,
+    /// The discards that the gate stopped.
+    pub aborted: usize,
+    pub crashed: usize,
+    /// The first measured value.
+    pub first: Option<f64>,
+    pub best: Option<View<'a>>,
+    pub noise: Option<Noise>,
+    /// By the clock, of the runs that `try` timed.
+    pub hours_spent: f64,
+    pub hours_saved: f64,
+    pub dimensions: Vec<Totals>,
+    rescue_entries: usize,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(memory: &'a Memory) -> Self {
+        let records: Vec<&Record> = memory.records.iter().collect();
+        let count = |status| records.iter().filter(|record| record.status == status).count();
+        let hours = |seconds: &dyn Fn(&Record) -> Option<f64>| {
+            records.iter().filter_map(|record| seconds(record)).fold(0.0, |sum, own| sum + own)
+                / 3600.0
+        };
+        let best = memory.best_keep();
+        Self {
+            metric: &memory.metric,
+            total: records.len(),
+            kept: count(Status::Keep),
+            discarded: count(Status::Discard),
+            aborted: records.iter().filter(|record| record.was_aborted()).count(),
+            crashed: count(Status::Crash),
+            first: records.iter().find_map(|record| record.measured()),
+            best: best.map(|record| View(memory, record)),
+            noise: memory.noise(best.and_then(|record| record.setup.as_deref())),
+            hours_spent: hours(&|record| record.wall_seconds),
+            hours_saved: hours(&|record| seconds_saved(memory, record)),
+            dimensions: by_dimension(memory, &records),
+            rescue_entries: memory.rescue.len(),
+        }
+    }
+
+    pub fn sentence(&self, memory: &Memory) -> String {
+        let value = |value| numbers::value(&memory.metric, value);
+        let best = self.best.as_ref().map(|View(_, best)| {
+            format!(
+                "; {} from {} to {} (#{})",
+                memory.metric.name,
+                value(self.first),
+                value(best.value),
+                best.id
+            )
+        });
+        format!("{}, {} kept{}", counted(self.total, "record"), self.kept, best.unwrap_or_default())
+    }
+}
+
+/// What the baseline took beyond an aborted run, else the part of the budget that was left.
+fn seconds_saved(memory: &Memory, record: &Record) -> Option<f64> {
+    let whole = record
+        .parent
+        .filter(|_| record.was_aborted())
+        .and_then(|id| memory.get(id).ok()?.wall_seconds);
+    let by_clock = whole.zip(record.wall_seconds).map(|(whole, own)| whole - own);
+    let by_budget = record
+        .stopped_at
+        .filter(|_| record.was_aborted())
+        .map(|share| (1.0 - share) * memory.settings.budget());
+    by_clock.or(by_budget).map(|seconds| seconds.max(0.0))
+}

@@ -1,0 +1,98 @@
+use crate::common::{Folder, write_sum_task};
+use crate::night::PAUSE;
+
+const HOSTILE: &str = "</title></pre><script>document.title=1</script><img src=x>{{ 7 * 7 }}";
+
+fn night() -> Folder {
+    let folder = Folder::night();
+    for (scale, before) in [
+        (0.9, format!("# {HOSTILE}")),
+        (0.91, "EARLY=0.8".into()),
+        (1.5, PAUSE.into()),
+        (1.0, format!("echo '{HOSTILE}'; exit 1")),
+    ] {
+        folder.edit(scale, &before);
+        folder.ok(&format!("try -d optimizer -m '{HOSTILE}'"));
+    }
+    folder
+}
+
+#[test]
+fn the_page_has_every_part_and_users_text_stays_text() {
+    let folder = night();
+    let summary = folder.json("report");
+    assert_eq!(
+        (&summary["kept"], &summary["aborted"], &summary["best"]["id"]),
+        (&2.into(), &1.into(), &2.into())
+    );
+    let page = folder.read(summary["path"].as_str().unwrap());
+    for part in [
+        "Best value over time",
+        "Dimensions",
+        "Loss curves",
+        "Rescue pool",
+        "saved by the gate",
+        "dot aborted",
+        "+SCALE=0.91",
+    ] {
+        assert!(page.contains(part), "no {part}");
+    }
+    assert!(
+        !page.contains("<script")
+            && !page.contains("<img")
+            && !page.contains("http:")
+            && page.contains("{{ 7 * 7 }}")
+    );
+    folder.assert_clean();
+    folder.ok("report --mermaid").says("init_1 --> gen1_2");
+}
+
+#[test]
+fn hours_saved_come_from_the_budget_where_no_clock_was_read() {
+    let folder = Folder::with_baseline();
+    folder.write("run.log", crate::common::stock_log(1.2, 40));
+    folder.ok("log -d optimizer -m stopped --early-abort --from-log run.log");
+    assert_eq!(folder.json("report --out page.html")["hours_saved"], 0.05);
+}
+
+#[test]
+fn a_kernel_search_shows_its_lineage_and_an_empty_memory_a_page() {
+    let folder = Folder::new();
+    folder.ok("report --out empty.html").says("0 records");
+    write_sum_task(&folder, 9, "");
+    folder.ok("run task --dir out --max-total-tasks 20 --max-concurrent 1");
+    folder.ok("report --dir out");
+    let page = folder.read("out/duse-report.html");
+    assert!(page.contains("class=\"edge\"") && page.contains("+#define"));
+}
+
+#[test]
+fn a_record_cannot_pull_another_file_into_the_page() {
+    let folder = Folder::new();
+    folder.write("secret", "not for the report");
+    folder.write("experiments.json", r#"[{"id": 1, "status": "crash", "patch": "secret"}, {"id": 2, "status": "crash", "patch": ".duse/../secret"}]"#);
+    folder.ok("log -m x --val-bpb 1");
+    folder.ok("report");
+    assert!(!folder.read("duse-report.html").contains("not for the report"));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_lays_the_page_out_and_shows_the_text_as_typed() {
+    let folder = night();
+    folder.ok("report");
+    // The page allows no script, so a copy without that rule gets one that reports on the layout.
+    let probe = "<script>document.body.replaceWith(Object.assign(document.createElement('body'), {textContent: [\
+        document.querySelectorAll('img, script').length, document.querySelector('#r2 summary').lastChild.textContent.length,\
+        document.querySelector('#progress .dot.keep').getBoundingClientRect().left > 0, document.querySelectorAll('svg').length]}))</script>";
+    folder.write(
+        "probe.html",
+        folder.read("duse-report.html").replace("Content-Security-Policy", "x") + probe,
+    );
+    let flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+    let as_root = "$([ $(id -u) = 0 ] && echo --no-sandbox)";
+    let ran = folder.sh(&format!(
+        "chromium {flags} {as_root} --user-data-dir=../profile --dump-dom probe.html"
+    ));
+    ran.exits(0).says(&format!("<body>1,{},true,2</body>", HOSTILE.len()));
+}

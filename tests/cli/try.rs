@@ -1,0 +1,250 @@
+use serde_json::json;
+
+use crate::common::{Folder, Ran, assert_ends, column};
+use crate::night::{PAUSE, trainer};
+
+const TRY: &str = "try -d optimizer -m change";
+
+#[test]
+fn a_keep_is_committed_and_anything_else_is_undone_but_stays_readable() {
+    let folder = Folder::night();
+    let mut transcript = String::new();
+    for (scale, before) in [
+        (0.98, ""),
+        (0.99, ""),
+        (1.2, PAUSE),
+        (0.5, "echo loading; echo 'MemoryError: no room' >&2; exit 1"),
+        (0.5, "HALFWAY='echo FAIL; exit 1'"),
+    ] {
+        folder.edit(scale, before);
+        transcript += &folder.transcript(&[TRY]);
+        assert_eq!(folder.scale(), "0.98");
+        folder.assert_clean();
+    }
+    let head = folder.git("rev-parse HEAD");
+    insta::assert_snapshot!(transcript.replace(&head[..7], "COMMIT"));
+    assert_eq!(folder.git("log --format=%s"), "change\nstart\n");
+    assert_eq!(folder.records()[1]["commit"], head.trim());
+    assert_eq!(folder.records()[3]["stopped_at"], 0.3);
+    assert_ends(folder.pid_in("../worker"));
+    folder.ok("show 3").says("-SCALE=0.98\n+SCALE=0.99\n");
+    assert!(
+        folder
+            .read("results.tsv")
+            .contains(&format!("{}\t0.980000\t2.0\tkeep\tchange\n", &head[..7]))
+    );
+}
+
+#[test]
+fn what_the_agent_committed_is_undone_by_a_new_commit() {
+    let folder = Folder::night();
+    folder.write("notes.txt", "mine");
+    folder
+        .ok("try --repeat")
+        .says("new untracked files, left alone and no part of the edit: notes.txt");
+    folder.edit(1.01, "");
+    folder.write("new dir/[a] é.bin", [0, 159, 146, 150]);
+    folder.write("program.md", "reworded");
+    folder.git("add -A && git add -f experiments.json && git commit -qm mine && git rm -q .agents/skills/duse/SKILL.md");
+    folder.ok(TRY).says("#3 discard");
+    assert_eq!(folder.git("log --format=%s"), "Undo experiment 3: change\nmine\nstart\n");
+    assert_eq!(
+        (folder.scale().as_str(), folder.has("new dir"), folder.records().len()),
+        ("1", false, 3)
+    );
+    assert_eq!(
+        (folder.read("notes.txt"), folder.read("program.md")),
+        ("mine".into(), "reworded".into())
+    );
+
+    folder.ok("restore 3").says("train.sh");
+    assert_eq!(std::fs::read(folder.path.join("new dir/[a] é.bin")).unwrap(), [0, 159, 146, 150]);
+    folder.edit(0.9, "");
+    folder.ok(TRY).says("#4 keep");
+    assert!(folder.git("ls-files").contains("new dir"));
+}
+
+#[test]
+fn a_restore_merges_or_changes_nothing() {
+    let folder = Folder::night();
+    folder.write("train.sh", trainer(1.0, "") + "# idea\n");
+    folder.ok(TRY);
+    folder.edit(1.01, "");
+    folder.ok(TRY);
+    folder.edit(0.9, "");
+    folder.ok(TRY);
+    folder.run("restore 3").exits(1).says("conflicts");
+    folder.assert_clean();
+    folder.ok("restore 2");
+    assert_eq!(folder.read("train.sh"), trainer(0.9, "") + "# idea\n");
+    folder.ok(TRY).says("#5 discard");
+}
+
+#[test]
+fn edits_that_are_not_worth_a_run_are_refused() {
+    let folder = Folder::repository();
+    folder.edit(1.01, "");
+    folder.run(TRY).exits(1).says("has measured no baseline");
+    folder.git("stash -q && duse try -m baseline && git stash pop -q");
+    folder.run("try -m change").exits(2).says("the edit to train.sh has no dimension");
+    folder.ok(TRY);
+    folder.run(TRY).exits(1).says("nothing has changed");
+    folder.edit(1.01, "");
+    folder.run(TRY).exits(1).says("repeats #2, which was tried on the same baseline");
+    folder.ok(&format!("{TRY} --again"));
+
+    folder.write("prepare.py", "TIME_BUDGET = 400\n");
+    folder.run("try --new-baseline -m sly").exits(1).says("prepare.py, which is protected");
+    folder.git("commit -qam longer");
+    folder.run(TRY).exits(1).says("the protected prepare.py has changed");
+    assert_eq!((folder.records().len(), folder.read("prepare.py").contains("400")), (3, true));
+    folder.ok("try -m 'a longer budget'").says("with no baseline");
+}
+
+#[test]
+fn a_result_that_was_not_fairly_won_is_no_keep() {
+    let folder = Folder::night();
+    folder.edit(0.5, "trap 'exit 3' EXIT");
+    folder.ok(TRY).says("#2 crash").says("exited with code 3");
+    folder.edit(0.5, "echo 'TIME_BUDGET = 9' > prepare.py");
+    folder.ok(TRY).says("#3 crash").says("during the run, the protected prepare.py has changed");
+    folder.git("restore prepare.py");
+    folder.configure("limits.peak_vram_mb = 2000");
+    folder.edit(0.5, "");
+    folder.ok(&format!("{TRY} --keep-if-equal")).says("#4 discard").says("over the limit");
+}
+
+#[test]
+fn a_hang_is_killed_and_a_slow_win_is_flagged() {
+    let folder = Folder::night();
+    let baseline_seconds = folder.records()[0]["wall_seconds"].as_f64().unwrap();
+    folder.edit(0.9, &format!("sleep {}", 2.0 * baseline_seconds + 1.1));
+    assert_eq!(folder.json(TRY)["took_longer"], true);
+    folder.configure("timeout_seconds = 1");
+    folder.edit(0.8, PAUSE);
+    folder.ok(TRY).says("#3 crash").says("time limit of 1 s");
+    assert_ends(folder.pid_in("../worker"));
+}
+
+#[test]
+fn the_agent_keeps_its_judgement() {
+    let folder = Folder::night();
+    folder.edit(1.0, "# simpler");
+    folder.ok(TRY).says("#2 discard");
+    folder.edit(1.0, "# simpler");
+    folder.ok(&format!("{TRY} --keep-if-equal")).says("#3 keep");
+    folder.edit(0.9, "EARLY=3; HALFWAY='sleep 0.6'");
+    folder.ok(&format!("{TRY} --no-gate")).says("#4 keep");
+}
+
+#[test]
+fn noise_is_measured_named_and_can_call_for_a_second_run() {
+    let folder = Folder::night();
+    folder.edit(0.99, "# another seed");
+    folder.ok("try --repeat").says("#2 repeat").says("the noise is 0.010000, from 1 repeat");
+    assert_eq!(folder.scale(), "1");
+    folder.edit(0.995, "");
+    folder.ok(TRY).says("#3 keep").says("which is within the noise of 0.010000");
+    folder.configure("rerun_marginal_wins = true");
+    for (second, verdict) in [(0.996, "did not confirm"), (0.992, "#5 keep: val_bpb 0.991000")] {
+        folder
+            .edit(0.99, &format!("[ -e ../ran{second} ] && SCALE={second}; touch ../ran{second}"));
+        folder.ok(TRY).says("it ran twice").says(verdict);
+    }
+    folder.edit(0.9, "echo >> ../runs");
+    folder.ok(TRY).says("which exceeds the noise");
+    assert_eq!(folder.read("../runs"), "\n");
+    folder.edit(0.905, "");
+    folder.ok(&format!("{TRY} --keep-if-equal")).says("#7 keep");
+}
+
+#[test]
+fn a_discard_that_led_for_a_while_is_rescued_and_its_reuse_is_followed() {
+    let folder = Folder::night();
+    folder.edit(1.01, "EARLY=0.97");
+    folder
+        .ok("try -d schedule -m 'no warm-up'")
+        .says("led the baseline's training loss by 3.0% from 1% to 40% of the budget");
+    folder.ok("restore 2");
+    folder.edit(0.99, "EARLY=0.97");
+    folder.ok(TRY);
+    let entries = folder.json("rescue list");
+    assert_eq!(entries[0]["used_by"], json!([{"id": 3, "status": "keep", "improvement": 0.01}]));
+    assert_eq!(entries.as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_killed_supervisor_takes_its_trainer_along_and_the_next_try_closes_the_record() {
+    let folder = Folder::night();
+    folder.edit(0.9, PAUSE);
+    let mut supervisor = folder.start(TRY);
+    let worker = folder.pid_in("../worker");
+    folder.run(TRY).exits(1).says("already running");
+    supervisor.kill().unwrap();
+    supervisor.wait().unwrap();
+    assert_ends(worker);
+    folder.write("../go", "");
+    folder.ok(TRY).says("#2 is recorded as a crash").says("#3 keep");
+}
+
+#[test]
+fn an_interrupted_run_is_recorded_and_undone() {
+    let folder = Folder::night();
+    folder.edit(0.9, PAUSE);
+    let supervisor = folder.start(TRY);
+    let worker = folder.pid_in("../worker");
+    folder.sh(&format!("kill -INT {}", supervisor.id())).exits(0);
+    Ran::from(supervisor.wait_with_output().unwrap()).exits(0).says("was interrupted");
+    assert_ends(worker);
+    assert_eq!(folder.scale(), "1");
+}
+
+#[test]
+fn a_commit_that_git_refused_is_made_by_the_next_try() {
+    let folder = Folder::night();
+    folder.edit(0.9, "touch .git/refs/heads/main.lock");
+    folder.run(TRY).exits(1).says("#2 is recorded as a keep");
+    folder.edit(0.95, "");
+    folder.sh("rm .git/refs/heads/main.lock").exits(0);
+    assert_eq!(folder.json(TRY)["baseline_bpb"], 0.9);
+    assert_eq!(folder.scale(), "0.9");
+}
+
+#[test]
+fn each_branch_worktree_and_device_has_its_own_baseline() {
+    let folder = Folder::night();
+    folder.git("worktree add -q ../second && git checkout -qb first");
+    folder.edit(0.8, "");
+    folder.ok(TRY);
+    folder.write("../second/train.sh", trainer(0.9, ""));
+    folder
+        .sh(&format!("cd ../second && duse {TRY} && duse brief"))
+        .exits(0)
+        .says("best: #2")
+        .says("to beat here: #3");
+    folder.git("checkout -q main");
+    folder.edit(0.95, "");
+    folder.ok(TRY);
+    assert_eq!(column(&folder.records(), "baseline_bpb"), json!([null, 1.0, 1.0, 1.0]));
+
+    folder.edit(0.7, "");
+    folder
+        .run(&format!("{TRY} -- sh -e train.sh"))
+        .exits(1)
+        .says("the command was `sh train.sh` and is `sh -e train.sh`");
+    folder.install("nvidia-smi", "echo '0, GPU-1, Stand-in 9000'");
+    folder.run(TRY).exits(1).says("and is Stand-in 9000");
+}
+
+#[test]
+fn it_commits_from_a_subfolder_with_no_git_identity_and_past_a_hook() {
+    let folder = Folder::new();
+    folder.write("lab/train.sh", trainer(1.0, ""));
+    folder
+        .git("init -q && git add -A && git commit -qm start && git config user.useConfigOnly true");
+    folder.install("../work/.git/hooks/pre-commit", "exit 1");
+    let anonymous = "unset GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL";
+    let edit = "sed -i s/SCALE=1/SCALE=0.5/ train.sh";
+    folder.sh(&format!("{anonymous}; cd lab && duse init --command 'sh train.sh' && duse try -m b && {edit} && duse {TRY}")).exits(0);
+    assert_eq!(folder.git("show --format=%an --name-only"), "duse\n\nlab/train.sh\n");
+}

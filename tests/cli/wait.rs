@@ -1,0 +1,57 @@
+use crate::common::{Folder, eventually};
+use crate::night::PAUSE;
+
+fn detached(scale: f64) -> Folder {
+    let folder = Folder::night();
+    folder.edit(scale, PAUSE);
+    assert_eq!(folder.json("try -d optimizer -m change --detach")["status"], "running");
+    folder.pid_in("../worker");
+    folder
+}
+
+#[test]
+fn a_detached_keep_commits_what_ran_and_leaves_later_edits() {
+    let folder = detached(0.9);
+    eventually(|| folder.run("wait --timeout 0.1").exits(5).stdout.contains("49% of the budget"));
+    folder.run("reset").exits(1).says("still running");
+    folder
+        .sh("cp train.sh next && echo '# next idea' >> next && mv next train.sh && touch ../go")
+        .exits(0);
+    assert_eq!(folder.ok("wait").says("#2 keep").stdout, folder.ok("wait 2").stdout);
+    assert!(
+        folder.git("show HEAD:train.sh").starts_with("SCALE=0.9")
+            && folder.git("diff").contains("+# next idea")
+    );
+}
+
+#[test]
+fn a_file_that_changed_during_a_losing_run_is_saved_before_the_undo() {
+    let folder = detached(1.01);
+    folder
+        .sh("cp train.sh next && echo '# next idea' >> next && mv next train.sh && touch ../go")
+        .exits(0);
+    folder.ok("wait").says("#2 discard").says("changed during the run");
+    folder.sh("cat .duse/replaced/*.patch").says("+# next idea");
+    folder.assert_clean();
+}
+
+#[test]
+fn a_keep_is_not_committed_to_a_branch_that_was_checked_out_meanwhile() {
+    let folder = detached(0.9);
+    folder.git("checkout -qb other && touch ../go");
+    folder.ok("wait").says("#2 keep").says("git cherry-pick");
+    assert_eq!(folder.git("log --format=%s"), "start\n");
+}
+
+#[test]
+fn waiting_for_a_dead_supervisor_closes_its_record() {
+    let folder = Folder::night();
+    folder.edit(0.9, PAUSE);
+    let mut supervisor = folder.start("try -d optimizer -m change");
+    folder.pid_in("../worker");
+    supervisor.kill().unwrap();
+    supervisor.wait().unwrap();
+    assert_eq!(folder.json("list")[1]["status"], "running");
+    assert_eq!(folder.json("wait")["status"], "crash");
+    assert_eq!(folder.scale(), "1");
+}
