@@ -1,5 +1,7 @@
 //! What an agent needs for its next experiment, in a bounded size.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::choose::DimensionChoice;
@@ -97,7 +99,7 @@ impl<'a> Brief<'a> {
             ),
             recent: newest(memory.records.iter().collect(), RECENT),
             rescue,
-            stall: stall(memory),
+            stall: stall(memory, baseline),
         }
     }
 
@@ -199,12 +201,20 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
     line + "\n"
 }
 
-fn stall(memory: &Memory) -> Option<String> {
+/// With a baseline, only the experiments on it and its ancestors count: other branches have their own.
+fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
+    let ancestry = std::iter::successors(baseline, |record| memory.get(record.parent?).ok());
+    let ancestry: HashSet<u64> =
+        ancestry.take(memory.records.len()).map(|record| record.id).collect();
+    let is_here = |record: &&Record| {
+        baseline.is_none() || ancestry.contains(&record.parent.unwrap_or(record.id))
+    };
     let ended = || {
         memory
             .records
             .iter()
             .rev()
+            .filter(is_here)
             .filter(|record| record.status != Status::Running && record.repeat_of.is_none())
     };
     let crashes = ended().take_while(|record| record.status == Status::Crash).count();

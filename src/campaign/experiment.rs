@@ -10,7 +10,7 @@ use super::supervisor::Post;
 use super::trainer::{End, Run, Trainer, last_lines};
 use super::workspace::some_of;
 use super::{Workspace, rescue};
-use crate::curve::{Curve, LogReader};
+use crate::curve::{Curve, LogReader, Point};
 use crate::error::notice;
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Record, Refunds, Status};
 use crate::policy::gate::{self, Align, Ruling};
@@ -22,6 +22,7 @@ use crate::text::{one_line, shown};
 
 /// A win is flagged if it took this many times as long as its baseline, and a second more.
 const MARKEDLY_LONGER: f64 = 1.2;
+const MARKEDLY_FEWER: f64 = 0.8;
 const ERROR_LINES: usize = 6;
 pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -106,6 +107,13 @@ impl<'a> Experiment<'a> {
             }
             memory.close(id, outcome.clone(), Refunds::Always)?;
             if let Some(baseline_curve) = baseline_curve.as_ref().filter(|_| is_gated) {
+                let record = memory.get_mut(id)?;
+                if let Some(remark) =
+                    slowness(&run.reading.curve, baseline_curve, self.plan.setup.budget_seconds)
+                        .filter(|_| record.status == Status::Discard)
+                {
+                    record.remarks.get_or_insert_default().push(remark);
+                }
                 rescue::add_if_it_led(memory, id, &run.reading.curve, baseline_curve)?;
             }
             self.finish_record(memory, baseline)
@@ -277,6 +285,17 @@ impl<'a> Experiment<'a> {
         *memory.get_mut(record.id)? = record.clone();
         Ok(record)
     }
+}
+
+/// Under a time budget, a busy or throttled machine looks just like a bad idea.
+fn slowness(curve: &Curve, baseline: &Curve, budget_seconds: f64) -> Option<String> {
+    let place = |point: &Point| Some((point.at.share_of(budget_seconds)?, point.at.step?));
+    let (share, steps) = curve.points.iter().rev().find_map(place)?;
+    let (_, their_steps) =
+        baseline.points.iter().filter_map(place).take_while(|(own, _)| *own <= share).last()?;
+    (steps < MARKEDLY_FEWER * their_steps).then(|| {
+        format!("it made {steps} steps where the baseline made {their_steps}. If the edit should not slow a step, the machine was busy")
+    })
 }
 
 fn progress_line(id: u64, seconds: f64, curve: &Curve, budget_seconds: f64) -> String {

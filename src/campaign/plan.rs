@@ -185,13 +185,15 @@ fn repetition(
         record.patch_id.as_deref() == Some(patch_id) && record.setup == baseline.setup
     };
     let earlier = memory.records.iter().rfind(is_same)?;
+    let their_baseline = earlier.parent.and_then(|id| memory.get(id).ok());
+    let on_same_baseline = their_baseline.is_some_and(|theirs| theirs.commit == baseline.commit);
     let asks_a_new_question = earlier.status == Status::Keep
+        || (request.recombines == Some(earlier.id) && !on_same_baseline)
         || (request.no_gate && earlier.was_aborted())
         || (request.keep_if_equal && earlier.status == Status::Discard && !earlier.was_aborted());
-    let their_baseline = earlier.parent.and_then(|id| memory.get(id).ok());
     (!request.again && !asks_a_new_question).then(|| Refusal::Repeats {
         earlier: earlier.id,
         outcome: format!("\"{}\", {}", one_line(&earlier.delta, 80), headline(memory, earlier)),
-        on_same_baseline: their_baseline.is_some_and(|theirs| theirs.commit == baseline.commit),
+        on_same_baseline,
     })
 }

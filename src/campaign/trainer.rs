@@ -119,6 +119,8 @@ pub fn last_lines(log: &Path, count: usize) -> Vec<String> {
     let text = decode_lossy(&end).0;
     let lines =
         text.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.trim().is_empty()));
+    // Python's lines of carets mean nothing once the indentation is gone.
+    let lines = lines.filter(|line| line.contains(char::is_alphanumeric));
     let mut lines: Vec<String> = lines.rev().take(count).map(|line| one_line(line, 240)).collect();
     lines.reverse();
     lines

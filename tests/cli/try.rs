@@ -248,3 +248,10 @@ fn it_commits_from_a_subfolder_with_no_git_identity_and_past_a_hook() {
     folder.sh(&format!("{anonymous}; cd lab && duse init --command 'sh train.sh' && duse try -m b && {edit} && duse {TRY}")).exits(0);
     assert_eq!(folder.git("show --format=%an --name-only"), "duse\n\nlab/train.sh\n");
 }
+
+#[test]
+fn a_loser_that_made_fewer_steps_says_so() {
+    let folder = Folder::night();
+    folder.write("train.sh", trainer(1.01, "").replace("s, s, (s", "s / 2, s, (s"));
+    folder.ok(TRY).says("it made 49 steps where the baseline made 99");
+}
