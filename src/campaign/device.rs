@@ -1,15 +1,24 @@
 //! The kind of device that a trainer started from here will get.
 
-use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::Duration;
 
-pub fn kind() -> String {
-    let query = ["--query-gpu=index,uuid,name", "--format=csv,noheader"];
-    let listing = Command::new("nvidia-smi").args(query).stdin(Stdio::null()).output();
-    let listing = listing.ok().filter(|output| output.status.success());
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-    let gpus = listing.and_then(|output| {
-        visible_gpus(&String::from_utf8_lossy(&output.stdout), visible.as_deref())
+use crate::process::toolchain::find_program;
+use crate::process::{self, keeper};
+
+pub fn kind() -> &'static str {
+    static KIND: LazyLock<String> = LazyLock::new(look);
+    &KIND
+}
+
+fn look() -> String {
+    let listing = find_program("nvidia-smi").and_then(|program| {
+        let mut command = keeper::command(program, None);
+        command.args(["--query-gpu=index,uuid,name", "--format=csv,noheader"]);
+        process::run(command, Duration::from_secs(30)).ok().filter(process::Finished::succeeded)
     });
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let gpus = listing.and_then(|output| visible_gpus(&output.stdout, visible.as_deref()));
     gpus.or_else(cpu).unwrap_or_else(|| std::env::consts::ARCH.to_owned())
 }
 

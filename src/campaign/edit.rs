@@ -37,9 +37,17 @@ impl Workspace {
         Ok(self.capture(&edit.base, &edit.paths)?.tree == edit.tree)
     }
 
-    /// A commit of exactly what was measured: `head` itself, or a child that no branch has yet.
-    pub(super) fn commit_of(&self, edit: &Edit, head: &str, message: &str) -> Result<String> {
-        let paths = self.without_own(self.repository.changed(head, &edit.tree)?);
+    /// A commit of what was measured, which began at `began`: `head` itself, or a child that no branch
+    /// has yet. Other files that were committed since stay as they are.
+    pub(super) fn commit_of(
+        &self,
+        edit: &Edit,
+        began: &str,
+        head: &str,
+        message: &str,
+    ) -> Result<String> {
+        let mut paths = self.without_own(self.repository.changed(began, &edit.tree)?);
+        paths.extend(edit.paths.iter().cloned());
         self.commit_paths(head, &edit.tree, &paths, message)
     }
 
@@ -90,12 +98,16 @@ impl Workspace {
     }
 }
 
-/// The same for the same changed lines of the same files, wherever in them they now stand.
+/// The same for the same changed lines of the same files, wherever in them they now stand. A line
+/// that replaces none is placed by the line above it.
 pub fn patch_id(patch: &[u8]) -> String {
     let mut hasher = Xxh3::new();
-    let mut is_binary = false;
+    let (mut is_binary, mut above) = (false, &b""[..]);
     for line in patch.split(|&byte| byte == b'\n') {
         is_binary = line == b"GIT binary patch" || (is_binary && !line.starts_with(b"diff "));
+        if line.starts_with(b"+") && above.starts_with(b" ") {
+            hasher.update(above);
+        }
         if is_binary
             || line.starts_with(b"+")
             || line.starts_with(b"-")
@@ -103,6 +115,7 @@ pub fn patch_id(patch: &[u8]) -> String {
         {
             hasher.update(line.trim_ascii_end());
         }
+        above = line;
     }
     format!("{:016x}", hasher.digest())
 }

@@ -14,8 +14,8 @@ use crate::curve::{Curve, LogReader, Point};
 use crate::error::notice;
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Record, Refunds, Status};
 use crate::policy::gate::{self, Align, Ruling};
-use crate::process::Ending;
 use crate::process::lock::Lock;
+use crate::process::{Ending, interrupt};
 use crate::report::numbers::number;
 use crate::report::records::headline;
 use crate::text::{one_line, shown};
@@ -37,7 +37,7 @@ impl<'a> Experiment<'a> {
     /// The edit is saved along with the running record, before anything can undo it.
     pub fn open(workspace: &'a Workspace, plan: Plan) -> Result<Self> {
         let request = &plan.request;
-        let commit = workspace.commit_of(&plan.edit, &plan.head, &request.delta)?;
+        let commit = workspace.commit_of(&plan.edit, &plan.head, &plan.head, &request.delta)?;
         workspace.store.create()?;
         let (post, manned) = workspace.store.update(|memory| {
             let id = memory.open(Change {
@@ -83,7 +83,7 @@ impl<'a> Experiment<'a> {
             baseline.is_some() && !self.plan.request.no_gate && !self.plan.request.repeat;
 
         let run = self.train(&memory, "", is_gated.then_some(&gate))?;
-        let mut remarks = Vec::new();
+        let mut remarks = self.plan.remarks.clone();
         let mut outcome = self.outcome(&run)?;
         if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.status) {
             self.weigh(&memory, baseline, value, &mut outcome, &mut remarks)?;
@@ -102,7 +102,7 @@ impl<'a> Experiment<'a> {
             let record = memory.get_mut(id)?;
             record.wall_seconds = Some(run.wall_seconds);
             record.remarks = Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
-            if matches!(run.end, End::Process(Ending::Interrupted)) {
+            if interrupt::requested() {
                 record.patch_id = None;
             }
             memory.close(id, outcome.clone(), Refunds::Always)?;
@@ -119,7 +119,10 @@ impl<'a> Experiment<'a> {
             self.finish_record(memory, baseline)
         })?;
         workspace.settle(&self.plan, &record).with_context(|| {
-            format!("#{id} is recorded as a {}, but git did not follow", record.status)
+            format!(
+                "#{id} is recorded as a {}, but git did not follow; `duse wait {id}` tries again",
+                record.status
+            )
         })?;
         self.post.leave();
         Ok(id)
@@ -195,7 +198,7 @@ impl<'a> Experiment<'a> {
         };
         let mut setup_now = self.plan.setup.clone();
         setup_now.protected =
-            self.workspace.hash_protected(&Vec::from_iter(setup_now.protected.keys().cloned()))?;
+            self.workspace.hash_protected(&Vec::from_iter(setup_now.protected.keys().cloned()));
         let tampering = self
             .plan
             .setup
@@ -271,7 +274,18 @@ impl<'a> Experiment<'a> {
             } else {
                 self.workspace.repository.head()?
             };
-            record.commit = Some(self.workspace.commit_of(&self.plan.edit, &parent, &message)?);
+            record.commit = Some(self.workspace.commit_of(
+                &self.plan.edit,
+                &self.plan.head,
+                &parent,
+                &message,
+            )?);
+            if parent != self.plan.head {
+                record.remarks.get_or_insert_default().push(
+                    "commits made during the run lie under this one, and were not measured"
+                        .to_owned(),
+                );
+            }
             if let Some((own, theirs)) =
                 record.wall_seconds.zip(baseline.and_then(|baseline| baseline.wall_seconds))
                 && own > (MARKEDLY_LONGER * theirs).max(theirs + 1.0)
@@ -323,14 +337,13 @@ impl Workspace {
 
     /// Whether someone has checked out other code since the experiment began.
     fn has_left(&self, plan: &Plan) -> bool {
-        self.repository.branch() != plan.branch
-            || !self.repository.is_ancestor_of_head(&plan.edit.base)
+        self.repository.branch() != plan.branch || !self.repository.is_ancestor_of_head(&plan.head)
     }
 
     /// Brings git into line with a record's verdict. Safe to repeat.
     pub(super) fn settle(&self, plan: &Plan, record: &Record) -> Result<()> {
         let (id, repository) = (record.id, &self.repository);
-        let mut remark = None;
+        let mut remarks = Vec::new();
         match &record.commit {
             Some(commit) if record.status == Status::Keep => {
                 let head = repository.head()?;
@@ -342,34 +355,46 @@ impl Workspace {
                     repository.advance(&head, commit)?;
                 } else if !repository.is_ancestor_of_head(commit) {
                     repository.git.run(&["update-ref", &format!("refs/duse/{commit}"), commit])?;
-                    remark = Some(format!(
-                        "HEAD has moved on, so the change is on no branch; `git cherry-pick {commit}` adds it"
+                    remarks.push(format!( "HEAD has moved on, so the change is on no branch; `git cherry-pick {commit}` adds it"
                     ));
                 }
             }
             // A failed baseline is the user's own work, with nothing to go back to.
             _ if plan.baseline.is_none() => {}
-            _ if self.has_left(plan) => {
-                remark = Some(
-                    "HEAD moved elsewhere during the run, so the edit was not undone".to_owned(),
-                )
-            }
+            _ if self.has_left(plan) => remarks
+                .push("HEAD moved elsewhere during the run, so the edit was not undone".to_owned()),
             _ => {
+                let on_disk = || {
+                    plan.edit.paths.iter().filter(|path| self.root().join(path).exists()).cloned()
+                };
+                let (present, head): (Vec<String>, _) = (on_disk().collect(), repository.head()?);
                 let saved = self.undo(
                     &plan.edit,
                     &format!("Undo experiment {id}: {}\n", one_line(&record.delta, 50)),
                 )?;
-                remark = saved.map(|path| {
+                remarks.extend(saved.map(|path| {
                     format!(
                         "the edit's files changed during the run; that is saved in {}",
                         shown(&path)
                     )
-                });
+                }));
+                let removed: Vec<String> =
+                    present.into_iter().filter(|path| !self.root().join(path).exists()).collect();
+                remarks.extend((!removed.is_empty()).then(|| {
+                    format!("the undo removed the edit's new files: {}", some_of(&removed))
+                }));
+                if repository.head()? != head {
+                    let committed = self.without_own(repository.changed(&plan.edit.base, &head)?);
+                    remarks.push(format!(
+                        "a new commit undoes what was committed since the baseline: {}",
+                        some_of(&committed)
+                    ));
+                }
             }
         }
-        if let Some(remark) = remark {
+        if !remarks.is_empty() {
             self.store.update(|memory| {
-                memory.get_mut(id)?.remarks.get_or_insert_default().push(remark.clone());
+                memory.get_mut(id)?.remarks.get_or_insert_default().extend(remarks.clone());
                 Ok(())
             })?;
         }

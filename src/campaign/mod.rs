@@ -6,6 +6,7 @@ mod claim;
 mod device;
 mod edit;
 pub mod experiment;
+mod guard;
 pub mod init;
 pub mod overnight;
 pub mod plan;

@@ -1,10 +1,12 @@
 //! The loop: brief, agent, try, again.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::experiment::Experiment;
+use super::guard::Guard;
 use super::plan::{Refusal, Request};
 use super::supervisor::{DeadEdit, clear_dead};
 use super::turn::{self, Reply};
@@ -13,11 +15,14 @@ use super::{Workspace, claim};
 use crate::error::{notice, problem};
 use crate::memory::{Record, Status};
 use crate::process::{Ending, TICK, interrupt, keeper};
+use crate::report::numbers::counted;
 use crate::report::records::experiment_account;
-use crate::text::{excerpt, read_bytes_if_present, replace_file, shown};
+use crate::text::{excerpt, shown};
 
 /// So many crashes in a row point to the machine, and not to the ideas.
 const MOST_CRASHES: usize = 10;
+/// Exists while an agent is at work, and names HEAD and the baseline's commit.
+const TURN: &str = "turn";
 
 pub struct Options {
     pub agent: String,
@@ -66,51 +71,78 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<Night> {
         warned_of: None,
     };
     clear_dead(&workspace.store, Some(workspace), DeadEdit::Undo)?;
-    let run_length = state.ensure_baseline()?;
-    let end = state.rounds(run_length);
+    state.clear_dead_turn()?;
+    let run_length = state.ensure_baseline(true)?.wall_seconds.unwrap_or_default();
+    let end = state.rounds(Duration::try_from_secs_f64(run_length).unwrap_or_default());
     Ok(Night { experiments: state.experiments, passes: state.passes, end })
 }
 
 impl Loop<'_> {
-    /// Gives how long a run takes. Commits that no experiment measured get a baseline of their own,
-    /// or the first discard would undo them.
-    fn ensure_baseline(&self) -> Result<Duration> {
+    /// Undoes what an agent left when an earlier loop was killed during its turn.
+    fn clear_dead_turn(&self) -> Result<()> {
+        let marker = self.workspace.state_file(TURN);
+        if let Ok(note) = fs::read_to_string(&marker) {
+            let (head, base) = note.split_once(' ').unwrap_or_default();
+            if self.workspace.repository.head()? == head {
+                notice(self.withdraw(
+                    base,
+                    &[],
+                    "an earlier loop ended during its agent's turn".to_owned(),
+                )?);
+            }
+            fs::remove_file(marker)?;
+        }
+        Ok(())
+    }
+
+    /// Changes that no experiment measured get a baseline of their own, or a discard would undo them.
+    fn ensure_baseline(&self, at_start: bool) -> Result<Record> {
         let workspace = self.workspace;
         let memory = workspace.store.read()?;
-        let uncommitted = workspace.capture(&workspace.repository.head()?, &[])?.paths;
-        let mut baseline =
-            workspace.baseline(&memory, &workspace.setup(&memory.settings, None)?)?.cloned();
-        if let Some(commit) = baseline.as_ref().and_then(|baseline| baseline.commit.clone()) {
-            if !uncommitted.is_empty() {
+        let setup = workspace.setup(&memory.settings, None)?;
+        let uncommitted =
+            || Ok::<_, anyhow::Error>(workspace.capture(&workspace.repository.head()?, &[])?.paths);
+        match workspace.baseline(&memory, &setup)? {
+            Some(_) if at_start && !uncommitted()?.is_empty() => {
                 return Err(problem(
-                    format!("{} has changes that are not committed", some_of(&uncommitted)),
+                    format!("{} has changes that are not committed", some_of(&uncommitted()?)),
                     "run them with `duse try`, or commit, stash or restore them",
                 ));
             }
-            if !workspace.capture(&commit, &[])?.paths.is_empty() {
-                baseline = None;
+            Some(baseline)
+                if workspace
+                    .capture(baseline.commit.as_deref().unwrap_or_default(), &[])?
+                    .paths
+                    .is_empty() =>
+            {
+                return Ok(baseline.clone());
             }
+            // Only a person may decide that the evaluation has changed.
+            None if workspace
+                .nearest_keep(&memory)?
+                .is_some_and(|(_, earlier)| earlier.protected != setup.protected) =>
+            {
+                return Err(workspace.missing_baseline(&memory, &setup));
+            }
+            _ => {}
         }
-        let baseline = match baseline {
-            Some(baseline) => baseline,
-            None => {
-                let request = Request {
-                    delta: "baseline".to_owned(),
-                    new_baseline: true,
-                    ..Request::default()
-                };
-                let plan = workspace.plan(&memory, request)?.map_err(Refusal::into_error)?;
-                self.conduct(Experiment::open(workspace, plan)?)?
-            }
-        };
+        let request =
+            Request { delta: "baseline".to_owned(), new_baseline: true, ..Request::default() };
+        let plan = workspace.plan(&memory, request)?.map_err(Refusal::into_error)?;
+        let baseline = self.conduct(Experiment::open(workspace, plan)?)?;
         if baseline.status != Status::Keep {
             return Err(problem(
                 "the baseline run failed",
                 format!("`duse show {}` has its log", baseline.id),
             ));
         }
-        Ok(Duration::try_from_secs_f64(baseline.wall_seconds.unwrap_or_default())
-            .unwrap_or_default())
+        match uncommitted()? {
+            written if written.is_empty() => Ok(baseline),
+            written => Err(problem(
+                format!("the tracked {} changed during the baseline run", some_of(&written)),
+                "if the trainer writes it, take it out of git with `git rm --cached`",
+            )),
+        }
     }
 
     fn conduct(&self, experiment: Experiment<'_>) -> Result<Record> {
@@ -170,7 +202,8 @@ impl Loop<'_> {
             if setbacks > self.options.retries {
                 return Err(problem(
                     format!(
-                        "the agent gave nothing to run {setbacks} times in a row. The last time, {cause}"
+                        "the agent gave nothing to run in {}. The last time, {cause}",
+                        counted(setbacks as usize, "attempt")
                     ),
                     format!(
                         "its prompts and replies are in {}",
@@ -195,36 +228,31 @@ impl Loop<'_> {
 
     fn round(&mut self) -> Result<Round> {
         let workspace = self.workspace;
-        let (memory, choice, claim) = claim::choose_dimension(&workspace.store)?;
-        let setup = workspace.setup(&memory.settings, None)?;
-        let baseline = workspace
-            .baseline(&memory, &setup)?
-            .ok_or_else(|| workspace.missing_baseline(&memory, &setup))?;
+        let baseline = self.ensure_baseline(false)?;
         let base = baseline.commit.clone().unwrap_or_default();
-        let settings_file = &workspace.store.location.settings_file;
-        let settings = read_bytes_if_present(settings_file)?.unwrap_or_default();
-        workspace.remember_untracked()?;
+        let (memory, choice, claim) = claim::choose_dimension(&workspace.store)?;
+        let guard = Guard::before_turn(workspace, &memory.settings.protected)?;
+        let (head, marker) = (workspace.repository.head()?, workspace.state_file(TURN));
+        fs::write(&marker, format!("{head} {base}"))?;
 
         notice(format_args!("asking the agent for a change in {}", choice.selected()));
-        let prompt = turn::prompt(&memory, &choice, baseline, self.feedback.as_deref())?;
+        let prompt = turn::prompt(&memory, &choice, &baseline, self.feedback.as_deref())?;
         let finished = workspace.ask(
             &self.options.agent,
             &prompt,
             choice.selected(),
             self.options.agent_timeout,
         )?;
-        let new_files = workspace.new_untracked()?;
+        fs::remove_file(marker)?;
+        let (guarded, new_files) = (guard.put_back()?, guard.new_files()?);
         let withdraw = |cause: String| self.withdraw(&base, &new_files, cause);
-
-        let settings_now = read_bytes_if_present(settings_file)?.unwrap_or_default();
-        if settings_now != settings {
-            let saved = workspace.store.keep_dated("refused", "duse.toml", &settings_now)?;
-            replace_file(settings_file, &settings)?;
-            return withdraw(format!(
-                "the edit changes duse.toml, which is protected (see {})",
-                shown(&saved)
-            ))
-            .map(Round::Refused);
+        if !workspace.repository.is_ancestor_of_head(&head) {
+            let cause = withdraw("the agent moved HEAD away from the kept work".to_owned())?;
+            workspace.repository.git.run(&["reset", "--quiet", &head])?;
+            return Ok(Round::Refused(cause));
+        }
+        if !guarded.is_empty() {
+            return withdraw(Refusal::Protected(guarded).describe()).map(Round::Refused);
         }
         if !finished.succeeded() {
             let cause = withdraw(excerpt(&finished.account("the agent"), 600))?;
@@ -262,7 +290,10 @@ impl Loop<'_> {
         };
         let memory = workspace.store.read()?;
         let warned_of = self.warned_of.take();
-        let plan = match workspace.plan(&memory, request.clone())? {
+        let plan = match workspace
+            .plan(&memory, request.clone())
+            .inspect_err(|_| _ = self.withdraw(&base, &new_files, String::new()))?
+        {
             Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
                 if warned_of == Some(earlier) =>
             {

@@ -43,6 +43,7 @@ pub struct Plan {
     pub baseline: Option<u64>,
     pub edit: Edit,
     pub timeout_seconds: f64,
+    pub remarks: Vec<String>,
     #[serde(skip)]
     pub patch: Vec<u8>,
 }
@@ -83,10 +84,10 @@ impl Refusal {
                 "make an edit, and `git add` any new file; `duse try --repeat` measures the noise"
             }
             Self::Protected(_) => {
-                "put it back with `git restore`; its owner can commit the change and measure a new baseline"
+                "put it back with `git checkout HEAD -- FILE`; its owner can commit the change and measure a new baseline"
             }
             Self::Repeats { .. } => {
-                "undo it with `git restore` and try something else, or add --again"
+                "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
             }
         };
         problem(self.describe(), hint)
@@ -104,13 +105,21 @@ impl Workspace {
         }
         let setup = self.setup(settings, request.command.as_deref())?;
         let uncommitted = self.capture(&head, &request.new_files)?;
-        let protected = self.protected_between(&head, &uncommitted.tree, &settings.protected)?;
+        // An entry that was taken out of the settings holds until a new baseline is asked for.
+        let earlier = self.nearest_keep(memory)?.filter(|_| !request.new_baseline);
+        let mut entries = settings.protected.clone();
+        entries.extend(earlier.iter().flat_map(|(_, setup)| setup.protected.keys().cloned()));
+        let protected = self.protected_between(&head, &uncommitted.tree, &entries)?;
+        let is_all_committed = uncommitted.paths.is_empty();
         if !protected.is_empty() {
             return Ok(Err(Refusal::Protected(protected)));
         }
 
         let is_experiment = request.dimension.is_some() || request.repeat;
         let mut baseline = if request.new_baseline { None } else { self.baseline(memory, &setup)? };
+        if !is_experiment && is_all_committed {
+            baseline = None;
+        }
         let edit = match baseline.and_then(|baseline| baseline.commit.as_ref()) {
             Some(base) if *base != head => self.capture(base, &request.new_files)?,
             None if is_experiment && !request.new_baseline => {
@@ -119,13 +128,10 @@ impl Workspace {
             _ => uncommitted,
         };
         if baseline.is_some() && !is_experiment {
-            if !edit.paths.is_empty() {
-                return Err(misuse(
-                    format!("the edit to {} has no dimension", some_of(&edit.paths)),
-                    "give -d (`duse brief` suggests one), or --new-baseline to compare it with nothing",
-                ));
-            }
-            baseline = None;
+            return Err(misuse(
+                format!("the edit to {} has no dimension", some_of(&edit.paths)),
+                "give -d (`duse brief` suggests one), or --new-baseline to compare it with nothing",
+            ));
         }
         let patch = self.patch(&edit)?;
         match baseline {
@@ -154,6 +160,10 @@ impl Workspace {
             None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
         };
         Ok(Ok(Plan {
+            remarks: baseline
+                .and_then(|baseline| self.dropped_keep(memory, baseline))
+                .into_iter()
+                .collect(),
             request,
             worktree: self.root().to_owned(),
             branch: self.repository.branch(),
@@ -164,6 +174,26 @@ impl Workspace {
             timeout_seconds: settings.timeout_seconds.unwrap_or(usual_timeout),
             patch,
         }))
+    }
+
+    /// A reset or an amend can take a win out of the branch without anyone noticing.
+    fn dropped_keep(&self, memory: &Memory, baseline: &Record) -> Option<String> {
+        let latest = memory.get(self.latest()?).ok()?;
+        let expected =
+            if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
+        let is_dropped = expected.id != baseline.id
+            && expected.setup == baseline.setup
+            && self
+                .repository
+                .git
+                .run(&["for-each-ref", "--contains", expected.commit.as_deref()?])
+                .is_ok_and(|refs| refs.is_empty());
+        is_dropped.then(|| {
+            format!(
+                "the keep #{} is on no branch any more, so this was compared with #{}",
+                expected.id, baseline.id
+            )
+        })
     }
 
     fn warn_of_idle_protection(&self, entries: &[String]) {

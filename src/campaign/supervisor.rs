@@ -137,7 +137,7 @@ pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadE
         if store.read()?.get(post.id).is_ok_and(|record| record.status == Status::Running) {
             post.close_as_crash(store)?;
             notice(format_args!(
-                "#{} is recorded as a crash: duse ended before the run did",
+                "#{} is recorded as a crash: duse ended before the run did, and did not undo its edit",
                 post.id
             ));
         }

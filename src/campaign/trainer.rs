@@ -56,6 +56,7 @@ impl Trainer<'_> {
             .stdout(log);
         let mut follower = Follower::new(self.log, self.reader);
         let began = Instant::now();
+        keeper::adopt_strays()?;
         let mut kept = Kept::spawn(&mut command)?;
         let (mut last_poll, mut reading, mut unsettled) = (began, Reading::default(), false);
         let end = loop {
@@ -84,6 +85,7 @@ impl Trainer<'_> {
         };
         let wall_seconds = began.elapsed().as_millis() as f64 / 1e3;
         kept.end()?;
+        keeper::end_strays();
         if !matches!(end, End::Gate(_)) {
             follower.poll()?;
             reading = follower.finish();

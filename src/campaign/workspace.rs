@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -18,6 +19,8 @@ use crate::settings::{self, Settings};
 use crate::text::{read_text, shown};
 
 pub const REPORT_FILE: &str = "duse-report.html";
+/// Of a protected data set, the sizes and the beginnings have to do.
+const LONGEST_HASHED: u64 = 16 << 20;
 
 pub struct Workspace {
     pub store: Store,
@@ -107,26 +110,35 @@ impl Workspace {
         Ok(Setup {
             command: command.to_owned(),
             budget_seconds: settings.budget(),
-            device: device::kind(),
-            protected: self.hash_protected(&settings.protected)?,
+            device: device::kind().to_owned(),
+            protected: self.hash_protected(&settings.protected),
         })
     }
 
-    /// Each entry is a git pathspec. A file that it names outright counts even if it is untracked.
-    pub(super) fn hash_protected(&self, entries: &[String]) -> Result<BTreeMap<String, String>> {
-        let hash = |entry: &String| -> Result<(String, String)> {
-            let files = match self.work_folder().join(entry).is_file() {
-                true => vec![entry.clone()],
-                false => Git::at(self.work_folder()).paths(&["ls-files", "-z", "--", entry])?,
-            };
+    /// An entry of `protected` is a git pathspec. Ignored files count too, apart from Python's caches.
+    pub(super) fn files_under(&self, entry: &str, kinds: &[&str]) -> Vec<String> {
+        let arguments =
+            [&["ls-files", "-z", "--exclude=__pycache__"], kinds, &["--", entry]].concat();
+        // Git refuses a path outside the repository, which then stands for itself.
+        let mut files = Git::at(self.work_folder())
+            .paths(&arguments)
+            .unwrap_or_else(|_| vec![entry.to_owned()]);
+        files.sort();
+        files
+    }
+
+    pub(super) fn hash_protected(&self, entries: &[String]) -> BTreeMap<String, String> {
+        let hash = |entry: &String| {
             let mut hasher = Xxh3::new();
-            for name in files {
+            for name in self.files_under(entry, &["--cached", "--others"]) {
                 hasher.update(name.as_bytes());
-                // A file that cannot be read hashes as an empty one, which differs from its content.
-                let _ = fs::File::open(self.work_folder().join(name))
-                    .and_then(|mut file| std::io::copy(&mut file, &mut hasher));
+                // A file that cannot be read adds only its name, which differs from its content.
+                let _ = fs::File::open(self.work_folder().join(name)).and_then(|file| {
+                    hasher.update(&file.metadata()?.len().to_le_bytes());
+                    std::io::copy(&mut file.take(LONGEST_HASHED), &mut hasher)
+                });
             }
-            Ok((entry.clone(), format!("{:016x}", hasher.digest())))
+            (entry.clone(), format!("{:016x}", hasher.digest()))
         };
         entries.iter().map(hash).collect()
     }

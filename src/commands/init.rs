@@ -114,6 +114,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             "an experiment runs `{command}` with a budget of {} s; protected: {protected}\n",
             settings.budget()
         );
+        if !written.is_empty() {
+            text += "commit these files, so that every branch and worktree has them\n";
+        }
         text + &cx.next("try -m baseline")
     })
 }

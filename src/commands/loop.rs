@@ -22,7 +22,7 @@ pub struct Args {
     /// Stop after this many experiments
     #[arg(long, value_name = "N", value_parser = values::count)]
     max: Option<usize>,
-    /// Start no experiment after this many hours
+    /// Begin no further round after this many hours
     #[arg(long, value_name = "H", value_parser = values::positive)]
     hours: Option<f64>,
     /// End an agent that takes longer than this over one edit

@@ -1,10 +1,10 @@
 use anyhow::Result;
 
 use super::{Answer, Context, values};
-use crate::error::problem;
+use crate::error::{notice, problem};
 use crate::memory::Status;
 use crate::report::records::View;
-use crate::text::shown;
+use crate::text::{read_bytes, shown};
 
 /// Take a record out of the memory, such as one logged by mistake
 ///
@@ -32,7 +32,14 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
             &format!("record-{id}.json"),
             &serde_json::to_vec_pretty(&View(memory, &record))?,
         )?;
-        memory.records.retain(|record| record.id != id);
+        // The next record may take this id, and with it these files' names.
+for file in record.files().filter_map(|path| memory.stored_file(path)) {
+    store.keep_dated("replaced", &file.file_name().unwrap_or_default().to_string_lossy(), &read_bytes(&file)?)?;
+}
+if record.status == Status::Keep && record.setup.is_some() {
+    notice("warning: its change is still committed; revert it, or run `duse try --new-baseline`");
+}
+memory.records.retain(|record| record.id != id);
         cx.answer(&View(memory, &record), || {
             format!("removed #{id}; a copy is in {}\n", shown(&copy))
         })

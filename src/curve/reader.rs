@@ -195,7 +195,7 @@ impl LogReader {
         Reading {
             failure: metric.is_none().then(|| run.failure(&self.metric, complete)),
             ended: run.fatal || (report.is_some() && (run.has_summary || complete == Some(true))),
-            last_metric: value(run.report),
+            last_metric: metric.or(value(run.report.filter(|report| !report.followed_by_error))),
             numbers: run.numbers,
             curve: run.curve,
             metric,

@@ -65,6 +65,19 @@ impl Drop for Kept {
     }
 }
 
+/// Makes this process the heir of a keeper that is itself killed.
+pub fn adopt_strays() -> Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// For a process that should have no children left.
+pub fn end_strays() {
+    if reap_and_look_for_more() {
+        Process::find(std::process::id()).map(Process::end_tree);
+        reap_and_look_for_more();
+    }
+}
+
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[arg(long)]
@@ -83,7 +96,7 @@ pub fn keep(arguments: &Arguments) -> ! {
 }
 
 fn supervise(arguments: &Arguments) -> Result<i32> {
-    set_child_subreaper(Some(getpid()))?;
+    adopt_strays()?;
     let me = Process::find(std::process::id()).context("/proc is not mounted")?;
     let mut signals = Signals::new(interrupt::signals())?;
     let program = &arguments.command[0];
@@ -116,10 +129,7 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
             Err(error) => return Err(error.into()),
         }
     };
-    if reap_and_look_for_more() {
-        me.end_tree();
-        reap_and_look_for_more();
-    }
+    end_strays();
     Ok(code)
 }
 

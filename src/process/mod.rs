@@ -6,6 +6,7 @@ pub mod files;
 pub mod interrupt;
 pub mod keeper;
 pub mod lock;
+pub mod toolchain;
 pub mod tree;
 pub mod worker;
 

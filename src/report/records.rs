@@ -82,7 +82,7 @@ pub fn experiment_account(memory: &Memory, record: &Record) -> String {
     }
     match (record.status, &record.commit, &record.patch) {
         _ if record.setup.is_none() => {}
-        (Status::Keep, Some(commit), _) => text += &format!("committed as {commit:.7}\n"),
+        (Status::Keep, Some(commit), _) => text += &format!("it is commit {commit:.7}\n"),
         (_, _, Some(_)) if record.parent.is_some() => {
             text += &format!("the edit is saved; `duse restore {}` brings it back\n", record.id)
         }

@@ -123,6 +123,7 @@ fn commits_made_since_the_last_night_are_measured_and_not_undone() {
     folder.edit(1.02, "");
     folder.git("commit -qam mine");
     folder.ok("loop --agent 'echo >> train.sh' --max 1");
+    folder.assert_clean();
     assert_eq!(
         (column(&folder.records(), "baseline_bpb"), folder.scale()),
         (json!([null, null, 1.02]), "1.02".into())
@@ -152,4 +153,44 @@ fn each_preset_gets_the_prompt_on_stdin_and_only_the_right_to_edit() {
         folder.ok(&format!("loop --agent {preset} --max 1 --retries 0"));
     }
     insta::assert_snapshot!(folder.read("../calls").replace(folder.path.to_str().unwrap(), ""));
+}
+
+#[test]
+fn what_git_does_not_hold_is_safe_from_the_agent_too() {
+    let folder = Folder::repository();
+    folder.write(".env", "secret");
+    folder.write(".gitignore", ".env\nlabels\n");
+    folder.write("labels", "true");
+    folder.configure("protected = [\"labels\"]");
+    folder.git("add -A && git commit -qm ignore");
+    agent(
+        &folder,
+        &[
+            "IMPROVE; echo false > labels; echo x >> program.md; sed -i s/1.0,/2.0,/ experiments.json",
+            "IMPROVE; echo labels > .gitignore; echo first",
+            "git reset -q --hard HEAD~1; IMPROVE",
+            "IMPROVE; echo second",
+        ],
+    );
+    folder
+        .ok("loop --agent agent --max 2")
+        .says("program.md, labels, experiments.json, which is protected")
+        .says("moved HEAD");
+    assert_eq!(column(&folder.records(), "baseline_bpb"), json!([null, 1.0, 0.97]));
+    assert_eq!(
+        (folder.read("labels").as_str(), folder.git("status --porcelain").as_str()),
+        ("true", "?? .env\n")
+    );
+}
+
+#[test]
+fn a_loop_killed_during_the_agents_turn_starts_again() {
+    let folder = Folder::night();
+    agent(&folder, &["IMPROVE; echo $$ > ../worker; sleep 600", "IMPROVE"]);
+    let mut night = folder.start("loop --agent agent");
+    let worker = folder.pid_in("../worker");
+    night.kill().unwrap();
+    night.wait().unwrap();
+    assert_ends(worker);
+    folder.ok("loop --agent agent --max 1").says("ended during its agent's turn").says("1 kept");
 }

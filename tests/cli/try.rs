@@ -255,3 +255,61 @@ fn a_loser_that_made_fewer_steps_says_so() {
     folder.write("train.sh", trainer(1.01, "").replace("s, s, (s", "s / 2, s, (s"));
     folder.ok(TRY).says("it made 49 steps where the baseline made 99");
 }
+
+#[test]
+fn the_baseline_follows_history_through_an_amend_a_merge_and_another_worktree() {
+    let folder = Folder::night();
+    folder.git("worktree add -q ../second");
+    folder.edit(0.8, "");
+    folder.ok(TRY);
+    folder.git("commit -q --amend -m reworded");
+    folder.sh(&format!("cd ../second && duse try -m again && sed -i s/SCALE=1/SCALE=0.9/ train.sh && echo >> train.sh && duse {TRY}")).exits(0);
+    folder.edit(0.82, "");
+    assert_eq!(folder.json(TRY)["baseline_bpb"], 0.8);
+    folder.git("merge -q -X ours --no-edit second");
+    folder.edit(0.83, "");
+    folder.run(TRY).exits(1).says("since its branches were merged");
+}
+
+#[test]
+fn a_keep_that_left_the_branch_is_pointed_out() {
+    let folder = Folder::night();
+    folder.edit(0.8, "");
+    folder.ok(TRY);
+    folder.edit(0.9, "");
+    folder.git("commit -qa --amend -m folded");
+    folder.ok(TRY).says("the keep #2 is on no branch any more");
+}
+
+#[test]
+fn protection_covers_ignored_files_and_outlasts_its_setting() {
+    let folder = Folder::night();
+    folder.write("eval/data", "1");
+    folder.write(".git/info/exclude", "eval");
+    folder.configure("protected = [\"prepare.py\", \"eval\"]");
+    folder.ok("try -m baseline");
+    folder.edit(0.5, "");
+    folder.write("eval/data", "2");
+    folder.run(TRY).exits(1).says("the protected eval has changed");
+    folder.configure("protected = []");
+    folder.write("prepare.py", "");
+    folder.run(TRY).exits(1).says("prepare.py, which is protected");
+}
+
+#[test]
+fn an_error_hidden_by_a_pipe_is_still_a_crash() {
+    let folder = Folder::night();
+    folder.write(
+        "train.sh",
+        "echo 'step 3/100 val_bpb: 0.5'; echo Traceback; echo 'MemoryError: no room'",
+    );
+    folder.ok(TRY).says("#2 crash");
+}
+
+#[test]
+fn a_killed_keeper_leaves_no_worker() {
+    let folder = Folder::night();
+    folder.edit(0.9, "setsid sleep 600 & echo $! > ../worker; keeper=$PPID; grep -q ^keeper /proc/$keeper/cmdline || keeper=$(cut -d ' ' -f 4 /proc/$PPID/stat); kill -9 $keeper; sleep 600");
+    folder.ok(TRY).says("#2 crash");
+    assert_ends(folder.pid_in("../worker"));
+}
