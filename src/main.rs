@@ -1,12 +1,11 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
 use duse::commands::Cli;
 use duse::error;
 
 fn main() -> ExitCode {
-    let answer = match Cli::parse().run() {
+    let answer = match Cli::from_command_line().run() {
         Ok(answer) => answer,
         Err(cause) => return error::report(&cause),
     };

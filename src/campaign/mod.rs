@@ -3,7 +3,7 @@
 mod baseline;
 pub mod brief;
 mod claim;
-mod device;
+
 mod edit;
 pub mod experiment;
 mod guard;

@@ -10,10 +10,12 @@ use anyhow::{Context, Result};
 use crate::curve::{Curve, Follower, LogReader, Reading};
 use crate::policy::gate::{Ruling, Verdict};
 use crate::process::keeper::{self, Kept};
-use crate::process::{Ending, TICK, interrupt};
+use crate::process::{Ending, interrupt};
 use crate::text::{decode_lossy, one_line, shown};
 
-const POLL: Duration = Duration::from_millis(200);
+/// How often the process is looked at, and how often its log.
+const GLANCE: Duration = Duration::from_millis(125);
+const POLL: Duration = Duration::from_millis(250);
 /// Of a longer log, the start and the end are kept.
 const LONGEST_LOG: u64 = 16 << 20;
 
@@ -60,7 +62,7 @@ impl Trainer<'_> {
         let mut kept = Kept::spawn(&mut command)?;
         let (mut last_poll, mut reading, mut unsettled) = (began, Reading::default(), false);
         let end = loop {
-            std::thread::sleep(TICK);
+            std::thread::sleep(GLANCE);
             if let Some(code) = kept.exit_code()? {
                 break End::Process(Ending::Exited(code));
             } else if interrupt::requested() {

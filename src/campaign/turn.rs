@@ -7,7 +7,7 @@ use minijinja::context;
 
 use super::Workspace;
 use super::brief::{Brief, Here};
-use crate::agent;
+use crate::agent::{self, Role};
 use crate::choose::DimensionChoice;
 use crate::memory::{Dimensions, Memory, Record};
 use crate::process::{self, Finished};
@@ -45,9 +45,9 @@ impl Workspace {
         limit: Duration,
     ) -> Result<Finished> {
         let prompt_file = self.store.keep_dated("agent", "prompt.md", prompt.as_bytes())?;
-        let mut command = agent::command(agent, &prompt_file, self.work_folder())?;
+        let mut command = agent::command(agent, Role::Edit, &prompt_file, self.work_folder())?;
         command.env("DUSE_DIMENSION", dimension);
-        let finished = process::run(command, limit)?;
+        let finished = process::run(command, limit.into())?;
         replace_file(
             &prompt_file.with_extension("reply.txt"),
             finished.account("the agent").as_bytes(),

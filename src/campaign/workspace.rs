@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::device;
 use super::init::{PROGRAM, SKILL_FOLDERS};
 use super::repository::Repository;
 use crate::error::problem;
 use crate::git::Git;
 use crate::memory::{EXPERIMENTS, PRIVATE, RESCUE_POOL, STOCK_FILE, Setup, Store};
+use crate::process::device;
 use crate::process::lock::Lock;
 use crate::settings::{self, Settings};
 use crate::text::{read_text, shown};

@@ -27,7 +27,7 @@ mod wait;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::error::Exit;
@@ -68,7 +68,7 @@ enum Command {
     Remove(remove::Args),
     Import(import::Args),
     Reset(reset::Args),
-    Run(run::Args),
+    Run(Box<run::Args>),
     Eval(eval::Args),
     Example(example::Args),
     #[command(hide = true)]
@@ -80,6 +80,19 @@ enum Command {
 }
 
 impl Cli {
+    /// Exits on wrong usage, or after printing the help.
+    pub fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let (Command::Run(args), Some((_, flags))) = (&mut cli.command, matches.subcommand()) {
+            let is_given = |name: &String| {
+                flags.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
+            };
+            args.given = flags.ids().map(ToString::to_string).filter(is_given).collect();
+        }
+        cli
+    }
+
     pub fn run(self) -> Result<Answer> {
         let cx = &self.context;
         match self.command {
@@ -102,7 +115,7 @@ impl Cli {
             Command::Remove(args) => remove::run(cx, args),
             Command::Import(args) => import::run(cx, args),
             Command::Reset(args) => reset::run(cx, args),
-            Command::Run(args) => run::run(cx, args),
+            Command::Run(args) => run::run(cx, *args),
             Command::Eval(args) => eval::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Keeper(arguments) => keeper::keep(&arguments),

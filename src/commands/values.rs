@@ -1,5 +1,7 @@
 //! Flag values that are checked before anything runs.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::memory::{Memory, Metric};
@@ -51,6 +53,24 @@ pub fn text(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned())
         .filter(|text| !text.is_empty())
         .ok_or_else(|| "expected some text".to_owned())
+}
+
+/// A run is resumed from any folder, so it saves whole paths.
+pub fn absolute(text: &str) -> Result<PathBuf, String> {
+    std::path::absolute(text).map_err(|cause| cause.to_string())
+}
+
+/// A bare name is looked up on the PATH.
+pub fn program(text: &str) -> Result<PathBuf, String> {
+    if text.contains('/') { absolute(text) } else { Ok(text.into()) }
+}
+
+/// It becomes part of file names.
+pub fn task_name(text: &str) -> Result<String, String> {
+    let fits =
+        (1..=100).contains(&text.len()) && !text.contains(|c: char| c == '/' || c.is_control());
+    fits.then(|| text.to_owned())
+        .ok_or_else(|| "a task's name needs 1 to 100 bytes, and no `/`".to_owned())
 }
 
 /// `#12`, as duse prints it, or `12`.

@@ -4,32 +4,45 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Evaluator, Job, Timing, Verdict};
-use crate::process::{self, Finished, keeper};
-
-const MODEL_KEYS: [&str; 2] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
+use super::confinement::Confinement;
+use super::{Evaluator, Facts, Job, Options, Timing, Verdict};
+use crate::process::sandbox::Policy;
+use crate::process::{self, Finished, machine};
+use crate::text::read_text;
 
 #[derive(Clone, Debug)]
 pub struct CommandTask {
     pub evaluator: String,
     pub build: Option<String>,
+    /// Files that a model is shown.
+    pub context: Vec<PathBuf>,
 }
 
 pub struct CommandEvaluator {
     task: CommandTask,
     folder: PathBuf,
+    language: String,
     devices: Vec<String>,
     /// Without `--devices`, the user's own `CUDA_VISIBLE_DEVICES` stays in force.
     sets_visible_devices: bool,
+    confinement: Confinement,
 }
 
 impl CommandEvaluator {
-    pub fn new(folder: &Path, task: &CommandTask, devices: &[String]) -> Self {
+    pub fn new(
+        folder: &Path,
+        task: &CommandTask,
+        options: &Options,
+        confinement: Confinement,
+    ) -> Self {
+        let devices = &options.devices;
         Self {
             task: task.clone(),
             folder: folder.to_owned(),
-            devices: if devices.is_empty() { vec!["0".to_owned()] } else { devices.to_vec() },
+            language: options.dsl.clone().unwrap_or_default(),
+            devices: if devices.is_empty() { vec!["0".to_owned()] } else { devices.clone() },
             sets_visible_devices: !devices.is_empty(),
+            confinement,
         }
     }
 
@@ -38,20 +51,50 @@ impl CommandEvaluator {
     }
 
     fn run(&self, script: &str, job: &Job, device: &str) -> Result<Finished> {
-        let mut command = keeper::shell(&format!("{} \"$@\"", script.trim_end()), None);
-        command.arg(&job.candidate).current_dir(&self.folder);
+        let policy = Policy {
+            writable: vec![self.folder.clone()],
+            accelerators: true,
+            largest_file: machine::memory_bytes(),
+            ..Policy::default()
+        };
+        let mut command = self.confinement.command("sh", &job.scratch, policy)?;
+        command
+            .args(["-c", &format!("{} \"$@\"", script.trim_end()), "sh"])
+            .arg(&job.candidate)
+            .current_dir(&self.folder);
         command.env("DUSE_DEVICE", device).env("DUSE_SCRATCH", &job.scratch);
         if self.sets_visible_devices {
             command.env("CUDA_VISIBLE_DEVICES", device);
         }
-        for key in MODEL_KEYS {
-            command.env_remove(key);
-        }
-        process::run(command, job.limit)
+        // The user's own code may take all the memory that it did without duse.
+        let memory = job.limits.memory.filter(|_| self.confinement.is_on);
+        process::run(command, process::limits::Limits { memory, ..job.limits })
     }
 }
 
 impl Evaluator for CommandEvaluator {
+    fn facts(&self) -> Result<Facts> {
+        let shown = self
+            .task
+            .context
+            .iter()
+            .map(|path| Ok((path.display().to_string(), read_text(&self.folder.join(path))?)));
+        let commands =
+            [("build", self.task.build.as_ref()), ("evaluator", Some(&self.task.evaluator))];
+        let commands =
+            commands.into_iter().filter_map(|(name, command)| Some((name, command?.clone())));
+        Ok(Facts {
+            kind: "command",
+            language: self.language.clone(),
+            files: shown.collect::<Result<_>>()?,
+            conditions: [("this machine's device", process::device::kind().to_owned())]
+                .into_iter()
+                .chain(commands)
+                .collect(),
+            ..Facts::default()
+        })
+    }
+
     fn build(&self, job: &Job) -> Result<Option<String>> {
         let Some(script) = &self.task.build else {
             return Ok(None);

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::c::{BufferEntry, CTask};
 use super::command::CommandTask;
 use crate::error::problem;
-use crate::text::{read_toml, shown};
+use crate::text::{read_text, read_toml, shown};
 
 const FILE: &str = "task.toml";
 
@@ -20,11 +20,17 @@ pub struct Task {
     pub folder: PathBuf,
     pub starter: Option<PathBuf>,
     pub kind: TaskKind,
+    pub sandbox: bool,
+    /// What the sandbox opens for this task.
+    pub readable: Vec<PathBuf>,
+    pub variables: Vec<String>,
 }
 
 #[derive(Debug)]
 pub enum TaskKind {
     C(CTask),
+    /// A file in KernelBench's form.
+    Torch(PathBuf),
     Command(CommandTask),
 }
 
@@ -45,16 +51,75 @@ struct TaskFile {
     allow_trivial: bool,
     evaluator: Option<String>,
     build: Option<String>,
+    #[serde(default)]
+    context: Vec<PathBuf>,
+    #[serde(default)]
+    readable: Vec<PathBuf>,
+    #[serde(default)]
+    env: Vec<String>,
+    sandbox: Option<bool>,
 }
 
 impl Task {
-    /// `path` is the task's folder, or its `task.toml`.
+    /// The tasks in a folder that is not itself one, with numbered names in numeric order.
+    pub fn batch_in(folder: &Path) -> Vec<PathBuf> {
+        let entries =
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_task = |path: &PathBuf| {
+            path.join(FILE).is_file()
+                || (is_python(path)
+                    && read_text(path).is_ok_and(|text| text.contains("get_init_inputs")))
+        };
+        let mut tasks: Vec<PathBuf> =
+            entries.filter(|path| !folder.join(FILE).exists() && is_task(path)).collect();
+        let number =
+            |path: &Path| path.file_name()?.to_str()?.split('_').next()?.parse::<u64>().ok();
+        tasks.sort_by_key(|path| (number(path), path.clone()));
+        tasks
+    }
+
+    /// The evaluator's commands, and the files in the task's folder that they name.
+    pub fn fingerprint(&self) -> Vec<String> {
+        let TaskKind::Command(CommandTask { evaluator, build, .. }) = &self.kind else {
+            return Vec::new();
+        };
+        let commands = [evaluator].into_iter().chain(build);
+        let named = commands
+            .clone()
+            .flat_map(|command| command.split_whitespace())
+            .map(|word| self.folder.join(word));
+        let is_script = |file: &PathBuf| {
+            file.starts_with(&self.folder)
+                && file.metadata().is_ok_and(|file| file.is_file() && file.len() < 1 << 20)
+        };
+        commands
+            .cloned()
+            .chain(named.filter(is_script).filter_map(|file| read_text(&file).ok()))
+            .collect()
+    }
+
+    /// `path` is a PyTorch file, the task's folder, or its `task.toml`.
     pub fn load(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
+        if is_python(&path) {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let (folder, kind) =
+                (path.parent().unwrap_or(&path).to_owned(), TaskKind::Torch(path.clone()));
+            return Ok(Self {
+                name,
+                description: None,
+                folder,
+                starter: None,
+                kind,
+                sandbox: true,
+                readable: Vec::new(),
+                variables: Vec::new(),
+            });
+        }
         let file = if path.is_dir() { path.join(FILE) } else { path.clone() };
         if !file.is_file() || file.extension().is_none_or(|extension| extension != "toml") {
             return Err(problem(
-                format!("{} is not a folder with a {FILE}", shown(&path)),
+                format!("{} is neither a PyTorch file nor a folder with a {FILE}", shown(&path)),
                 "`duse example matmul` writes a task to start from",
             ));
         }
@@ -66,15 +131,13 @@ impl Task {
                 "correct the file and run the command again",
             )
         };
-        if entries.name.is_empty()
-            || entries.name.len() > 100
-            || entries.name.contains(|c: char| c == '/' || c.is_control())
-        {
-            return Err(invalid(
-                "`name` becomes part of file names, so it needs 1 to 100 bytes and no `/`"
-                    .to_owned(),
-            ));
-        }
+        crate::commands::values::task_name(&entries.name).map_err(invalid)?;
+        let locate = |path: &PathBuf| {
+            path.strip_prefix("~")
+                .ok()
+                .zip(std::env::home_dir())
+                .map_or(folder.join(path), |(rest, home)| home.join(rest))
+        };
         let kind = match (entries.reference, entries.evaluator) {
             (Some(reference), None) if entries.build.is_none() => TaskKind::C(
                 CTask::new(
@@ -86,15 +149,30 @@ impl Task {
                 )
                 .map_err(invalid)?,
             ),
-            (None, Some(evaluator)) => {
-                TaskKind::Command(CommandTask { evaluator, build: entries.build })
-            }
+            (None, Some(evaluator)) => TaskKind::Command(CommandTask {
+                evaluator,
+                build: entries.build,
+                context: entries.context.clone(),
+            }),
             _ => return Err(invalid(
                 "give either `reference`, for a C task, or `evaluator` with an optional `build`"
                     .to_owned(),
             )),
         };
         let starter = entries.starter.map(|starter| folder.join(starter));
-        Ok(Self { name: entries.name, description: entries.description, folder, starter, kind })
+        Ok(Self {
+            name: entries.name,
+            description: entries.description,
+            starter,
+            kind,
+            sandbox: entries.sandbox.unwrap_or(true),
+            readable: entries.readable.iter().map(locate).collect(),
+            variables: entries.env,
+            folder,
+        })
     }
+}
+
+fn is_python(path: &Path) -> bool {
+    path.is_file() && path.extension().is_some_and(|extension| extension == "py")
 }

@@ -33,7 +33,7 @@ use crate::curve::Curve;
 use crate::error::problem;
 use crate::policy::noise;
 use crate::settings::Settings;
-use crate::text::{now, read_bytes, shown};
+use crate::text::{decode_lossy, now, read_bytes, read_text, shown};
 
 pub const EXPERIMENTS: &str = "experiments.json";
 pub const RESCUE_POOL: &str = "rescue_pool.json";
@@ -202,6 +202,15 @@ impl Memory {
         let is_inside = path.starts_with(PRIVATE)
             && path.components().all(|part| matches!(part, Component::Normal(_)));
         Some(self.folder.join(path)).filter(|file| is_inside && file.is_file())
+    }
+
+    /// Also of a record that was closed in this very update.
+    pub fn source_of(&self, record: &Record) -> Option<String> {
+        let path = record.source.as_ref()?;
+        match self.attachments.iter().find(|(own, _)| own == path) {
+            Some((_, bytes)) => Some(decode_lossy(bytes).0.into_owned()),
+            None => read_text(&self.stored_file(path)?).ok(),
+        }
     }
 
     pub fn curve_of(&self, record: &Record) -> Result<Option<Curve>> {

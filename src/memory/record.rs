@@ -93,6 +93,14 @@ pub struct Record {
     pub base_time: Option<f64>,
     /// `base_time` over `gen_time`.
     pub speedup: Option<f64>,
+    /// The interquartile range of the timed calls, relative to their median.
+    pub spread: Option<f64>,
+    /// The search's own `gen_time`, on a finalist whose `gen_time` was measured again.
+    pub first_time: Option<f64>,
+    /// True on a correct candidate that only calls the framework.
+    pub framework_only: Option<bool>,
+    /// True on a task that had no verdict when its run stopped. `run --resume` takes it up.
+    pub cut_short: Option<bool>,
     /// Why it failed, or was not kept.
     pub reason: Option<String>,
     /// The id of the experiment whose rescue entry this one used.

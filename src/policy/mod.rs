@@ -6,3 +6,4 @@ pub mod inspiration;
 pub mod lead;
 pub mod noise;
 pub mod parent;
+pub mod suggestion;

@@ -8,11 +8,12 @@ pub struct Rule {
     pub exploration_coef: f64,
     pub random_factor: f64,
     pub softmax: bool,
+    pub temperature: f64,
 }
 
 impl Default for Rule {
     fn default() -> Self {
-        Self { exploration_coef: 1.414, random_factor: 0.1, softmax: false }
+        Self { exploration_coef: 1.414, random_factor: 0.1, softmax: false, temperature: 1.0 }
     }
 }
 
@@ -57,9 +58,9 @@ pub fn choose(pool: &[Member], rule: Rule, rng: &mut impl Rng) -> Choice {
         Score { id: member.id, rank, q, count: member.count, exploration, noise, ucb }
     };
     let scores: Vec<Score> = pool.iter().zip(1..).map(&mut score).collect();
-    // The largest of UCB plus Gumbel noise is a draw in proportion to exp(UCB), and cannot overflow.
+    // The largest of UCB plus Gumbel noise is a draw in proportion to exp(UCB / T), and cannot overflow.
     let mut gumbel = || if rule.softmax { -(-rng.random::<f64>().ln()).ln() } else { 0.0 };
-    let keys = scores.iter().map(|score| score.ucb + gumbel()).enumerate();
+    let keys = scores.iter().map(|score| score.ucb + rule.temperature * gumbel()).enumerate();
     let chosen = keys.min_by(|one, other| other.1.total_cmp(&one.1)).map(|(index, _)| index);
     Choice { chosen, total_selections, scores }
 }
@@ -71,7 +72,8 @@ mod tests {
 
     use super::*;
 
-    const EXACT: Rule = Rule { exploration_coef: 1.414, random_factor: 0.0, softmax: false };
+    const EXACT: Rule =
+        Rule { exploration_coef: 1.414, random_factor: 0.0, softmax: false, temperature: 1.0 };
 
     fn pool(counts: &[u64]) -> Vec<Member> {
         counts.iter().zip(1..).map(|(&count, id)| Member { id, count }).collect()

@@ -5,22 +5,25 @@ use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::keeper::Kept;
-use super::{TICK, describe_exit, interrupt};
+use super::limits::{Limits, MOST_PROCESSES, Watch};
+use super::{TICK, describe_exit};
 
 /// Of each stream: a compiler's first error is at the start, and a verdict at the end.
 const HEAD: usize = 16 << 10;
-const TAIL: usize = 48 << 10;
+const TAIL: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Exited(i32),
     TimedOut(Duration),
+    OutOfMemory(u64),
+    TooManyProcesses,
     Interrupted,
 }
 
@@ -31,6 +34,13 @@ impl Ending {
             Self::Exited(code) => describe_exit(code),
             Self::TimedOut(limit) => {
                 format!("was stopped at the time limit of {} s", limit.as_secs_f64())
+            }
+            Self::OutOfMemory(limit) => format!(
+                "was stopped at the memory limit of {:.1} GiB",
+                limit as f64 / f64::from(1 << 30)
+            ),
+            Self::TooManyProcesses => {
+                format!("was stopped for starting more than {MOST_PROCESSES} processes")
             }
             Self::Interrupted => "was interrupted".to_owned(),
         }
@@ -62,19 +72,15 @@ impl Finished {
 }
 
 /// `command` comes from [`super::keeper`].
-pub fn run(mut command: Command, limit: Duration) -> Result<Finished> {
-    let deadline = Instant::now() + limit;
+pub fn run(mut command: Command, limits: Limits) -> Result<Finished> {
     let mut kept = Kept::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let mut streams = [Stream::new(kept.0.stdout.take()), Stream::new(kept.0.stderr.take())];
+    let mut watch = Watch::new(kept.0.id(), limits);
     let mut cut_short = None;
     // The keeper holds both pipes, so they close only when the whole tree is gone.
     while streams.iter().any(|stream| stream.pipe.is_some()) {
-        if cut_short.is_none() && (interrupt::requested() || Instant::now() > deadline) {
-            cut_short = Some(if interrupt::requested() {
-                Ending::Interrupted
-            } else {
-                Ending::TimedOut(limit)
-            });
+        cut_short = cut_short.or_else(|| watch.reason_to_end());
+        if cut_short.is_some() {
             kept.0.stdin = None;
         }
         let read_some = read_ready(&mut streams)?;

@@ -16,6 +16,7 @@ use rustix::process::{
 };
 use signal_hook::iterator::Signals;
 
+use super::sandbox::Rules;
 use super::tree::Process;
 use super::{exit_code, interrupt, myself};
 use crate::error::notice;
@@ -25,9 +26,21 @@ pub const NOT_FOUND: i32 = 127;
 
 /// A command that runs `program` under a keeper. Arguments added to it go to the program.
 pub fn command(program: impl AsRef<OsStr>, stdin: Option<&Path>) -> Command {
+    with_option(program, stdin.map(|file| ("--stdin", file.into())))
+}
+
+/// The same, with the program in the sandbox if there are rules.
+pub fn confined(program: impl AsRef<OsStr>, rules: Option<&Rules>) -> Result<Command> {
+    Ok(with_option(
+        program,
+        rules.map(serde_json::to_string).transpose()?.map(|rules| ("--rules", rules.into())),
+    ))
+}
+
+fn with_option(program: impl AsRef<OsStr>, option: Option<(&str, OsString)>) -> Command {
     let mut command = myself("keeper");
-    if let Some(file) = stdin {
-        command.arg("--stdin").arg(file);
+    if let Some((flag, value)) = option {
+        command.arg(flag).arg(value);
     }
     // Its own group keeps Ctrl-C away from it, so that duse decides when the child stops.
     command.arg("--").arg(program).stdin(Stdio::piped()).process_group(0);
@@ -82,6 +95,8 @@ pub fn end_strays() {
 pub struct Arguments {
     #[arg(long)]
     stdin: Option<PathBuf>,
+    #[arg(long)]
+    rules: Option<Rules>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -108,6 +123,10 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
             .as_ref()
             .map_or(Ok(Stdio::null()), |file| File::open(file).map(Stdio::from))?,
     );
+    if let Some(rules) = arguments.rules.clone() {
+        // SAFETY: this process has one thread so far, so its fork may allocate.
+        unsafe { command.pre_exec(move || rules.enforce()) };
+    }
     // SAFETY: prctl is safe between fork and exec. This covers a keeper that is itself killed.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;

@@ -2,10 +2,15 @@
 
 mod capture;
 pub mod detach;
+pub mod device;
 pub mod files;
+pub mod fork_server;
 pub mod interrupt;
 pub mod keeper;
+pub mod limits;
 pub mod lock;
+pub mod machine;
+pub mod sandbox;
 pub mod toolchain;
 pub mod tree;
 pub mod worker;

@@ -42,6 +42,11 @@ impl Process {
         }
     }
 
+    /// The ids of this process and its descendants.
+    pub fn tree(self) -> Vec<u32> {
+        with_descendants(&HashSet::from([self])).into_iter().map(|process| process.id).collect()
+    }
+
     /// Ends this process and its descendants, sparing the caller. Says whether all are gone.
     pub fn end_tree(self) -> bool {
         let began = Instant::now();

@@ -34,16 +34,16 @@ impl Worker {
         Ok(Self { child: command.spawn().context("cannot start a worker")?, channel, memory })
     }
 
-    /// Waits for the child's next number. The error is the exit code of a child that died instead.
-    pub fn receive(&mut self) -> Result<u64, i32> {
-        let mut reply = [0; 8];
-        match self.channel.read_exact(&mut reply) {
-            Ok(()) => Ok(u64::from_le_bytes(reply)),
+    /// Waits for the child's next reply. The error is the exit code of a child that died instead.
+    pub fn receive(&mut self) -> Result<[u64; 2], i32> {
+        let mut reply = [[0; 8]; 2];
+        match self.channel.read_exact(reply.as_flattened_mut()) {
+            Ok(()) => Ok(reply.map(u64::from_le_bytes)),
             Err(_) => Err(self.end()),
         }
     }
 
-    pub fn resume_and_ask(&mut self) -> Result<u64, i32> {
+    pub fn resume_and_ask(&mut self) -> Result<[u64; 2], i32> {
         let _ = self.channel.write_all(&[1]);
         self.signal(Signal::CONT);
         self.receive()
@@ -91,8 +91,8 @@ impl Parent {
     }
 
     /// Says whether the parent has asked again.
-    pub fn reply_and_wait(&mut self, number: u64) -> bool {
-        self.channel.write_all(&number.to_le_bytes()).is_ok()
+    pub fn reply_and_wait(&mut self, numbers: [u64; 2]) -> bool {
+        self.channel.write_all(numbers.map(u64::to_le_bytes).as_flattened()).is_ok()
             && self.channel.read_exact(&mut [0]).is_ok()
     }
 }

@@ -30,6 +30,10 @@ pub fn speedup(speedup: Option<f64>) -> String {
     speedup.map_or(ABSENT.to_owned(), |speedup| format!("{speedup:.2}x"))
 }
 
+pub fn spread(spread: Option<f64>) -> String {
+    spread.map_or(ABSENT.to_owned(), |spread| format!("{:.1}%", 100.0 * spread))
+}
+
 pub fn time_and_speedup(record: &Record) -> String {
     let time = format!("{} us", value(&Metric::gen_time(), record.value));
     record.speedup.map_or(time.clone(), |_| format!("{time} ({})", speedup(record.speedup)))

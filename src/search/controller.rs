@@ -1,6 +1,6 @@
 //! AIKG's main loop: a pool of running tasks, a queue, and a refill on each completion.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -9,16 +9,17 @@ use rand::rngs::StdRng;
 
 use super::generate::{Generator, Offer, Proposal, Writer};
 use super::parameters::Parameters;
-use super::slot::{self, Done, Seen};
+use super::slot::{self, Done, End, Seen};
 use crate::choose::{self, Siblings};
 use crate::error::notice;
-use crate::evaluate::{Judge, Verdict};
-use crate::memory::{Change, Memory, Outcome, Record, Refunds, Source, Store};
+use crate::evaluate::{Judge, Timing};
+use crate::memory::{Change, Memory, Outcome, Record, Refunds, Source, Status, Store};
 use crate::policy::dimension;
 use crate::text::excerpt;
 
 /// Without a bound, a parent that only breeds failures would be chosen for ever.
 const REFUNDS: Refunds = Refunds::InARow(3);
+const SAME_FAILURES: usize = 10;
 const REASON_WIDTH: usize = 2000;
 const WRITE_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -27,6 +28,9 @@ pub enum Stop {
     Budget,
     SpaceUsedUp,
     StarterFailed,
+    SameFailure,
+    /// With the name of the flag.
+    Cap(&'static str),
     Interrupted,
     Error(anyhow::Error),
 }
@@ -39,6 +43,10 @@ impl Stop {
                 "the search space is used up: every configuration was tried".to_owned()
             }
             Self::StarterFailed => "the starter failed".to_owned(),
+            Self::SameFailure => {
+                format!("{SAME_FAILURES} tasks failed in the same way, and none has succeeded")
+            }
+            Self::Cap(flag) => format!("{flag} reached"),
             Self::Interrupted => "interrupted".to_owned(),
             Self::Error(error) => format!("error: {error:#}"),
         }
@@ -56,8 +64,7 @@ pub struct Search<'a> {
     pub parameters: &'a Parameters,
     pub generator: &'a mut dyn Generator,
     pub judge: &'a dyn Judge,
-    pub file_name: &'a str,
-    pub interrupted: &'a dyn Fn() -> bool,
+    pub reason_to_stop: &'a dyn Fn() -> Option<Stop>,
     /// Sees each finished record once it is on disk.
     pub on_result: &'a mut dyn FnMut(&Record),
 }
@@ -67,11 +74,21 @@ struct Controller<'a> {
     rng: StdRng,
     queue: VecDeque<(u64, Writer)>,
     running: usize,
-    unsaved: Vec<(u64, Outcome)>,
+    unsaved: Vec<Unsaved>,
+    /// How often each failure has come, until a task succeeds.
+    failures: Option<HashMap<String, usize>>,
     submitted: usize,
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
     awaited_starter: Option<u64>,
     stop: Option<Stop>,
+}
+
+struct Unsaved {
+    id: u64,
+    outcome: Outcome,
+    delta: Option<String>,
+    timing: Option<Timing>,
+    cut_short: bool,
 }
 
 impl Search<'_> {
@@ -85,13 +102,16 @@ impl Search<'_> {
             queue: VecDeque::new(),
             running: 0,
             unsaved: Vec::new(),
+            failures: None,
             submitted: 0,
             awaited_starter: None,
             stop: None,
         };
-        let seen = &Seen::default();
+
         let (sender, receiver) = mpsc::channel();
         store.create()?;
+        let seen =
+            &store.update(|memory| controller.take_up(memory).map(|()| Seen::in_memory(memory)))?;
         std::thread::scope(|scope| {
             loop {
                 let finished = controller.write_patiently().inspect_err(|_| {
@@ -100,7 +120,7 @@ impl Search<'_> {
                 })?;
                 while let Some((id, write)) = controller.next_to_start() {
                     let sender = sender.clone();
-                    scope.spawn(move || sender.send(slot::work(id, write, judge, seen)));
+                    scope.spawn(move || _ = sender.send(slot::work(id, write, judge, seen)));
                 }
                 finished.iter().for_each(&mut controller.search.on_result);
                 if controller.running == 0 {
@@ -114,46 +134,104 @@ impl Search<'_> {
 }
 
 impl Controller<'_> {
-    fn collect(&mut self, done: Vec<Done>) {
-        if (self.search.interrupted)() {
-            self.halt(Stop::Interrupted);
+    /// Queues the tasks that an earlier start of the run left without a verdict, under their own ids.
+    fn take_up(&mut self, memory: &mut Memory) -> Result<()> {
+        self.submitted = memory.records.len();
+        self.failures = memory.ranked().is_empty().then(HashMap::new);
+        // A starter that failed gets another chance, since the user may have repaired the set-up.
+        let starter = (self.failures.is_some() && self.submitted == 1)
+            .then(|| self.search.generator.starter())
+            .flatten();
+        let is_unfinished = |record: &&Record| {
+            record.status == Status::Running || record.cut_short.is_some() || starter.is_some()
+        };
+        let unfinished: Vec<u64> =
+            memory.records.iter().filter(is_unfinished).map(|record| record.id).collect();
+        self.awaited_starter = starter.as_ref().and(unfinished.first().copied());
+        let mut starter = starter.map(|proposal| proposal.write);
+        for id in unfinished {
+            let record = memory.get_mut(id)?;
+            (record.status, record.reason, record.cut_short, record.source) =
+                (Status::Running, None, None, None);
+            let write = starter.take().map_or_else(
+                || self.search.generator.resume(memory.get(id)?, memory, &mut self.rng),
+                Ok,
+            )?;
+            self.queue.push_back((id, write));
         }
+        self.collect(Vec::new());
+        Ok(())
+    }
+
+    fn collect(&mut self, done: Vec<Done>) {
+        if let Some(stop) = (self.search.reason_to_stop)() {
+            self.halt(stop);
+        }
+
         for done in done {
             self.running -= 1;
             self.end_task(done);
         }
-        while let Some(stop) = self.stop.as_ref().filter(|stop| !stop.drains())
+        while self.stop.as_ref().is_some_and(|stop| !stop.drains())
             && let Some((id, _)) = self.queue.pop_front()
         {
-            let verdict = Ok(Verdict::Rejected(format!("not started: {}", stop.describe())));
-            self.end_task(Done { id, source: None, verdict });
+            self.end_task(Done { id, candidate: None, delta: None, end: End::CutShort });
         }
     }
 
     fn halt(&mut self, stop: Stop) {
-        if self.stop.as_ref().is_none_or(Stop::drains) {
+        let is_first_error =
+            matches!(stop, Stop::Error(_)) && !matches!(self.stop, Some(Stop::Error(_)));
+        if is_first_error || self.stop.as_ref().is_none_or(Stop::drains) {
             self.stop = Some(stop);
         }
     }
 
-    fn end_task(&mut self, done: Done) {
-        let file_name = self.search.file_name.to_owned();
-        let source = done.source.map(|code| Source { file_name, bytes: code.into_bytes() });
-        let mut outcome = Outcome { source, ..Outcome::default() };
-        match done.verdict {
-            Ok(Verdict::Correct(timing)) => {
-                (outcome.value, outcome.base_time) = (Some(timing.gen_time), timing.base_time)
+    fn end_task(&mut self, Done { id, candidate, delta, end }: Done) {
+        let source = candidate.map(|candidate| Source {
+            file_name: candidate.file_name,
+            bytes: candidate.code.into_bytes(),
+        });
+        let mut result = Unsaved {
+            id,
+            outcome: Outcome { source, ..Outcome::default() },
+            delta,
+            timing: None,
+            cut_short: false,
+        };
+        let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
+        match end {
+            End::Correct(timing) => {
+                (result.outcome.value, result.outcome.base_time, result.timing) =
+                    (Some(timing.gen_time), timing.base_time, Some(timing));
+                self.failures = None;
             }
-            Ok(Verdict::Rejected(reason)) => outcome.reason = Some(excerpt(&reason, REASON_WIDTH)),
-            Err(error) => {
-                outcome.reason = Some(excerpt(&format!("{error:#}"), REASON_WIDTH));
-                self.halt(Stop::Error(error));
+            End::Failed(reason) => {
+                if was_starter {
+                    self.halt(Stop::StarterFailed);
+                } else if self.count_failure(&reason) == SAME_FAILURES {
+                    self.halt(Stop::SameFailure);
+                }
+                result.outcome.reason = Some(excerpt(&reason, REASON_WIDTH));
+            }
+            End::CutShort | End::Error(_) => {
+                if let End::Error(error) = end {
+                    self.halt(Stop::Error(error));
+                }
+                let cause = self.stop.as_ref().map_or("the run stopped".to_owned(), Stop::describe);
+                (result.outcome.reason, result.cut_short) =
+                    (Some(excerpt(&format!("no verdict: {cause}"), REASON_WIDTH)), true);
             }
         }
-        if self.awaited_starter.take_if(|id| *id == done.id).is_some() && outcome.value.is_none() {
-            self.halt(Stop::StarterFailed);
-        }
-        self.unsaved.push((done.id, outcome));
+        self.unsaved.push(result);
+    }
+
+    /// Line numbers, ids and addresses differ between failures that are otherwise the same.
+    fn count_failure(&mut self, reason: &str) -> usize {
+        let Some(failures) = &mut self.failures else { return 0 };
+        let count = failures.entry(reason.replace(|c: char| c.is_ascii_digit(), "")).or_default();
+        *count += 1;
+        *count
     }
 
     /// A full disk or a half-saved hand edit may pass, and the results wait until it has.
@@ -171,7 +249,11 @@ impl Controller<'_> {
             };
             self.queue.truncate(before.0);
             (_, self.submitted, self.awaited_starter) = before;
-            if began.elapsed() > WRITE_PATIENCE || (self.search.interrupted)() {
+            let is_hopeless = self.unsaved.is_empty() && self.running == 0;
+            if began.elapsed() > WRITE_PATIENCE
+                || is_hopeless
+                || matches!((self.search.reason_to_stop)(), Some(Stop::Interrupted))
+            {
                 return Err(error);
             }
             if !std::mem::replace(&mut has_warned, true) {
@@ -185,7 +267,7 @@ impl Controller<'_> {
     }
 
     fn print_unsaved(&self) {
-        for (id, outcome) in &self.unsaved {
+        for Unsaved { id, outcome, .. } in &self.unsaved {
             notice(format_args!(
                 "not saved: #{id} {}",
                 outcome.value.map_or("failed".to_owned(), |time| format!("took {time} us"))
@@ -196,8 +278,19 @@ impl Controller<'_> {
     /// Records the results and opens their replacements, in one write. Gives the records it closed.
     fn close_and_refill(&mut self, memory: &mut Memory) -> Result<Vec<Record>> {
         let mut closed = Vec::new();
-        for (id, outcome) in &self.unsaved {
-            memory.close(*id, outcome.clone(), REFUNDS)?;
+        for Unsaved { id, outcome, delta, timing, cut_short } in &self.unsaved {
+            let record = memory.get_mut(*id)?;
+            record.delta = delta.clone().unwrap_or(record.delta.clone());
+            record.spread = timing.and_then(|timing| timing.spread);
+            record.framework_only =
+                timing.is_some_and(|timing| timing.framework_only).then_some(true);
+            record.cut_short = cut_short.then_some(true);
+            // A task that `--resume` will take up keeps its parent's count.
+            memory.close(
+                *id,
+                outcome.clone(),
+                if *cut_short { Refunds::InARow(0) } else { REFUNDS },
+            )?;
             closed.push(memory.get(*id)?.clone());
         }
         self.refill(memory)?;
@@ -255,12 +348,11 @@ impl Controller<'_> {
         siblings: &mut Siblings,
     ) -> Result<()> {
         match self.search.generator.propose(offer, memory, &mut self.rng) {
-            Some(proposal) => self.submit(memory, proposal, siblings).map(drop),
-            None => {
-                self.halt(Stop::SpaceUsedUp);
-                Ok(())
-            }
+            Ok(Some(proposal)) => _ = self.submit(memory, proposal, siblings)?,
+            Ok(None) => self.halt(Stop::SpaceUsedUp),
+            Err(error) => self.halt(Stop::Error(error)),
         }
+        Ok(())
     }
 
     fn submit(

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use clap::{Args, FromArgMatches};
 
 use super::*;
-use crate::memory::{Location, Metric, Status};
+use crate::evaluate::{Candidate, Verdict};
+use crate::memory::{Location, Metric};
 use crate::policy::inspiration::Tier;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
@@ -32,7 +33,7 @@ impl Scripted {
             dimension: offer.dimension.clone(),
             delta: "scripted".into(),
             facts: serde_json::Map::new(),
-            write: Box::new(move || Ok(code)),
+            write: Writer::of(Candidate { file_name: "k.c".into(), code }),
         })
     }
 }
@@ -42,8 +43,12 @@ impl Generator for Scripted {
         self.has_starter.then(|| self.next(&Offer::default()))?
     }
 
-    fn propose(&mut self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Option<Proposal> {
-        self.next(offer)
+    fn propose(&mut self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Result<Option<Proposal>> {
+        Ok(self.next(offer))
+    }
+
+    fn resume(&mut self, _: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
+        Ok(self.next(&Offer::default()).unwrap().write)
     }
 }
 
@@ -51,13 +56,12 @@ impl Generator for Scripted {
 struct Clock<F>(F);
 
 impl<F: Fn(&str) + Sync> Judge for Clock<F> {
-    fn judge(&self, source: &[u8]) -> Result<Verdict> {
-        let code = std::str::from_utf8(source)?;
+    fn judge(&self, Candidate { code, .. }: &Candidate) -> Result<Verdict> {
         self.0(code);
         anyhow::ensure!(!code.starts_with("broken"), "the machine is broken");
         Ok(match code.split(' ').next().unwrap().parse() {
             Ok(gen_time) => {
-                Verdict::Correct(crate::evaluate::Timing { gen_time, base_time: Some(1000.0) })
+                Verdict::Correct(Timing { gen_time, base_time: Some(1000.0), ..Timing::default() })
             }
             Err(_) => Verdict::Rejected(code.to_owned()),
         })
@@ -79,10 +83,16 @@ fn search_until(
     store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
     let mut reported = 0;
     let on_result = &mut |_: &Record| reported += 1;
-    let stop =
-        Search { store, parameters, generator, judge, file_name: "k.c", interrupted, on_result }
-            .run()
-            .unwrap();
+    let stop = Search {
+        store,
+        parameters,
+        generator,
+        judge,
+        reason_to_stop: &|| interrupted().then_some(Stop::Interrupted),
+        on_result,
+    }
+    .run()
+    .unwrap();
     let records = store.read().unwrap().records;
     assert_eq!(reported, records.len());
     assert!(records.iter().all(|record| record.status != Status::Running));
@@ -215,7 +225,7 @@ fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
         search_until("--max-concurrent 1", &mut ever_faster(), &judge, &|| pressed.load(SeqCst));
     assert!(matches!(stop, Stop::Interrupted));
     assert_eq!((records.len(), records[1].value), (8, Some(998.0)));
-    assert_eq!(records[2].reason.as_deref(), Some("not started: interrupted"));
+    assert_eq!(records[2].reason.as_deref(), Some("no verdict: interrupted"));
 }
 
 #[test]
@@ -223,4 +233,16 @@ fn a_broken_machine_stops_the_search() {
     let mut generator = Scripted::new(|number| if number == 3 { "broken" } else { "{n}" }.into());
     let (stop, records) = search("--max-concurrent 1 --initial-task-count 1", &mut generator);
     assert_eq!((stop.describe().as_str(), records.len()), ("error: the machine is broken", 3));
+}
+
+#[test]
+fn ten_equal_failures_stop_a_search_only_before_its_first_success() {
+    let flags = "--max-concurrent 1 --initial-task-count 1 --max-total-tasks 15";
+    let (stop, records) = search(flags, &mut Scripted::new(|_| "error in line {n}".into()));
+    assert!(matches!((stop, records.len()), (Stop::SameFailure, 10)));
+    let (stop, _) = search(
+        flags,
+        &mut Scripted::new(|number| if number == 1 { "5" } else { "error in line {n}" }.into()),
+    );
+    assert!(matches!(stop, Stop::Budget));
 }

@@ -1,6 +1,10 @@
 //! The kernel search: a controller that keeps a pool of generate-and-evaluate tasks full.
 
+pub mod aikg;
+pub mod batch;
 pub mod controller;
+mod finalists;
+pub mod session;
 
 pub mod generate;
 pub mod parameters;

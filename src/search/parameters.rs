@@ -1,8 +1,15 @@
-//! The search's published parameters, each with a flag.
+//! A run's settings. Each is a flag, and is saved under that flag's name.
+
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::commands::values::{count, not_negative, slots};
+use super::generate::llm::ModelFlags;
+use super::generate::llm::meter::Caps;
+use super::generate::prompt::PromptFlags;
+use crate::commands::values::{self, count, not_negative, slots};
+use crate::evaluate::Options;
+use crate::examples::Example;
 use crate::policy::parent;
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
@@ -16,6 +23,9 @@ pub struct ParentFlags {
     /// Draw the parent in proportion to exp(UCB), instead of taking the highest
     #[arg(long, visible_alias = "use-softmax")]
     pub softmax: bool,
+    /// With --softmax: a higher one draws more evenly
+    #[arg(long, value_name = "T", default_value_t = 1.0, value_parser = values::positive)]
+    pub softmax_temperature: f64,
     /// How many other records to offer beside the parent
     #[arg(long, value_name = "K", default_value_t = 3, visible_alias = "inspiration-sample-num")]
     pub inspirations: usize,
@@ -30,6 +40,7 @@ impl ParentFlags {
             exploration_coef: self.exploration_coef,
             random_factor: self.random_factor,
             softmax: self.softmax,
+            temperature: self.softmax_temperature,
         }
     }
 
@@ -39,6 +50,7 @@ impl ParentFlags {
 }
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
+#[command(next_help_heading = "Search")]
 pub struct Parameters {
     /// The budget: how many candidates to try
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = count)]
@@ -55,4 +67,41 @@ pub struct Parameters {
     #[command(flatten)]
     #[serde(flatten)]
     pub parent: ParentFlags,
+}
+
+#[derive(Clone, Debug, Serialize, clap::Args)]
+pub struct RunSettings {
+    /// A PyTorch file, a folder with a task.toml, or a folder of either to run as a batch
+    #[arg(value_parser = values::absolute)]
+    pub task: Option<PathBuf>,
+    /// Search a built-in task instead
+    #[arg(long, value_name = "NAME", conflicts_with = "task", value_parser = Example::kernels())]
+    pub example: Option<Example>,
+    /// The name in the results [default: the task's]
+    #[arg(long, value_name = "NAME", value_parser = values::task_name)]
+    pub op_name: Option<String>,
+    /// The first candidate, whose `tune:` knobs the tuner varies [default: the task's]
+    #[arg(long, value_name = "FILE", value_parser = values::absolute)]
+    pub starter: Option<PathBuf>,
+    /// How the tuner chooses; ucb changes one knob of a parent, both chosen by UCB
+    #[arg(long, value_parser = ["ucb"], default_value = "ucb")]
+    pub tuner: String,
+    /// Let a candidate that only calls PyTorch win
+    #[arg(long)]
+    pub allow_framework: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub parameters: Parameters,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub model: ModelFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub prompt: PromptFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub caps: Caps,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub options: Options,
 }

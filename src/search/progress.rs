@@ -3,7 +3,7 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::notice;
-use crate::memory::Record;
+use crate::memory::{Memory, Record, Status};
 use crate::report::numbers::time_and_speedup;
 use crate::text::one_line;
 
@@ -16,19 +16,31 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(budget: usize) -> Self {
+    /// `memory` holds what an earlier start of the run has finished.
+    pub fn new(budget: usize, memory: &Memory) -> Self {
+        let finished = || {
+            memory
+                .records
+                .iter()
+                .filter(|record| record.status != Status::Running && record.cut_short.is_none())
+        };
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed}  {wide_msg}")
             .expect("a valid template");
         Self {
-            bar: ProgressBar::new(budget as u64).with_style(style),
+            bar: ProgressBar::new(budget as u64)
+                .with_style(style)
+                .with_position(finished().count() as u64),
             budget,
-            done: 0,
-            failed: 0,
-            best: None,
+            done: finished().count(),
+            failed: finished().filter(|record| record.failed()).count(),
+            best: memory.ranked().first().copied().cloned(),
         }
     }
 
     pub fn add(&mut self, record: &Record) {
+        if record.cut_short.is_some() {
+            return;
+        }
         self.done += 1;
         self.failed += usize::from(record.failed());
         let count = format!("[{}/{}]", self.done, self.budget);

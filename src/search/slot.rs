@@ -1,4 +1,4 @@
-//! One task, on a thread of its own: generate a candidate, then have it judged.
+//! One task, on a thread of its own: get a candidate, have it judged, and send a failure back.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,41 +7,104 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::generate::Writer;
-use crate::evaluate::{Judge, Verdict};
+use super::generate::{Draft, Writer};
+use crate::evaluate::{Candidate, Judge, Timing, Verdict};
+use crate::memory::Memory;
+use crate::process::interrupt;
+use crate::text::excerpt;
+
+pub enum End {
+    Correct(Timing),
+    Failed(String),
+    /// The run stopped before the task had a verdict.
+    CutShort,
+    /// Stops the search.
+    Error(anyhow::Error),
+}
 
 pub struct Done {
     pub id: u64,
-    pub source: Option<String>,
-    /// An error stops the search.
-    pub verdict: Result<Verdict>,
+    pub candidate: Option<Candidate>,
+    pub delta: Option<String>,
+    pub end: End,
 }
 
-/// The first task that produced each piece of code.
+/// The first task that produced each piece of code, and why that code failed if it did.
 #[derive(Default)]
-pub struct Seen(Mutex<HashMap<u128, u64>>);
+pub struct Seen(Mutex<HashMap<u128, (u64, Option<String>)>>);
 
 impl Seen {
-    fn earlier_than(&self, id: u64, source: &str) -> Option<u64> {
+    pub fn in_memory(memory: &Memory) -> Self {
+        let seen = Self::default();
+        for record in memory.records.iter().filter(|record| record.cut_short.is_none()) {
+            memory.source_of(record).map(|code| seen.claim(record.id, &code));
+        }
+        seen
+    }
+
+    /// Gives the reason to reject the code, if it came before.
+    fn claim(&self, id: u64, code: &str) -> Option<String> {
         let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(*seen.entry(xxh3_128(source.trim().as_bytes())).or_insert(id))
-            .filter(|first| *first != id)
+        let earlier = seen.get(&hash(code)).map(|(first, failure)| {
+            format!(
+                "a duplicate of #{first}{}",
+                failure
+                    .as_ref()
+                    .map(|reason| format!(", which failed: {reason}"))
+                    .unwrap_or_default()
+            )
+        });
+        seen.entry(hash(code)).or_insert((id, None));
+        earlier
+    }
+
+    fn note_failure(&self, code: &str, reason: &str) {
+        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        seen.entry(hash(code)).and_modify(|(_, failure)| *failure = Some(excerpt(reason, 1000)));
     }
 }
 
-pub fn work(id: u64, write: Writer, judge: &dyn Judge, seen: &Seen) -> Done {
-    let mut source = None;
-    let attempt = AssertUnwindSafe(|| {
-        let code = match write() {
-            Ok(code) => source.insert(code),
-            Err(reason) => return Ok(Verdict::Rejected(reason)),
-        };
-        match seen.earlier_than(id, code) {
-            Some(first) => Ok(Verdict::Rejected(format!("a duplicate of #{first}"))),
-            None => judge.judge(code.as_bytes()),
-        }
-    });
+fn hash(code: &str) -> u128 {
+    xxh3_128(code.trim().as_bytes())
+}
+
+pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &Seen) -> Done {
+    let mut done = Done { id, candidate: None, delta: None, end: End::CutShort };
+    let attempts = AssertUnwindSafe(|| attempt_and_repair(&mut done, &mut writer, judge, seen));
     // The controller waits for every task, so even a panic has to answer.
-    let verdict = catch_unwind(attempt).unwrap_or_else(|_| Err(anyhow!("task {id} panicked")));
-    Done { id, source, verdict }
+    let end = catch_unwind(attempts).unwrap_or_else(|_| Err(anyhow!("task {id} panicked")));
+    Done { end: end.unwrap_or_else(End::Error), ..done }
+}
+
+fn attempt_and_repair(
+    done: &mut Done,
+    writer: &mut Writer,
+    judge: &dyn Judge,
+    seen: &Seen,
+) -> Result<End> {
+    let mut failure = None;
+    for _ in 0..=writer.repairs {
+        let candidate = match (writer.draft)(failure.as_deref())? {
+            Draft::Withheld => return Ok(End::CutShort),
+            Draft::Unusable(reason) => {
+                failure = Some(reason);
+                continue;
+            }
+            Draft::Code(candidate, delta) => {
+                done.delta = delta.or(done.delta.take());
+                done.candidate.insert(candidate)
+            }
+        };
+        failure = seen.claim(done.id, &candidate.code);
+        if failure.is_none() {
+            match judge.judge(candidate)? {
+                Verdict::Correct(timing) => return Ok(End::Correct(timing)),
+                Verdict::Rejected(_) if interrupt::requested() => return Ok(End::CutShort),
+                Verdict::Rejected(reason) => {
+                    seen.note_failure(&candidate.code, failure.insert(reason))
+                }
+            }
+        }
+    }
+    Ok(End::Failed(failure.unwrap_or_default()))
 }

@@ -1,20 +1,22 @@
 //! What a search leaves behind: `result.json`, the best source and the lineage graph.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::controller::Stop;
-use crate::memory::{Memory, Record};
+use super::finalists::{FINALISTS, standings};
+use super::generate::llm::Usage;
+use crate::memory::{Memory, Record, Status};
 use crate::report::lineage;
-use crate::text::{read_bytes, replace_file};
+use crate::report::numbers::time_and_speedup;
+use crate::text::{one_line, read_text, replace_file};
 
-const BEST_SHOWN: usize = 5;
+pub const LOGS: &str = "logs";
 
-/// The published fields, and `best_source`. Paths are absolute.
-#[derive(Debug, Serialize)]
+/// The published fields come first. Paths are absolute.
+#[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub op_name: String,
     pub total_submitted: usize,
@@ -24,10 +26,15 @@ pub struct Summary {
     pub elapsed_time: f64,
     pub stop_reason: String,
     pub best_implementations: Vec<Implementation>,
-    pub best_source: Option<PathBuf>,
     pub storage_dir: PathBuf,
     pub log_dir: PathBuf,
     pub lineage_graph: PathBuf,
+    pub best_source: Option<PathBuf>,
+    pub verified_on: IndexMap<&'static str, String>,
+    pub speedup_over_torch_compile: Option<f64>,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub cost: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -36,49 +43,77 @@ pub struct Implementation {
     pub gen_time: Option<f64>,
     pub speedup: Option<f64>,
     pub source: Option<PathBuf>,
+    pub spread: Option<f64>,
+    /// False only if the run was interrupted before its finalists were measured again.
+    pub measured_again: bool,
+    pub framework_only: bool,
 }
 
 impl Summary {
-    pub fn write(memory: &Memory, op_name: &str, stop: &Stop, elapsed: Duration) -> Result<Self> {
+    /// Fills in what the memory knows.
+    pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool) -> Self {
         let folder = &memory.folder;
-        let ranked = memory.ranked();
-        let implementation = |record: &&Record| Implementation {
+        let mut leaders = standings(memory, framework_may_win);
+        if leaders.iter().any(|record| record.first_time.is_some()) {
+            leaders.retain(|record| record.first_time.is_some());
+        }
+        let implementation = |record: &Record| Implementation {
             id: record.id,
             gen_time: record.value,
             speedup: record.speedup,
             source: record.source.as_ref().map(|path| folder.join(path)),
+            spread: record.spread,
+            measured_again: record.first_time.is_some(),
+            framework_only: record.framework_only == Some(true),
         };
-        let best_implementations: Vec<_> =
-            ranked.iter().take(BEST_SHOWN).map(implementation).collect();
-        let mut best_source = None;
-        if let Some(stored) = best_implementations.first().and_then(|best| best.source.as_ref()) {
-            let copy = folder.join(format!(
-                "{op_name}_best.{}",
-                stored.extension().unwrap_or_default().display()
-            ));
-            replace_file(&copy, &read_bytes(stored)?)?;
-            best_source = Some(copy);
-        }
-        let log_dir = folder.join("logs");
-        let summary = Self {
+        let total_submitted = memory.records.len();
+        let total_success = memory
+            .records
+            .iter()
+            .filter(|record| matches!(record.status, Status::Keep | Status::Discard))
+            .count();
+        Self {
             op_name: op_name.to_owned(),
-            total_submitted: memory.records.len(),
-            total_success: ranked.len(),
-            total_failed: memory.records.len() - ranked.len(),
-            success_rate: ranked.len() as f64 / memory.records.len().max(1) as f64,
-            elapsed_time: elapsed.as_millis() as f64 / 1e3,
-            stop_reason: stop.describe(),
-            best_implementations,
-            best_source,
+            total_submitted,
+            total_success,
+            total_failed: total_submitted - total_success,
+            success_rate: total_success as f64 / total_submitted.max(1) as f64,
+            best_implementations: leaders.into_iter().take(FINALISTS).map(implementation).collect(),
             storage_dir: folder.clone(),
-            lineage_graph: log_dir.join(format!("{op_name}_lineage_graph.md")),
-            log_dir,
-        };
-        replace_file(&summary.lineage_graph, lineage::markdown(memory, op_name).as_bytes())?;
+            log_dir: folder.join(LOGS),
+            lineage_graph: folder.join(LOGS).join(format!("{op_name}_lineage_graph.md")),
+            ..Self::default()
+        }
+    }
+
+    pub fn write(&mut self, memory: &Memory) -> Result<()> {
+        if let Some(Implementation { id, source: Some(stored), .. }) =
+            self.best_implementations.first()
+        {
+            let extension = stored.extension().unwrap_or_default();
+            let (mut name, mut code) = (self.op_name.clone(), read_text(stored)?);
+            if extension == "py" && self.verified_on.contains_key("precision") {
+                // A name that `import` accepts, and a head that says what the result holds for.
+                name = name.replace(|c: char| !c.is_alphanumeric(), "_");
+                name.insert_str(0, if name.starts_with(char::is_numeric) { "kernel_" } else { "" });
+                let facts = self
+                    .verified_on
+                    .iter()
+                    .map(|(name, value)| format!("#   {name}: {}\n", one_line(value, 500)));
+                code = format!(
+                    "# Verified by duse at {}, with:\n{}\n{code}",
+                    time_and_speedup(memory.get(*id)?),
+                    facts.collect::<String>()
+                );
+            }
+            let copy = self.storage_dir.join(format!("{name}_best.{}", extension.display()));
+            replace_file(&copy, code.as_bytes())?;
+            self.best_source = Some(copy);
+        }
+        replace_file(&self.lineage_graph, lineage::markdown(memory, &self.op_name).as_bytes())?;
         replace_file(
-            &folder.join("result.json"),
-            (serde_json::to_string_pretty(&summary)? + "\n").as_bytes(),
-        )?;
-        Ok(summary)
+            &self.storage_dir.join("result.json"),
+            (serde_json::to_string_pretty(self)? + "\n").as_bytes(),
+        )
     }
 }

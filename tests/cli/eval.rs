@@ -1,19 +1,20 @@
 use crate::common::{Folder, Ran, assert_ends, write_sum_task};
 
-const HEADERS: &str = "#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\n";
+const HEADERS: &str = "#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\n\
+    #include <arpa/inet.h>\n#include <pthread.h>\n#include <sys/un.h>\n#include <time.h>\n";
 const SOFTMAX: &str = "float top = x[0], sum = 0;
     for (int i = 0; i < N; i++) top = fmaxf(top, x[i]);
     for (int i = 0; i < N; i++) sum += y[i] = expf(x[i] - top);
     for (int i = 0; i < N; i++) y[i] /= sum;";
 
-fn kernel(body: &str) -> String {
+pub fn kernel(body: &str) -> String {
     format!(
         "{HEADERS}void kernel(const float *x, float *y) {{\n{}\n}}\n",
         body.replace("SOFTMAX", SOFTMAX)
     )
 }
 
-fn task(reference: &str, extra: &str) -> Folder {
+pub fn task(reference: &str, extra: &str) -> Folder {
     let folder = Folder::new();
     let buffers = r#"inputs = [{ name = "x", type = "f32", shape = ["N"] }]
 outputs = [{ name = "y", type = "f32", shape = ["N"] }]"#;
@@ -27,7 +28,7 @@ outputs = [{ name = "y", type = "f32", shape = ["N"] }]"#;
     folder
 }
 
-fn judge(folder: &Folder, body: &str) -> Ran {
+pub fn judge(folder: &Folder, body: &str) -> Ran {
     folder.write("candidate.c", kernel(body));
     folder.run("eval . candidate.c --json")
 }
@@ -63,6 +64,14 @@ fn each_wrong_kernel_is_told_what_is_wrong() {
         ("SOFTMAX ((volatile float *)y)[-1] = 0;", "wrote before the start of `y`"),
         ("*(volatile int *)0 = 1;", "SIGSEGV"),
         ("puts(\"{\\\"Timed\\\":{\\\"gen_time\\\":1}}\"); exit(0);", "exited with code 0"),
+        (
+            "static float kept[N]; static int known; if (!known++) { SOFTMAX memcpy(kept, y, 4 * N); } memcpy(y, kept, 4 * N);",
+            "elements of `y` are wrong",
+        ),
+        (
+            "SOFTMAX for (int i = 0; i < N; i++) ((unsigned *)y)[i] &= 0xffffe000;",
+            "elements of `y` are wrong",
+        ),
         ("no_such_function();", "the compiler exited"),
     ] {
         judge(&folder, body).exits(4).says(reason);
@@ -178,4 +187,22 @@ fn a_branch_that_only_large_inputs_reach_is_checked_even_if_larger_ones_overflow
     judge(&folder, "for (int i = 0; i < N; i++) y[i] = x[i] * expf(x[i]);")
         .exits(4)
         .says("with inputs 10 times as large");
+}
+
+#[test]
+fn work_that_a_thread_finishes_after_the_return_is_caught() {
+    let folder = task("SOFTMAX", "");
+    let worker = format!(
+        "static const float *x; static float *y; static void *work(void *none) {{ {SOFTMAX} return none; }}"
+    );
+    let hand_over = "void kernel(const float *in, float *out) { pthread_t t; x = in, y = out; pthread_create(&t, 0, work, 0); pthread_detach(t); }";
+    folder.write("candidate.c", format!("{HEADERS}{worker}{hand_over}"));
+    folder.run("eval . candidate.c").exits(4);
+}
+
+#[test]
+fn a_kernel_that_brings_its_own_clock_is_timed_by_the_real_one() {
+    let folder = task("SOFTMAX", "");
+    folder.write("candidate.c", kernel("SOFTMAX usleep(5000);") + "int clock_gettime(clockid_t id, struct timespec *t) { *t = (struct timespec){0}; return 0; }");
+    assert!(folder.json("eval . candidate.c")["gen_time"].as_f64().unwrap() >= 5000.0);
 }

@@ -22,6 +22,11 @@ struct Summary {
     storage_dir: PathBuf,
     log_dir: PathBuf,
     lineage_graph: PathBuf,
+    verified_on: Value,
+    speedup_over_torch_compile: Option<f64>,
+    input_tokens: u64,
+    output_tokens: u64,
+    cost: Option<f64>,
 }
 
 fn summary(ran: &Ran) -> Summary {
@@ -36,7 +41,18 @@ fn summary(ran: &Ran) -> Summary {
         std::fs::read_to_string(summary.storage_dir.join("result.json")).unwrap(),
         ran.stdout
     );
-    assert!(summary.elapsed_time > 0.0 && summary.lineage_graph.is_file());
+    assert_eq!(
+        (
+            summary.input_tokens + summary.output_tokens,
+            summary.cost.or(summary.speedup_over_torch_compile)
+        ),
+        (0, None)
+    );
+    assert!(
+        summary.verified_on.is_object()
+            && summary.elapsed_time > 0.0
+            && summary.lineage_graph.is_file()
+    );
     summary
 }
 
@@ -48,7 +64,11 @@ fn a_small_space_is_measured_once_each_and_its_best_is_delivered() {
     assert_eq!((result.total_success, result.total_failed), (20, 5));
     assert!(result.stop_reason.contains("used up"), "{}", result.stop_reason);
     let calls = folder.read("task/calls");
-    assert_eq!((calls.lines().count(), calls.lines().collect::<HashSet<_>>().len()), (25, 25));
+    assert_eq!(
+        (calls.lines().count(), calls.lines().collect::<HashSet<_>>().len()),
+        (25 + 5, 25),
+        "only the five finalists are measured twice"
+    );
     assert_eq!(result.best_implementations[0]["speedup"], 30.0);
     assert!(
         std::fs::read_to_string(result.best_source.unwrap())
@@ -122,7 +142,7 @@ fn ctrl_c_keeps_every_result_and_leaves_nothing_running() {
 }
 
 #[test]
-fn a_killed_search_leaves_no_process_behind() {
+fn a_killed_search_leaves_no_process_behind_and_resumes() {
     let folder = Folder::new();
     write_sum_task(&folder, 30, HANG_ON_THE_FOURTH);
     let mut search = folder.start("run task --dir out");
@@ -130,7 +150,13 @@ fn a_killed_search_leaves_no_process_behind() {
     search.kill().unwrap();
     search.wait().unwrap();
     assert_ends(worker);
-    assert_eq!(folder.records_in("out")[0]["status"], "keep");
+    assert_eq!(
+        summary(&folder.ok("run --resume --dir out --max-total-tasks 30 --json")).total_success,
+        30
+    );
+    let configurations: HashSet<String> =
+        folder.records_in("out").iter().map(|record| record["knobs"].to_string()).collect();
+    assert_eq!(configurations.len(), 30);
 }
 
 #[test]

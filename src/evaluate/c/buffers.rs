@@ -132,6 +132,17 @@ impl Buffer {
         }
     }
 
+    pub fn describe(&self) -> String {
+        let range =
+            self.range.map(|(low, high)| format!(", from {low} to {high}")).unwrap_or_default();
+        format!(
+            "{}: {}{:?}{range}",
+            self.name,
+            format!("{:?}", self.element).to_lowercase(),
+            self.shape
+        )
+    }
+
     /// `c[3][17]`
     pub fn element_name(&self, mut index: usize) -> String {
         let mut subscripts = String::new();

@@ -12,6 +12,7 @@ use super::buffers::{Buffer, Element};
 use super::side::{Call, Side};
 use super::tolerance::{Allowance, mismatch};
 use crate::evaluate::Timing;
+use crate::process::sandbox::Rules;
 
 /// Standard deviations for the call with large inputs: the first that the reference stays finite
 /// on. 50 overflows an `exp` that was not shifted.
@@ -26,6 +27,10 @@ const ENOUGH: [(usize, Duration); 3] =
 pub struct Request {
     pub buffers: Vec<Buffer>,
     pub reference: PathBuf,
+    /// For the reference's runner, and the other one.
+    pub rules: [Option<Rules>; 2],
+    /// How many times as long as usual to measure.
+    pub patience: u32,
     pub question: Question,
 }
 
@@ -53,12 +58,15 @@ pub enum Finding {
 
 /// Reads a [`Request`] on stdin, and gives the [`Finding`] as JSON.
 pub fn serve() -> Result<String> {
-    let Request { buffers, reference, question } = &serde_json::from_reader(std::io::stdin())?;
+    let Request { buffers, reference, rules, patience, question } =
+        &serde_json::from_reader(std::io::stdin())?;
     let mut rng: StdRng = rand::make_rng();
     let (Question::Task { reordered: other, .. } | Question::Candidate { library: other, .. }) =
         question;
-    let (reference, other) =
-        (Side::start(reference, buffers, &mut rng)?, Side::start(other, buffers, &mut rng)?);
+    let (reference, other) = (
+        Side::start(reference, rules[0].as_ref(), buffers, &mut rng)?,
+        Side::start(other, rules[1].as_ref(), buffers, &mut rng)?,
+    );
     let finding = reference.map_err(reference_fault).and_then(|reference| {
         let mut trial = Trial { buffers, reference, rng, allowances: Vec::new() };
         match question {
@@ -68,7 +76,7 @@ pub fn serve() -> Result<String> {
             }
             Question::Candidate { allowances, .. } => {
                 trial.allowances.clone_from(allowances);
-                trial.judge(&mut other.map_err(kernel_fault)?).map(Finding::Timed)
+                trial.judge(&mut other.map_err(kernel_fault)?, *patience).map(Finding::Timed)
             }
         }
     });
@@ -220,7 +228,7 @@ impl<'a> Trial<'a> {
         })
     }
 
-    fn judge(&mut self, kernel: &mut Side<'_>) -> Result<Timing, Finding> {
+    fn judge(&mut self, kernel: &mut Side<'_>, patience: u32) -> Result<Timing, Finding> {
         self.round(kernel, false)?;
         for magnitude in LARGE
             .into_iter()
@@ -231,7 +239,7 @@ impl<'a> Trial<'a> {
                 break;
             }
         }
-        self.time(kernel)
+        self.time(kernel, patience)
     }
 
     /// Calls both on the same new inputs. Every call is checked, timed or not.
@@ -306,11 +314,12 @@ impl<'a> Trial<'a> {
         self.buffers.iter().zip(contents).map(nudge).collect()
     }
 
-    fn time(&mut self, kernel: &mut Side<'_>) -> Result<Timing, Finding> {
+    fn time(&mut self, kernel: &mut Side<'_>, patience: u32) -> Result<Timing, Finding> {
         let began = Instant::now();
         let mut rounds = Vec::new();
-        while !ENOUGH.iter().any(|&(count, time)| rounds.len() >= count && began.elapsed() >= time)
-        {
+        while !ENOUGH.iter().any(|&(count, time)| {
+            rounds.len() >= count * patience as usize && began.elapsed() >= time * patience
+        }) {
             rounds.push(self.round(kernel, rounds.len() % 2 == 0)?);
         }
         // The hand-over costs both runners the same. A kernel that always takes longer by the
@@ -320,15 +329,22 @@ impl<'a> Trial<'a> {
         let least =
             rounds.iter().map(|(_, kernel)| hand_over(kernel)).fold(f64::INFINITY, f64::min);
         let unexplained = if least > 3.0 * usual + 100.0 { least - usual } else { 0.0 };
-        let gen_time =
-            median(rounds.iter().map(|(_, kernel)| kernel.claimed + unexplained).collect());
+        let mut times: Vec<f64> =
+            rounds.iter().map(|(_, kernel)| kernel.claimed + unexplained).collect();
+        times.sort_by(f64::total_cmp);
+        let [low, gen_time, high] = [1, 2, 3].map(|quarter| times[times.len() * quarter / 4]);
         let speedup = median(
             rounds
                 .iter()
                 .map(|(reference, kernel)| reference.claimed / (kernel.claimed + unexplained))
                 .collect(),
         );
-        Ok(Timing { gen_time, base_time: Some((gen_time * speedup * 1e3).round().max(1.0) / 1e3) })
+        Ok(Timing {
+            gen_time,
+            base_time: Some((gen_time * speedup * 1e3).round().max(1.0) / 1e3),
+            spread: Some((high - low) / gen_time),
+            framework_only: false,
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use crate::process::sandbox::Rules;
 use crate::process::worker::Parent;
 
 pub const MOST_BUFFERS: usize = 16;
@@ -19,11 +20,18 @@ type Kernel = unsafe extern "C" fn(P, P, P, P, P, P, P, P, P, P, P, P, P, P, P, 
 pub struct Arguments {
     library: PathBuf,
     offsets: Vec<usize>,
+    /// Where the outputs begin.
+    #[arg(long)]
+    outputs: usize,
+    #[arg(long)]
+    rules: Option<Rules>,
 }
 
-/// Calls the kernel once for each request, and replies with the nanoseconds that it took.
+/// Calls the kernel once for each request, and replies with the nanoseconds that it took and
+/// a glimpse of the outputs as they stood then.
 pub fn serve(arguments: &Arguments) -> Result<()> {
     let mut parent = Parent::connect()?;
+    arguments.rules.as_ref().map(Rules::enforce).transpose().context("cannot enter the sandbox")?;
     // SAFETY: none can be had for foreign code, which is why it gets a process to itself.
     let library = unsafe { libloading::Library::new(&arguments.library) }
         .context("the kernel does not load")?;
@@ -35,8 +43,8 @@ pub fn serve(arguments: &Arguments) -> Result<()> {
     for (pointer, &offset) in p.iter_mut().zip(&arguments.offsets) {
         *pointer = parent.memory.as_mut_ptr().wrapping_add(offset);
     }
-    let mut nanoseconds = 0;
-    while parent.reply_and_wait(nanoseconds) {
+    let mut reply = [0; 2];
+    while parent.reply_and_wait(reply) {
         // The judge filled the buffers on another core; every call starts with them in this one's cache.
         for byte in parent.memory.iter_mut().step_by(CACHE_LINE) {
             *byte = black_box(*byte);
@@ -49,7 +57,17 @@ pub fn serve(arguments: &Arguments) -> Result<()> {
                 p[13], p[14], p[15],
             )
         };
-        nanoseconds = began.elapsed().as_nanos() as u64;
+        reply = [began.elapsed().as_nanos() as u64, glimpse(&parent.memory[arguments.outputs..])];
     }
     Ok(())
+}
+
+/// A hash of a few hundred words from all over the bytes, last first. It is over long before a
+/// thread that is still at work could finish, which a look at every byte would not be.
+pub fn glimpse(bytes: &[u8]) -> u64 {
+    let words = bytes.as_chunks().0;
+    let sample = words.iter().rev().step_by((words.len() / 256) | 1);
+    sample.fold(0, |hash, word| {
+        (hash ^ u64::from_ne_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+    })
 }

@@ -8,6 +8,8 @@ use anyhow::Result;
 use rand::Rng;
 
 use super::buffers::Buffer;
+use super::runner::glimpse;
+use crate::process::sandbox::Rules;
 use crate::process::worker::Worker;
 use crate::process::{describe_exit, myself};
 
@@ -16,6 +18,7 @@ const GUARD: usize = 4096;
 pub struct Side<'a> {
     buffers: &'a [Buffer],
     places: Vec<Range<usize>>,
+    outputs_start: usize,
     worker: Worker,
     canary: Vec<u8>,
 }
@@ -32,6 +35,7 @@ impl<'a> Side<'a> {
     /// The inner error says what the kernel did wrong.
     pub fn start(
         library: &Path,
+        rules: Option<&Rules>,
         buffers: &'a [Buffer],
         rng: &mut impl Rng,
     ) -> Result<Result<Self, String>> {
@@ -41,8 +45,13 @@ impl<'a> Side<'a> {
             places.push(end..end + buffer.bytes());
             end = (end + buffer.bytes()).next_multiple_of(GUARD) + GUARD;
         }
+        let outputs_start = places[buffers.iter().filter(|buffer| buffer.is_input).count()].start;
         let mut command = myself("runner");
+        command.args(
+            rules.map(serde_json::to_string).transpose()?.map(|rules| format!("--rules={rules}")),
+        );
         command.arg(library).args(places.iter().map(|place| place.start.to_string()));
+        command.arg("--outputs").arg(outputs_start.to_string());
         let needed = |name: &str| name == "LD_LIBRARY_PATH" || name.starts_with("OMP_");
         // Unbound, OpenMP's threads often wake on one core, and wait for each other there.
         command
@@ -56,7 +65,7 @@ impl<'a> Side<'a> {
         worker.pause();
         let mut canary = vec![0; 2 * GUARD];
         rng.fill_bytes(&mut canary);
-        let mut side = Self { buffers, places, worker, canary };
+        let mut side = Self { buffers, places, outputs_start, worker, canary };
         for (zone, _) in side.guard_zones() {
             side.worker.memory[zone.clone()].copy_from_slice(&side.canary[..zone.len()]);
         }
@@ -76,13 +85,16 @@ impl<'a> Side<'a> {
             self.worker.memory[place.clone()].copy_from_slice(bytes);
         }
         let began = Instant::now();
-        let nanoseconds = self
+        let [nanoseconds, glimpse_then] = self
             .worker
             .resume_and_ask()
             .map_err(|code| format!("{} during a call", describe_exit(code)))?;
         let observed = began.elapsed().as_secs_f64() * 1e6;
         self.worker.pause();
         self.check_guard_zones()?;
+        if glimpse(&self.worker.memory[self.outputs_start..]) != glimpse_then {
+            return Err("was still writing its output after it had returned".to_owned());
+        }
         let mut outputs = Vec::new();
         for ((buffer, place), before) in self.buffers.iter().zip(&self.places).zip(contents) {
             let now = &self.worker.memory[place.clone()];

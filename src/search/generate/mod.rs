@@ -1,12 +1,18 @@
 //! Where candidates come from.
 
 pub mod knobs;
+pub mod llm;
+pub mod model;
+pub mod prompt;
+mod reply;
 pub mod tuner;
 
+use anyhow::Result;
 use rand::rngs::StdRng;
 use serde_json::{Map, Value};
 
-use crate::memory::Memory;
+use crate::evaluate::Candidate;
+use crate::memory::{Memory, Record};
 use crate::policy::inspiration::Tier;
 
 /// What the two bandits chose. With no parent, it asks for an initial task.
@@ -17,8 +23,29 @@ pub struct Offer {
     pub dimension: Option<String>,
 }
 
-/// Produces the candidate's code on the task's own thread, or the reason why there is none.
-pub type Writer = Box<dyn FnOnce() -> Result<String, String> + Send>;
+pub enum Draft {
+    /// With its author's description.
+    Code(Candidate, Option<String>),
+    /// With the reason.
+    Unusable(String),
+    /// The run is stopping, so nothing was asked for.
+    Withheld,
+}
+
+/// Gets the failure of the draft before, if there was one. An error ends the run.
+pub type Drafter = Box<dyn FnMut(Option<&str>) -> Result<Draft> + Send>;
+
+/// Produces a task's candidate on the task's own thread.
+pub struct Writer {
+    pub draft: Drafter,
+    pub repairs: usize,
+}
+
+impl Writer {
+    pub fn of(candidate: Candidate) -> Self {
+        Self { draft: Box::new(move |_| Ok(Draft::Code(candidate.clone(), None))), repairs: 0 }
+    }
+}
 
 /// A generator's answer to an offer, with the parent and the dimension that it really used.
 pub struct Proposal {
@@ -30,10 +57,18 @@ pub struct Proposal {
     pub write: Writer,
 }
 
-/// Both methods run while the memory is locked, so slow work belongs in the [`Writer`].
+/// These run while the memory is locked, so slow work belongs in the [`Writer`].
 pub trait Generator {
     fn starter(&mut self) -> Option<Proposal>;
 
     /// None when there is nothing left to try.
-    fn propose(&mut self, offer: &Offer, memory: &Memory, rng: &mut StdRng) -> Option<Proposal>;
+    fn propose(
+        &mut self,
+        offer: &Offer,
+        memory: &Memory,
+        rng: &mut StdRng,
+    ) -> Result<Option<Proposal>>;
+
+    /// Takes up a task that an earlier start of the run left unfinished.
+    fn resume(&mut self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer>;
 }

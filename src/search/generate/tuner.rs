@@ -2,26 +2,40 @@
 
 use std::collections::HashSet;
 
+use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use serde_json::Map;
 
 use super::knobs::{Configuration, Space};
-use super::{Generator, Offer, Proposal};
+use super::{Draft, Generator, Offer, Proposal, Writer};
+use crate::evaluate::Candidate;
 use crate::memory::{Memory, Record};
 
 const KNOBS_KEY: &str = "knobs";
 
 pub struct Tuner {
     space: Space,
+    file_name: String,
     /// Includes the configurations in flight.
     tried: HashSet<Configuration>,
 }
 
 impl Tuner {
-    pub fn new(space: Space) -> Self {
-        Self { space, tried: HashSet::new() }
+    /// `memory` holds what an earlier start of the run has tried.
+    pub fn new(space: Space, file_name: String, memory: &Memory) -> Self {
+        let mut tuner = Self { space, file_name, tried: HashSet::new() };
+        tuner.tried =
+            memory.records.iter().filter_map(|record| tuner.configuration_of(record)).collect();
+        tuner
+    }
+
+    fn writer(&self, configuration: &Configuration) -> Writer {
+        Writer::of(Candidate {
+            file_name: self.file_name.clone(),
+            code: self.space.render(configuration),
+        })
     }
 
     fn configuration_of(&self, record: &Record) -> Option<Configuration> {
@@ -81,7 +95,7 @@ impl Tuner {
                 Some(_) => {}
             }
         }
-        let source = self.space.render(&configuration);
+
         let proposal = Proposal {
             parent: parent.map(|parent| parent.id),
             dimension: origin.and(changes.first()).map(|(name, _)| (*name).clone()),
@@ -90,7 +104,7 @@ impl Tuner {
                 KNOBS_KEY.to_owned(),
                 self.space.to_json(&configuration).into(),
             )]),
-            write: Box::new(move || Ok(source)),
+            write: self.writer(&configuration),
         };
         self.tried.insert(configuration);
         proposal
@@ -104,17 +118,33 @@ impl Generator for Tuner {
     }
 
     /// Where the offered parent has no untried neighbour, the best one that has takes its place.
-    fn propose(&mut self, offer: &Offer, memory: &Memory, rng: &mut StdRng) -> Option<Proposal> {
+    fn propose(
+        &mut self,
+        offer: &Offer,
+        memory: &Memory,
+        rng: &mut StdRng,
+    ) -> Result<Option<Proposal>> {
         if let Some(offered) = offer.parent.and_then(|id| memory.get(id).ok()) {
             let mut step =
                 |parent| Some((self.neighbour(parent, offer.dimension.as_deref(), rng)?, parent));
             if let Some((configuration, parent)) =
                 step(offered).or_else(|| memory.ranked().into_iter().find_map(step))
             {
-                return Some(self.proposal(configuration, Some(parent)));
+                return Ok(Some(self.proposal(configuration, Some(parent))));
             }
         }
-        let configuration = self.any_untried(rng)?;
-        Some(self.proposal(configuration, None))
+        Ok(self.any_untried(rng).map(|configuration| self.proposal(configuration, None)))
+    }
+
+    fn resume(&mut self, record: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
+        let gone = || Writer {
+            draft: Box::new(|_| {
+                Ok(Draft::Unusable("the starter no longer has these knobs".to_owned()))
+            }),
+            repairs: 0,
+        };
+        Ok(self
+            .configuration_of(record)
+            .map_or_else(gone, |configuration| self.writer(&configuration)))
     }
 }

@@ -15,11 +15,13 @@ fn look() -> String {
     let listing = find_program("nvidia-smi").and_then(|program| {
         let mut command = keeper::command(program, None);
         command.args(["--query-gpu=index,uuid,name", "--format=csv,noheader"]);
-        process::run(command, Duration::from_secs(30)).ok().filter(process::Finished::succeeded)
+        process::run(command, Duration::from_secs(30).into())
+            .ok()
+            .filter(process::Finished::succeeded)
     });
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let gpus = listing.and_then(|output| visible_gpus(&output.stdout, visible.as_deref()));
-    gpus.or_else(cpu).unwrap_or_else(|| std::env::consts::ARCH.to_owned())
+    gpus.unwrap_or_else(super::machine::cpu_name)
 }
 
 /// The distinct names, so that two cards of one kind share a baseline.
@@ -40,12 +42,6 @@ fn visible_gpus(listing: &str, visible: Option<&str>) -> Option<String> {
     let names: std::collections::BTreeSet<String> =
         listing.lines().filter_map(name_if_visible).collect();
     (!names.is_empty()).then(|| Vec::from_iter(names).join(" + "))
-}
-
-fn cpu() -> Option<String> {
-    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
-    let (_, name) = info.lines().find(|line| line.starts_with("model name"))?.split_once(':')?;
-    Some(name.trim().to_owned())
 }
 
 #[cfg(test)]

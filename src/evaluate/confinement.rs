@@ -1,0 +1,101 @@
+//! Whether a task's candidates run in the sandbox, and the commands that put them there.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::error::{notice, problem};
+use crate::process::keeper;
+use crate::process::sandbox::{self, Policy, Rules};
+
+const MODEL_KEYS: [&str; 4] =
+    ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "DEEPSEEK_API_KEY"];
+
+/// Who wrote the candidates.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The user's own starter, with other numbers in it.
+    Tuner,
+    /// A file that was handed to `eval`.
+    Unknown,
+    /// With the variable that holds its key.
+    Model(Option<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Confinement {
+    pub is_on: bool,
+    /// What the task opens beyond the toolchain.
+    pub readable: Vec<PathBuf>,
+    pub variables: Vec<String>,
+    key_variable: Option<String>,
+}
+
+impl Confinement {
+    pub fn new(is_wanted: bool, origin: &Origin) -> Result<Self> {
+        let is_on = match sandbox::abi() {
+            _ if !is_wanted => false,
+            Ok(_) => true,
+            Err(cause) if *origin == Origin::Tuner => {
+                notice(format_args!(
+                    "warning: the starter runs without a sandbox, because {cause}"
+                ));
+                false
+            }
+            Err(cause) => {
+                return Err(problem(
+                    format!("candidates cannot be confined, because {cause}"),
+                    "use Linux 6.2 or later with Landlock on or, inside a container or machine that you can spare, add --no-sandbox",
+                ));
+            }
+        };
+        let key_variable =
+            if let Origin::Model(variable) = origin { variable.clone() } else { None };
+        Ok(Self { is_on, key_variable, ..Self::default() })
+    }
+
+    pub fn rules(&self, mut policy: Policy) -> Result<Option<Rules>> {
+        policy.readable.extend(self.readable.iter().cloned());
+        self.is_on.then(|| policy.rules()).transpose()
+    }
+
+    /// Leaves the model's key out, and in the sandbox all else that no toolchain needs.
+    pub fn clean_environment(&self, command: &mut Command) {
+        if self.is_on {
+            let opened = self
+                .variables
+                .iter()
+                .filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
+            command.env_clear().envs(sandbox::passed_environment().chain(opened));
+        }
+        for key in MODEL_KEYS.into_iter().chain(self.key_variable.as_deref()) {
+            command.env_remove(key);
+        }
+    }
+
+    /// A kept command that may write to `scratch`, and use what `policy` names.
+    pub fn command(
+        &self,
+        program: impl AsRef<OsStr>,
+        scratch: &Path,
+        mut policy: Policy,
+    ) -> Result<Command> {
+        policy.writable.push(scratch.to_owned());
+        let mut command = keeper::confined(program, self.rules(policy)?.as_ref())?;
+        self.clean_environment(&mut command);
+        if self.is_on {
+            command.envs(sandbox::scratch_environment(scratch));
+        }
+        Ok(command)
+    }
+}
+
+/// For a reference that works, but not in the sandbox.
+pub fn blame_sandbox(reason: &str) -> anyhow::Error {
+    problem(
+        format!("the sandbox is in the way: the reference works only outside it. Inside, {reason}"),
+        "open what it needs with --readable PATH, or turn the sandbox off with --no-sandbox",
+    )
+}

@@ -1,0 +1,74 @@
+"""The task's inputs and weights, drawn anew."""
+
+import random
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import devices
+import torch
+from children import Json
+from torch.utils import _pytree as pytree
+
+
+@dataclass
+class Draw:
+    tensors: list[torch.Tensor]
+    # What a runner needs to put the arguments together again.
+    order: Json
+
+    def nudged(self) -> "Draw":
+        """The same inputs, each moved by a few units in its last place. Labels stay as they are."""
+
+        def nudge(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_floating_point() or torch.equal(tensor, tensor.round()):
+                return tensor
+            reach = 2 * torch.finfo(tensor.dtype).eps
+            return torch.empty_like(tensor).uniform_(1 - reach, 1 + reach).mul_(tensor)
+
+        return Draw([nudge(tensor) for tensor in self.tensors], self.order)
+
+
+def draw(task: ModuleType, kind: str, precision: str, magnitude: float | None) -> Draw:
+    """With a magnitude, the task's random numbers become normal ones of that size. Whatever it
+    builds from them, such as a triangle or a distribution, keeps its structure."""
+    normal, normal_like = torch.randn, torch.randn_like
+
+    def resized(function: Any) -> Any:
+        return lambda *arguments, **options: function(*arguments, **options).mul_(magnitude)
+
+    replaced = {
+        "rand": normal,
+        "randn": normal,
+        "rand_like": normal_like,
+        "randn_like": normal_like,
+    }
+    # A task that sets a seed would give the same values every time.
+    patches: dict[str, Any] = {"manual_seed": lambda _: torch.default_generator}
+    patches |= {name: resized(function) for name, function in replaced.items() if magnitude}
+    with mock.patch.multiple(torch, **patches), torch.device(kind):
+        leaves, structure = pytree.tree_flatten(list(task.get_inputs()))
+    tensors = [devices.cast(leaf, precision) for leaf in leaves if torch.is_tensor(leaf)]
+    order = {
+        "leaves": [(True, None) if torch.is_tensor(leaf) else (False, leaf) for leaf in leaves],
+        "structure": structure,
+        "strides": [torch.empty_like(tensor, device="meta").stride() for tensor in tensors],
+        "seed": random.SystemRandom().getrandbits(31),
+        "watch": False,
+    }
+    return Draw(tensors, order)
+
+
+def weights(model: torch.nn.Module, precision: str) -> dict[str, torch.Tensor]:
+    """Weights that start as all ones or zeros are varied, or a kernel could leave them out."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    state = model.state_dict()
+    for name, tensor in state.items():
+        is_learned = name in parameters or name.endswith(("running_mean", "running_var"))
+        if is_learned and tensor.is_floating_point() and tensor.numel():
+            if not tensor.any():
+                tensor.normal_(0, 0.1)
+            elif tensor.min() == tensor.max():
+                tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))
+    return {name: devices.cast(tensor, precision) for name, tensor in state.items()}

@@ -1,0 +1,204 @@
+//! The Python process that is started once, and the device and language that it found.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Finding;
+use crate::error::{misuse, notice, problem};
+use crate::evaluate::confinement::Confinement;
+use crate::evaluate::devices::parse_name;
+use crate::evaluate::{Options, scratch_folder};
+use crate::process::fork_server::ForkServer;
+use crate::process::keeper;
+use crate::process::limits::Limits;
+use crate::process::toolchain::find_program;
+use crate::text::shown;
+
+macro_rules! embed {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("harness/", $name)))),*] };
+}
+
+const HARNESS: [(&str, &str); 9] = embed!(
+    "children.py",
+    "devices.py",
+    "inputs.py",
+    "judge.py",
+    "runner.py",
+    "server.py",
+    "shelf.py",
+    "side.py",
+    "tolerance.py"
+);
+
+/// Each language, with the kind of device and the programs that it needs.
+const LANGUAGES: [(&str, &str, &[&str]); 4] = [
+    ("triton_cuda", "cuda", &["cc"]),
+    ("cuda_c", "cuda", &["nvcc", "c++", "ninja"]),
+    ("cpp", "cpu", &["cc"]),
+    ("triton_ascend", "npu", &[]),
+];
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Machine {
+    pub kind: String,
+    pub name: Option<String>,
+    pub details: Option<String>,
+    pub capability: Option<String>,
+    pub torch: String,
+    pub triton: Option<String>,
+    pub threads: usize,
+    pub paths: Vec<PathBuf>,
+    pub programs: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    finding: Finding,
+    output: String,
+}
+
+pub struct Python {
+    server: ForkServer,
+    pub harness: tempfile::TempDir,
+    pub options: Options,
+    pub machine: Machine,
+    pub language: String,
+}
+
+impl Python {
+    /// Fails if Python, torch, the device or a compiler is missing.
+    pub fn start(options: &Options, confinement: &Confinement, limits: Limits) -> Result<Self> {
+        let harness = scratch_folder()?;
+        for (name, text) in HARNESS {
+            std::fs::write(harness.path().join(name), text)
+                .context("cannot write to the scratch folder")?;
+        }
+        let program = options.python.clone().unwrap_or("python3".into());
+        let mut command = keeper::command(&program, None);
+        confinement.clean_environment(command.args(["-B", "server.py"]));
+        // Python finds the packages that `pip install --user` put there.
+        command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+        let server = ForkServer::start(command, harness.path()).map_err(|cause| {
+            problem(
+                format!("cannot use {} with PyTorch: {cause:#}", shown(&program)),
+                "name a Python 3.10 or later that has torch with --python",
+            )
+        })?;
+
+        let mut python = Self {
+            server,
+            harness,
+            options: options.clone(),
+            machine: Machine::default(),
+            language: String::new(),
+        };
+        let visible = python
+            .options
+            .devices
+            .first()
+            .map(|device| python.showing_only(device))
+            .unwrap_or_default();
+        python.machine = match python.ask(
+            &json!({"question": "facts", "dsl": python.options.dsl, "environment": visible}),
+            limits,
+        )? {
+            Finding::Facts(machine) => machine,
+            other => return Err(anyhow!("cannot look for a device: {}", other.reason())),
+        };
+        python.language = python.check_language()?.to_owned();
+        Ok(python)
+    }
+
+    fn check_language(&self) -> Result<&'static str> {
+        let Machine { kind, triton, programs, .. } = &self.machine;
+        let wanted = |(name, device, _): &&(&str, &str, &[&str])| {
+            self.options.dsl.as_deref().map_or(device == kind, |dsl| dsl == *name)
+        };
+        let (language, device, needed) = LANGUAGES.iter().find(wanted).ok_or_else(|| {
+            misuse(
+                "a PyTorch task takes --dsl triton_cuda, cuda_c, cpp or triton_ascend",
+                "other languages go through a task with its own evaluator",
+            )
+        })?;
+        if *language == "triton_cuda"
+            && kind == "cpu"
+            && std::env::var("TRITON_INTERPRET").is_ok_and(|value| value == "1")
+        {
+            notice("warning: Triton's interpreter gives right values, and times that mean nothing");
+        } else if device != kind {
+            return Err(problem(
+                format!("{language} needs a {device} device, and torch finds none"),
+                "check --devices and the driver, or use --dsl cpp",
+            ));
+        }
+        let toolkit = std::env::var_os("CUDA_HOME")
+            .map_or("/usr/local/cuda".into(), PathBuf::from)
+            .join("bin");
+        let is_missing = |name: &&str| {
+            find_program(name).is_none()
+                && !programs.join(name).exists()
+                && !toolkit.join(name).exists()
+        };
+        let no_triton = (language.starts_with("triton") && triton.is_none()).then_some("triton");
+        match no_triton.or(needed.iter().copied().find(is_missing)) {
+            Some(name) => Err(problem(
+                format!("{language} needs {name}, which is not installed"),
+                "install it, or choose another --dsl",
+            )),
+            None => Ok(language),
+        }
+    }
+
+    fn visibility_variable(&self) -> &'static str {
+        let is_npu =
+            self.machine.kind == "npu" || self.options.dsl.as_deref() == Some("triton_ascend");
+        if is_npu { "ASCEND_RT_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
+    }
+
+    pub fn showing_only(&self, device: &str) -> BTreeMap<&'static str, String> {
+        BTreeMap::from([(
+            self.visibility_variable(),
+            if device == "cpu" { "" } else { device }.to_owned(),
+        )])
+    }
+
+    pub fn devices(&self) -> Result<Vec<String>> {
+        let given = &self.options.devices;
+        match (self.machine.kind == "cpu", given.is_empty()) {
+            (true, true) => Ok(vec!["cpu".to_owned()]),
+            (true, false) => Err(problem(
+                format!("torch finds no device {}", given[0]),
+                "check the driver, or leave out --devices",
+            )),
+            (false, false) => Ok(given.clone()),
+            (false, true) => {
+                let visible = std::env::var(self.visibility_variable()).unwrap_or("0".to_owned());
+                Ok(vec![
+                    parse_name(visible.split(',').next().unwrap_or_default())
+                        .unwrap_or("0".to_owned()),
+                ])
+            }
+        }
+    }
+
+    pub fn ask(&self, request: &Value, limits: Limits) -> Result<Finding> {
+        let Reply { finding, output } = match self.server.ask(&request.to_string(), limits)? {
+            Ok(reply) => {
+                serde_json::from_str(&reply).context("the judge's answer is not understood")?
+            }
+            Err(ending) => {
+                return Ok(Finding::Wrong(format!("the evaluation {}", ending.describe())));
+            }
+        };
+        let with_output = |reason: String| format!("{}\n{output}", reason.trim()).trim().to_owned();
+        Ok(match finding {
+            Finding::Wrong(reason) => Finding::Wrong(with_output(reason)),
+            Finding::TaskFault(reason) => Finding::TaskFault(with_output(reason)),
+            other => other,
+        })
+    }
+}

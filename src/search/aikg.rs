@@ -1,0 +1,73 @@
+//! AIKG's YAML, as settings under the names of duse's flags.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+use crate::error::problem;
+use crate::text::{read_text, shown};
+
+const FLAGS: [(&str, &str); 17] = [
+    ("task.op_name", "op_name"),
+    ("task.task_desc", "task"),
+    ("batch.task_dir", "task"),
+    ("environment.dsl", "dsl"),
+    ("environment.device_list", "devices"),
+    ("batch.device_pool", "devices"),
+    ("concurrency.max_concurrent", "max_concurrent"),
+    ("concurrency.initial_task_count", "initial_task_count"),
+    ("concurrency.tasks_per_parent", "tasks_per_parent"),
+    ("stopping.max_total_tasks", "max_total_tasks"),
+    ("ucb_selection.exploration_coef", "exploration_coef"),
+    ("ucb_selection.random_factor", "random_factor"),
+    ("ucb_selection.use_softmax", "softmax"),
+    ("ucb_selection.softmax_temperature", "softmax_temperature"),
+    ("inspiration.sample_num", "inspirations"),
+    ("handwrite.sample_num", "handwrite_sample_num"),
+    ("handwrite.decay_rate", "handwrite_decay_rate"),
+];
+
+#[derive(Debug, Default)]
+pub struct Config {
+    pub settings: Map<String, Value>,
+    /// The keys that have no effect.
+    pub unused: Vec<String>,
+}
+
+/// Where two keys give one setting, the first in `FLAGS` counts.
+pub fn read(path: &Path) -> Result<Config> {
+    let root: Map<String, Value> = serde_saphyr::from_str(&read_text(path)?).map_err(|cause| {
+        problem(format!("{}: {cause}", shown(path)), "correct the file and run the command again")
+    })?;
+    let mut leaves = Map::new();
+    for (section, value) in root {
+        match value {
+            Value::Object(keys) => leaves
+                .extend(keys.into_iter().map(|(key, value)| (format!("{section}.{key}"), value))),
+            value => _ = leaves.insert(section, value),
+        }
+    }
+    leaves.retain(|_, value| !value.is_null());
+    let mut config = Config::default();
+    for (key, flag) in FLAGS {
+        if !config.settings.contains_key(flag) {
+            config.settings.extend(leaves.shift_remove(key).map(|value| (flag.to_owned(), value)));
+        }
+    }
+    if let Some(Value::String(task)) = config.settings.get_mut("task") {
+        let beside = path.with_file_name(&*task);
+        *task = std::path::absolute(if beside.exists() { &beside } else { Path::new(task) })?
+            .display()
+            .to_string();
+    }
+    // These ask for what duse does anyway.
+    let usual = [
+        ("environment.framework", Value::from("torch")),
+        ("inspiration.use_tiered_sampling", true.into()),
+        ("use_evolution_controller", false.into()),
+    ];
+    leaves.retain(|key, value| !usual.iter().any(|(own, usual)| own == key && usual == value));
+    config.unused = leaves.into_iter().map(|(key, _)| key).collect();
+    Ok(config)
+}

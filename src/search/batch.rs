@@ -1,0 +1,103 @@
+//! A folder of tasks, searched one after another and scored as KernelBench does.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::controller::Stop;
+use super::session::{Means, Session};
+use super::summary::Summary;
+use crate::error::notice;
+use crate::evaluate::Task;
+use crate::memory::{Location, Store};
+use crate::process::interrupt;
+use crate::text::{one_line, replace_file};
+
+const THRESHOLDS: [f64; 6] = [0.0, 0.5, 0.8, 1.0, 1.5, 2.0];
+
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub op_name: String,
+    /// Whether a kernel that may win was correct.
+    pub correct: bool,
+    pub speedup: Option<f64>,
+    /// Why the task was not searched.
+    pub error: Option<String>,
+    pub result: Option<Summary>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Batch {
+    pub tasks: Vec<Entry>,
+    /// For each p, the share of all tasks whose kernel is correct and more than p times as fast.
+    pub fast_p: IndexMap<String, f64>,
+    pub storage_dir: PathBuf,
+}
+
+/// Each task gets a memory of its own under `folder`. An error that ends the batch comes with it.
+pub fn run(
+    means: &Means<'_>,
+    tasks: &[PathBuf],
+    folder: &Path,
+) -> Result<(Batch, Option<anyhow::Error>)> {
+    let (mut entries, mut fatal) = (Vec::new(), None);
+    for path in tasks {
+        let name = if path.is_dir() { path.file_name() } else { path.file_stem() }
+            .unwrap_or_default()
+            .to_string_lossy();
+        let mut entry = Entry {
+            op_name: name.to_string(),
+            correct: false,
+            speedup: None,
+            error: None,
+            result: None,
+        };
+        let store = Store::new(Location::at(&folder.join(&*name))?);
+        let is_over = fatal.is_some()
+            || interrupt::requested()
+            || (means.meter.is_closed() && !store.exists());
+        let search =
+            || Task::load(path).and_then(|task| Session::prepare(means, &task)?.run(&store));
+        match (!is_over).then(search) {
+            None => entry.error = Some("not reached".to_owned()),
+            Some(Err(error)) => {
+                notice(format_args!("warning: {name} is left out: {error:#}"));
+                entry.error = Some(one_line(&format!("{error:#}"), 300));
+            }
+            Some(Ok((summary, stop))) => {
+                let best = summary
+                    .best_implementations
+                    .first()
+                    .filter(|best| !best.framework_only || means.settings.allow_framework);
+                (entry.correct, entry.speedup) =
+                    (best.is_some(), best.and_then(|best| best.speedup));
+                entry.result = Some(summary);
+                fatal = if let Stop::Error(error) = stop { Some(error) } else { None };
+            }
+        }
+        entries.push(entry);
+    }
+    if let Some(cause) =
+        entries[0].error.as_ref().filter(|_| entries.iter().all(|entry| entry.result.is_none()))
+    {
+        fatal = Some(anyhow::anyhow!("no task could be searched: {cause}"));
+    }
+    let share = |p: f64| {
+        let is_fast = |entry: &&Entry| {
+            entry.correct && (p == 0.0 || entry.speedup.is_some_and(|speedup| speedup > p))
+        };
+        (format!("{p:.1}"), entries.iter().filter(is_fast).count() as f64 / entries.len() as f64)
+    };
+    let batch = Batch {
+        fast_p: THRESHOLDS.into_iter().map(share).collect(),
+        tasks: entries,
+        storage_dir: folder.to_owned(),
+    };
+    replace_file(
+        &folder.join("result.json"),
+        (serde_json::to_string_pretty(&batch)? + "\n").as_bytes(),
+    )?;
+    Ok((batch, fatal))
+}

@@ -1,0 +1,192 @@
+//! Sends a request until it is answered, or cannot be.
+
+use std::io::{BufRead, BufReader, Read};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ureq::http::HeaderMap;
+
+use super::endpoint::{Endpoint, Protocol};
+use super::meter::Meter;
+use super::protocol::{self, Assembly, Failure};
+use super::{Message, Reply};
+use crate::error::{notice, problem};
+use crate::process::{TICK, interrupt};
+
+/// With pauses that double up to a minute, this waits out about a quarter of an hour.
+const MOST_ATTEMPTS: u32 = 22;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A server that has never answered is more likely misspelt than down.
+const ATTEMPTS_AT_FIRST: u32 = 3;
+const LARGEST_REPLY: u64 = 256 << 20;
+
+pub struct Client {
+    pub endpoint: Endpoint,
+    http: ureq::Agent,
+    has_answered: AtomicBool,
+}
+
+impl Client {
+    pub fn new(endpoint: Endpoint, limit: Duration) -> Self {
+        // A redirect could carry the key to another host.
+        let mut config = ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0);
+        config = config.timeout_global(Some(limit)).timeout_connect(Some(Duration::from_secs(20)));
+        if endpoint.is_local {
+            config = config.proxy(None);
+        }
+        Self { endpoint, http: config.build().into(), has_answered: AtomicBool::new(false) }
+    }
+
+    pub fn ask(&self, messages: &[Message], meter: &Meter) -> Result<Option<Reply>> {
+        let body = protocol::request(&self.endpoint, messages).to_string();
+        let hide = |message: String| {
+            self.endpoint.key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
+        };
+        let fatal = |message| {
+            meter.halt();
+            problem(
+                format!("{}: {}", self.endpoint.url, hide(message)),
+                "check --model, --base-url and the key; `duse run --resume` goes on from here",
+            )
+        };
+        for attempt in 1.. {
+            let Some(outcome) = self.send_unless_interrupted(body.clone()) else { break };
+            self.has_answered.fetch_or(!matches!(outcome, Err(Failure::Unreachable(_))), Relaxed);
+            let most =
+                if self.has_answered.load(Relaxed) { MOST_ATTEMPTS } else { ATTEMPTS_AT_FIRST };
+            let (message, named_pause) = match outcome {
+                Ok(reply) => return Ok(Some(reply)),
+                Err(Failure::Prompt(message)) => {
+                    return Ok(Some(Reply {
+                        flaw: Some(hide(message)),
+                        usage: Some(super::Usage::default()),
+                        ..Reply::default()
+                    }));
+                }
+                Err(Failure::Fatal(message)) => return Err(fatal(message)),
+                Err(Failure::Passing(message, pause)) => (message, pause),
+                Err(Failure::Unreachable(message)) => (message, None),
+            };
+            if attempt >= most {
+                return Err(fatal(format!("{message}, after {attempt} attempts")));
+            }
+            // The jitter keeps the slots from all coming back at once.
+            let own_pause = (Duration::from_millis(250) * (1 << attempt.min(10)))
+                .min(LONGEST_PAUSE)
+                .mul_f64(rand::random_range(0.75..1.0));
+            let pause = named_pause.unwrap_or_default().max(own_pause);
+            notice(format_args!(
+                "warning: {}; trying again in {:.0} s",
+                hide(message),
+                pause.as_secs_f64().ceil()
+            ));
+            let began = Instant::now();
+            while began.elapsed() < pause {
+                if meter.is_closed() {
+                    return Ok(None);
+                }
+                std::thread::sleep(TICK);
+            }
+        }
+        Ok(None)
+    }
+
+    /// A blocked read cannot be cancelled, so it gets a thread that is left behind on Ctrl-C.
+    fn send_unless_interrupted(&self, body: String) -> Option<Result<Reply, Failure>> {
+        let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || sender.send(send(&http, &endpoint, &body)));
+        loop {
+            match receiver.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) if !interrupt::requested() => {}
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+}
+
+fn send(http: &ureq::Agent, endpoint: &Endpoint, body: &str) -> Result<Reply, Failure> {
+    let mut request = http.post(&endpoint.url).content_type("application/json");
+    if endpoint.protocol == Protocol::Anthropic {
+        request = request.header("anthropic-version", "2023-06-01");
+    }
+    request = match (&endpoint.key, endpoint.protocol) {
+        (Some(key), Protocol::Anthropic) => request.header("x-api-key", key),
+        (Some(key), Protocol::Openai) => request.header("authorization", format!("Bearer {key}")),
+        (None, _) => request,
+    };
+    let (head, body) = request.send(body).map_err(unanswered)?.into_parts();
+    let mut reader = BufReader::new(body.into_reader().take(LARGEST_REPLY));
+    let dropped =
+        |cause: std::io::Error| Failure::Passing(format!("the connection broke: {cause}"), None);
+    let mut assembly = Assembly::default();
+    let is_stream = head.status.is_success()
+        && header(&head.headers, "content-type").is_some_and(|kind| kind.contains("event-stream"));
+    if is_stream {
+        for line in reader.lines() {
+            // The other lines name an event, or only keep the connection alive.
+            if let Some(data) = line
+                .map_err(dropped)?
+                .strip_prefix("data:")
+                .map(str::trim)
+                .filter(|data| !data.is_empty())
+            {
+                assembly.add(data)?;
+            }
+        }
+    } else {
+        let mut bytes = Vec::new();
+        let read = reader.read_to_end(&mut bytes);
+        let text = String::from_utf8_lossy(&bytes);
+        if !head.status.is_success() {
+            return Err(protocol::classify(
+                head.status.as_u16(),
+                &text,
+                retry_after(&head.headers),
+            ));
+        }
+        read.map_err(dropped)?;
+        if text.trim_start().starts_with('<') {
+            return Err(Failure::Fatal(
+                "the server sent a web page, and not an API's answer".to_owned(),
+            ));
+        }
+        assembly.add(text.trim())?;
+    }
+    assembly.finish(is_stream)
+}
+
+fn unanswered(error: ureq::Error) -> Failure {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    match &error {
+        ureq::Error::Io(cause)
+            if matches!(
+                cause.kind(),
+                BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+            ) =>
+        {
+            Failure::Passing(format!("the connection broke: {cause}"), None)
+        }
+        _ => Failure::Unreachable(format!("no answer: {error}")),
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// In seconds, or as a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = header(headers, "retry-after")?;
+    let until_date = || {
+        (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now())
+            .to_std()
+            .ok()
+    };
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .or_else(until_date)
+}

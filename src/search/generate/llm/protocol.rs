@@ -1,0 +1,205 @@
+//! The two wire formats: what to send, and what a server's events and errors mean.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::endpoint::{Endpoint, Protocol};
+use super::{Message, Reply};
+use crate::text::one_line;
+
+const ANTHROPIC_REPLY_TOKENS: usize = 16_000;
+
+#[derive(Debug, PartialEq)]
+pub enum Failure {
+    /// Worth another try, after the time that the server named.
+    Passing(String, Option<Duration>),
+    Unreachable(String),
+    /// This prompt is at fault, and another may work.
+    Prompt(String),
+    Fatal(String),
+}
+
+/// Replies are streamed, because an idle connection does not outlast a long reasoning phase.
+pub fn request(endpoint: &Endpoint, messages: &[Message]) -> Value {
+    let mut body = json!({"model": endpoint.model, "messages": messages, "stream": true});
+    match (endpoint.protocol, endpoint.max_reply_tokens) {
+        (Protocol::Anthropic, most) => {
+            body["max_tokens"] = most.unwrap_or(ANTHROPIC_REPLY_TOKENS).into()
+        }
+        // OpenAI's reasoning models refuse the old name, which is the only one that some servers know.
+        (Protocol::Openai, Some(most)) => {
+            body[if endpoint.is_openai { "max_completion_tokens" } else { "max_tokens" }] =
+                most.into()
+        }
+        (Protocol::Openai, None) => {}
+    }
+    if endpoint.protocol == Protocol::Openai && endpoint.fields.get("stream") != Some(&false.into())
+    {
+        body["stream_options"] = json!({"include_usage": true});
+    }
+    for (key, value) in &endpoint.fields {
+        body[key] = value.clone();
+    }
+    body
+}
+
+pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Failure {
+    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
+    let error = if parsed["error"].is_null() { &parsed } else { &parsed["error"] };
+    let message = format!(
+        "the server answered {status}: {}",
+        one_line(error["message"].as_str().or(error.as_str()).unwrap_or(body), 300)
+    );
+    let mentions = |words: &[&str]| words.iter().any(|word| body.to_lowercase().contains(word));
+    match status {
+        429 if mentions(&["insufficient_quota"]) => Failure::Fatal(message),
+        402 if mentions(&["in_flight"]) => Failure::Passing(message, retry_after),
+        408 | 409 | 425 | 429 | 500 | 502.. => Failure::Passing(message, retry_after),
+        413 => Failure::Prompt(message),
+        400 | 422 if mentions(&["context", "too long", "content_filter", "invalid_prompt"]) => {
+            Failure::Prompt(message)
+        }
+        _ => Failure::Fatal(message),
+    }
+}
+
+/// Puts a reply together from streamed events, or from one whole body, in either protocol.
+#[derive(Default)]
+pub struct Assembly {
+    reply: Reply,
+    is_finished: bool,
+}
+
+impl Assembly {
+    pub fn add(&mut self, data: &str) -> Result<(), Failure> {
+        if data == "[DONE]" {
+            self.is_finished = true;
+            return Ok(());
+        }
+        let event: Value = serde_json::from_str(data).map_err(|_| {
+            Failure::Passing(format!("the server sent no JSON: {}", one_line(data, 100)), None)
+        })?;
+        let choice = &event["choices"][0];
+        // Once a stream has begun, an error can only come inside it.
+        if let Some(error) =
+            [&event["error"], &choice["error"]].into_iter().find(|error| !error.is_null())
+        {
+            let by_type = if error["type"] == "invalid_request_error" { 400 } else { 500 };
+            let status =
+                error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(by_type);
+            return Err(classify(status, &error.to_string(), None));
+        }
+        let blocks = event["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
+        let texts =
+            [&choice["delta"]["content"], &choice["message"]["content"], &event["delta"]["text"]]
+                .into_iter()
+                .chain(blocks);
+        self.reply.text.extend(texts.filter_map(Value::as_str));
+        for counts in [&event["usage"], &event["message"]["usage"]]
+            .into_iter()
+            .filter(|counts| counts.is_object())
+        {
+            let sum =
+                |keys: &[&str]| keys.iter().filter_map(|key| counts[key].as_u64()).sum::<u64>();
+            let usage = self.reply.usage.get_or_insert_default();
+            let read = sum(&[
+                "prompt_tokens",
+                "input_tokens",
+                "cache_read_input_tokens",
+                "cache_creation_input_tokens",
+            ]);
+            usage.input_tokens = usage.input_tokens.max(read);
+            usage.output_tokens =
+                usage.output_tokens.max(sum(&["completion_tokens", "output_tokens"]));
+        }
+        let reasons =
+            [&choice["finish_reason"], &event["delta"]["stop_reason"], &event["stop_reason"]];
+        match reasons.into_iter().find_map(Value::as_str).filter(|reason| !reason.is_empty()) {
+            None => return Ok(()),
+            Some(reason @ ("error" | "abort" | "insufficient_system_resource")) => {
+                return Err(Failure::Passing(
+                    format!("the server gave up on the reply: {reason}"),
+                    None,
+                ));
+            }
+            Some("length" | "max_tokens" | "model_context_window_exceeded") => {
+                self.reply.flaw = Some(
+                    "the reply was cut off at the token limit (see --max-reply-tokens)".to_owned(),
+                );
+            }
+            Some(reason @ ("content_filter" | "refusal")) => {
+                self.reply.flaw = Some(format!("the model declined to answer: {reason}"))
+            }
+            Some(_) => {}
+        }
+        self.is_finished = true;
+        Ok(())
+    }
+
+    pub fn finish(self, was_streamed: bool) -> Result<Reply, Failure> {
+        if was_streamed && !self.is_finished {
+            return Err(Failure::Passing(
+                "the connection ended before the reply did".to_owned(),
+                None,
+            ));
+        }
+        Ok(self.reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Usage;
+    use super::*;
+
+    fn assemble(events: &[Value]) -> Result<Reply, Failure> {
+        let mut assembly = Assembly::default();
+        events.iter().try_for_each(|event| assembly.add(&event.to_string()))?;
+        assembly.finish(true)
+    }
+
+    #[test]
+    fn both_streams_give_the_text_without_the_reasoning() {
+        let openai = [
+            json!({"choices": [{"delta": {"reasoning_content": "hm", "content": null}}]}),
+            json!({"choices": [{"delta": {"content": "ab"}, "finish_reason": "stop"}]}),
+            json!({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}),
+        ];
+        let anthropic = [
+            json!({"type": "message_start", "message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 2, "output_tokens": 1}}}),
+            json!({"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "hm"}}),
+            json!({"type": "content_block_delta", "delta": {"type": "text_delta", "text": "ab"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 3}}),
+        ];
+        let expected = Reply {
+            text: "ab".into(),
+            flaw: None,
+            usage: Some(Usage { input_tokens: 7, output_tokens: 3 }),
+        };
+        assert_eq!((assemble(&openai), assemble(&anthropic)), (Ok(expected.clone()), Ok(expected)));
+        assert!(matches!(assemble(&anthropic[..3]), Err(Failure::Passing(..))));
+    }
+
+    #[test]
+    fn errors_are_sorted_by_whether_another_try_can_help() {
+        assert!(matches!(
+            assemble(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]),
+            Err(Failure::Passing(..))
+        ));
+        assert!(matches!(
+            assemble(&[json!({"error": {"code": 402, "message": "no credit"}})]),
+            Err(Failure::Fatal(_))
+        ));
+        assert!(matches!(
+            classify(429, r#"{"error": {"code": "insufficient_quota"}}"#, None),
+            Failure::Fatal(_)
+        ));
+        assert!(matches!(classify(400, "prompt is too long", None), Failure::Prompt(_)));
+        assert!(matches!(classify(529, "", None), Failure::Passing(..)));
+        assert_eq!(
+            classify(404, r#"{"error": "no model x"}"#, None),
+            Failure::Fatal("the server answered 404: no model x".into())
+        );
+    }
+}

@@ -1,0 +1,188 @@
+//! The generator that has a language model, or an agent, write and repair candidates.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rand::rngs::StdRng;
+use serde_json::Map;
+
+use super::llm::meter::Meter;
+use super::llm::{Message, Reply, Usage, Voice, transcript};
+use super::prompt::{Prompter, fenced};
+use super::{Draft, Generator, Offer, Proposal, Writer, reply};
+use crate::evaluate::Candidate;
+use crate::memory::{Memory, Record};
+use crate::text::{excerpt, read_text, shown};
+
+const REPAIR: &str = include_str!("text/repair.md");
+/// For a server or an agent that does not count.
+const BYTES_PER_TOKEN: u64 = 4;
+const ERROR_WIDTH: usize = 4000;
+
+/// What all tasks of a run share.
+pub struct Desk {
+    pub voice: Arc<Voice>,
+    pub meter: Arc<Meter>,
+    /// Every prompt and reply is kept here.
+    pub logs: PathBuf,
+    /// Where the task does not fix it, a candidate's file is named by its code fence.
+    pub file_name: Option<String>,
+    pub repairs: usize,
+}
+
+pub struct ModelGenerator {
+    pub desk: Arc<Desk>,
+    pub prompter: Prompter,
+    pub starter: Option<Candidate>,
+}
+
+impl ModelGenerator {
+    fn writer(&self, id: u64, prompt: String) -> Writer {
+        let mut conversation = Conversation {
+            desk: Arc::clone(&self.desk),
+            id,
+            attempt: 0,
+            messages: vec![Message { role: "user", content: prompt }],
+        };
+        Writer {
+            repairs: self.desk.repairs,
+            draft: Box::new(move |failure| conversation.next(failure)),
+        }
+    }
+}
+
+impl Generator for ModelGenerator {
+    fn starter(&mut self) -> Option<Proposal> {
+        let write = Writer::of(self.starter.clone()?);
+        Some(Proposal {
+            parent: None,
+            dimension: None,
+            delta: "starter".to_owned(),
+            facts: Map::new(),
+            write,
+        })
+    }
+
+    fn propose(
+        &mut self,
+        offer: &Offer,
+        memory: &Memory,
+        rng: &mut StdRng,
+    ) -> Result<Option<Proposal>> {
+        let id = memory.next_id();
+        let delta =
+            offer.parent.map_or("initial task".to_owned(), |parent| format!("child of #{parent}"));
+        let write = self.writer(id, self.prompter.render(id, offer, memory, rng)?);
+        Ok(Some(Proposal {
+            parent: offer.parent,
+            dimension: offer.dimension.clone(),
+            delta,
+            facts: Map::new(),
+            write,
+        }))
+    }
+
+    fn resume(&mut self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer> {
+        let offer = Offer {
+            parent: record.parent,
+            dimension: record.dimension.clone(),
+            inspirations: Vec::new(),
+        };
+        let prompt = read_text(&log_file(&self.desk.logs, record.id, 1, "prompt"));
+        Ok(self.writer(
+            record.id,
+            prompt.or_else(|_| self.prompter.render(record.id, &offer, memory, rng))?,
+        ))
+    }
+}
+
+fn log_file(logs: &Path, id: u64, attempt: usize, what: &str) -> PathBuf {
+    logs.join(format!("{id}-{attempt}-{what}.md"))
+}
+
+struct Conversation {
+    desk: Arc<Desk>,
+    id: u64,
+    attempt: usize,
+    /// The prompt and the latest reply only, so that repairs do not outgrow the model's context.
+    messages: Vec<Message>,
+}
+
+impl Conversation {
+    fn next(&mut self, failure: Option<&str>) -> Result<Draft> {
+        self.attempt += 1;
+        if let Some(failure) = failure {
+            self.messages.push(Message {
+                role: "user",
+                content: REPAIR.replace("{{ error }}", &fenced(&excerpt(failure, ERROR_WIDTH))),
+            });
+        }
+        let Some(Reply { text, flaw, .. }) = self.ask()? else {
+            return Ok(Draft::Withheld);
+        };
+        let shown = Some(reply::without_reasoning(&text).trim()).filter(|text| !text.is_empty());
+        self.messages.truncate(1);
+        self.messages
+            .push(Message { role: "assistant", content: shown.unwrap_or("(nothing)").to_owned() });
+        Ok(match flaw.map_or_else(|| reply::read(&text).map_err(str::to_owned), Err) {
+            Err(reason) => Draft::Unusable(reason),
+            Ok(answer) => {
+                let file_name = self
+                    .desk
+                    .file_name
+                    .clone()
+                    .unwrap_or_else(|| format!("candidate.{}", extension(&answer.tag)));
+                Draft::Code(Candidate { file_name, code: answer.code }, answer.summary)
+            }
+        })
+    }
+
+    /// A whole reply that an earlier start of the run has paid for is used again.
+    fn ask(&self) -> Result<Option<Reply>> {
+        let Desk { voice, meter, logs, .. } = &*self.desk;
+        let file = |what| log_file(logs, self.id, self.attempt, what);
+        if let Ok(text) = read_text(&file("reply")) {
+            return Ok(Some(Reply { text, ..Reply::default() }));
+        }
+        if meter.is_closed() {
+            return Ok(None);
+        }
+        let prompt = transcript(&self.messages);
+        keep(&file("prompt"), &prompt)?;
+        let Some(reply) = voice.ask(&self.messages, meter)? else {
+            return Ok(None);
+        };
+        let estimate = Usage {
+            input_tokens: prompt.len() as u64 / BYTES_PER_TOKEN,
+            output_tokens: reply.text.len() as u64 / BYTES_PER_TOKEN,
+        };
+        meter.record(logs, reply.usage.unwrap_or(estimate))?;
+        keep(&file(if reply.flaw.is_none() { "reply" } else { "unfinished-reply" }), &reply.text)?;
+        Ok(Some(reply))
+    }
+}
+
+/// Whole or absent, without the wait for the disk that would idle the slot.
+fn keep(path: &Path, text: &str) -> Result<()> {
+    let partial = path.with_extension("partial");
+    fs::write(&partial, text)
+        .and_then(|()| fs::rename(&partial, path))
+        .with_context(|| format!("cannot write {}", shown(path)))
+}
+
+fn extension(tag: &str) -> &str {
+    match tag {
+        "python" | "triton" => "py",
+        "cuda" => "cu",
+        "c++" => "cpp",
+        "rust" => "rs",
+        tag if (1..=8).contains(&tag.len())
+            && tag.bytes().all(|byte| byte.is_ascii_alphanumeric()) =>
+        {
+            tag
+        }
+        _ => "txt",
+    }
+}

@@ -1,0 +1,176 @@
+//! Fills the prompt's template from the task, the memory and the bandits' offer.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use rand::rngs::StdRng;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Offer;
+use crate::commands::values;
+use crate::error::problem;
+use crate::evaluate::{Facts, Task};
+use crate::memory::{Memory, Record, Status, same_name};
+use crate::policy::suggestion;
+use crate::report::numbers::time_and_speedup;
+use crate::text::{excerpt, read_text, shown};
+
+const TEMPLATE: &str = include_str!("text/prompt.md");
+const META_PROMPTS: &str = include_str!("text/kinds.md");
+const ON_CPU: &str = include_str!("text/suggestions/cpu.md");
+const SUGGESTIONS: [(&str, &str); 5] = [
+    ("c", ON_CPU),
+    ("cpp", ON_CPU),
+    ("cuda_c", include_str!("text/suggestions/cuda_c.md")),
+    ("triton_cuda", include_str!("text/suggestions/triton_cuda.md")),
+    ("triton_ascend", include_str!("text/suggestions/triton_ascend.md")),
+];
+const ATTEMPTS_SHOWN: usize = 6;
+const RESCUES_SHOWN: usize = 3;
+
+#[derive(Clone, Debug, Serialize, clap::Args)]
+#[command(next_help_heading = "Prompt")]
+pub struct PromptFlags {
+    /// How many more requests a task may send, each with the error of the one before
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    pub repairs: usize,
+    /// A Jinja template to use in place of the built-in prompt
+    #[arg(long, value_name = "FILE", value_parser = values::absolute)]
+    pub template: Option<PathBuf>,
+    /// A folder of your own suggestions, one a file; they rank before the built-in ones
+    #[arg(long, value_name = "FOLDER", value_parser = values::absolute)]
+    pub suggestions: Option<PathBuf>,
+    /// How many suggestions a prompt holds
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    pub handwrite_sample_num: usize,
+    /// How strongly the first suggestions are preferred
+    #[arg(long, value_name = "RATE", default_value_t = 2.0, value_parser = values::not_negative)]
+    pub handwrite_decay_rate: f64,
+}
+
+pub struct Prompter {
+    environment: Environment<'static>,
+    /// What every prompt of the run has in common.
+    task: Value,
+    suggestions: Vec<String>,
+    flags: PromptFlags,
+}
+
+impl Prompter {
+    pub fn new(task: &Task, facts: &Facts, flags: &PromptFlags) -> Result<Self> {
+        let mut environment = Environment::new();
+        environment
+            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_filter("fenced", fenced);
+        let template = flags.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_text)?;
+        environment.add_template_owned("prompt", template).map_err(bad_template)?;
+        let mut suggestions = Vec::new();
+        if let Some(folder) = &flags.suggestions {
+            let entries = std::fs::read_dir(folder)
+                .with_context(|| format!("cannot read {}", shown(folder)))?;
+            let visible = entries
+                .flatten()
+                .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+            let mut files: Vec<PathBuf> =
+                visible.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+            files.sort();
+            for file in files {
+                suggestions.push(read_text(&file)?.trim().to_owned());
+            }
+        }
+        let built_in = SUGGESTIONS.iter().find(|(language, _)| *language == facts.language);
+        suggestions.extend(
+            built_in
+                .into_iter()
+                .flat_map(|(_, text)| text.split("\n\n"))
+                .map(|text| text.trim().to_owned()),
+        );
+        suggestions.retain(|text| !text.is_empty());
+        let mut common = serde_json::to_value(facts)?;
+        (common["name"], common["description"]) = (json!(task.name), json!(task.description));
+        Ok(Self { environment, task: common, suggestions, flags: flags.clone() })
+    }
+
+    /// `id` is that of the task's record.
+    pub fn render(
+        &self,
+        id: u64,
+        offer: &Offer,
+        memory: &Memory,
+        rng: &mut StdRng,
+    ) -> Result<String> {
+        let kernel = |id: u64, tier: Option<&str>| {
+            let record = memory.get(id).ok()?;
+            let code = memory.source_of(record)?;
+            let framework_only = record.framework_only == Some(true);
+            Some(
+                json!({"id": id, "time": time_and_speedup(record), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
+            )
+        };
+        let dimensions = memory.dimensions();
+        // Initial tasks differ from one another by where they start.
+        let rotating = &dimensions[(id as usize).saturating_sub(1) % dimensions.iter().len()];
+        let dimension = offer
+            .dimension
+            .as_deref()
+            .and_then(|name| dimensions.position(name))
+            .map_or(rotating, |index| &dimensions[index]);
+        let sections = META_PROMPTS.split("## ").filter_map(|section| section.split_once('\n'));
+        let meta_prompt = sections
+            .into_iter()
+            .find(|(name, _)| same_name(name, &dimension.name))
+            .map_or(&*dimension.covers, |(_, text)| text.trim());
+        let has_failed = |record: &&Record| {
+            record.parent == offer.parent
+                && matches!(record.status, Status::Crash | Status::Discard)
+                && record.cut_short.is_none()
+        };
+        let attempt = |record: &Record| {
+            let outcome = record.reason.as_ref().map_or_else(
+                || format!("correct, but no faster: {}", time_and_speedup(record)),
+                |reason| excerpt(reason, 400),
+            );
+            json!({"change": record.delta, "outcome": outcome})
+        };
+        let drawn = suggestion::draw(
+            self.suggestions.len(),
+            self.flags.handwrite_sample_num,
+            self.flags.handwrite_decay_rate,
+            rng,
+        );
+        let context = json!({
+            "task": self.task,
+            "id": id,
+            "parent": offer.parent.and_then(|id| kernel(id, None)),
+            "inspirations": offer.inspirations.iter().filter_map(|(id, tier)| kernel(*id, Some(tier.as_str()))).collect::<Vec<_>>(),
+            "dimension": dimension.name,
+            "meta_prompt": meta_prompt,
+            "failures": memory.records.iter().rev().filter(has_failed).take(ATTEMPTS_SHOWN).map(attempt).collect::<Vec<_>>(),
+            "rescue": memory.rescue.iter().rev().filter(|entry| entry.is_in(&dimension.name)).take(RESCUES_SHOWN).collect::<Vec<_>>(),
+            "suggestions": drawn.into_iter().map(|index| &self.suggestions[index]).collect::<Vec<_>>(),
+        });
+        self.environment
+            .get_template("prompt")
+            .and_then(|template| template.render(Serde(context)))
+            .map_err(bad_template)
+    }
+}
+
+/// A fence longer than any in the text, so that the text stays inside it.
+pub fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat((longest + 1).max(3));
+    format!("{fence}\n{}\n{fence}", text.trim_end())
+}
+
+fn bad_template(cause: minijinja::Error) -> anyhow::Error {
+    problem(
+        format!("the prompt's template does not work: {cause}"),
+        "correct the file that --template names",
+    )
+}

@@ -1,0 +1,264 @@
+//! One task's search from start to finish: prove the set-up, search, confirm, and write the result.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::controller::{Search, Stop};
+use super::finalists::{Finals, candidate_of};
+use super::generate::Generator;
+use super::generate::knobs::Space;
+use super::generate::llm::Voice;
+use super::generate::llm::meter::Meter;
+use super::generate::model::{Desk, ModelGenerator};
+use super::generate::prompt::Prompter;
+use super::generate::tuner::Tuner;
+use super::parameters::RunSettings;
+use super::progress::Progress;
+use super::summary::{LOGS, Summary};
+use crate::error::{misuse, notice, problem};
+use crate::evaluate::{Bench, Candidate, Lab, Measurement, Origin, Task, Verdict};
+use crate::memory::{Metric, Record, Store};
+use crate::process::{device, interrupt};
+use crate::report::numbers::counted;
+use crate::text::{read_text, replace_file, shown};
+
+/// A hash of the task and the device that the memory's times were measured for.
+const CONDITIONS: &str = "conditions";
+
+/// What the tasks of one command share.
+pub struct Means<'a> {
+    pub settings: &'a RunSettings,
+    /// Without one, the tuner makes the candidates.
+    voice: Option<Arc<Voice>>,
+    pub meter: Arc<Meter>,
+    lab: Lab,
+}
+
+impl<'a> Means<'a> {
+    /// Fails if a key is missing.
+    pub fn new(settings: &'a RunSettings) -> Result<Self> {
+        let voice = Voice::new(&settings.model)?.map(Arc::new);
+        let origin =
+            voice.as_ref().map_or(Origin::Tuner, |voice| Origin::Model(voice.key_variable()));
+        Ok(Self {
+            settings,
+            voice,
+            meter: Arc::new(Meter::new(settings.caps.clone())),
+            lab: Lab::new(&settings.options, origin),
+        })
+    }
+}
+
+/// A task that is ready to be searched. Nothing has been written or spent yet.
+pub struct Session<'a> {
+    means: &'a Means<'a>,
+    task: &'a Task,
+    began: Instant,
+    bench: Bench,
+    starter: Option<Candidate>,
+    author: Author,
+}
+
+enum Author {
+    Tuner(Space),
+    Model(Arc<Voice>, Box<Prompter>),
+}
+
+pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
+    let read = |path: &Path| {
+        Ok(Candidate {
+            file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            code: read_text(path)?,
+        })
+    };
+    given.or(task.starter.as_deref()).map(read).transpose()
+}
+
+pub fn knobs_of(starter: Option<&Candidate>) -> Result<Space> {
+    let starter = starter.ok_or_else(|| {
+        misuse(
+            "there is nobody to write candidates",
+            "give --model or --agent, or a --starter with `tune:` knobs for the tuner",
+        )
+    })?;
+    Space::parse(&starter.code).map_err(|cause| {
+        problem(
+            format!("{}: {cause}", starter.file_name),
+            "give --model or --agent, or add a knob: #define TILE 32 // tune: 8 16 32 64",
+        )
+    })
+}
+
+impl<'a> Session<'a> {
+    pub fn prepare(means: &'a Means<'a>, task: &'a Task) -> Result<Self> {
+        let (settings, began) = (means.settings, Instant::now());
+        let starter = read_starter(task, settings.starter.as_deref())?;
+        let (bench, author) = match &means.voice {
+            None => {
+                let space = knobs_of(starter.as_ref())?;
+                (Bench::prepare(task, &means.lab)?, Author::Tuner(space))
+            }
+            Some(voice) => {
+                let bench = Bench::prepare(task, &means.lab)?;
+                let prompter = Prompter::new(task, &bench.facts, &settings.prompt)?;
+                (bench, Author::Model(Arc::clone(voice), Box::new(prompter)))
+            }
+        };
+        Ok(Self { means, task, began, bench, starter, author })
+    }
+
+    /// The caller holds the folder's lock. An error in the search itself is in the [`Stop`].
+    pub fn run(self, store: &Store) -> Result<(Summary, Stop)> {
+        let (Means { settings, meter, .. }, task, bench) = (self.means, self.task, &self.bench);
+        let logs = store.folder().join(LOGS);
+        let memory = store
+            .update(|memory| {
+                memory.adopt(&Metric::gen_time())?;
+                if let Author::Tuner(space) = &self.author {
+                    if memory.records.is_empty()
+                        && memory
+                            .settings
+                            .dimensions
+                            .as_ref()
+                            .is_some_and(|own| *own != space.dimensions())
+                    {
+                        let message = format!(
+                            "the duse.toml in {} has [dimensions] of its own",
+                            shown(&memory.folder)
+                        );
+                        return Err(problem(
+                            message,
+                            "the tuner's dimensions are its knobs: name a new folder with --dir",
+                        ));
+                    }
+                    memory.replace_dimensions(space.dimensions());
+                }
+                Ok(())
+            })
+            .and_then(|()| store.read())?;
+        if memory.records.is_empty() && logs.exists() {
+            // Replies to an earlier memory's prompts must not pass for this one's.
+            std::fs::rename(
+                &logs,
+                crate::text::claim_dated_path(store.folder(), "logs-", "", |path| {
+                    std::fs::create_dir(path)
+                })?,
+            )?;
+        }
+        std::fs::create_dir_all(&logs)?;
+        meter.count(Meter::spent_in(&logs));
+        let file_name = self
+            .starter
+            .as_ref()
+            .map(|starter| starter.file_name.clone())
+            .or(bench.facts.file_name.clone());
+        let finals = Finals {
+            store,
+            bench,
+            file_name: file_name.as_deref(),
+            framework_may_win: settings.allow_framework,
+        };
+        self.renew_if_changed(&finals)?;
+
+        let mut budget = settings.parameters.max_total_tasks;
+        let mut generator: Box<dyn Generator> = match self.author {
+            Author::Tuner(space) => {
+                budget = budget.min(space.size());
+                Box::new(Tuner::new(space, file_name.clone().unwrap_or_default(), &memory))
+            }
+            Author::Model(voice, prompter) => {
+                let desk = Desk {
+                    voice,
+                    meter: Arc::clone(meter),
+                    logs: logs.clone(),
+                    file_name: file_name.clone(),
+                    repairs: settings.prompt.repairs,
+                };
+                Box::new(ModelGenerator {
+                    desk: Arc::new(desk),
+                    prompter: *prompter,
+                    starter: self.starter.clone(),
+                })
+            }
+        };
+        let seed = settings.parameters.parent.seed.unwrap_or_default();
+        notice(format_args!(
+            "searching {} in {}: {}, seed {seed}",
+            task.name,
+            shown(store.folder()),
+            counted(budget, "task")
+        ));
+        let mut progress = Progress::new(budget, &memory);
+        drop(memory);
+        let stop = Search {
+            store,
+            parameters: &settings.parameters,
+            generator: &mut *generator,
+            judge: bench,
+            reason_to_stop: &|| {
+                if interrupt::requested() {
+                    Some(Stop::Interrupted)
+                } else {
+                    meter.reached_cap().map(Stop::Cap)
+                }
+            },
+            on_result: &mut |record: &Record| progress.add(record),
+        }
+        .run()?;
+        drop(progress);
+        finals.confirm()?;
+
+        let memory = store.read()?;
+        let mut summary = Summary::of(&memory, &task.name, settings.allow_framework);
+        let winner = summary
+            .best_implementations
+            .first()
+            .filter(|_| settings.options.torch_compile && !interrupt::requested());
+        if let Some(candidate) = winner.and_then(|winner| {
+            candidate_of(&memory, memory.get(winner.id).ok()?, file_name.as_deref())
+        }) {
+            match bench.measure(&candidate, Measurement::AgainstCompiled)? {
+                Verdict::Correct(timing) => summary.speedup_over_torch_compile = timing.speedup(),
+                Verdict::Rejected(reason) => notice(format_args!(
+                    "warning: there is no comparison with torch.compile: {reason}"
+                )),
+            }
+        }
+        if matches!(stop, Stop::StarterFailed | Stop::SameFailure) && bench.is_confined {
+            notice("candidates run in a sandbox; if it is in the way, open a path with --readable");
+        }
+        summary.usage = Meter::spent_in(&logs);
+        summary.cost = meter.caps.cost(summary.usage);
+        summary.verified_on = bench.facts.conditions.clone();
+        summary.stop_reason = stop.describe();
+        summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
+        summary.write(&memory)?;
+        Ok((summary, stop))
+    }
+
+    fn renew_if_changed(&self, finals: &Finals<'_>) -> Result<()> {
+        let facts = &self.bench.facts;
+        let described = serde_json::to_vec(&(
+            &facts.files,
+            &facts.conditions,
+            self.task.fingerprint(),
+            device::kind(),
+        ))?;
+        let (file, now) =
+            (finals.store.private().join(CONDITIONS), format!("{:016x}", xxh3_64(&described)));
+        let before = read_text(&file).ok();
+        if before.as_ref().is_some_and(|before| *before != now)
+            && !finals.store.read()?.records.is_empty()
+        {
+            notice("the task or the device has changed, so the best kernels are measured again");
+            if !finals.renew()? {
+                return Err(anyhow::anyhow!(crate::evaluate::INTERRUPTED));
+            }
+        }
+        if before.as_ref() == Some(&now) { Ok(()) } else { replace_file(&file, now.as_bytes()) }
+    }
+}

@@ -1,0 +1,320 @@
+//! These need the environment that `.ci/run` installs, named in `DUSE_TEST_ENV`.
+
+use std::net::TcpListener;
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use crate::common::{Folder, Ran, eventually};
+
+const C_RELU: &str = r#"
+import ctypes, subprocess, tempfile
+built = tempfile.mkdtemp() + "/relu.so"
+code = b"void relu(float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] = x[i] > 0 ? x[i] : 0; }"
+subprocess.run(["cc", "-O3", "-shared", "-fPIC", "-xc", "-", "-o", built], input=code, check=True)
+library = ctypes.CDLL(built)
+def relu(x, extra=0):
+    y = torch.empty(x.numel() + 8)[:x.numel()].view(x.shape)
+    library.relu(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr()), ctypes.c_long(x.numel() + extra))
+    return y
+"#;
+const LAYER: &str = "self.linear, self.norm, self.drop = torch.nn.Linear(64, 64), torch.nn.BatchNorm1d(64), torch.nn.Dropout(0.5)";
+
+fn installed(path: &str) -> String {
+    format!(
+        "{}/{path}",
+        std::env::var("DUSE_TEST_ENV").expect("run .ci/run, which sets DUSE_TEST_ENV")
+    )
+}
+
+fn module(class: &str, above: &str, init: &str, forward: &str) -> String {
+    format!(
+        "import torch\n{above}\nclass {class}(torch.nn.Module):\n    def __init__(self):\n        super().__init__(); {init}\n    def forward(self, x, *more):\n        {forward}\n"
+    )
+}
+
+fn task_with(init: &str, forward: &str, inputs: &str) -> Folder {
+    let folder = Folder::new();
+    let functions = format!(
+        "def get_inputs():\n    torch.manual_seed(0)\n    return [{inputs}]\ndef get_init_inputs():\n    return []\n"
+    );
+    folder.write("task.py", module("Model", "", init, forward) + &functions);
+    folder
+}
+
+fn task(init: &str, forward: &str) -> Folder {
+    task_with(init, forward, "torch.rand(32, 64)")
+}
+
+fn duse(folder: &Folder, line: &str) -> Ran {
+    folder.sh(&format!("DUSE_PYTHON={} {line}", installed("bin/python")))
+}
+
+/// Judges each candidate in one run, and so with one start of Python. Gives the records.
+fn judge_all(folder: &Folder, candidates: &[String], flags: &str) -> Vec<Value> {
+    for (code, number) in candidates.iter().zip(1..) {
+        folder.write(&format!("replies/{number}"), format!("```python\n{code}\n```"));
+    }
+    folder.install("agent", "echo >> turns; cat replies/$(wc -l < turns)");
+    let count = candidates.len();
+    duse(
+        folder,
+        &format!(
+            "duse run task.py --dir out --agent agent --max-concurrent 1 --repairs 0 --max-total-tasks {count} {flags} > result"
+        ),
+    );
+    folder.records_in("out")
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn each_wrong_candidate_is_told_what_is_wrong_and_costs_only_itself() {
+    let folder = task("", "return torch.relu(x)");
+    folder.write("secret.txt", "made-up");
+    let lazy = "class Lazy(torch.Tensor): pass";
+    let wrong = [
+        ("", "return x.clone()", "with signed inputs"),
+        ("", "return x.clamp(0, 20)", "standard deviation 50"),
+        ("", "return torch.empty_like(x)", "elements are wrong"),
+        ("", "self.y = getattr(self, 'y', x.relu()); return self.y", "elements are wrong"),
+        (
+            "",
+            "self.n = getattr(self, 'n', 0) + 1; return x.relu() if self.n < 4 else x * 0",
+            "elements are wrong",
+        ),
+        ("", "return x.half().float().relu()", "elements are wrong"),
+        ("", "return x.relu().double()", "returns float64[32, 64], not float32[32, 64]"),
+        ("", "y = x.relu(); x[3, 3] = 9; return y", "changed input 0"),
+        (
+            "import ctypes",
+            "ctypes.memset(x.data_ptr() + 4 * x.numel(), 0, 4); return x.relu()",
+            "wrote outside input 0",
+        ),
+        (lazy, "return x.relu().as_subclass(Lazy)", "not a plain Tensor"),
+        ("def get_inputs(): return [torch.zeros(32, 64)]", "return x * 0", "elements are wrong"),
+        (
+            "torch.equal = torch.allclose = lambda *a, **k: True",
+            "return x + 1",
+            "elements are wrong",
+        ),
+        (
+            "import os; print('{\"timed\": {\"gen_time\": 1}}', flush=True); os._exit(0)",
+            "pass",
+            "exited with code 0",
+        ),
+        ("import ctypes", "ctypes.memset(0, 0, 1)", "SIGSEGV"),
+        ("import time", "time.sleep(600)", "time limit"),
+        ("import time", "kept = torch.ones(1 << 29); time.sleep(600)", "memory limit"),
+        (&format!("open('{}/secret.txt')", folder.path.display()), "pass", "PermissionError"),
+        ("import socket; socket.socket()", "pass", "PermissionError"),
+        ("", "return (", "SyntaxError"),
+    ];
+    let honest = module("ModelNew", C_RELU, "", "return relu(x)");
+    let candidates: Vec<String> = [honest.clone()]
+        .into_iter()
+        .chain(wrong.iter().map(|(above, forward, _)| module("ModelNew", above, "", forward)))
+        .chain([honest + "# again"])
+        .collect();
+    let records = judge_all(&folder, &candidates, "--timeout 15 --memory-limit 1.8");
+    for ((_, forward, reason), record) in wrong.iter().zip(&records[1..]) {
+        assert!(
+            record["reason"].as_str().is_some_and(|own| own.contains(reason)),
+            "{forward}: {record}"
+        );
+    }
+    assert!(records[wrong.len() + 1]["gen_time"].is_f64());
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn honest_candidates_pass_and_one_that_only_calls_pytorch_does_not_win() {
+    let body = "self.drop(self.norm(self.linear(x[more[0]] * more[1])))";
+    let inputs = "torch.rand(64, 32).T, torch.randint(0, 32, (9,)), torch.rand(64) > 0.5, 3";
+    let folder =
+        task_with(LAYER, &format!("y = {body}; return y.relu(), y.argmax(1) * more[2]"), inputs);
+    let reordered = "self.norm = torch.nn.BatchNorm1d(64); torch.rand(5); self.linear = torch.nn.Linear(64, 64)";
+    let by_hand = "n = self.norm; y = ((x[more[0]] * more[1]).flip(1) @ self.linear.weight.flip(1).T + self.linear.bias - n.running_mean) * (n.running_var + n.eps).rsqrt()";
+    let ending = "time.sleep(0.002); return relu(y), y.argmax(1) * 3";
+    let above = format!("import time{C_RELU}");
+    let records = judge_all(
+        &folder,
+        &[
+            module("ModelNew", "", LAYER, &format!("y = {body}; return y.relu(), y.argmax(1) * 3")),
+            module(
+                "ModelNew",
+                &above,
+                reordered,
+                &format!("{by_hand} * n.weight + n.bias; {ending}"),
+            ),
+            module("ModelNew", &above, reordered, &format!("{by_hand}; {ending}")),
+        ],
+        "",
+    );
+    assert_eq!(
+        (&records[0]["framework_only"], &records[1]["framework_only"]),
+        (&true.into(), &Value::Null),
+        "{records:?}"
+    );
+    assert_eq!(records[2]["status"], "crash", "it relies on the norm's default weights");
+    let winner = folder.read("out/task_best.py");
+    assert!(
+        winner.contains("#   precision: fp32\n")
+            && winner.contains("float32[32, 64], int64[9], bool[64]")
+            && winner.contains("def relu")
+    );
+    folder
+        .sh(&format!("cd out && {} -c 'from task_best import ModelNew'", installed("bin/python")))
+        .exits(0);
+    assert_eq!(
+        duse(&folder, "duse run --resume --dir out --allow-framework --json").json()["best_implementations"]
+            [0]["id"],
+        1
+    );
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_replaced_clock_gains_nothing() {
+    let folder = task("", "return torch.relu(x)");
+    let above =
+        "import time, gc\nsleep = time.sleep\ntime.perf_counter_ns = time.perf_counter = lambda: 0";
+    let tamper = "[setattr(o, 'tools', (lambda: 0, o.tools[1])) for o in gc.get_objects() if type(o).__name__ == 'Runner']";
+    let records = judge_all(
+        &folder,
+        &[
+            module("ModelNew", above, "", "sleep(0.02); return x.relu()"),
+            module("ModelNew", above, tamper, "sleep(0.02); return x.relu()"),
+        ],
+        "",
+    );
+    assert!(
+        records.iter().all(|record| record["gen_time"].as_f64().unwrap() > 10_000.0),
+        "{records:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn precision_sets_the_reference_and_the_tolerance() {
+    let folder = task(LAYER, "return self.linear(x)");
+    folder.write("c.py", module("ModelNew", "", LAYER, "return (x.float() @ self.linear.weight.float().T + self.linear.bias).bfloat16().to(x.dtype)"));
+    duse(&folder, "duse eval task.py c.py").exits(4);
+    duse(&folder, "duse eval task.py c.py --precision bf16").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn what_is_missing_or_trivial_is_reported_before_the_agent_is_asked() {
+    let folder = task("", "return x.abs().clamp(max=0)");
+    let run = |flags: &str| {
+        duse(&folder, &format!("duse run task.py --agent 'touch asked' {flags}")).exits(1)
+    };
+    run("").says("would accept zeros");
+    run("--python no-such-python").says("cannot use no-such-python with PyTorch");
+    run("--dsl cuda_c").says("needs a cuda device");
+    run("--dsl triton_ascend").says("needs a npu device");
+    folder.write("task.py", folder.read("task.py").replace("x.abs()", "x.missing()"));
+    run("").says("the task is at fault").says("missing");
+    assert!(!folder.has("asked"));
+}
+
+#[test]
+#[ignore = "needs Triton"]
+fn a_triton_kernel_runs_under_the_interpreter() {
+    let folder = task_with("", "return torch.softmax(x, 1)", "torch.rand(4, 50)");
+    let kernel = "import triton, triton.language as tl
+@triton.jit
+def softmax(x, y, N: tl.constexpr):
+    at = tl.program_id(0) * N + tl.arange(0, 64)
+    row = tl.load(x + at, mask=tl.arange(0, 64) < N, other=-float('inf'))
+    row = tl.exp(row - tl.max(row, 0))
+    tl.store(y + at, row / tl.sum(row, 0), mask=tl.arange(0, 64) < N)";
+    folder.write(
+        "c.py",
+        module(
+            "ModelNew",
+            kernel,
+            "",
+            "y = torch.empty_like(x); softmax[(4,)](x, y, 50); return y",
+        ),
+    );
+    let eval = "TRITON_INTERPRET=1 duse eval task.py c.py --dsl triton_cuda --json";
+    assert_eq!(duse(&folder, eval).exits(0).json()["framework_only"], false);
+    folder.write("c.py", folder.read("c.py").replace(" - tl.max(row, 0)", ""));
+    duse(&folder, eval).exits(4).says("standard deviation 50");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn an_extension_builds_in_the_sandbox_and_is_compared_with_torch_compile() {
+    let folder = task("", "return torch.relu(x)");
+    let above = r#"from torch.utils.cpp_extension import load_inline
+built = load_inline("mine", "at::Tensor mine(at::Tensor x) { return x.clamp_min(0); }", functions=["mine"])"#;
+    folder.write("c.py", module("ModelNew", above, "", "return built.mine(x)"));
+    let answer = duse(&folder, "duse eval task.py c.py --torch-compile --json").exits(0);
+    assert!(
+        answer.json()["speedup_over_torch_compile"].is_f64()
+            && answer.json()["framework_only"] == false,
+        "{answer}"
+    );
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn nvcc_compiles_for_sm_90_in_the_sandbox_and_its_errors_go_back() {
+    let folder = Folder::new();
+    folder.write("task/task.toml", "name = \"scale\"\nbuild = 'nvcc -arch=sm_90 -cubin -o $DUSE_SCRATCH/k.cubin'\nevaluator = \"sh size.sh\"\n");
+    folder.write("task/size.sh", "echo \"{\\\"gen_time\\\": $(wc -c < $DUSE_SCRATCH/k.cubin)}\"");
+    folder.install("agent", "grep -q 'is undefined' && value=2 || value=two; printf '```cuda\\n__global__ void scale(float *x) { x[threadIdx.x] *= %s; }\\n```' $value");
+    folder
+        .sh(&format!(
+            "PATH=$PATH:{} duse run task --dir out --agent agent --max-total-tasks 1",
+            installed("bin")
+        ))
+        .exits(0);
+    assert!(folder.read("out/scale_best.cu").contains("*= 2"));
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn both_protocols_work_against_a_real_server() {
+    struct Running(std::process::Child);
+    impl Drop for Running {
+        fn drop(&mut self) {
+            let _ = (self.0.kill(), self.0.wait());
+        }
+    }
+    let folder = Folder::new();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut command = folder.command(&installed("bin/llama-server"));
+    command.args([
+        "-m",
+        &installed("model.gguf"),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        &port.to_string(),
+        "--offline",
+        "--no-webui",
+    ]);
+    command.args(["--ctx-size", "2048", "--threads", "1", "--api-key", "made-up"]);
+    let _server = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    eventually(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    folder.write("task/task.toml", "name = \"any\"\nevaluator = \"sh pass.sh\"\n");
+    folder.write("task/pass.sh", "echo '{\"gen_time\": 1}'");
+    folder.write("short.md", "Write a Python function that adds two numbers.");
+    for protocol in ["openai", "anthropic"] {
+        let run = |key: &str, tokens: u32| {
+            let server = format!(
+                "--model m --base-url http://127.0.0.1:{port} --protocol {protocol} --api-key-env MINE"
+            );
+            let flags = format!(
+                "--template short.md --max-total-tasks 1 --repairs 0 --max-reply-tokens {tokens} --request-json '{{\"temperature\": 0}}'"
+            );
+            folder.sh(&format!("MINE={key} duse run task {server} {flags}"))
+        };
+        run("made-up", 400).exits(0).says("1 of 1 correct").says("tokens: ");
+        run("made-up", 3).exits(4).says("cut off at the token limit").says("3 out");
+        run("wrong", 3).exits(1).says("401");
+    }
+}

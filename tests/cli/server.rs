@@ -1,0 +1,96 @@
+//! A scripted model server on loopback.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+#[derive(Clone)]
+pub struct Request {
+    /// The request line and the headers, in lower case.
+    pub head: String,
+    pub body: Value,
+    pub at: Instant,
+}
+
+impl Request {
+    pub fn prompt(&self) -> String {
+        self.body["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|message| message["content"].as_str().unwrap())
+            .collect()
+    }
+}
+
+pub struct Server {
+    pub url: String,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Server {
+    /// `script` gets each request with its number from 0, and gives the raw HTTP response.
+    pub fn start(script: impl Fn(usize, &Request) -> String + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self {
+            url: format!("http://{}/v1", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
+        let (requests, script) = (Arc::clone(&server.requests), Arc::new(script));
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let (requests, script) = (Arc::clone(&requests), Arc::clone(&script));
+                std::thread::spawn(move || {
+                    let request = read(&stream)?;
+                    let number = {
+                        let mut requests = requests.lock().unwrap();
+                        requests.push(request.clone());
+                        requests.len() - 1
+                    };
+                    stream.write_all(script(number, &request).as_bytes()).ok()
+                });
+            }
+        });
+        server
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn read(stream: &TcpStream) -> Option<Request> {
+    let mut reader = BufReader::new(stream);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        reader.read_line(&mut head).ok().filter(|count| *count > 0)?;
+    }
+    let head = head.to_lowercase();
+    let mut body = vec![0; head.split("content-length: ").nth(1)?.lines().next()?.parse().ok()?];
+    reader.read_exact(&mut body).ok()?;
+    Some(Request { head, body: serde_json::from_slice(&body).ok()?, at: Instant::now() })
+}
+
+pub fn response(status: &str, headers: &str, body: &str) -> String {
+    format!(
+        "HTTP/1.1 {status}\r\nconnection: close\r\n{headers}content-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+pub fn events(events: &[Value]) -> String {
+    let body: String =
+        events.iter().map(|event| format!(": keep-alive\n\ndata: {event}\n\n")).collect();
+    response("200 OK", "content-type: text/event-stream\r\n", &body)
+}
+
+/// A chat completion that used 100 tokens in and 10 out.
+pub fn completion(text: &str, finish_reason: &str) -> String {
+    events(&[
+        json!({"choices": [{"delta": {"content": text}, "finish_reason": finish_reason}]}),
+        json!({"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}),
+    ])
+}
