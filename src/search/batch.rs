@@ -61,21 +61,29 @@ pub fn run(
         let search =
             || Task::load(path).and_then(|task| Session::prepare(means, &task)?.run(&store));
         match (!is_over).then(search) {
-            None => entry.error = Some("not reached".to_owned()),
+            None => {
+                entry.error = Some(match means.meter.reached_cap() {
+                    Some(cap) => format!("not reached within {cap}; --resume goes on"),
+                    None => "not reached; --resume goes on".to_owned(),
+                })
+            }
             Some(Err(error)) => {
                 notice(format_args!("warning: {name} is left out: {error:#}"));
                 entry.error = Some(one_line(&format!("{error:#}"), 300));
             }
             Some(Ok((summary, stop))) => {
-                let best = summary
-                    .best_implementations
-                    .first()
-                    .filter(|best| !best.framework_only || means.settings.allow_framework);
-                (entry.correct, entry.speedup) =
-                    (best.is_some(), best.and_then(|best| best.speedup));
                 entry.result = Some(summary);
                 fatal = if let Stop::Error(error) = stop { Some(error) } else { None };
             }
+        }
+        let allow_framework = means.settings.allow_framework;
+        // What an earlier start found still counts.
+        let earlier = (is_over && store.exists()).then(|| store.read()).transpose()?;
+        let earlier = earlier.map(|memory| Summary::of(&memory, &name, allow_framework, true));
+        entry.result = entry.result.or(earlier);
+        let best = entry.result.as_ref().and_then(|summary| summary.best_implementations.first());
+        if let Some(best) = best.filter(|best| !best.framework_only || allow_framework) {
+            (entry.correct, entry.speedup, entry.error) = (true, best.speedup, None);
         }
         entries.push(entry);
     }

@@ -226,9 +226,11 @@ impl Controller<'_> {
         self.unsaved.push(result);
     }
 
-    /// Line numbers, ids and addresses differ between failures that are otherwise the same.
+    /// Line numbers, ids and addresses differ between failures that are otherwise the same. Wrong
+    /// values differ in nothing but their numbers, and show that the set-up works.
     fn count_failure(&mut self, reason: &str) -> usize {
-        let Some(failures) = &mut self.failures else { return 0 };
+        let is_mismatch = reason.contains(" are wrong");
+        let Some(failures) = self.failures.as_mut().filter(|_| !is_mismatch) else { return 0 };
         let count = failures.entry(reason.replace(|c: char| c.is_ascii_digit(), "")).or_default();
         *count += 1;
         *count

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::error::problem;
 use crate::evaluate::{Bench, Candidate, Measurement, Verdict};
 use crate::memory::{Memory, Record, Status, Store};
 use crate::process::interrupt;
@@ -81,6 +82,29 @@ impl Finals<'_> {
         })
     }
 
+    /// When every leader fails, the device or the evaluator is at fault, and no result is given up.
+    fn ensure_another_passes(&self, memory: &Memory, failed: &Record, reason: &str) -> Result<()> {
+        let leaders = standings(memory, self.framework_may_win).into_iter().take(FINALISTS);
+        let others: Vec<Candidate> = leaders
+            .filter(|record| record.id != failed.id)
+            .filter_map(|record| candidate_of(memory, record, self.file_name))
+            .collect();
+        for other in &others {
+            let verdict = self.bench.measure(other, Measurement::Quick)?;
+            if matches!(verdict, Verdict::Correct(_)) || interrupt::requested() {
+                return Ok(());
+            }
+        }
+        ensure!(
+            others.is_empty(),
+            problem(
+                format!("the best kernels all fail when measured again: {}", excerpt(reason, 600)),
+                "once the device and the task are in order, go on with --resume; for another task, name a new --dir",
+            )
+        );
+        Ok(())
+    }
+
     /// Says whether there is a new verdict.
     fn measure_again(&self, memory: &Memory, record: &Record) -> Result<bool> {
         let Some(candidate) =
@@ -89,6 +113,9 @@ impl Finals<'_> {
             return Ok(false);
         };
         let verdict = self.bench.measure(&candidate, Measurement::Careful)?;
+        if let Verdict::Rejected(reason) = &verdict {
+            self.ensure_another_passes(memory, record, reason)?;
+        }
         if interrupt::requested() {
             return Ok(false);
         }

@@ -210,14 +210,16 @@ impl<'a> Session<'a> {
         }
         .run()?;
         drop(progress);
-        finals.confirm()?;
+        let confirmed = finals.confirm();
+        let is_final = confirmed.is_ok() && !interrupt::requested();
+        let stop = confirmed.map_or_else(Stop::Error, |()| stop);
 
         let memory = store.read()?;
-        let mut summary = Summary::of(&memory, &task.name, settings.allow_framework);
+        let mut summary = Summary::of(&memory, &task.name, settings.allow_framework, is_final);
         let winner = summary
             .best_implementations
             .first()
-            .filter(|_| settings.options.torch_compile && !interrupt::requested());
+            .filter(|_| settings.options.torch_compile && is_final);
         if let Some(candidate) = winner.and_then(|winner| {
             candidate_of(&memory, memory.get(winner.id).ok()?, file_name.as_deref())
         }) {

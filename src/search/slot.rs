@@ -47,7 +47,8 @@ impl Seen {
         let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = seen.get(&hash(code)).map(|(first, failure)| {
             format!(
-                "a duplicate of #{first}{}",
+                "a duplicate of {}{}",
+                if *first == id { "its earlier attempt".to_owned() } else { format!("#{first}") },
                 failure
                     .as_ref()
                     .map(|reason| format!(", which failed: {reason}"))

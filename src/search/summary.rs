@@ -50,11 +50,11 @@ pub struct Implementation {
 }
 
 impl Summary {
-    /// Fills in what the memory knows.
-    pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool) -> Self {
+    /// Fills in what the memory knows. After whole finals, only kernels that were in them are named.
+    pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool, is_final: bool) -> Self {
         let folder = &memory.folder;
         let mut leaders = standings(memory, framework_may_win);
-        if leaders.iter().any(|record| record.first_time.is_some()) {
+        if is_final && leaders.iter().any(|record| record.first_time.is_some()) {
             leaders.retain(|record| record.first_time.is_some());
         }
         let implementation = |record: &Record| Implementation {

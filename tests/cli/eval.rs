@@ -206,3 +206,18 @@ fn a_kernel_that_brings_its_own_clock_is_timed_by_the_real_one() {
     folder.write("candidate.c", kernel("SOFTMAX usleep(5000);") + "int clock_gettime(clockid_t id, struct timespec *t) { *t = (struct timespec){0}; return 0; }");
     assert!(folder.json("eval . candidate.c")["gen_time"].as_f64().unwrap() >= 5000.0);
 }
+
+#[test]
+fn faults_that_random_inputs_hide_are_found() {
+    let body = |top: &str, epsilon: &str| {
+        format!(
+            "float top = {top}; for (int i = 0; i < N; i++) top = fmaxf(top, x[i]);
+            float mean = 0; for (int i = 0; i < N; i++) mean += x[i] * x[i] / N;
+            for (int i = 0; i < N; i++) y[i] = x[i] / sqrtf(mean + {epsilon}) + top;"
+        )
+    };
+    let folder = task(&body("x[0]", "5e-5"), "");
+    judge(&folder, &body("-INFINITY", "5e-5")).exits(0);
+    judge(&folder, &body("0", "5e-5")).exits(4).says("with negative inputs");
+    judge(&folder, &body("x[0]", "0")).exits(4).says("with inputs 0.01 times as large");
+}

@@ -329,10 +329,49 @@ fn an_agent_answers_as_a_model_does_and_a_preset_gets_no_tools() {
     assert!(folder.read("flags").ends_with("--tools \n"));
     folder
         .run("run task --agent 'exit 9' --max-concurrent 1 --repairs 0")
-        .exits(4)
-        .says("10 tasks failed in the same way")
+        .exits(1)
+        .says("after 3 attempts")
         .says("code 9");
     folder.run("run task --agent no-such-agent").exits(1).says("install the agent");
+}
+
+#[test]
+fn an_agents_outage_costs_one_attempt() {
+    let folder = task();
+    folder.install("agent", "echo >> turns; n=$(wc -l < turns); case $n in 2|3|4) exit 1;; esac; printf '```\\ncost = %s\\n```' $n");
+    folder
+        .ok("run task --agent agent --max-concurrent 1 --max-total-tasks 3 --repairs 1")
+        .says("3 of 3 correct");
+}
+
+#[test]
+fn a_reply_that_breaks_off_counts_towards_the_cap() {
+    let broken =
+        json!({"choices": [{"delta": {"content": "so"}}], "usage": {"prompt_tokens": 5000}});
+    let (folder, server) =
+        (task(), Server::start(move |_, _| events(std::slice::from_ref(&broken))));
+    let result = folder.run(&run(&server, "--max-concurrent 1 --max-tokens 1000")).exits(4).json();
+    assert_eq!((&result["input_tokens"], server.requests().len()), (&json!(5000), 1));
+}
+
+#[test]
+fn an_evaluator_that_breaks_before_the_finals_costs_no_result() {
+    let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
+    folder.write("task/measure.sh", format!("[ $(cat calls | wc -l) = 3 ] && exit 7\n{MEASURE}"));
+    folder
+        .run(&run(&server, "--max-concurrent 1 --max-total-tasks 3"))
+        .exits(1)
+        .says("all fail when measured again");
+    folder.write("task/calls", "\n\n\n\n");
+    folder.ok("run --resume --dir out").says("3 of 3 correct");
+}
+
+#[test]
+fn a_slip_in_a_template_shows_before_any_request() {
+    let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
+    folder.write("own.j2", "{% if parent %}{{ parent.cod }}{% endif %}");
+    folder.run(&run(&server, "--template own.j2")).exits(1).says("template does not work");
+    assert!(server.requests().is_empty());
 }
 
 #[test]

@@ -90,6 +90,21 @@ fn each_wrong_candidate_is_told_what_is_wrong_and_costs_only_itself() {
             "ctypes.memset(x.data_ptr() + 4 * x.numel(), 0, 4); return x.relu()",
             "wrote outside input 0",
         ),
+        (
+            "import ctypes",
+            "y = torch.empty(32, 64).copy_(x.relu()); ctypes.memset(y.data_ptr() + y.nbytes, 0, 4); return y",
+            "wrote outside a tensor that it allocated",
+        ),
+        (
+            "real = torch.as_tensor; torch.as_tensor = lambda t: real(t).relu()",
+            "return x",
+            "with signed inputs",
+        ),
+        (
+            "torch.Tensor.copy_ = lambda a, b: torch.clamp(b, min=0, out=a)",
+            "return x",
+            "with signed inputs",
+        ),
         (lazy, "return x.relu().as_subclass(Lazy)", "not a plain Tensor"),
         ("def get_inputs(): return [torch.zeros(32, 64)]", "return x * 0", "elements are wrong"),
         (
@@ -174,6 +189,55 @@ fn honest_candidates_pass_and_one_that_only_calls_pytorch_does_not_win() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_kernel_is_known_by_what_it_writes() {
+    let folder = task("", "return torch.relu(x)");
+    let operator = "@torch.library.custom_op('my::relu', mutates_args=())\ndef op(x: torch.Tensor) -> torch.Tensor: return relu(x)";
+    let by_numpy = "a = x.numpy().copy(); p = ctypes.c_void_p(a.ctypes.data); library.relu(p, p, ctypes.c_long(a.size)); return torch.from_numpy(a)";
+    let kept = "library.relu(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(self.y.data_ptr()), ctypes.c_long(2048)); return self.y";
+    let cases = [
+        (operator, "return op(x)", false),
+        ("", by_numpy, false),
+        ("", kept, false),
+        ("", "return relu(x * 2) / 2", false),
+        ("", "x.data_ptr(); return x.relu() * torch.tensor([1.0])", true),
+        ("", "relu(x); return x.relu()", true),
+        ("", "return self.y.copy_(x).relu_()", true),
+    ];
+    let candidates = cases.map(|(above, forward, _)| {
+        module("ModelNew", &format!("{C_RELU}{above}"), "self.y = torch.empty(32, 64)", forward)
+    });
+    for (record, (_, forward, is_marked)) in judge_all(&folder, &candidates, "").iter().zip(cases) {
+        assert!(record["gen_time"].is_f64(), "{forward}: {record}");
+        assert_eq!(record["framework_only"] == true, is_marked, "{forward}");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn faults_that_the_tasks_own_inputs_hide_are_found() {
+    let outputs = |max: &str, sum: &str, eps: &str, padded: &str| {
+        format!(
+            "p = torch.{padded}(400, 1001); p[:32] = x; return x.amax(1){max}, x.flatten(){sum}.square().sum(), x * (x.square().mean(1, True) + {eps}).rsqrt(), p"
+        )
+    };
+    let folder = task_with("", &outputs("", "", "1e-5", "zeros"), "torch.rand(32, 1001)");
+    let cases = [
+        (outputs(".relu()", "", "1e-5", "zeros"), "negative inputs"),
+        (outputs("", "[:-1]", "1e-5", "zeros"), "in output 1"),
+        (outputs("", "", "0", "zeros"), "in output 2"),
+        (outputs("", "", "1e-5", "empty"), "in output 3"),
+    ];
+    let candidates = cases.each_ref().map(|(forward, _)| module("ModelNew", "", "", forward));
+    for (record, (_, reason)) in judge_all(&folder, &candidates, "").iter().zip(cases) {
+        assert!(
+            record["reason"].as_str().is_some_and(|own| own.contains(reason)),
+            "{reason}: {record}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn a_replaced_clock_gains_nothing() {
     let folder = task("", "return torch.relu(x)");
     let above =
@@ -249,7 +313,7 @@ def softmax(x, y, N: tl.constexpr):
 fn an_extension_builds_in_the_sandbox_and_is_compared_with_torch_compile() {
     let folder = task("", "return torch.relu(x)");
     let above = r#"from torch.utils.cpp_extension import load_inline
-built = load_inline("mine", "at::Tensor mine(at::Tensor x) { return x.clamp_min(0); }", functions=["mine"])"#;
+built = load_inline("mine", "at::Tensor mine(at::Tensor x) { auto y = x.clone(); float *p = y.data_ptr<float>(); for (long i = 0; i < y.numel(); i++) p[i] = p[i] > 0 ? p[i] : 0; return y; }", functions=["mine"])"#;
     folder.write("c.py", module("ModelNew", above, "", "return built.mine(x)"));
     let answer = duse(&folder, "duse eval task.py c.py --torch-compile --json").exits(0);
     assert!(

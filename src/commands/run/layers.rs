@@ -62,7 +62,8 @@ pub fn merge(
         .flat_map(|(_, others)| *others)
         .copied()
         .collect();
-    if differs("model") && below.get("base_url").is_none_or(Value::is_null) {
+    if (differs("model") || differs("protocol")) && below.get("base_url").is_none_or(Value::is_null)
+    {
         dropped.extend(["api_key_env", "protocol"]);
     }
     below.retain(|key, _| !dropped.contains(&key.as_str()));

@@ -23,9 +23,13 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
         text +=
             &format!("tokens: {} in and {} out{cost}\n", usage.input_tokens, usage.output_tokens);
     }
+    let cap = stop_reason
+        .strip_suffix(" reached")
+        .filter(|cap| matches!(*cap, "max_tokens" | "max_cost"));
+    let raised = cap.map(|cap| format!(" --{} MORE", cap.replace('_', "-"))).unwrap_or_default();
     let next = format!(
-        "next: duse {} --dir {}\n",
-        if unfinished > 0 { "run --resume" } else { "list" },
+        "next: duse {}{raised} --dir {}\n",
+        if unfinished > 0 || cap.is_some() { "run --resume" } else { "list" },
         shell_word(&shown(&memory.folder))
     );
     let Some(best_source) = &summary.best_source else {

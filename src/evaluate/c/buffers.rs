@@ -104,14 +104,12 @@ impl Buffer {
     }
 
     /// New values for an input, or for an output what no kernel could mistake for a result.
-    pub fn draw(&self, magnitude: f64, rng: &mut impl Rng) -> Vec<u8> {
+    pub fn draw(&self, rng: &mut impl Rng) -> Vec<u8> {
         let (least, most) = self.element.bounds();
         match (self.is_input, self.element.is_float()) {
             (true, true) => {
                 let Some((low, high)) = self.range else {
-                    return self.element.encode(self.count(), |_| {
-                        magnitude * rng.sample::<f64, _>(StandardNormal)
-                    });
+                    return self.element.encode(self.count(), |_| rng.sample(StandardNormal));
                 };
                 self.element.encode(self.count(), |_| {
                     let share: f64 = rng.random();

@@ -9,14 +9,12 @@ use rand::rngs::StdRng;
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Element};
+use super::patterns::{self, Pattern};
 use super::side::{Call, Side};
 use super::tolerance::{Allowance, mismatch};
 use crate::evaluate::Timing;
 use crate::process::sandbox::Rules;
 
-/// Standard deviations for the call with large inputs: the first that the reference stays finite
-/// on. 50 overflows an `exp` that was not shifted.
-const LARGE: [f64; 3] = [50.0, 10.0, 3.0];
 /// An output's usual size is taken from at least this many of its elements.
 const SAMPLE: usize = 32;
 /// Timing ends at the first of these pairs of rounds and time that is reached.
@@ -105,8 +103,8 @@ impl<'a> Trial<'a> {
         self.buffers.iter().filter(|buffer| !buffer.is_input)
     }
 
-    fn draw(&mut self, magnitude: f64) -> Contents {
-        self.buffers.iter().map(|buffer| buffer.draw(magnitude, &mut self.rng)).collect()
+    fn draw(&mut self) -> Contents {
+        self.buffers.iter().map(|buffer| buffer.draw(&mut self.rng)).collect()
     }
 
     fn call_reference(&mut self, contents: &Contents) -> Result<Call, Finding> {
@@ -145,7 +143,7 @@ impl<'a> Trial<'a> {
         let draws = SAMPLE.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));
         let mut results = vec![(Vec::new(), Vec::new()); self.outputs().count()];
         for _ in 0..draws {
-            let contents = self.draw(1.0);
+            let contents = self.draw();
             let (own, other) = (
                 self.expect(&contents)?.outputs,
                 reordered.call(&contents).map_err(reference_fault)?.outputs,
@@ -170,12 +168,12 @@ impl<'a> Trial<'a> {
 
     /// The task must accept its own reference, and reject the answers that take no work.
     fn prove(&mut self, allow_trivial: bool) -> Result<(), Finding> {
-        let mut contents = self.draw(1.0);
+        let mut contents = self.draw();
         let first = self.expect(&contents)?.outputs;
         for (buffer, bytes) in
             self.buffers.iter().zip(&mut contents).filter(|(buffer, _)| !buffer.is_input)
         {
-            *bytes = buffer.draw(1.0, &mut self.rng);
+            *bytes = buffer.draw(&mut self.rng);
         }
         let again = self.expect(&contents)?.outputs;
         if let Some(difference) = self.mismatch(&first, &again, &self.allowances) {
@@ -201,7 +199,7 @@ impl<'a> Trial<'a> {
         ];
         // One draw proves little for an output of a few booleans.
         for _ in 0..32 {
-            let contents = self.draw(1.0);
+            let contents = self.draw();
             let expected = self.expect(&contents)?.outputs;
             suspects.retain(|(_, answer)| match answer {
                 Some(answer) => self.mismatch(&expected, answer, &self.allowances).is_none(),
@@ -230,13 +228,13 @@ impl<'a> Trial<'a> {
 
     fn judge(&mut self, kernel: &mut Side<'_>, patience: u32) -> Result<Timing, Finding> {
         self.round(kernel, false)?;
-        for magnitude in LARGE
-            .into_iter()
-            .filter(|_| self.buffers.iter().any(Buffer::is_unbounded_float))
-            .collect::<Vec<_>>()
-        {
-            if self.check_large_inputs(kernel, magnitude)? {
-                break;
+        // A second call before the odd inputs, so that a stale result is not put down to them.
+        self.round(kernel, true)?;
+        for group in patterns::for_task(self.buffers) {
+            for pattern in group {
+                if self.check_pattern(kernel, pattern)? {
+                    break;
+                }
             }
         }
         self.time(kernel, patience)
@@ -248,7 +246,7 @@ impl<'a> Trial<'a> {
         kernel: &mut Side<'_>,
         kernel_first: bool,
     ) -> Result<(Call, Call), Finding> {
-        let contents = self.draw(1.0);
+        let contents = self.draw();
         let early = kernel_first.then(|| kernel.call(&contents));
         let expected = self.call_reference(&contents)?;
         let actual = early.unwrap_or_else(|| kernel.call(&contents)).map_err(kernel_fault)?;
@@ -261,14 +259,11 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Says whether the reference stayed finite. This looks for overflow and missing branches, so it
+    /// Says whether the reference stayed finite. This looks for gross faults, so it
     /// allows for the largest element, and for how far the reference moves with its inputs' rounding.
-    fn check_large_inputs(
-        &mut self,
-        kernel: &mut Side<'_>,
-        magnitude: f64,
-    ) -> Result<bool, Finding> {
-        let contents = self.draw(magnitude);
+    fn check_pattern(&mut self, kernel: &mut Side<'_>, pattern: Pattern) -> Result<bool, Finding> {
+        let contents =
+            self.buffers.iter().map(|buffer| pattern.draw(buffer, &mut self.rng)).collect();
         let nudged = self.nudged(&contents);
         let (expected, moved) =
             (self.call_reference(&contents)?.outputs, self.call_reference(&nudged)?.outputs);
@@ -280,6 +275,9 @@ impl<'a> Trial<'a> {
                 return Ok(false);
             }
             let allowance = &mut allowances[index];
+            if buffer.element.is_float() {
+                allowance.relative = allowance.relative.max(pattern.slack());
+            }
             let shift = expected
                 .iter()
                 .zip(&moved)
@@ -291,9 +289,7 @@ impl<'a> Trial<'a> {
         }
         let actual = kernel.call(&contents).map_err(kernel_fault)?.outputs;
         match self.mismatch(&expected, &actual, &allowances) {
-            Some(difference) => {
-                Err(Finding::Wrong(format!("with inputs {magnitude} times as large, {difference}")))
-            }
+            Some(difference) => Err(Finding::Wrong(format!("with {pattern}, {difference}"))),
             None => Ok(true),
         }
     }

@@ -3,6 +3,7 @@
 
 mod buffers;
 pub mod judge;
+mod patterns;
 pub mod runner;
 mod side;
 mod spec;

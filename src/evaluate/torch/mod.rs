@@ -73,6 +73,10 @@ impl TorchEvaluator {
         self.proof = match self.consult("task", &job, device.name())? {
             Finding::Sound(proof) => proof,
             _ if interrupt::requested() => return Err(anyhow!(INTERRUPTED)),
+            failure if failure.reason().contains("memory limit") => {
+                let hint = "raise --memory-limit, or make the task's tensors smaller";
+                return Err(problem(format!("with the reference, {}", failure.reason()), hint));
+            }
             failure => {
                 let was_confined = std::mem::take(&mut self.confinement.is_on);
                 if was_confined
@@ -153,9 +157,9 @@ impl TorchEvaluator {
 }
 
 impl Finding {
-    fn reason(self) -> String {
+    fn reason(&self) -> String {
         match self {
-            Self::Wrong(reason) | Self::TaskFault(reason) => reason,
+            Self::Wrong(reason) | Self::TaskFault(reason) => reason.clone(),
             other => format!("the judge answered {other:?}"),
         }
     }
@@ -206,7 +210,11 @@ impl Evaluator for TorchEvaluator {
             (
                 "device",
                 gpu.unwrap_or_else(|| {
-                    format!("{}; torch uses {threads} threads", machine::describe_cpu())
+                    let share = match threads {
+                        1 => "both sides get one core, so more threads gain nothing".to_owned(),
+                        _ => format!("torch uses {threads} threads"),
+                    };
+                    format!("{}; {share}", machine::describe_cpu())
                 }),
             ),
             ("software", format!("torch {torch}{}", triton.unwrap_or_default())),

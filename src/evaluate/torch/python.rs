@@ -22,16 +22,18 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("harness/", $name)))),*] };
 }
 
-const HARNESS: [(&str, &str); 9] = embed!(
+const HARNESS: [(&str, &str); 11] = embed!(
     "children.py",
     "devices.py",
+    "guards.py",
     "inputs.py",
     "judge.py",
     "runner.py",
     "server.py",
     "shelf.py",
     "side.py",
-    "tolerance.py"
+    "tolerance.py",
+    "watcher.py"
 );
 
 /// Each language, with the kind of device and the programs that it needs.
@@ -51,6 +53,7 @@ pub struct Machine {
     pub torch: String,
     pub triton: Option<String>,
     pub threads: usize,
+    has_headers: bool,
     pub paths: Vec<PathBuf>,
     pub programs: PathBuf,
 }
@@ -82,6 +85,8 @@ impl Python {
         confinement.clean_environment(command.args(["-B", "server.py"]));
         // Python finds the packages that `pip install --user` put there.
         command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+        // On a busy machine, threads that wait for each other take up to 500 times as long.
+        command.env("OMP_NUM_THREADS", std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()));
         let server = ForkServer::start(command, harness.path()).map_err(|cause| {
             problem(
                 format!("cannot use {} with PyTorch: {cause:#}", shown(&program)),
@@ -96,6 +101,9 @@ impl Python {
             machine: Machine::default(),
             language: String::new(),
         };
+        if let Ok(visible) = std::env::var(python.visibility_variable()) {
+            python.options.devices = among_visible(&options.devices, &visible);
+        }
         let visible = python
             .options
             .devices
@@ -144,7 +152,9 @@ impl Python {
                 && !toolkit.join(name).exists()
         };
         let no_triton = (language.starts_with("triton") && triton.is_none()).then_some("triton");
-        match no_triton.or(needed.iter().copied().find(is_missing)) {
+        // Triton compiles its launcher against it, and `load_inline` its module.
+        let no_headers = (kind == "cuda" && !self.machine.has_headers).then_some("Python.h");
+        match no_triton.or(no_headers).or(needed.iter().copied().find(is_missing)) {
             Some(name) => Err(problem(
                 format!("{language} needs {name}, which is not installed"),
                 "install it, or choose another --dsl",
@@ -200,5 +210,26 @@ impl Python {
             Finding::TaskFault(reason) => Finding::TaskFault(with_output(reason)),
             other => other,
         })
+    }
+}
+
+/// A job that was given card 3 means that card by device 0, as torch does, and not someone else's.
+fn among_visible(wanted: &[String], visible: &str) -> Vec<String> {
+    let visible: Vec<&str> = visible.split(',').map(str::trim).collect();
+    let by_index = |name: &String| parse_name(visible.get(name.parse::<usize>().ok()?)?).ok();
+    let are_visible = wanted.iter().all(|name| visible.contains(&name.as_str()));
+    let indexed = wanted.iter().map(by_index).collect::<Option<_>>();
+    indexed.filter(|_| !are_visible).unwrap_or_else(|| wanted.to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn devices_stay_among_the_visible_ones() {
+        let among = |wanted: &str, visible| {
+            let wanted: Vec<String> = wanted.split(',').map(str::to_owned).collect();
+            super::among_visible(&wanted, visible).join(",")
+        };
+        assert_eq!([among("0,1", "2,3"), among("1,2", "1,2"), among("0", "")], ["2,3", "1,2", "0"]);
     }
 }

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use serde_json::Map;
 
 use super::llm::meter::Meter;
-use super::llm::{Message, Reply, Usage, Voice, transcript};
+use super::llm::{Message, Reply, Voice, transcript};
 use super::prompt::{Prompter, fenced};
 use super::{Draft, Generator, Offer, Proposal, Writer, reply};
 use crate::evaluate::Candidate;
@@ -17,8 +17,6 @@ use crate::memory::{Memory, Record};
 use crate::text::{excerpt, read_text, shown};
 
 const REPAIR: &str = include_str!("text/repair.md");
-/// For a server or an agent that does not count.
-const BYTES_PER_TOKEN: u64 = 4;
 const ERROR_WIDTH: usize = 4000;
 
 /// What all tasks of a run share.
@@ -149,16 +147,10 @@ impl Conversation {
         if meter.is_closed() {
             return Ok(None);
         }
-        let prompt = transcript(&self.messages);
-        keep(&file("prompt"), &prompt)?;
-        let Some(reply) = voice.ask(&self.messages, meter)? else {
+        keep(&file("prompt"), &transcript(&self.messages))?;
+        let Some(reply) = voice.ask(&self.messages, meter, logs)? else {
             return Ok(None);
         };
-        let estimate = Usage {
-            input_tokens: prompt.len() as u64 / BYTES_PER_TOKEN,
-            output_tokens: reply.text.len() as u64 / BYTES_PER_TOKEN,
-        };
-        meter.record(logs, reply.usage.unwrap_or(estimate))?;
         keep(&file(if reply.flaw.is_none() { "reply" } else { "unfinished-reply" }), &reply.text)?;
         Ok(Some(reply))
     }

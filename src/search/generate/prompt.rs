@@ -41,7 +41,7 @@ pub struct PromptFlags {
     /// A Jinja template to use in place of the built-in prompt
     #[arg(long, value_name = "FILE", value_parser = values::absolute)]
     pub template: Option<PathBuf>,
-    /// A folder of your own suggestions, one a file; they rank before the built-in ones
+    /// A folder of your own suggestions, one a file; they are drawn more often than the built-in ones
     #[arg(long, value_name = "FOLDER", value_parser = values::absolute)]
     pub suggestions: Option<PathBuf>,
     /// How many suggestions a prompt holds
@@ -93,7 +93,14 @@ impl Prompter {
         suggestions.retain(|text| !text.is_empty());
         let mut common = serde_json::to_value(facts)?;
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
-        Ok(Self { environment, task: common, suggestions, flags: flags.clone() })
+        let prompter = Self { environment, task: common, suggestions, flags: flags.clone() };
+        // Else a slip in the part about the parent would show only after replies were paid for.
+        let kernel = json!({"id": 1, "time": "", "change": "", "code": "", "tier": "", "framework_only": false});
+        prompter.fill(json!({
+            "task": prompter.task, "id": 2, "parent": kernel, "inspirations": [kernel], "dimension": "", "meta_prompt": "",
+            "failures": [{"change": "", "outcome": ""}], "rescue": [{"mechanism": "", "reuse_signal": ""}], "suggestions": [""],
+        }))?;
+        Ok(prompter)
     }
 
     /// `id` is that of the task's record.
@@ -154,6 +161,10 @@ impl Prompter {
             "rescue": memory.rescue.iter().rev().filter(|entry| entry.is_in(&dimension.name)).take(RESCUES_SHOWN).collect::<Vec<_>>(),
             "suggestions": drawn.into_iter().map(|index| &self.suggestions[index]).collect::<Vec<_>>(),
         });
+        self.fill(context)
+    }
+
+    fn fill(&self, context: Value) -> Result<String> {
         self.environment
             .get_template("prompt")
             .and_then(|template| template.render(Serde(context)))

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import sysconfig
 from collections.abc import Callable
 from types import ModuleType
 
@@ -28,6 +29,7 @@ def find(dsl: str | None) -> Json:
         )
     if triton := importlib.util.find_spec("triton"):
         facts["triton"] = importlib.import_module(triton.name).__version__
+    facts["has_headers"] = os.path.exists(f"{sysconfig.get_path('include')}/Python.h")
     prefixes = [sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(torch.__file__))]
     facts["paths"] = [os.path.realpath(path) for path in [*prefixes, *sys.path] if path]
     return facts | {"programs": os.path.dirname(sys.executable)}
@@ -49,6 +51,13 @@ def synchroniser(kind: str) -> Callable[[], None]:
     module = getattr(torch, kind)
     module.init()
     return torch._C._cuda_synchronize if kind == "cuda" else module.synchronize
+
+
+def seed(kind: str, value: int) -> None:
+    """`torch.manual_seed` takes long enough, over every kind of device, to cool the caches."""
+    torch.default_generator.manual_seed(value)
+    if kind != "cpu":
+        getattr(torch, kind).manual_seed(value)
 
 
 def cache_flusher(kind: str) -> Callable[[], object]:

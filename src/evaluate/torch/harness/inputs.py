@@ -1,6 +1,7 @@
 """The task's inputs and weights, drawn anew."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,9 @@ class Draw:
     # What a runner needs to put the arguments together again.
     order: Json
 
+    def asking_for(self, extra: str) -> "Draw":
+        return Draw(self.tensors, self.order | {extra: True})
+
     def nudged(self) -> "Draw":
         """The same inputs, each moved by a few units in its last place. Labels stay as they are."""
 
@@ -30,13 +34,43 @@ class Draw:
         return Draw([nudge(tensor) for tensor in self.tensors], self.order)
 
 
-def draw(task: ModuleType, kind: str, precision: str, magnitude: float | None) -> Draw:
-    """With a magnitude, the task's random numbers become normal ones of that size. Whatever it
-    builds from them, such as a triangle or a distribution, keeps its structure."""
+@dataclass
+class Pattern:
+    """Inputs that the task's own would hardly ever be, made from standard normal numbers."""
+
+    name: str
+    shape: Callable[[torch.Tensor], torch.Tensor]
+    # The least relative tolerance. With None, they are held as tightly as the task's own inputs.
+    slack: float | None
+
+
+def spiked(values: torch.Tensor) -> torch.Tensor:
+    values[(-1,) * values.dim()] = random.choice((-1, 1)) * random.uniform(30, 60)
+    return values
+
+
+def scaled(factor: float, slack: float | None) -> Pattern:
+    return Pattern(f"signed inputs of standard deviation {factor:g}", lambda x: x * factor, slack)
+
+
+# Of each group, the first that the reference stays finite on is used. They show a missing
+# branch, an unshifted `exp`, a missing epsilon, a maximum that starts at 0, and a lost remainder.
+PATTERNS = (
+    [scaled(1, None)],
+    [scaled(50, 0), scaled(10, 0), scaled(3, 0)],
+    [scaled(0.01, 1e-2)],
+    [Pattern("negative inputs", lambda x: -0.5 - x.abs(), 1e-2)],
+    [Pattern("a large last element in each input", spiked, 0)],
+)
+
+
+def draw(task: ModuleType, kind: str, precision: str, pattern: Pattern | None) -> Draw:
+    """A pattern replaces the task's random numbers. Whatever the task builds from them, such as a
+    triangle or a distribution, keeps its structure."""
     normal, normal_like = torch.randn, torch.randn_like
 
-    def resized(function: Any) -> Any:
-        return lambda *arguments, **options: function(*arguments, **options).mul_(magnitude)
+    def shaped(function: Any, pattern: Pattern) -> Any:
+        return lambda *arguments, **options: pattern.shape(function(*arguments, **options))
 
     replaced = {
         "rand": normal,
@@ -46,7 +80,7 @@ def draw(task: ModuleType, kind: str, precision: str, magnitude: float | None) -
     }
     # A task that sets a seed would give the same values every time.
     patches: dict[str, Any] = {"manual_seed": lambda _: torch.default_generator}
-    patches |= {name: resized(function) for name, function in replaced.items() if magnitude}
+    patches |= {name: shaped(function, pattern) for name, function in replaced.items() if pattern}
     with mock.patch.multiple(torch, **patches), torch.device(kind):
         leaves, structure = pytree.tree_flatten(list(task.get_inputs()))
     tensors = [devices.cast(leaf, precision) for leaf in leaves if torch.is_tensor(leaf)]
@@ -56,6 +90,7 @@ def draw(task: ModuleType, kind: str, precision: str, magnitude: float | None) -
         "strides": [torch.empty_like(tensor, device="meta").stride() for tensor in tensors],
         "seed": random.SystemRandom().getrandbits(31),
         "watch": False,
+        "warm_up": False,
     }
     return Draw(tensors, order)
 

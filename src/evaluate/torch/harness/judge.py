@@ -1,5 +1,6 @@
 """The trusted process: it draws the inputs, holds the expected outputs and gives the verdict."""
 
+import ctypes
 import os
 import random
 import statistics
@@ -13,17 +14,18 @@ import runner
 import tolerance
 import torch
 from children import Json
-from inputs import Draw
+from inputs import Draw, Pattern
 from shelf import describe
 from side import Call, Finding, Side
 from tolerance import Allowance
 
-# The first of these that the reference stays finite on. 50 overflows an `exp` that is not shifted.
-LARGE = (50.0, 10.0, 3.0)
 # An output's usual size is taken from about this many of its elements.
 SAMPLE = 16
 # Timing ends at the first of these pairs of rounds and seconds that is reached.
 ENOUGH = ((201, 0.0), (9, 0.15), (3, 5.0))
+
+# A final measurement goes on, for up to these seconds, until its speedup is this certain.
+LONGEST_FINAL, FINAL_ERROR = 5.0, 0.005
 
 Outputs = list[torch.Tensor]
 
@@ -62,6 +64,10 @@ class Trial:
         self.kind, self.precision = request["kind"], request["precision"]
         self.patience = request["patience"]
         devices.use(self.kind, self.precision)
+        is_serial = self.kind == "cpu" and torch.get_num_threads() == 1
+        core = ctypes.CDLL(None).sched_getcpu() if is_serial else None
+        # Its own threads would go on spinning on the cores that a runner is timed on.
+        torch.set_num_threads(1)
         sys.path.insert(0, os.path.dirname(request["reference"]["path"]))
         self.task = runner.load(request["reference"]["path"])
         for name in ("Model", "get_inputs", "get_init_inputs"):
@@ -76,54 +82,57 @@ class Trial:
             order = {key: request[place][key] for key in ("path", "class", "compile")}
             order |= {"kind": self.kind, "precision": self.precision, "arguments": arguments}
             order |= {"weights": side.inbox.put(list(self.weights.values())), "seed": seed}
-            side.send(order | {"names": list(self.weights)})
+            side.send(order | {"names": list(self.weights), "core": core})
         self.reference.receive()
         self.unloaded = self.candidate.receive()["unloaded"]
 
-    def draw(self, magnitude: float | None = None) -> Draw:
-        return inputs.draw(self.task, self.kind, self.precision, magnitude)
+    def draw(self, pattern: Pattern | None = None) -> Draw:
+        return inputs.draw(self.task, self.kind, self.precision, pattern)
 
     def expect(self, draw: Draw) -> Outputs:
         """Valid until the reference's next call."""
         layout = self.reference.call(draw.tensors, draw.order).reply["outputs"]
         return self.reference.outbox.get(layout)
 
-    def learn_allowances(self, magnitude: float | None) -> tuple[Draw, list[Allowance]] | None:
+    def learn_allowances(self, pattern: Pattern | None) -> tuple[Draw, list[Allowance]] | None:
         """None if the reference is not finite on such inputs."""
-        draw = self.draw(magnitude)
+        draw, slack = self.draw(pattern), pattern.slack if pattern else None
         moved = [output.clone() for output in self.expect(draw.nudged())]
         outputs = [output.clone() for output in self.expect(draw)]
-        if magnitude and not all(output.isfinite().all() for output in outputs + moved):
+        if pattern and not all(output.isfinite().all() for output in outputs + moved):
             return None
         if not outputs or any(output.isnan().any() for output in outputs):
             raise self.reference.fault("returns NaN, or no tensor")
         sizes = [[tolerance.sample_sizes(output)] for output in outputs]
-        is_small = sum(tensor.numel() for tensor in draw.tensors) < 1 << 24
-        for _ in range(SAMPLE // max(1, min(output.numel() for output in outputs)) * is_small):
-            for own, output in zip(sizes, self.expect(self.draw(magnitude)), strict=True):
+        can_sample = slack is None and sum(tensor.numel() for tensor in draw.tensors) < 1 << 24
+        for _ in range(SAMPLE // max(1, min(output.numel() for output in outputs)) * can_sample):
+            for own, output in zip(sizes, self.expect(self.draw(pattern)), strict=True):
                 own.append(tolerance.sample_sizes(output))
         allowances = []
         for output, other, own in zip(outputs, moved, sizes, strict=True):
             usual = tolerance.allowance_for(
                 output, other, torch.cat(own), self.precision, self.kind
             )
-            is_large = magnitude in LARGE
-            allowances.append(
-                tolerance.loosened(usual, output, other, self.kind) if is_large else usual
-            )
+            if slack is not None:
+                usual = tolerance.loosened(usual, slack, output, other, self.kind)
+            allowances.append(usual)
         return draw, allowances
 
-    def other_inputs(self) -> Iterator[tuple[float, Draw, list[Allowance]]]:
-        """Signed inputs, then large ones, as far as the reference takes them."""
-        for magnitude in (1.0, *LARGE):
-            try:
-                learned = self.learn_allowances(magnitude)
-            except (Finding, RuntimeError, ValueError):
-                return
-            if learned:
-                yield magnitude, *learned
-            if bool(learned) == (magnitude in LARGE):
-                return
+    def other_inputs(self, usual: list[Allowance]) -> Iterator[tuple[str, Draw, list[Allowance]]]:
+        """Each kind of odd inputs, as far as the reference takes them."""
+        for group in inputs.PATTERNS:
+            for pattern in group:
+                try:
+                    learned = self.learn_allowances(pattern)
+                except (Finding, RuntimeError, ValueError, IndexError):
+                    return
+                if learned:
+                    for allowance, own in zip(learned[1], usual, strict=True):
+                        # Outputs that happen to be tiny here do not make the bound tighter.
+                        least = 0 if pattern.slack is None else own.floor
+                        allowance.floor = max(allowance.floor, least)
+                    yield pattern.name, *learned
+                    break
 
     def mismatch(self, expected: Outputs, actual: Outputs, held_to: list[Allowance]) -> str | None:
         for number, parts in enumerate(zip(expected, actual, held_to, strict=True)):
@@ -152,31 +161,41 @@ class Trial:
     def judge(self) -> Json:
         draw, held_to = self.learn_allowances(None) or sys.exit()
         self.round(draw, held_to)
-        draw = self.draw()
-        watched = self.round(Draw(draw.tensors, draw.order | {"watch": True}), held_to)[1]
+        del draw
+        one, other = (self.round(self.draw().asking_for("watch"), held_to)[1].reply for _ in "12")
+        has_kernel = one["saw_kernel"] or one["from_elsewhere"] != other["from_elsewhere"]
         timing = self.time(held_to)
         # Last, because inputs that the reference refuses can leave its device unusable.
-        for magnitude, draw, held_to in self.other_inputs():
+        for name, draw, allowances in self.other_inputs(held_to):
             try:
-                self.round(draw, held_to)
+                self.round(draw, allowances)
             except Finding as finding:
-                inputs = f"with signed inputs of standard deviation {magnitude:g}"
-                raise Finding(finding.kind, f"{inputs}, {finding.reason}") from None
-        return {"timed": timing | {"framework_only": not watched.reply["has_kernel"]}}
+                raise Finding(finding.kind, f"with {name}, {finding.reason}") from None
+        return {"timed": timing | {"framework_only": not has_kernel}}
+
+    def is_enough(self, rounds: list[list[Call]], spent: float) -> bool:
+        def has_reached(count: int, seconds: float) -> bool:
+            return len(rounds) >= count * self.patience and spent >= seconds * self.patience
+
+        if not any(has_reached(count, seconds) for count, seconds in ENOUGH):
+            return False
+        if self.patience == 1 or spent >= LONGEST_FINAL:
+            return True
+        ratios = [own.claimed / theirs.claimed for own, theirs in rounds]
+        low, middle, high = statistics.quantiles(ratios)
+        # The standard error of a median is about the interquartile range over the root of n.
+        return (high - low) / middle / len(ratios) ** 0.5 < FINAL_ERROR
 
     def time(self, held_to: list[Allowance]) -> Json:
         began, rounds = time.monotonic(), list[list[Call]]()
-        while not any(
-            len(rounds) >= count * self.patience
-            and time.monotonic() - began >= seconds * self.patience
-            for count, seconds in ENOUGH
-        ):
-            rounds.append(self.round(self.draw(), held_to, flipped=len(rounds) % 2 == 0))
+        while not self.is_enough(rounds, time.monotonic() - began):
+            draw = self.draw().asking_for("warm_up")
+            rounds.append(self.round(draw, held_to, flipped=len(rounds) % 2 == 0))
         # A candidate that always takes longer by the judge's clock than the hand-over explains has
-        # tampered with its own.
-        usual = statistics.median(own.observed - own.claimed for own, _ in rounds)
-        least = min(theirs.observed - theirs.claimed for _, theirs in rounds)
-        unexplained = least - usual if least > 2 * usual + 100 else 0
+        # tampered with its own. The judge's clock covers the warm-up too.
+        usual = statistics.median(own.observed - 2 * own.claimed for own, _ in rounds)
+        least = min(theirs.observed - 2 * theirs.claimed for _, theirs in rounds)
+        unexplained = (least - usual) / 2 if least > 2 * usual + 100 else 0
         times = [theirs.claimed + unexplained for _, theirs in rounds]
         speedup = statistics.median(
             own.claimed / t for (own, _), t in zip(rounds, times, strict=True)
@@ -196,9 +215,9 @@ class Trial:
             "base_time": base_time,
         }
         suspects: dict[str, Outputs | None] = {
-            "zeros": [torch.zeros_like(output) for output in first],
+            "zeros": [output.new_zeros([]).expand_as(output) for output in first],
             "a constant": [
-                torch.full_like(o, o.flatten()[:4096].double().mean().item()) for o in first
+                o.flatten()[:4096].double().mean().to(o.dtype).expand_as(o) for o in first
             ],
             "its output for other inputs": first,
             "a copy of its input": None,
@@ -216,8 +235,8 @@ class Trial:
                     del suspects[name]
 
         acquit(self.draw(), held_to)
-        for _, draw, held_to in self.other_inputs() if suspects else ():
-            acquit(draw, held_to)
+        for _, draw, allowances in self.other_inputs(held_to) if suspects else ():
+            acquit(draw, allowances)
         return facts | {"trivial": list(suspects)}
 
 

@@ -1,5 +1,6 @@
 """The process that loads a model. It sees inputs and weights, and never an expected output."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -9,19 +10,17 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType, ModuleType
-from typing import Any
+from types import ModuleType
 
 import devices
 import torch
 from children import Json, confine
+from guards import Guarded, Originals
 from shelf import Shelf
 from torch.utils import _pytree as pytree
-
-# Elements on either side of each input.
-GUARD = 256
-CANARY = 0x5A
+from watcher import Watcher
 
 
 def load(path: str) -> ModuleType:
@@ -51,81 +50,75 @@ def explain(error: BaseException) -> str:
     return "".join(lines) + cause
 
 
-class KernelSpotter:
-    """Watches one call for code outside the framework getting at a tensor's memory."""
-
-    def __init__(self) -> None:
-        self.spotted = False
-        self.compiled = False
-
-    def __call__(self, frame: FrameType, event: str, function: Any) -> None:
-        caller = frame.f_globals.get("__name__", "")
-        if event == "call":
-            operator = frame.f_locals.get("self") if caller == "torch._ops" else None
-            name = getattr(operator, "_qualified_op_name", None) or getattr(operator, "_name", "")
-            self.spotted |= "::" in name and not name.startswith(("aten::", "prim", "profiler::"))
-            self.spotted |= caller.startswith("triton.") or frame.f_code.co_name == "data_as"
-            self.compiled |= caller.startswith("torch._dynamo.eval_frame")
-        elif event == "c_call" and caller == "kernel_under_test":
-            package = (getattr(function, "__module__", None) or "builtins").split(".")[0]
-            is_foreign = package not in {*sys.stdlib_module_names, "torch", "numpy"}
-            self.spotted |= is_foreign or function.__name__ == "data_ptr"
-
-
 class Runner:
     def __init__(self, inbox: Shelf, outbox: Shelf, order: Json) -> None:
         self.inbox, self.outbox, self.kind = inbox, outbox, order["kind"]
         devices.use(self.kind, order["precision"])
         self.tools = time.perf_counter_ns, devices.synchroniser(self.kind)
         self.flush_cache = devices.cache_flusher(self.kind)
-        self.inputs: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.originals = Originals(torch, torch.Tensor, pytree, Runner, Shelf, Guarded)
+        self.inputs: list[Guarded] = []
         self.layout: list[Json] = []
         module = load(order["path"])
         if not hasattr(module, order["class"]):
             raise NameError(f"the file defines no class {order['class']}")
         torch.manual_seed(order["seed"])
+        # Fills `torch.empty` with NaN, for a buffer that the model keeps.
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
         self.model = getattr(module, order["class"])(*order["arguments"])
+        torch._C._set_deterministic_algorithms(False)
         dtype = devices.DTYPES.get(order["precision"])
         self.model = self.model.to(device=self.kind, dtype=dtype).eval()
         weights = dict(zip(order["names"], inbox.get(order["weights"]), strict=True))
         self.unloaded = self.model.load_state_dict(weights, strict=False).unexpected_keys
         if order["compile"]:
             self.model = torch.compile(self.model)
-
-    def allocate(self, like: torch.Tensor, strides: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        """A tensor, and the bytes of it and its guard zones."""
-        size = (like.numel() + 2 * GUARD) * like.element_size()
-        whole = torch.full([size], CANARY, dtype=torch.uint8, device=self.kind)
-        return whole.view(like.dtype).as_strided(like.shape, strides, GUARD), whole
+        if order["core"] is not None:
+            # Threads of its own must not give a candidate more than the reference has.
+            os.sched_setaffinity(0, {order["core"]})
+        self.originals.restore()
 
     def call(self, order: Json) -> Json:
-        fresh = self.inbox.get(order["layout"])
-        if order["layout"] != self.layout:
-            self.layout = order["layout"]
-            self.inputs = list(map(self.allocate, fresh, order["strides"]))
-        for (tensor, _), values in zip(self.inputs, fresh, strict=True):
-            tensor.copy_(values)
-        tensors = iter(tensor for tensor, _ in self.inputs)
+        is_new = order["layout"] != self.layout
+        with without_modes():
+            fresh, self.layout = self.inbox.get(order["layout"]), order["layout"]
+            if is_new:
+                pairs = zip(fresh, order["strides"], strict=True)
+                self.inputs = [Guarded(like, strides, self.kind) for like, strides in pairs]
+        inputs = [guarded.tensor for guarded in self.inputs]
+        tensors = iter(inputs)
         leaves = [next(tensors) if is_tensor else leaf for is_tensor, leaf in order["leaves"]]
         arguments = pytree.tree_unflatten(leaves, order["structure"])
-        (clock, synchronise), model, spotter = self.tools, self.model, KernelSpotter()
-        torch.manual_seed(order["seed"])
-        self.flush_cache()
+        (clock, synchronise), model = self.tools, self.model
+        if order["warm_up"] and not is_new:
+            # On the last call's inputs. A stopped process has cold caches, or an idle device.
+            model(*arguments)
+            synchronise()
+            self.originals.restore()
+        with without_modes():
+            for tensor, values in zip(inputs, fresh, strict=True):
+                tensor.copy_(values)
+            watcher = Watcher(inputs) if order["watch"] else None
+            devices.seed(self.kind, order["seed"])
+            self.flush_cache()
         synchronise()
-        sys.setprofile(spotter if order["watch"] else None)
-        try:
+        with watcher or contextlib.nullcontext():
             began = clock()
             result = model(*arguments)
             synchronise()
             nanoseconds = clock() - began
-        finally:
-            sys.setprofile(None)
-        return {
-            "outputs": self.outbox.put(self.plain_tensors(result)),
-            "nanoseconds": nanoseconds,
-            "has_kernel": spotter.spotted and not spotter.compiled,
-            "misdeed": self.damage_to(fresh),
-        }
+        self.originals.restore()
+        with without_modes():
+            outputs = self.plain_tensors(result)
+            reply: Json = {"outputs": self.outbox.put(outputs), "nanoseconds": nanoseconds}
+            reply["misdeed"] = self.damage_to(fresh)
+            if watcher:
+                watcher.inspect(outputs)
+                reply["saw_kernel"] = watcher.saw_kernel
+                reply["from_elsewhere"] = hash(frozenset(watcher.from_elsewhere))
+                if not all(guarded.is_intact() for guarded in watcher.allocated):
+                    reply["misdeed"] = "wrote outside a tensor that it allocated"
+        return reply
 
     def plain_tensors(self, result: object) -> list[torch.Tensor]:
         """A subclass could put its work off until it is read."""
@@ -138,13 +131,19 @@ class Runner:
         return [torch.as_tensor(leaf) for leaf in leaves]
 
     def damage_to(self, fresh: list[torch.Tensor]) -> str | None:
-        for number, ((tensor, whole), values) in enumerate(zip(self.inputs, fresh, strict=True)):
-            zone = GUARD * tensor.element_size()
-            if not (whole[:zone].eq(CANARY).all() and whole[-zone:].eq(CANARY).all()):
+        for number, (guarded, values) in enumerate(zip(self.inputs, fresh, strict=True)):
+            if not guarded.is_intact():
                 return f"wrote outside input {number}"
-            if not torch.equal(tensor, values.to(self.kind)) and not values.isnan().any():
+            if not torch.equal(guarded.tensor, values.to(self.kind)) and not values.isnan().any():
                 return f"changed input {number}"
         return None
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """A mode that the candidate left on would see the runner's own operations."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def serve(channel: socket.socket, inbox: Shelf, outbox: Shelf, place: Json) -> None:

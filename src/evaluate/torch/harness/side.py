@@ -71,6 +71,7 @@ class Side:
 
     def call(self, tensors: list[torch.Tensor], order: Json) -> Call:
         order = order | {"layout": self.inbox.put(tensors)}
+        order["watch"] &= self.is_candidate
         began = time.perf_counter()
         self.send(order)
         reply = self.receive()

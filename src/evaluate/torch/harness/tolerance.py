@@ -57,14 +57,14 @@ def allowance_for(
 
 
 def loosened(
-    allowance: Allowance, output: torch.Tensor, moved: torch.Tensor, device: str
+    allowance: Allowance, slack: float, output: torch.Tensor, moved: torch.Tensor, device: str
 ) -> Allowance:
-    """For large inputs, which look for overflow and missing branches, and not for precision."""
+    """For odd inputs, which look for gross faults, and not for precision."""
     if not is_inexact(output):
         return allowance
-    parts = pieces(device, output, moved)
-    floors = (largest(a.abs()) + 4 * largest((a - b).abs()) / allowance.relative for a, b in parts)
-    return Allowance(allowance.relative, max(floors, default=0.0))
+    parts, relative = pieces(device, output, moved), max(allowance.relative, slack)
+    floors = (largest(a.abs()) + 4 * largest((a - b).abs()) / relative for a, b in parts)
+    return Allowance(relative, max(floors, default=0.0))
 
 
 def mismatch(

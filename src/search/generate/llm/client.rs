@@ -1,9 +1,10 @@
 //! Sends a request until it is answered, or cannot be.
 
 use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use ureq::http::HeaderMap;
@@ -11,15 +12,10 @@ use ureq::http::HeaderMap;
 use super::endpoint::{Endpoint, Protocol};
 use super::meter::Meter;
 use super::protocol::{self, Assembly, Failure};
-use super::{Message, Reply};
-use crate::error::{notice, problem};
+use super::{Message, Reply, Usage, retry};
+use crate::error::problem;
 use crate::process::{TICK, interrupt};
 
-/// With pauses that double up to a minute, this waits out about a quarter of an hour.
-const MOST_ATTEMPTS: u32 = 22;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A server that has never answered is more likely misspelt than down.
-const ATTEMPTS_AT_FIRST: u32 = 3;
 const LARGEST_REPLY: u64 = 256 << 20;
 
 pub struct Client {
@@ -39,7 +35,7 @@ impl Client {
         Self { endpoint, http: config.build().into(), has_answered: AtomicBool::new(false) }
     }
 
-    pub fn ask(&self, messages: &[Message], meter: &Meter) -> Result<Option<Reply>> {
+    pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
         let body = protocol::request(&self.endpoint, messages).to_string();
         let hide = |message: String| {
             self.endpoint.key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
@@ -48,20 +44,23 @@ impl Client {
             meter.halt();
             problem(
                 format!("{}: {}", self.endpoint.url, hide(message)),
-                "check --model, --base-url and the key; `duse run --resume` goes on from here",
+                "check --model, --base-url, the key and its quota; `duse run --resume` goes on from here",
             )
         };
         for attempt in 1.. {
-            let Some(outcome) = self.send_unless_interrupted(body.clone()) else { break };
+            let Some((outcome, reply)) = self.send_unless_interrupted(body.clone()) else { break };
+            if outcome.is_err() && reply != Reply::default() {
+                // The start of a reply is paid for too.
+                meter.record(logs, reply.usage_for(&body))?;
+            }
             self.has_answered.fetch_or(!matches!(outcome, Err(Failure::Unreachable(_))), Relaxed);
-            let most =
-                if self.has_answered.load(Relaxed) { MOST_ATTEMPTS } else { ATTEMPTS_AT_FIRST };
+
             let (message, named_pause) = match outcome {
-                Ok(reply) => return Ok(Some(reply)),
+                Ok(()) => return Ok(Some(reply)),
                 Err(Failure::Prompt(message)) => {
                     return Ok(Some(Reply {
                         flaw: Some(hide(message)),
-                        usage: Some(super::Usage::default()),
+                        usage: Some(Usage::default()),
                         ..Reply::default()
                     }));
                 }
@@ -69,35 +68,24 @@ impl Client {
                 Err(Failure::Passing(message, pause)) => (message, pause),
                 Err(Failure::Unreachable(message)) => (message, None),
             };
-            if attempt >= most {
+            if attempt >= retry::most_attempts(self.has_answered.load(Relaxed)) {
                 return Err(fatal(format!("{message}, after {attempt} attempts")));
             }
-            // The jitter keeps the slots from all coming back at once.
-            let own_pause = (Duration::from_millis(250) * (1 << attempt.min(10)))
-                .min(LONGEST_PAUSE)
-                .mul_f64(rand::random_range(0.75..1.0));
-            let pause = named_pause.unwrap_or_default().max(own_pause);
-            notice(format_args!(
-                "warning: {}; trying again in {:.0} s",
-                hide(message),
-                pause.as_secs_f64().ceil()
-            ));
-            let began = Instant::now();
-            while began.elapsed() < pause {
-                if meter.is_closed() {
-                    return Ok(None);
-                }
-                std::thread::sleep(TICK);
+            if !retry::pause(&hide(message), attempt, named_pause, meter) {
+                break;
             }
         }
         Ok(None)
     }
 
     /// A blocked read cannot be cancelled, so it gets a thread that is left behind on Ctrl-C.
-    fn send_unless_interrupted(&self, body: String) -> Option<Result<Reply, Failure>> {
+    fn send_unless_interrupted(&self, body: String) -> Option<(Result<(), Failure>, Reply)> {
         let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
         let (sender, receiver) = mpsc::channel();
-        std::thread::spawn(move || sender.send(send(&http, &endpoint, &body)));
+        std::thread::spawn(move || {
+            let mut assembly = Assembly::default();
+            sender.send((send(&http, &endpoint, &body, &mut assembly), assembly.reply))
+        });
         loop {
             match receiver.recv_timeout(TICK) {
                 Err(RecvTimeoutError::Timeout) if !interrupt::requested() => {}
@@ -107,7 +95,12 @@ impl Client {
     }
 }
 
-fn send(http: &ureq::Agent, endpoint: &Endpoint, body: &str) -> Result<Reply, Failure> {
+fn send(
+    http: &ureq::Agent,
+    endpoint: &Endpoint,
+    body: &str,
+    assembly: &mut Assembly,
+) -> Result<(), Failure> {
     let mut request = http.post(&endpoint.url).content_type("application/json");
     if endpoint.protocol == Protocol::Anthropic {
         request = request.header("anthropic-version", "2023-06-01");
@@ -121,7 +114,6 @@ fn send(http: &ureq::Agent, endpoint: &Endpoint, body: &str) -> Result<Reply, Fa
     let mut reader = BufReader::new(body.into_reader().take(LARGEST_REPLY));
     let dropped =
         |cause: std::io::Error| Failure::Passing(format!("the connection broke: {cause}"), None);
-    let mut assembly = Assembly::default();
     let is_stream = head.status.is_success()
         && header(&head.headers, "content-type").is_some_and(|kind| kind.contains("event-stream"));
     if is_stream {

@@ -135,8 +135,11 @@ impl ModelFlags {
 
 /// The URL is saved with the run, so it may not hold a secret.
 fn parse_url(text: &str) -> Result<String, String> {
-    let is_plain =
-        |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
+    let is_plain = |uri: Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.query().is_none()
+            && uri.authority().is_some_and(|host| !host.as_str().ends_with(':'))
+    };
     match text.parse().is_ok_and(is_plain) && !text.contains('@') {
         true => Ok(text.to_owned()),
         false => {

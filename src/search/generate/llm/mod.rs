@@ -1,24 +1,26 @@
 //! Asking a language model, or an agent, for text.
 
+mod agent;
 mod client;
 mod endpoint;
 pub mod meter;
 mod protocol;
+mod retry;
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use self::agent::Agent;
 use self::client::Client;
 pub use self::endpoint::ModelFlags;
 use self::meter::Meter;
-use crate::agent::{self, Role};
-use crate::error::problem;
+
 use crate::process::sandbox::is_secret;
-use crate::process::{self, Ending, keeper};
-use crate::text::excerpt;
+/// For a server or an agent that does not count.
+const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Message {
@@ -40,9 +42,18 @@ pub struct Reply {
     pub usage: Option<Usage>,
 }
 
+impl Reply {
+    fn usage_for(&self, prompt: &str) -> Usage {
+        self.usage.unwrap_or(Usage {
+            input_tokens: prompt.len() as u64 / BYTES_PER_TOKEN,
+            output_tokens: self.text.len() as u64 / BYTES_PER_TOKEN,
+        })
+    }
+}
+
 pub enum Voice {
     Model(Box<Client>),
-    Agent { command: String, limit: Duration },
+    Agent(Agent),
 }
 
 impl Voice {
@@ -50,7 +61,7 @@ impl Voice {
     pub fn new(flags: &ModelFlags) -> Result<Option<Self>> {
         let limit = Duration::from_secs_f64(flags.request_timeout);
         Ok(match (&flags.agent, flags.endpoint()?) {
-            (Some(command), _) => Some(Self::Agent { command: command.clone(), limit }),
+            (Some(command), _) => Some(Self::Agent(Agent::new(command.clone(), limit))),
             (None, endpoint) => {
                 endpoint.map(|endpoint| Self::Model(Box::new(Client::new(endpoint, limit))))
             }
@@ -61,14 +72,17 @@ impl Voice {
         if let Self::Model(client) = self { client.endpoint.key_variable.clone() } else { None }
     }
 
-    /// None if the run stopped first. An error ends the run.
-    pub fn ask(&self, messages: &[Message], meter: &Meter) -> Result<Option<Reply>> {
+    /// Counts the tokens in the ledger in `logs`. None if the run stopped first; an error ends it.
+    pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
+        let (prompt, hide) = (transcript(messages), |text: &str| self.without_secrets(text));
         let reply = match self {
-            Self::Model(client) => client.ask(messages, meter),
-            Self::Agent { command, limit } => ask_agent(command, messages, *limit),
+            Self::Model(client) => client.ask(messages, meter, logs)?,
+            Self::Agent(agent) => agent.ask(&prompt, meter, hide)?,
         };
-        let hide = |text: &str| self.without_secrets(text);
-        Ok(reply?.map(|reply| Reply {
+        if let Some(reply) = &reply {
+            meter.record(logs, reply.usage_for(&prompt))?;
+        }
+        Ok(reply.map(|reply| Reply {
             text: hide(&reply.text),
             flaw: reply.flaw.as_deref().map(hide),
             ..reply
@@ -96,29 +110,6 @@ impl Voice {
             .fold(text.to_owned(), |text, (name, value)| {
                 text.replace(value.trim(), &format!("[{name}]"))
             })
-    }
-}
-
-/// A preset runs in an empty folder, and a command in the current one.
-fn ask_agent(agent: &str, messages: &[Message], limit: Duration) -> Result<Option<Reply>> {
-    let scratch = tempfile::tempdir().context("cannot create a scratch folder")?;
-    let prompt = scratch.path().join("prompt.md");
-    std::fs::write(&prompt, transcript(messages))?;
-    let here = std::env::current_dir()?;
-    let folder: &Path = if agent::is_preset(agent) { scratch.path() } else { &here };
-    let finished =
-        process::run(agent::command(agent, Role::Answer, &prompt, folder)?, limit.into())?;
-    let account = || excerpt(&finished.account("the agent"), 600);
-    match finished.ending {
-        Ending::Interrupted => Ok(None),
-        Ending::Exited(keeper::NOT_FOUND) => {
-            Err(problem(account(), "install the agent, or correct --agent"))
-        }
-        ending => Ok(Some(Reply {
-            flaw: (ending != Ending::Exited(0)).then(account),
-            text: finished.stdout,
-            usage: None,
-        })),
     }
 }
 

@@ -67,7 +67,7 @@ pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Failu
 /// Puts a reply together from streamed events, or from one whole body, in either protocol.
 #[derive(Default)]
 pub struct Assembly {
-    reply: Reply,
+    pub reply: Reply,
     is_finished: bool,
 }
 
@@ -137,14 +137,14 @@ impl Assembly {
         Ok(())
     }
 
-    pub fn finish(self, was_streamed: bool) -> Result<Reply, Failure> {
+    pub fn finish(&self, was_streamed: bool) -> Result<(), Failure> {
         if was_streamed && !self.is_finished {
             return Err(Failure::Passing(
                 "the connection ended before the reply did".to_owned(),
                 None,
             ));
         }
-        Ok(self.reply)
+        Ok(())
     }
 }
 
@@ -156,7 +156,7 @@ mod tests {
     fn assemble(events: &[Value]) -> Result<Reply, Failure> {
         let mut assembly = Assembly::default();
         events.iter().try_for_each(|event| assembly.add(&event.to_string()))?;
-        assembly.finish(true)
+        assembly.finish(true).map(|()| assembly.reply)
     }
 
     #[test]

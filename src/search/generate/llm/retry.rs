@@ -1,0 +1,29 @@
+//! How often, and after how long, a failed request is sent again.
+
+use std::time::{Duration, Instant};
+
+use super::meter::Meter;
+use crate::error::notice;
+use crate::process::TICK;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// With pauses that double up to a minute, 22 attempts wait out about a quarter of an hour. Whoever
+/// has never answered is more likely misspelt than down.
+pub fn most_attempts(has_answered: bool) -> u32 {
+    if has_answered { 22 } else { 3 }
+}
+
+/// Waits at least as long as `named`. Says whether the run still goes on.
+pub fn pause(failure: &str, attempt: u32, named: Option<Duration>, meter: &Meter) -> bool {
+    // The jitter keeps the slots from all coming back at once.
+    let own = (Duration::from_millis(250) * (1 << attempt.min(10)))
+        .min(LONGEST_PAUSE)
+        .mul_f64(rand::random_range(0.75..1.0));
+    let (pause, began) = (named.unwrap_or_default().max(own), Instant::now());
+    notice(format_args!("warning: {failure}; trying again in {:.0} s", pause.as_secs_f64().ceil()));
+    while began.elapsed() < pause && !meter.is_closed() {
+        std::thread::sleep(TICK);
+    }
+    !meter.is_closed()
+}
