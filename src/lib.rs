@@ -9,6 +9,7 @@ pub mod curve;
 pub mod error;
 pub mod evaluate;
 pub mod examples;
+pub mod gatekeeper;
 pub mod git;
 pub mod import;
 pub mod memory;

@@ -26,6 +26,8 @@ pub struct Settings {
     pub timeout_seconds: Option<f64>,
     pub protected: Vec<String>,
     pub rerun_marginal_wins: bool,
+    pub gate_rule: crate::policy::gate::Rule,
+    pub gate_shadow: bool,
     pub limits: IndexMap<String, f64>,
     pub dimensions: Option<Dimensions>,
     pub log: Patterns,

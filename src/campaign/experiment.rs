@@ -12,8 +12,9 @@ use super::workspace::some_of;
 use super::{Workspace, rescue};
 use crate::curve::{Curve, LogReader, Point};
 use crate::error::notice;
+use crate::gatekeeper::{self, Gatekeeper};
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Record, Refunds, Status};
-use crate::policy::gate::{self, Align, Ruling};
+use crate::policy::gate::{Align, Ruling, Verdict};
 use crate::process::lock::Lock;
 use crate::process::{Ending, interrupt};
 use crate::report::numbers::number;
@@ -76,14 +77,24 @@ impl<'a> Experiment<'a> {
             .map(|record| memory.curve_of(record))
             .transpose()?
             .flatten();
-        let gate = |curve: &Curve| {
-            gate::judge(curve, baseline_curve.as_ref(), Align::Time, self.plan.setup.budget_seconds)
-        };
+        let (dimension, rule) = (memory.get(id)?.dimension.clone(), memory.settings.gate_rule);
+        let keeper =
+            Gatekeeper::new(&memory, baseline_curve.as_ref(), dimension, rule, Align::Time);
+        let (gate, spared) =
+            (|curve: &Curve| keeper.judge(curve), gatekeeper::reason_to_spare(&memory));
         let is_gated =
             baseline.is_some() && !self.plan.request.no_gate && !self.plan.request.repeat;
 
-        let run = self.train(&memory, "", is_gated.then_some(&gate))?;
+        let run = self.train(&memory, "", (is_gated && spared.is_none()).then_some(&gate))?;
         let mut remarks = self.plan.remarks.clone();
+        let mut would_stop_at = None;
+        if let Some(why) = spared.filter(|_| is_gated)
+            && let Ruling { verdict: Verdict::Abort, reason, at_fraction, loss: Some(_), .. } =
+                gate(&run.reading.curve)
+        {
+            remarks.push(format!("it was left to finish {why}, though {reason}"));
+            would_stop_at = at_fraction;
+        }
         let mut outcome = self.outcome(&run)?;
         if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.status) {
             self.weigh(&memory, baseline, value, &mut outcome, &mut remarks)?;
@@ -100,7 +111,7 @@ impl<'a> Experiment<'a> {
 
         let record = workspace.store.update(|memory| {
             let record = memory.get_mut(id)?;
-            record.wall_seconds = Some(run.wall_seconds);
+            (record.wall_seconds, record.would_stop_at) = (Some(run.wall_seconds), would_stop_at);
             record.remarks = Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
             if interrupt::requested() {
                 record.patch_id = None;

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use super::{Answer, Context, values};
 use crate::curve::{Curve, Follower, Kind, LogReader};
 use crate::error::{Exit, problem};
+use crate::gatekeeper::Gatekeeper;
 use crate::memory::Memory;
-use crate::policy::gate::{self, Align, CHECKPOINT, Ruling, Verdict};
+use crate::policy::gate::{self, Align, CHECKPOINT, Rule, Ruling, Verdict};
 use crate::process::tree::Process;
 use crate::text::{shell_word, shown};
 
@@ -15,8 +16,9 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// Say whether a run is hopeless: abort (exit 3), continue, or wait
 ///
-/// At 30% of the budget, 90 s of 300, a run is aborted if its loss is more than 5% above the last
-/// kept run's. A loss that is not finite aborts at once.
+/// From 20% of the budget on, a run is aborted if it trails the last kept run by more than its noise
+/// and a margin that the finished runs set. Until there are three, and for --loss, the margin is 5% at
+/// 30% of the budget. A loss that is not finite aborts at once.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(group(clap::ArgGroup::new("subject").required(true).args(["log", "loss"])))]
@@ -27,12 +29,12 @@ pub struct Args {
     /// Compare with this log [default: the last keep's stored curve]
     #[arg(long, value_name = "FILE")]
     baseline_log: Option<PathBuf>,
-    /// The run's dimension; the published rule treats all alike
+    /// The run's dimension, for the learned rule
     #[arg(short, long)]
     dimension: Option<String>,
-    /// The stopping rule
-    #[arg(long, value_parser = ["published"], default_value = "published")]
-    rule: String,
+    /// The stopping rule [default: gate_rule in duse.toml, else learned]
+    #[arg(long, value_enum)]
+    rule: Option<Rule>,
     /// Where the two runs are compared
     #[arg(long, value_enum, default_value_t, conflicts_with = "loss")]
     align: Align,
@@ -66,7 +68,16 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         (None, None) => None,
     };
     let budget = memory.settings.budget();
-    let judge = |run: &Curve| gate::judge(run, baseline.as_ref(), args.align, budget);
+    let rule = args.rule.unwrap_or(memory.settings.gate_rule);
+    let keeper = Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align);
+    let shaded = |ruling: Ruling| match ruling.verdict {
+        Verdict::Abort if memory.settings.gate_shadow => {
+            let reason = format!("in shadow mode, or it would be aborted: {}", ruling.reason);
+            Ruling { verdict: Verdict::Continue, reason, ..ruling }
+        }
+        _ => ruling,
+    };
+    let judge = |run: &Curve| shaded(keeper.judge(run));
     let loss = args.loss.unwrap_or_default();
     let ruling = match (&args.log, args.baseline_loss) {
         (Some(log), _) if args.follow => follow(log, &memory, args.pid, judge)?,
@@ -82,6 +93,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             gate::judge_loss(loss, share, kind, baseline.as_ref(), budget)
         }
     };
+    let ruling = shaded(ruling);
     let aborts = ruling.verdict == Verdict::Abort;
     let answer = cx.answer(&ruling, || {
         let from_log =
@@ -138,7 +150,7 @@ fn follow(
         let is_over = if pid.is_some() {
             trainer_is_gone
         } else {
-            reading.ended || ruling.verdict == Verdict::Continue
+            reading.ended || ruling.verdict == Verdict::Continue && ruling.is_last_look
         };
         if ruling.verdict == Verdict::Abort {
             ensure!(

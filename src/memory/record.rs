@@ -111,6 +111,8 @@ pub struct Record {
     pub import_key: Option<String>,
     /// The share of the budget at which the gate stopped the run.
     pub stopped_at: Option<f64>,
+    /// The share at which the gate would have stopped a run that was left to finish.
+    pub would_stop_at: Option<f64>,
     /// How long the run took by the clock.
     pub wall_seconds: Option<f64>,
     /// True on a keep that took markedly longer than its baseline.

@@ -66,6 +66,7 @@ optional_keys!(
     dimension_guessed,
     import_key,
     stopped_at,
+    would_stop_at,
     wall_seconds,
     took_longer,
     repeat_of,

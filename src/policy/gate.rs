@@ -1,8 +1,9 @@
 //! Whether to stop a run early, by comparing its loss with the baseline's at the same point.
 
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::learned::History;
 use crate::curve::{Curve, Kind, Point, Position};
 
 /// The published checkpoint: 90 s of 300.
@@ -12,6 +13,16 @@ const MARGIN: f64 = 0.05;
 const LAST_USEFUL: f64 = 0.9;
 /// Absorbs the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
 const SLACK: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Rule {
+    /// A margin that the finished runs set; the published rule until there are three
+    #[default]
+    Learned,
+    /// One look at 30% of the budget, with a margin of 5%
+    Published,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Align {
@@ -47,29 +58,33 @@ pub struct Ruling {
     pub at_fraction: Option<f64>,
     pub loss: Option<f64>,
     pub baseline_loss: Option<f64>,
+    /// Whether only a divergence could still change the verdict.
+    #[serde(skip)]
+    pub is_last_look: bool,
 }
 
 impl Ruling {
-    fn wait(reason: impl Into<String>) -> Self {
+    pub(super) fn wait(reason: impl Into<String>) -> Self {
         Self {
             verdict: Verdict::Wait,
             reason: reason.into(),
             at_fraction: None,
             loss: None,
             baseline_loss: None,
+            is_last_look: false,
         }
     }
 }
 
 /// Places a line of either log on the scale from 0 to 1.
 #[derive(Clone, Copy)]
-enum Axis {
+pub enum Axis {
     Time { budget_seconds: f64 },
     Step { last: Option<f64> },
 }
 
 impl Axis {
-    fn new(align: Align, budget_seconds: f64, baseline: Option<&Curve>) -> Self {
+    pub fn new(align: Align, budget_seconds: f64, baseline: Option<&Curve>) -> Self {
         let steps =
             baseline.into_iter().flat_map(|curve| &curve.points).filter_map(|point| point.at.step);
         match align {
@@ -78,15 +93,21 @@ impl Axis {
         }
     }
 
-    fn place(self, at: &Position) -> Option<f64> {
+    pub(super) fn place(self, at: &Position) -> Option<f64> {
         match self {
             Self::Time { budget_seconds } => at.share_of(budget_seconds),
             Self::Step { last } => Some(at.step? / last?),
         }
     }
 
-    fn series(self, curve: &Curve, kind: Kind) -> Vec<(f64, f64)> {
+    pub(super) fn series(self, curve: &Curve, kind: Kind) -> Vec<(f64, f64)> {
         curve.of_kind(kind).filter_map(|point| Some((self.place(&point.at)?, point.loss))).collect()
+    }
+
+    pub(super) fn validates_in_time(self, curve: &Curve) -> bool {
+        self.series(curve, Kind::Validation)
+            .iter()
+            .any(|&(share, _)| is_due(share) && share <= LAST_USEFUL)
     }
 
     fn missing_from(self, log: &str) -> Ruling {
@@ -116,6 +137,7 @@ pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Rulin
         at_fraction,
         loss: Some(loss),
         baseline_loss: Some(baseline_loss),
+        is_last_look: true,
     }
 }
 
@@ -123,18 +145,29 @@ fn diverged(reason: String, at_fraction: Option<f64>) -> Ruling {
     Ruling { verdict: Verdict::Abort, at_fraction, ..Ruling::wait(reason) }
 }
 
-/// Looks once, at the first line at or past the checkpoint. A divergence aborts at any time.
-pub fn judge(run: &Curve, baseline: Option<&Curve>, align: Align, budget_seconds: f64) -> Ruling {
+/// By the learned rule if `history` is enough for it. A divergence aborts at any time.
+pub fn judge(
+    run: &Curve,
+    baseline: Option<&Curve>,
+    history: &History,
+    align: Align,
+    budget_seconds: f64,
+) -> Ruling {
     let axis = Axis::new(align, budget_seconds, baseline);
-    let Some(divergence) = run.divergence else {
-        return at_checkpoint(&run.points, baseline, axis);
+    let by_losses = |points| {
+        let learned = baseline.and_then(|baseline| history.judge(points, baseline, axis));
+        learned.unwrap_or_else(|| at_checkpoint(points, baseline, axis))
     };
-    match at_checkpoint(&run.points[..divergence.after_points], baseline, axis) {
+    let Some(divergence) = run.divergence else {
+        return by_losses(&run.points);
+    };
+    match by_losses(&run.points[..divergence.after_points]) {
         earlier if earlier.verdict == Verdict::Abort => earlier,
         _ => diverged(divergence.describe(), axis.place(&divergence.at)),
     }
 }
 
+/// The published rule looks once, at the first line at or past the checkpoint.
 fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis) -> Ruling {
     let Some(baseline) = baseline.filter(|curve| !curve.is_empty()) else {
         return Ruling::wait(
@@ -154,8 +187,7 @@ fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis) -> Ruling 
             100.0 * baseline_end
         ));
     }
-    let validates_in_time =
-        validation.iter().any(|&(share, _)| is_due(share) && share <= LAST_USEFUL);
+    let validates_in_time = axis.validates_in_time(baseline);
     let mut run_validates = false;
     let mut latest = None;
     for point in run {
@@ -262,7 +294,7 @@ mod tests {
     }
 
     fn ruling(run: &Curve, baseline: &Curve) -> (Verdict, Option<f64>) {
-        let ruling = judge(run, Some(baseline), Align::Time, 300.0);
+        let ruling = judge(run, Some(baseline), &History::default(), Align::Time, 300.0);
         (ruling.verdict, ruling.at_fraction)
     }
 
@@ -285,7 +317,10 @@ mod tests {
     fn time_spares_a_smaller_batch_that_steps_would_stop() {
         let (run, baseline) = (training(200, 0.99), training(100, 1.0));
         assert_eq!(ruling(&run, &baseline).0, Verdict::Continue);
-        assert_eq!(judge(&run, Some(&baseline), Align::Step, 300.0).verdict, Verdict::Abort);
+        assert_eq!(
+            judge(&run, Some(&baseline), &History::default(), Align::Step, 300.0).verdict,
+            Verdict::Abort
+        );
     }
 
     #[test]
@@ -314,7 +349,7 @@ mod tests {
         assert_eq!(ruling(&diverging(1.0, 60), &training(100, 1.0)), (Verdict::Abort, Some(0.6)));
         assert_eq!(ruling(&diverging(1.1, 60), &training(100, 1.0)), (Verdict::Abort, Some(0.3)));
         assert_eq!(
-            judge(&diverging(1.0, 5), None, Align::Time, 300.0).reason,
+            judge(&diverging(1.0, 5), None, &History::default(), Align::Time, 300.0).reason,
             "diverged at step 5"
         );
     }

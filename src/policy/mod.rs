@@ -4,6 +4,8 @@ pub mod dimension;
 pub mod gate;
 pub mod inspiration;
 pub mod lead;
+pub mod learned;
 pub mod noise;
 pub mod parent;
 pub mod suggestion;
+pub mod surrogate;

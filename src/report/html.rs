@@ -11,7 +11,7 @@ use minijinja::{Environment, Value, context};
 use super::numbers::{self, number};
 use super::plots;
 use super::records::{View, dimension, uses};
-use super::summary::Summary;
+use super::summary::{Spared, Summary};
 use crate::memory::{Memory, Record, Status};
 use crate::text::{decode_lossy, excerpt, one_line, printable};
 
@@ -94,6 +94,8 @@ fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
             format!("saved by the gate, which stopped {aborted}{spent}"),
         ));
     }
+    let Spared { runs, kept, .. } = summary.spared;
+    tiles.extend(summary.spared.sentence().map(|sentence| (format!("{kept} of {runs}"), sentence)));
     tiles.extend(summary.noise.map(|noise| {
         (number(noise.size), format!("noise, from {}", numbers::counted(noise.repeats, "repeat")))
     }));

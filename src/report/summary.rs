@@ -24,8 +24,26 @@ pub struct Summary<'a> {
     /// By the clock, of the runs that `try` timed.
     pub hours_spent: f64,
     pub hours_saved: f64,
+    pub spared: Spared,
     pub dimensions: Vec<Totals>,
     rescue_entries: usize,
+}
+
+/// The runs that the gate would have stopped, but that were left to finish.
+#[derive(Serialize)]
+pub struct Spared {
+    pub runs: usize,
+    /// The gate would have been wrong about these.
+    pub kept: usize,
+    pub hours_it_would_have_saved: f64,
+}
+
+impl Spared {
+    pub fn sentence(&self) -> Option<String> {
+        let (runs, minutes) =
+            (counted(self.runs, "more run"), 60.0 * self.hours_it_would_have_saved);
+        (self.runs > 0).then(|| format!("the gate would have stopped {runs} to save {minutes:.0} min, and been wrong about {}", self.kept))
+    }
 }
 
 impl<'a> Summary<'a> {
@@ -36,6 +54,7 @@ impl<'a> Summary<'a> {
             records.iter().filter_map(|record| seconds(record)).fold(0.0, |sum, own| sum + own)
                 / 3600.0
         };
+        let spared = || records.iter().filter(|record| record.would_stop_at.is_some());
         let best = memory.best_keep();
         Self {
             metric: &memory.metric,
@@ -49,6 +68,13 @@ impl<'a> Summary<'a> {
             noise: memory.noise(best.and_then(|record| record.setup.as_deref())),
             hours_spent: hours(&|record| record.wall_seconds),
             hours_saved: hours(&|record| seconds_saved(memory, record)),
+            spared: Spared {
+                runs: spared().count(),
+                kept: spared().filter(|record| record.status == Status::Keep).count(),
+                hours_it_would_have_saved: hours(&|record| {
+                    Some((1.0 - record.would_stop_at?) * memory.settings.budget())
+                }),
+            },
             dimensions: by_dimension(memory, &records),
             rescue_entries: memory.rescue.len(),
         }
@@ -65,7 +91,14 @@ impl<'a> Summary<'a> {
                 best.id
             )
         });
-        format!("{}, {} kept{}", counted(self.total, "record"), self.kept, best.unwrap_or_default())
+        let spared = self.spared.sentence().map(|sentence| format!("; {sentence}"));
+        format!(
+            "{}, {} kept{}{}",
+            counted(self.total, "record"),
+            self.kept,
+            best.unwrap_or_default(),
+            spared.unwrap_or_default()
+        )
     }
 }
 

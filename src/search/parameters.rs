@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::generate::llm::ModelFlags;
 use super::generate::llm::meter::Caps;
 use super::generate::prompt::PromptFlags;
+use super::generate::tuner::Strategy;
 use crate::commands::values::{self, count, not_negative, slots};
 use crate::evaluate::Options;
 use crate::examples::Example;
@@ -83,9 +84,9 @@ pub struct RunSettings {
     /// The first candidate, whose `tune:` knobs the tuner varies [default: the task's]
     #[arg(long, value_name = "FILE", value_parser = values::absolute)]
     pub starter: Option<PathBuf>,
-    /// How the tuner chooses; ucb changes one knob of a parent, both chosen by UCB
-    #[arg(long, value_parser = ["ucb"], default_value = "ucb")]
-    pub tuner: String,
+    /// How the tuner chooses
+    #[arg(long, value_enum, default_value_t)]
+    pub tuner: Strategy,
     /// Let a candidate that only calls PyTorch win
     #[arg(long)]
     pub allow_framework: bool,

@@ -168,7 +168,12 @@ impl<'a> Session<'a> {
         let mut generator: Box<dyn Generator> = match self.author {
             Author::Tuner(space) => {
                 budget = budget.min(space.size());
-                Box::new(Tuner::new(space, file_name.clone().unwrap_or_default(), &memory))
+                Box::new(Tuner::new(
+                    settings.tuner,
+                    space,
+                    file_name.clone().unwrap_or_default(),
+                    &memory,
+                ))
             }
             Author::Model(voice, prompter) => {
                 let desk = Desk {

@@ -199,3 +199,14 @@ fn results_wait_while_the_memory_cannot_be_written() {
         20
     );
 }
+
+#[test]
+fn the_default_tuner_finds_the_best_of_900_with_eight_in_flight_and_uses_up_a_small_space() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 30, "");
+    let result = summary(&folder.ok("run task --json --seed 1 --max-total-tasks 70"));
+    assert!(result.best_implementations[0]["gen_time"].as_f64().unwrap() <= 4.0);
+    write_sum_task(&folder, 5, "");
+    let result = summary(&folder.ok("run task --json"));
+    assert!(result.total_success == 25 && result.stop_reason.contains("used up"));
+}

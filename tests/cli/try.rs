@@ -313,3 +313,32 @@ fn a_killed_keeper_leaves_no_worker() {
     folder.ok(TRY).says("#2 crash");
     assert_ends(folder.pid_in("../worker"));
 }
+
+#[test]
+fn the_gate_learns_to_stop_a_narrow_loser_and_lets_every_tenth_finish() {
+    let folder = Folder::night();
+    for loser in 0..13 {
+        folder
+            .edit(1.01 + f64::from(loser) / 1e3, if (3..12).contains(&loser) { PAUSE } else { "" });
+        folder.ok(TRY);
+    }
+    let records = folder.records();
+    assert!(records[4..13].iter().all(|record| record["stopped_at"] == 0.2), "{records:?}");
+    assert_eq!(
+        (&records[13]["would_stop_at"], &records[13]["val_bpb"]),
+        (&json!(0.2), &json!(1.022))
+    );
+    folder.ok("report").says("would have stopped 1 more run").says("wrong about 0");
+    folder.run("gate --log .duse/logs/14.log").exits(3).says("over the margin of 0.60%");
+    folder.ok("gate --log .duse/logs/14.log --rule published").says("within the limit");
+}
+
+#[test]
+fn in_shadow_mode_the_gate_only_says_what_it_would_have_done() {
+    let folder = Folder::night();
+    folder.configure("gate_shadow = true");
+    folder.edit(0.9, "EARLY=1.2; HALFWAY='sleep 1'");
+    folder.ok(TRY).says("#2 keep").says("left to finish in shadow mode");
+    assert_eq!(folder.json("report")["spared"]["kept"], 1);
+    folder.ok("gate --loss 4 --baseline-loss 3").says("in shadow mode");
+}

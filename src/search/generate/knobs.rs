@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
+use rand::{Rng, RngExt};
 use regex::Regex;
 use serde_json::{Map, Number, Value};
 
 use crate::memory::{Dimensions, same_name};
+use crate::policy::surrogate::Place;
 
 /// For each knob, an index into its values.
 pub type Configuration = Vec<usize>;
@@ -51,6 +53,18 @@ impl Space {
 
     pub fn starting(&self) -> Configuration {
         self.knobs.iter().map(|knob| knob.starting).collect()
+    }
+
+    pub fn random(&self, rng: &mut impl Rng) -> Configuration {
+        self.knobs.iter().map(|knob| rng.random_range(0..knob.values.len())).collect()
+    }
+
+    pub fn place(&self, configuration: &Configuration) -> Place {
+        let along = |(knob, &index): (&Knob, &usize)| {
+            let below = knob.values.iter().filter(|(_, number)| *number < knob.values[index].1);
+            below.count() as f64 / (knob.values.len() - 1).max(1) as f64
+        };
+        self.knobs.iter().zip(configuration).map(along).collect()
     }
 
     pub fn size(&self) -> usize {

@@ -3,19 +3,38 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use rand::RngExt;
+
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::Map;
 
 use super::knobs::{Configuration, Space};
 use super::{Draft, Generator, Offer, Proposal, Writer};
 use crate::evaluate::Candidate;
-use crate::memory::{Memory, Record};
+use crate::memory::{Memory, Record, Status};
+use crate::policy::surrogate::{self, Surrogate};
 
 const KNOBS_KEY: &str = "knobs";
 
+/// The model sees this many of the best records, and as many of the latest.
+const MODELLED: usize = 64;
+/// It chooses among the neighbours of the few best, and some random configurations.
+const LEADERS: usize = 5;
+const MOST_NEIGHBOURS: usize = 300;
+const AT_RANDOM: usize = 150;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    /// By a Gaussian process over all that was measured
+    #[default]
+    Bayes,
+    /// One knob of a parent, both chosen by UCB
+    Ucb,
+}
+
 pub struct Tuner {
+    strategy: Strategy,
     space: Space,
     file_name: String,
     /// Includes the configurations in flight.
@@ -24,8 +43,8 @@ pub struct Tuner {
 
 impl Tuner {
     /// `memory` holds what an earlier start of the run has tried.
-    pub fn new(space: Space, file_name: String, memory: &Memory) -> Self {
-        let mut tuner = Self { space, file_name, tried: HashSet::new() };
+    pub fn new(strategy: Strategy, space: Space, file_name: String, memory: &Memory) -> Self {
+        let mut tuner = Self { strategy, space, file_name, tried: HashSet::new() };
         tuner.tried =
             memory.records.iter().filter_map(|record| tuner.configuration_of(record)).collect();
         tuner
@@ -42,6 +61,69 @@ impl Tuner {
         self.space.read_json(record.extra.get(KNOBS_KEY)?)
     }
 
+    fn untried_along(
+        &self,
+        origin: &Configuration,
+        knob: usize,
+    ) -> impl Iterator<Item = Configuration> {
+        let turned = (0..self.space.knobs[knob].values.len()).map(move |value| {
+            let mut turned = origin.clone();
+            turned[knob] = value;
+            turned
+        });
+        turned.filter(|turned| !self.tried.contains(turned))
+    }
+
+    /// The configuration that the model expects most of, and the measured record nearest to it.
+    fn most_promising<'a>(
+        &self,
+        memory: &'a Memory,
+        rng: &mut StdRng,
+    ) -> Option<(Configuration, &'a Record)> {
+        let ranked = memory.ranked();
+        let latest = memory.records.iter().rev().take(MODELLED);
+        let (mut timed, mut failed, mut running, mut seen) =
+            (vec![], vec![], vec![], HashSet::new());
+        for record in ranked
+            .iter()
+            .copied()
+            .take(MODELLED)
+            .chain(latest)
+            .filter(|record| seen.insert(record.id))
+        {
+            let Some(configuration) = self.configuration_of(record) else { continue };
+            let place = self.space.place(&configuration);
+            match record.measured() {
+                Some(time) => timed.push((record, configuration, place, time)),
+                None if record.status == Status::Crash => failed.push(place),
+                None => running.push(place),
+            }
+        }
+        let leaders = timed.get(..timed.len().clamp(1, LEADERS))?.iter();
+        let neighbours = leaders.flat_map(|(_, origin, ..)| {
+            (0..origin.len()).flat_map(|knob| self.untried_along(origin, knob))
+        });
+        let mut choices = neighbours.sample(rng, MOST_NEIGHBOURS);
+        choices.extend(self.any_untried(rng));
+        choices.extend(
+            (0..AT_RANDOM)
+                .map(|_| self.space.random(rng))
+                .filter(|choice| !self.tried.contains(choice)),
+        );
+        let model = Surrogate::fit(
+            timed.iter().map(|(.., place, time)| (place.clone(), *time)).collect(),
+            failed,
+            running,
+        );
+        let scored =
+            choices.into_iter().map(|choice| (model.promise(&self.space.place(&choice)), choice));
+        let (_, choice) = scored.max_by(|one, other| one.0.total_cmp(&other.0))?;
+        let place = self.space.place(&choice);
+        let distances =
+            timed.iter().map(|(record, _, own, _)| (surrogate::distance(own, &place), *record));
+        Some((choice, distances.min_by(|one, other| one.0.total_cmp(&other.0))?.1))
+    }
+
     /// An untried configuration that differs from the parent's in one knob, the wanted one if it can.
     fn neighbour(
         &self,
@@ -50,14 +132,7 @@ impl Tuner {
         rng: &mut StdRng,
     ) -> Option<Configuration> {
         let origin = self.configuration_of(parent)?;
-        let along = |knob: usize| {
-            let turned = (0..self.space.knobs[knob].values.len()).map(|value| {
-                let mut turned = origin.clone();
-                turned[knob] = value;
-                turned
-            });
-            turned.filter(|turned| !self.tried.contains(turned)).collect::<Vec<_>>()
-        };
+        let along = |knob| self.untried_along(&origin, knob).collect::<Vec<_>>();
         let wanted = self.space.knobs.iter().position(|knob| Some(knob.name.as_str()) == wanted);
         let choices = wanted.map(along).filter(|choices| !choices.is_empty());
         choices.unwrap_or_else(|| (0..origin.len()).flat_map(along).collect()).choose(rng).cloned()
@@ -69,8 +144,7 @@ impl Tuner {
             return None;
         }
         let knobs = &self.space.knobs;
-        let mut configuration: Configuration =
-            knobs.iter().map(|knob| rng.random_range(0..knob.values.len())).collect();
+        let mut configuration = self.space.random(rng);
         while self.tried.contains(&configuration) {
             for (value, knob) in configuration.iter_mut().zip(knobs) {
                 *value = (*value + 1) % knob.values.len();
@@ -117,7 +191,8 @@ impl Generator for Tuner {
         Some(Proposal { delta: format!("starter: {}", proposal.delta), ..proposal })
     }
 
-    /// Where the offered parent has no untried neighbour, the best one that has takes its place.
+    /// The model ignores the offer. Otherwise, where the offered parent has no untried neighbour,
+    /// the best one that has takes its place.
     fn propose(
         &mut self,
         offer: &Offer,
@@ -127,9 +202,13 @@ impl Generator for Tuner {
         if let Some(offered) = offer.parent.and_then(|id| memory.get(id).ok()) {
             let mut step =
                 |parent| Some((self.neighbour(parent, offer.dimension.as_deref(), rng)?, parent));
-            if let Some((configuration, parent)) =
-                step(offered).or_else(|| memory.ranked().into_iter().find_map(step))
-            {
+            let choice = match self.strategy {
+                Strategy::Ucb => {
+                    step(offered).or_else(|| memory.ranked().into_iter().find_map(step))
+                }
+                Strategy::Bayes => self.most_promising(memory, rng),
+            };
+            if let Some((configuration, parent)) = choice {
                 return Ok(Some(self.proposal(configuration, Some(parent))));
             }
         }
