@@ -7,13 +7,16 @@ Each folder has a runs.tsv with the columns log, status, val_bpb and description
 import argparse
 import csv
 import json
+import random
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import optuna
+
+ORDERS = 10
 
 
 @dataclass
@@ -84,6 +87,16 @@ def by_median_pruner(runs: list[Run]) -> Stops:
     return stops
 
 
+def shuffled(runs: list[Run], seed: int) -> list[Run]:
+    """The runs with a log, in another order, in which any best so far is a winner."""
+    logged = [run for run in runs if run.lines]
+    random.Random(seed).shuffle(logged)
+    return [
+        replace(run, is_kept=all(run.value < earlier.value for earlier in logged[:place]))
+        for place, run in enumerate(logged)
+    ]
+
+
 def figure(runs: list[Run], stops: Stops) -> str:
     judged, has_baseline = [], False
     for run, stop in zip(runs, stops, strict=True):
@@ -101,16 +114,24 @@ def main() -> None:
     parser.add_argument("--duse", type=Path, default=Path("target/release/duse"))
     args = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    print("| Experiments an hour, winners stopped | Learned | Published | Median pruner |")
+
+    def replay(rule: str, night: Path, runs: list[Run]) -> Stops:
+        with tempfile.TemporaryDirectory() as folder:
+            return by_duse(args.duse.resolve(), rule, night.resolve(), runs, Path(folder))
+
+    print("| Rate, winners stopped | Learned | Published | Median pruner | Learned, shuffled |")
     for night in args.nights:
-        runs, stops = read(night), []
-        for rule in ("learned", "published"):
-            with tempfile.TemporaryDirectory() as folder:
-                stops.append(
-                    by_duse(args.duse.resolve(), rule, night.resolve(), runs, Path(folder))
-                )
+        runs = read(night)
+        stops = [replay(rule, night, runs) for rule in ("learned", "published")]
         figures = [figure(runs, own) for own in (*stops, by_median_pruner(runs))]
-        print(f"| {night.name} | {' | '.join(figures)} |")
+        orders = [shuffled(runs, seed) for seed in range(ORDERS)]
+        winners = [
+            bool(stop)
+            for order in orders
+            for run, stop in zip(order[1:], replay("learned", night, order)[1:], strict=True)
+            if run.is_kept
+        ]
+        print(f"| {night.name} | {' | '.join(figures)} | {sum(winners)} of {len(winners)} |")
 
 
 if __name__ == "__main__":

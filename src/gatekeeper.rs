@@ -5,6 +5,7 @@ use crate::memory::{Memory, Record};
 use crate::policy::gate::{self, Align, Axis, Rule, Ruling};
 use crate::policy::learned::{History, Precedent};
 
+/// Of winners, and of losers, so that a streak of losers does not push a comeback out.
 const MOST_PRECEDENTS: usize = 50;
 /// After this many stops, the next run that would be stopped finishes, to show its outcome.
 const STOPS_BETWEEN_AUDITS: usize = 9;
@@ -24,11 +25,15 @@ impl<'a> Gatekeeper<'a> {
         rule: Rule,
         align: Align,
     ) -> Self {
-        let finished = memory.records.iter().rev().filter(|_| rule == Rule::Learned);
-        let precedents = finished
-            .filter_map(|record| precedent(memory, record, align))
-            .take(MOST_PRECEDENTS)
-            .collect();
+        let can_teach = |record: &&Record| {
+            rule == Rule::Learned && record.measured().is_some() && record.curve.is_some()
+        };
+        let finished = memory.records.iter().rev().filter(can_teach);
+        let (winners, losers): (Vec<_>, Vec<_>) =
+            finished.partition(|record| record.is_measured_keep());
+        let latest =
+            [winners, losers].into_iter().flat_map(|own| own.into_iter().take(MOST_PRECEDENTS));
+        let precedents = latest.filter_map(|record| precedent(memory, record, align)).collect();
         Self {
             baseline,
             history: History { precedents, dimension },
@@ -43,8 +48,7 @@ impl<'a> Gatekeeper<'a> {
 }
 
 fn precedent(memory: &Memory, record: &Record, align: Align) -> Option<Precedent> {
-    let compared_with =
-        record.baseline.filter(|_| record.measured().is_some() && record.curve.is_some())?;
+    let compared_with = record.baseline?;
     let is_baseline = |other: &&Record| {
         other.id < record.id && other.is_measured_keep() && other.value == record.baseline
     };

@@ -14,7 +14,7 @@ use crate::curve::{Curve, LogReader, Point};
 use crate::error::notice;
 use crate::gatekeeper::{self, Gatekeeper};
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Record, Refunds, Status};
-use crate::policy::gate::{Align, Ruling, Verdict};
+use crate::policy::gate::{Align, Rule, Ruling, Verdict};
 use crate::process::lock::Lock;
 use crate::process::{Ending, interrupt};
 use crate::report::numbers::number;
@@ -85,7 +85,11 @@ impl<'a> Experiment<'a> {
         let is_gated =
             baseline.is_some() && !self.plan.request.no_gate && !self.plan.request.repeat;
 
-        let run = self.train(&memory, "", (is_gated && spared.is_none()).then_some(&gate))?;
+        // With no baseline, the gate stops only a run that has diverged.
+        let lenient = Gatekeeper::new(&memory, None, None, Rule::Published, Align::Time);
+        let in_force =
+            |curve: &Curve| if spared.is_some() { lenient.judge(curve) } else { gate(curve) };
+        let run = self.train(&memory, "", is_gated.then_some(&in_force))?;
         let mut remarks = self.plan.remarks.clone();
         let mut would_stop_at = None;
         if let Some(why) = spared.filter(|_| is_gated)

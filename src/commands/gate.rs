@@ -71,7 +71,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let rule = args.rule.unwrap_or(memory.settings.gate_rule);
     let keeper = Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align);
     let shaded = |ruling: Ruling| match ruling.verdict {
-        Verdict::Abort if memory.settings.gate_shadow => {
+        Verdict::Abort if memory.settings.gate_shadow && ruling.loss.is_some() => {
             let reason = format!("in shadow mode, or it would be aborted: {}", ruling.reason);
             Ruling { verdict: Verdict::Continue, reason, ..ruling }
         }

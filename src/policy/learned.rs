@@ -19,8 +19,11 @@ const BEYOND_OWN: f64 = 2.0;
 const BEYOND_OTHER: f64 = 1.25;
 /// A loss near zero makes any gap look large, so this share of the baseline's fall is the least unit.
 const LEAST_UNIT: f64 = 0.3;
-/// Changes of these kinds can trail early and win late.
-const LATE: [&str; 4] = ["schedule", "batching", "architecture", "regularization"];
+/// Changes of any other kind, such as a larger batch or model, can trail early and win late.
+const PROMPT: [&str; 3] = ["optimizer", "attention", "normalization"];
+/// A later cool-down falls behind from about here, and catches up only at the very end.
+const COOL_DOWN: f64 = 0.5;
+const LARGEST_COOL_DOWN: f64 = 0.05;
 
 /// A run beside its baseline, at one look. Gaps are shares of the baseline's loss.
 #[derive(Clone, Debug)]
@@ -79,8 +82,12 @@ impl History {
         }
         let mut latest =
             Ruling::wait("the first look is at 20% of the budget, and needs three losses");
+        let mut before_cool_down = 0.0;
         for look in looks(run, baseline, axis)? {
-            latest = self.rule_on(&look);
+            if look.share < COOL_DOWN {
+                before_cool_down = look.gap;
+            }
+            latest = self.rule_on(&look, look.gap - before_cool_down);
             if latest.verdict == Verdict::Abort {
                 break;
             }
@@ -88,10 +95,12 @@ impl History {
         Some(latest)
     }
 
-    fn rule_on(&self, look: &Look) -> Ruling {
-        let is_late = |name: &str| LATE.iter().any(|late| late.eq_ignore_ascii_case(name));
-        let closing =
-            if self.dimension.as_deref().is_none_or(is_late) { look.closing } else { 0.0 };
+    fn rule_on(&self, look: &Look, opened_late: f64) -> Ruling {
+        let closing = match self.dimension.as_deref().map(str::to_lowercase).as_deref() {
+            Some("schedule") | None => look.closing.max(opened_late.min(LARGEST_COOL_DOWN)),
+            Some(name) if PROMPT.contains(&name) => 0.0,
+            Some(_) => look.closing,
+        };
         let ((margin, cause), least) = (self.margin(look), look.least_gap() - closing);
         let percent = |share: f64| format!("{:.2}%", 100.0 * share);
         Ruling {
@@ -129,11 +138,14 @@ impl History {
 
 /// Each uses only the lines up to its own. None if the two logs have too little in common.
 fn looks(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Vec<Look>> {
-    let validates =
-        axis.validates_in_time(baseline) && run.iter().any(|point| point.kind == Kind::Validation);
-    let kind = if validates { Kind::Validation } else { Kind::Training };
+    let kind = if axis.validates_in_time(baseline) { Kind::Validation } else { Kind::Training };
     let mut series = axis.series(baseline, kind);
     series.sort_by(|one, other| one.0.total_cmp(&other.0));
+    // A log that rounds its time gives many losses for one moment.
+    let series: Vec<(f64, f64)> = series
+        .chunk_by(|one, other| one.0 == other.0)
+        .map(|same| (same[0].0, centre(same).1))
+        .collect();
     let own = || {
         run.iter()
             .filter(|point| point.kind == kind)
@@ -179,10 +191,7 @@ fn recent(gaps: &[(f64, f64)]) -> (f64, f64, f64) {
     // Successive differences leave out the trend (von Neumann, 1941).
     let squares = both.windows(2).map(|pair| (pair[1].1 - pair[0].1).powi(2));
     let variance = squares.sum::<f64>() / (2 * (both.len() - 1)) as f64;
-    let centre = |part: &[(f64, f64)]| {
-        let count = part.len() as f64;
-        part.iter().fold((0.0, 0.0), |sum, (at, gap)| (sum.0 + at / count, sum.1 + gap / count))
-    };
+
     let ((then, before), (at, gap)) = (centre(earlier), centre(later));
     let error = |count: usize| (variance / count as f64).sqrt();
     let rise = gap - before + error(earlier.len()).hypot(error(later.len()));
@@ -191,6 +200,11 @@ fn recent(gaps: &[(f64, f64)]) -> (f64, f64, f64) {
         error(later.len()),
         if earlier.is_empty() || at <= then { 0.0 } else { rise / (at - then) },
     )
+}
+
+fn centre(points: &[(f64, f64)]) -> (f64, f64) {
+    let count = points.len() as f64;
+    points.iter().fold((0.0, 0.0), |sum, (x, y)| (sum.0 + x / count, sum.1 + y / count))
 }
 
 #[cfg(test)]
@@ -256,6 +270,26 @@ mod tests {
         let run = behind(|share| 0.03 - 0.04 * share);
         assert_eq!(stop(&history("batching", 0.0, 0.0), &run), None);
         assert_eq!(stop(&history("attention", 0.0, 0.0), &run), Some(0.2));
+    }
+
+    #[test]
+    fn a_later_cool_down_may_fall_behind_in_the_second_half() {
+        let run = behind(|share| 0.05 * (share - 0.5).max(0.0));
+        assert_eq!(stop(&history("schedule", 0.0, 0.0), &run), None);
+        assert!(stop(&history("optimizer", 0.0, 0.0), &run).is_some());
+    }
+
+    #[test]
+    fn times_that_are_rounded_put_no_run_behind() {
+        let [run, baseline] = [-0.002, 0.0].map(|gap| {
+            let mut curve = behind(|_| gap);
+            for point in &mut curve.points {
+                point.at.fraction = point.at.fraction.map(|share| (share * 20.0).floor() / 20.0);
+            }
+            curve
+        });
+        let ruling = history("optimizer", 0.0, 0.0).judge(&run.points, &baseline, AXIS);
+        assert_eq!(ruling.unwrap().verdict, Verdict::Continue);
     }
 
     #[test]

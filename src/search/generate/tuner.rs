@@ -172,7 +172,10 @@ impl Tuner {
 
         let proposal = Proposal {
             parent: parent.map(|parent| parent.id),
-            dimension: origin.and(changes.first()).map(|(name, _)| (*name).clone()),
+            dimension: origin
+                .and(changes.first())
+                .filter(|_| changes.len() == 1)
+                .map(|(name, _)| (*name).clone()),
             delta: changes.into_iter().map(|(_, change)| change).collect::<Vec<_>>().join(" "),
             facts: Map::from_iter([(
                 KNOBS_KEY.to_owned(),
