@@ -108,17 +108,6 @@ def controller(duse: str, root: Path) -> None:
     print(f"controller CPU a candidate: duse {ours:.1f} ms, Optuna {theirs:.1f} ms")
 
 
-def examples(duse: str, root: Path) -> None:
-    for name in ("matmul", "softmax", "conv2d"):
-        command = [duse, "run", "--example", name, "--seed", "1", "--json"]
-        result = json.loads(
-            subprocess.run(command, cwd=root, capture_output=True, check=True).stdout
-        )
-        best = result["best_implementations"][0]
-        seconds, speedup = result["elapsed_time"], best["speedup"]
-        print(f"| {name} | {seconds:.0f} s | {best['gen_time']:.0f} us | {speedup:.0f}x |")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("duse", nargs="?", type=Path, default=Path("target/release/duse"))
@@ -126,7 +115,7 @@ def main() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     print(f"Optuna {optuna.__version__}, Python {sys.version.split()[0]}")
     with tempfile.TemporaryDirectory() as root:
-        for benchmark in (small_commands, controller, examples):
+        for benchmark in (small_commands, controller):
             benchmark(duse, Path(root))
 
 

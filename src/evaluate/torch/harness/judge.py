@@ -22,7 +22,7 @@ from tolerance import Allowance
 # An output's usual size is taken from about this many of its elements.
 SAMPLE = 16
 # Timing ends at the first of these pairs of rounds and seconds that is reached.
-ENOUGH = ((201, 0.0), (9, 0.15), (3, 5.0))
+ENOUGH = ((201, 0.0), (9, 0.05), (3, 5.0))
 
 # A final measurement goes on, for up to these seconds, until its speedup is this certain.
 LONGEST_FINAL, FINAL_ERROR = 5.0, 0.005
