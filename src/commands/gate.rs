@@ -72,16 +72,22 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let keeper = Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align);
     let shaded = |ruling: Ruling| match ruling.verdict {
         Verdict::Abort if memory.settings.gate_shadow && ruling.loss.is_some() => {
-            let reason = format!("in shadow mode, or it would be aborted: {}", ruling.reason);
+            let reason =
+                format!("in shadow mode; otherwise it would be aborted, because {}", ruling.reason);
             Ruling { verdict: Verdict::Continue, reason, ..ruling }
         }
         _ => ruling,
     };
     let judge = |run: &Curve| shaded(keeper.judge(run));
     let loss = args.loss.unwrap_or_default();
+    let mut has_result = false;
     let ruling = match (&args.log, args.baseline_loss) {
         (Some(log), _) if args.follow => follow(log, &memory, args.pid, judge)?,
-        (Some(log), _) => judge(&reader.read_file(log)?.curve),
+        (Some(log), _) => {
+            let reading = reader.read_file(log)?;
+            has_result = reading.metric.is_some();
+            judge(&reading.curve)
+        }
         (None, Some(baseline_loss)) => gate::compare(loss, baseline_loss, None),
         (None, None) => {
             let kind = if args.validation { Kind::Validation } else { Kind::Training };
@@ -99,8 +105,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         let from_log =
             args.log.as_ref().map(|log| format!(" --from-log {}", shell_word(&shown(log))));
         let dimension = shell_word(dimension.as_deref().unwrap_or("DIMENSION"));
-        // A run that diverged has no loss, and is logged as the crash that it is.
-        let flag = if aborts && ruling.loss.is_some() { " --early-abort" } else { "" };
+        // A run that diverged is logged as the crash that it is, and one that finished by its result.
+        let flag =
+            if aborts && ruling.loss.is_some() && !has_result { " --early-abort" } else { "" };
         let next = cx.next(&format!(
             "log -d {dimension} -m 'WHAT CHANGED'{flag}{}",
             from_log.unwrap_or(if flag.is_empty() {

@@ -41,8 +41,13 @@ pub struct Spared {
 impl Spared {
     pub fn sentence(&self) -> Option<String> {
         let (runs, minutes) =
-            (counted(self.runs, "more run"), 60.0 * self.hours_it_would_have_saved);
-        (self.runs > 0).then(|| format!("the gate would have stopped {runs} to save {minutes:.0} min, and been wrong about {}", self.kept))
+            (counted(self.runs, "finished run"), 60.0 * self.hours_it_would_have_saved);
+        (self.runs > 0).then(|| {
+            format!(
+                "the gate would have stopped {runs} to save {minutes:.1} min, and {} of them won",
+                self.kept
+            )
+        })
     }
 }
 

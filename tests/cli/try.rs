@@ -328,8 +328,12 @@ fn the_gate_learns_to_stop_a_narrow_loser_and_lets_every_tenth_finish() {
         (&records[13]["would_stop_at"], &records[13]["val_bpb"]),
         (&json!(0.2), &json!(1.022))
     );
-    folder.ok("report").says("would have stopped 1 more run").says("wrong about 0");
-    folder.run("gate --log .duse/logs/14.log").exits(3).says("over the margin of 0.60%");
+    folder.ok("report").says("would have stopped 1 finished run").says("0 of them won");
+    folder
+        .run("gate --log .duse/logs/14.log")
+        .exits(3)
+        .says("over the margin of 0.60%")
+        .says("'WHAT CHANGED' --from-log");
     folder.ok("gate --log .duse/logs/14.log --rule published").says("within the limit");
 }
 
