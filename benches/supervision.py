@@ -44,10 +44,11 @@ def write_trainer(folder: Path, seconds: float, megabytes: int, kind: str, scale
 
 
 def repository(duse: str, folder: Path) -> None:
+    """Under the published gate, whose deciding line is known beforehand."""
     folder.mkdir()
     write_trainer(folder, 1, 0, "chatter", 1)
     (folder / "duse.toml").write_text(
-        f'command = "{sys.executable} train.py"\ntimeout_seconds = 900'
+        f'command = "{sys.executable} train.py"\ntimeout_seconds = 900\ngate_rule = "published"'
     )
     commit = "git -c user.name=bench -c user.email=bench@example.com commit -qm start"
     subprocess.run(f"git init -q && git add -A && {commit}", shell=True, cwd=folder, check=True)

@@ -168,7 +168,9 @@ class Trial:
         # Last, because inputs that the reference refuses can leave its device unusable.
         for name, draw, allowances in self.other_inputs(held_to):
             try:
-                self.round(draw, allowances)
+                # A ReLU in place on a copy changes nothing until it gets signed inputs.
+                calls = self.round(draw if has_kernel else draw.asking_for("watch"), allowances)
+                has_kernel = has_kernel or calls[1].reply["saw_kernel"]
             except Finding as finding:
                 raise Finding(finding.kind, f"with {name}, {finding.reason}") from None
         return {"timed": timing | {"framework_only": not has_kernel}}
