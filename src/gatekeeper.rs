@@ -25,9 +25,9 @@ impl<'a> Gatekeeper<'a> {
         rule: Rule,
         align: Align,
     ) -> Self {
-        let can_teach = |record: &&Record| {
-            rule == Rule::Learned && record.measured().is_some() && record.curve.is_some()
-        };
+        let learns = rule == Rule::Learned && baseline.is_some();
+        let can_teach =
+            |record: &&Record| learns && record.measured().is_some() && record.curve.is_some();
         let finished = memory.records.iter().rev().filter(can_teach);
         let (winners, losers): (Vec<_>, Vec<_>) =
             finished.partition(|record| record.is_measured_keep());

@@ -1,3 +1,4 @@
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,10 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let budget = memory.settings.budget();
     let rule = args.rule.unwrap_or(memory.settings.gate_rule);
-    let keeper = Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align);
+    // It reads the finished runs' curves, which --loss has no use for.
+    let keeper = LazyCell::new(|| {
+        Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align)
+    });
     let shaded = |ruling: Ruling| match ruling.verdict {
         Verdict::Abort if memory.settings.gate_shadow && ruling.loss.is_some() => {
             let reason =
