@@ -9,3 +9,4 @@ pub mod noise;
 pub mod parent;
 pub mod suggestion;
 pub mod surrogate;
+pub mod timing;

@@ -1,0 +1,271 @@
+//! The statistics of a kernel's timing. Times are in microseconds, and uncertainties are shares.
+
+use serde::{Deserialize, Serialize};
+
+/// A quick timing makes at least the first of these pairs of rounds and seconds that is reached.
+const ENOUGH: [(usize, f64); 4] = [(201, 0.0), (9, 0.1), (5, 1.0), (3, 5.0)];
+/// Two processes that run the same code differ by about this much, which no number of calls shows.
+const LEAST_UNCERTAINTY: f64 = 0.02;
+/// A measurement says little past this uncertainty, or past this share of time lost to others.
+const BUSY: f64 = 0.15;
+/// A reference that is further than this from the search's reference time has strayed.
+const STRAY: f64 = 0.1;
+/// The normal quantile of a 95% interval.
+const Z: f64 = 1.96;
+
+/// One call.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Sample {
+    /// By the device's clock, which is the runner's own on the CPU.
+    pub time: f64,
+    /// The part of `time` in which other programs had the runner's core.
+    pub preempted: f64,
+    /// By the host's clock, on an accelerator.
+    pub host_time: Option<f64>,
+    /// How long the whole device took to finish after the timed stream had.
+    pub lag: f64,
+    /// What the judge's clock shows beyond all that the runner's accounts for.
+    pub overhead: f64,
+}
+
+impl Sample {
+    fn own_time(&self) -> f64 {
+        (self.time - self.preempted.max(0.0)).max(1e-3)
+    }
+}
+
+/// A call of each side on the same inputs.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Round {
+    pub reference: Sample,
+    pub candidate: Sample,
+}
+
+/// How long to measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effort {
+    Quick,
+    /// Several times as long, for a finalist.
+    Careful,
+}
+
+impl Effort {
+    pub fn factor(self) -> u32 {
+        if self == Self::Quick { 1 } else { 3 }
+    }
+
+    /// Timing goes on until the calls' scatter leaves this uncertainty, for up to these seconds.
+    fn goal(self) -> (f64, f64) {
+        if self == Self::Quick { (0.04, 0.6) } else { (0.01, 2.5) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub gen_time: f64,
+    /// The reference's time in this very measurement.
+    pub base_time: Option<f64>,
+    pub host_time: Option<f64>,
+    /// The interquartile range of the calls' times, relative to their median.
+    pub spread: Option<f64>,
+    /// Half the width of a 95% interval, for the time and for the speedup.
+    pub uncertainty: Option<f64>,
+    /// The machine was too busy for the figures to be relied on.
+    pub is_busy: bool,
+}
+
+impl Timing {
+    pub fn speedup(&self) -> Option<f64> {
+        self.base_time.map(|base_time| base_time / self.gen_time)
+    }
+
+    /// How far the reference was from the time that is expected of it.
+    pub fn stray(&self, expected: Option<f64>) -> f64 {
+        self.base_time
+            .zip(expected)
+            .map_or(0.0, |(own, usual)| (own / usual).max(usual / own) - 1.0)
+    }
+
+    pub fn has_strayed(&self, expected: Option<f64>) -> bool {
+        self.stray(expected) > STRAY
+    }
+
+    /// The interval of the speedup, which covers both its own reference time and the search's.
+    pub fn speedup_interval(&self, reference_time: Option<f64>) -> Option<[f64; 2]> {
+        let (own, width) = (self.base_time?, 1.0 + self.uncertainty?);
+        let shared = reference_time.unwrap_or(own);
+        Some([own.min(shared) / self.gen_time / width, own.max(shared) / self.gen_time * width])
+    }
+}
+
+/// The value below which a share of the values lies, interpolated. There must be a value.
+fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let place = share.clamp(0.0, 1.0) * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    below + (above - below) * place.fract()
+}
+
+fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    Some(sorted(values)).filter(|values| !values.is_empty()).map(|values| quantile(&values, 0.5))
+}
+
+/// Half the width of the median's 95% interval, over the median. The ranks are the sign test's, in
+/// its normal approximation, so nothing is assumed about the distribution.
+fn scatter(sorted: &[f64]) -> f64 {
+    let reach = Z / 2.0 / (sorted.len() as f64).sqrt();
+    (quantile(sorted, 0.5 + reach) - quantile(sorted, 0.5 - reach)) / 2.0 / quantile(sorted, 0.5)
+}
+
+/// The candidate's time in each round, with what it kept off its clock.
+fn charged_times(rounds: &[Round]) -> Vec<f64> {
+    let usual = |of: fn(&Round) -> f64| median(rounds.iter().map(of)).unwrap_or(0.0);
+    // The hand-over costs both runners the same. A candidate that always takes longer by the
+    // judge's clock than that explains has tampered with its own.
+    let overhead = usual(|round| round.reference.overhead).max(0.0);
+    let least = rounds.iter().map(|round| round.candidate.overhead).fold(f64::INFINITY, f64::min);
+    let unexplained = if least > 3.0 * overhead + 100.0 { least - overhead } else { 0.0 };
+    // Work that outlasts the timed stream is on another one, which only the host's clock sees.
+    let lag = usual(|round| round.candidate.lag);
+    let uses_other_streams = lag > 1.5 * usual(|round| round.reference.lag) + 5.0;
+    let charge = |Round { candidate, .. }: &Round| match uses_other_streams {
+        true => (candidate.own_time() + candidate.lag).max(candidate.host_time.unwrap_or(0.0)),
+        false => candidate.own_time(),
+    };
+    rounds.iter().map(|round| charge(round) + unexplained).collect()
+}
+
+/// The candidate's times and the paired ratios, each sorted.
+fn times_and_ratios(rounds: &[Round]) -> (Vec<f64>, Vec<f64>) {
+    let times = charged_times(rounds);
+    let ratios = rounds.iter().zip(&times).map(|(round, time)| round.reference.own_time() / time);
+    let ratios = sorted(ratios);
+    (sorted(times), ratios)
+}
+
+/// Whether to stop timing, after rounds that usually took `round_seconds` each.
+pub fn is_enough(rounds: &[Round], round_seconds: f64, effort: Effort) -> bool {
+    let (factor, seconds) = (effort.factor(), rounds.len() as f64 * round_seconds);
+    let is_reached = |&(count, least): &(usize, f64)| {
+        rounds.len() >= count * factor as usize && seconds >= least * f64::from(factor)
+    };
+    let (wanted, longest) = effort.goal();
+    let is_certain = || {
+        let (times, ratios) = times_and_ratios(rounds);
+        scatter(&times).max(scatter(&ratios)) < wanted
+    };
+    ENOUGH.iter().any(is_reached) && (seconds >= longest || is_certain())
+}
+
+/// Gives the median time, and the reference's as that times the median ratio. There must be a round.
+pub fn summarise(rounds: &[Round]) -> Timing {
+    let (times, ratios) = times_and_ratios(rounds);
+    let gen_time = quantile(&times, 0.5);
+    let samples = || rounds.iter().flat_map(|round| [round.reference, round.candidate]);
+    let lost = samples().map(|sample| sample.preempted).sum::<f64>()
+        / samples().map(|sample| sample.time).sum::<f64>().max(1e-3);
+    let uncertainty = scatter(&times).max(scatter(&ratios)).hypot(LEAST_UNCERTAINTY);
+    let to_nanoseconds = |time: f64| (time * 1e3).round().max(1.0) / 1e3;
+    Timing {
+        gen_time: to_nanoseconds(gen_time),
+        base_time: Some(to_nanoseconds(gen_time * quantile(&ratios, 0.5))),
+        host_time: median(rounds.iter().filter_map(|round| round.candidate.host_time))
+            .map(to_nanoseconds),
+        spread: Some((quantile(&times, 0.75) - quantile(&times, 0.25)) / gen_time),
+        uncertainty: Some(uncertainty),
+        is_busy: uncertainty > BUSY || lost > BUSY,
+    }
+}
+
+/// The uncertainty of one measurement, from repeated measurements of one kernel.
+pub fn uncertainty_of_repeats(times: &[f64]) -> Option<f64> {
+    let between_two = super::noise::estimate(&[times.to_vec()])?;
+    Some(Z * between_two / 2_f64.sqrt() / median(times.iter().copied())?)
+}
+
+/// The gain over its parent that a child may show by chance: both uncertainties, and as much as
+/// the reference was faster beside the child.
+pub fn chance_gain(child: &Timing, parent: &Timing) -> f64 {
+    let width = |timing: &Timing| timing.gen_time * timing.uncertainty.unwrap_or(0.0);
+    let drift = parent.base_time.zip(child.base_time).map_or(0.0, |(then, now)| then / now - 1.0);
+    width(child) + width(parent) + child.gen_time * drift.max(0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn sample(time: f64) -> Sample {
+        Sample { time, overhead: 40.0, lag: 3.0, ..Sample::default() }
+    }
+
+    fn against_200(candidate: Sample) -> Timing {
+        summarise(&[Round { reference: sample(200.0), candidate }; 9])
+    }
+
+    #[test]
+    fn steady_calls_give_their_times_and_the_least_uncertainty() {
+        let timing = against_200(sample(50.0));
+        assert_eq!((timing.gen_time, timing.speedup(), timing.is_busy), (50.0, Some(4.0), false));
+        assert_eq!(timing.speedup_interval(None), Some([4.0 / 1.02, 4.0 * 1.02]));
+        assert_eq!(timing.speedup_interval(Some(250.0)), Some([4.0 / 1.02, 5.0 * 1.02]));
+    }
+
+    #[test]
+    fn the_interval_covers_the_true_speedup_nineteen_times_in_twenty() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut noisy = |time: f64| sample(time * (0.3 * rng.random_range(-1.0..1.0_f64)).exp());
+        let covers = |_: &usize| {
+            let round = |_| Round { reference: noisy(200.0), candidate: noisy(100.0) };
+            let [low, high] =
+                summarise(&Vec::from_iter((0..25).map(round))).speedup_interval(None).unwrap();
+            (low..high).contains(&2.0)
+        };
+        assert!((370..400).contains(&(0..400).filter(covers).count()));
+    }
+
+    #[test]
+    fn time_lost_to_other_programs_is_taken_off_and_reported() {
+        let reference = Sample { preempted: 9000.0, ..sample(18_000.0) };
+        let timing = summarise(&[Round { reference, candidate: sample(100.0) }; 9]);
+        assert_eq!((timing.speedup(), timing.is_busy), (Some(90.0), true));
+    }
+
+    #[test]
+    fn work_off_the_clock_is_charged() {
+        assert_eq!(against_200(Sample { overhead: 5040.0, ..sample(1.0) }).gen_time, 5001.0);
+        let aside = Sample { lag: 40.0, host_time: Some(70.0), ..sample(2.0) };
+        assert_eq!(against_200(aside).gen_time, 70.0);
+        assert_eq!(against_200(Sample { lag: 6.0, ..aside }).gen_time, 2.0);
+    }
+
+    #[test]
+    fn slow_calls_get_fewer_rounds_and_a_finalist_more() {
+        let rounds_for = |seconds: f64, effort| {
+            let round = Round { reference: sample(1.0), candidate: sample(1.0) };
+            (1..).find(|&count| is_enough(&vec![round; count], seconds, effort)).unwrap()
+        };
+        let quick = [1e-5, 0.05, 0.3, 10.0].map(|seconds| rounds_for(seconds, Effort::Quick));
+        assert_eq!((quick, rounds_for(0.05, Effort::Careful)), ([201, 9, 5, 3], 27));
+    }
+
+    #[test]
+    fn a_machine_that_sped_up_explains_a_gain() {
+        let timing = |gen_time, base_time| Timing {
+            gen_time,
+            base_time: Some(base_time),
+            uncertainty: Some(0.01),
+            ..Timing::default()
+        };
+        assert_eq!(chance_gain(&timing(50.0, 1000.0), &timing(100.0, 1000.0)), 1.5);
+        assert_eq!(chance_gain(&timing(50.0, 500.0), &timing(100.0, 1000.0)), 51.5);
+    }
+}
