@@ -6,6 +6,7 @@ pub mod detach;
 pub mod device;
 pub mod folders;
 pub mod fork_server;
+pub mod hugging_face;
 pub mod interrupt;
 pub mod keeper;
 pub mod limits;

@@ -5,10 +5,10 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use landlock::{ABI, Access, AccessFs, Scope};
+use landlock::{ABI, Access, AccessFs, BitFlags, Scope};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -17,7 +17,7 @@ use seccompiler::{
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::process::toolchain;
+use crate::process::{hugging_face, toolchain};
 
 /// Before Linux 6.2, Landlock cannot stop a file from being truncated.
 const OLDEST_ABI: i64 = 3;
@@ -60,11 +60,10 @@ impl Policy {
         let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
         let overwrite =
             (read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev) & all;
-        let mut grants: Vec<_> = toolchain::readable()
-            .iter()
-            .chain(&self.readable)
-            .map(|path| (path.clone(), read))
-            .collect();
+        let (mut grants, tokens) = (Vec::new(), hugging_face::token_files());
+        for path in toolchain::readable().iter().chain(&self.readable) {
+            grant_without(path, &tokens, read, &mut grants);
+        }
         grants.extend(self.writable.iter().map(|path| (path.clone(), write)));
         grants.extend(DEVICES.map(|path| (path.into(), overwrite)));
         if self.accelerators {
@@ -101,6 +100,26 @@ impl Policy {
             filters: filters().context("cannot build the system call filter")?,
             largest_file: self.largest_file,
         })
+    }
+}
+
+/// Grants `path`, but for the hidden files in it. Landlock can only allow, so each folder above
+/// such a file is granted entry by entry.
+fn grant_without(
+    path: &Path,
+    hidden: &[PathBuf],
+    access: BitFlags<AccessFs>,
+    grants: &mut Vec<(PathBuf, BitFlags<AccessFs>)>,
+) {
+    let real = if hidden.is_empty() { None } else { path.canonicalize().ok() };
+    let Some(real) = real.filter(|real| hidden.iter().any(|file| file.starts_with(real))) else {
+        return grants.push((path.to_owned(), access));
+    };
+    let Ok(entries) = std::fs::read_dir(&real) else { return };
+    grants.push((real, AccessFs::ReadDir.into()));
+    // A rule on a link would open what it points to.
+    for entry in entries.flatten().filter(|entry| !entry.path().is_symlink()) {
+        grant_without(&entry.path(), hidden, access, grants);
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub use self::native::{Rules, ensure_available};
 use crate::secrets::is_secret;
 
-const PASSED_NAMES: [&str; 14] = [
+const PASSED_NAMES: [&str; 17] = [
     "PATH",
     "LANG",
     "TZ",
@@ -26,8 +26,11 @@ const PASSED_NAMES: [&str; 14] = [
     "MAX_JOBS",
     "PYENV_ROOT",
     "PYENV_VERSION",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
 ];
-const PASSED_PREFIXES: [&str; 12] = [
+const PASSED_PREFIXES: [&str; 13] = [
     "LC_",
     "CUDA",
     "NVIDIA_",
@@ -40,6 +43,7 @@ const PASSED_PREFIXES: [&str; 12] = [
     "OPENBLAS_",
     "ASCEND_",
     "ROCM_",
+    "HSA_",
 ];
 
 /// What a confined process may use, beside the system's files and the toolchain.
