@@ -13,10 +13,12 @@ pub mod limits;
 pub mod lock;
 pub mod machine;
 pub mod sandbox;
+pub mod scratch;
 pub mod slurm;
 pub mod system;
 pub mod toolchain;
 pub mod tree;
+pub mod usage;
 pub mod worker;
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
