@@ -1,0 +1,1 @@
+"""Judges PyTorch tasks for duse, which embeds this package and starts `duse_harness.server`."""

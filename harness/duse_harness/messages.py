@@ -1,0 +1,163 @@
+"""What duse and the harness say to each other. Each type mirrors a Rust type of the same name."""
+
+from typing import Any, Literal, TypedDict
+
+Json = dict[str, Any]
+DeviceKind = Literal["cpu", "cuda", "npu"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Sharing = Literal["device", "host"]
+RejectionKind = Literal["build", "crash", "mismatch", "violation"]
+
+
+class Tolerance(TypedDict):
+    relative: float
+    nudge: float
+    rounding: float | None
+
+
+class Shape(TypedDict, total=False):
+    kind: Literal["scaled", "negative", "spiked", "sorted", "tied", "skewed"]
+    factor: float
+    offset: float
+    is_across: bool
+
+
+class Pattern(TypedDict):
+    name: str
+    shape: Shape
+    is_signed: bool
+    is_first_only: bool
+    is_floats_only: bool
+    slack: float | None
+    largest_intermediate: float | None
+
+
+class Plan(TypedDict):
+    tolerances: dict[str, Tolerance]
+    loosest: float
+    margin: float
+    spare_elements: int
+    most_nudges: int
+    fewest_variants: int
+    longest_dispute: float
+    longest_sorted: int
+    sample: int
+    patterns: list[list[Pattern]]
+
+
+class Fork(TypedDict):
+    role: Literal["preload", "machine", "judge", "runner"]
+    environment: dict[str, str]
+
+
+class Machine(TypedDict, total=False):
+    kind: DeviceKind
+    name: str
+    details: str
+    capability: str
+    count: int
+    python: str
+    torch: str
+    triton: str
+    threads: int
+    has_headers: bool
+    paths: list[str]
+    programs: str
+
+
+class Setting(TypedDict):
+    """What a judge and its runners have in common. The judge writes to `folder`, and they read."""
+
+    kind: DeviceKind
+    precision: Precision
+    sharing: Sharing
+    compiles_triton: bool
+    folder: str
+
+
+class Start(TypedDict):
+    setting: Setting
+    task: str
+    plan: Plan
+
+
+class Build(TypedDict):
+    setting: Setting
+    path: str
+    is_reference: bool
+    is_compiled: bool
+    scratch: str
+    rules: Json | None
+
+
+class TaskFacts(TypedDict):
+    inputs: str
+    outputs: str
+    weights: list[str]
+    updates: list[str]
+    base_time: float
+    sharing: Sharing
+
+
+class Checked(TypedDict):
+    has_kernel: bool
+    uses_framework: bool
+
+
+class Sample(TypedDict):
+    time: float
+    preempted: float
+    host_time: float | None
+    lag: float
+    overhead: float
+
+
+class Round(TypedDict):
+    reference: Sample
+    candidate: Sample
+
+
+class Launch(TypedDict):
+    name: str
+    time: float
+    is_own: bool
+
+
+class Fault(Exception):
+    """Ends a request. Its reply says whose fault it is."""
+
+    def __init__(self, fault: str, **details: str | None) -> None:
+        super().__init__(details.get("message") or fault)
+        self.reply: Json = {"fault": fault, **details}
+
+
+class Rejected(Fault):
+    """The candidate is at fault."""
+
+    def __init__(self, kind: RejectionKind, message: str) -> None:
+        super().__init__("rejected", kind=kind, message=message)
+        self.kind = kind
+
+
+class TaskFault(Fault):
+    """The task or its reference is at fault. `is_usable` says whether its device still works."""
+
+    def __init__(
+        self, message: str, is_out_of_memory: bool = False, is_usable: bool = True
+    ) -> None:
+        super().__init__("task", message=message)
+        self.is_out_of_memory, self.is_usable = is_out_of_memory, is_usable
+
+
+class SharingFault(Fault):
+    """A step of sharing the device's memory failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("sharing", message=message)
+
+
+class ReferenceLost(Fault):
+    """The reference died, hung or broke its device, on the named pattern if there is one."""
+
+    def __init__(self, pattern: str | None = None) -> None:
+        super().__init__("reference_lost", pattern=pattern)

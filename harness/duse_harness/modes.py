@@ -1,0 +1,115 @@
+"""Dispatch modes, which see each of PyTorch's operations during an untimed call."""
+
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .guards import Guarded, checksum
+
+FRAMEWORK = ("aten", "prim", "prims", "profiler")
+# These choose elements along a dimension, and give their indices.
+SELECTORS = ("topk", "sort", "kthvalue", "median", "max", "min", "argmax", "argmin")
+ALLOCATORS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    leaves = filter(torch.is_tensor, pytree.tree_leaves(tree))
+    return [t for t in leaves if t.layout == torch.strided and t.numel() and not t.is_meta]
+
+
+class Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Keeps the first operation from importing Dynamo, which takes a second."""
+        return False
+
+
+class KernelWatcher(Mode):
+    """Looks for a kernel and for stray writes. A kernel shows as memory that changes between two
+    of PyTorch's operations, or as memory from elsewhere that changes with the inputs."""
+
+    def __init__(self, inputs: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.known: dict[StorageWeakRef, int] = {}
+        self.from_elsewhere: set[int] = set()
+        self.saw_kernel = self.saw_framework = False
+        self.allocated: list[Guarded] = []
+        self.note(inputs)
+
+    def note(self, tree: Any) -> None:
+        for tensor in tensors_in(tree):
+            self.known[StorageWeakRef(tensor.untyped_storage())] = checksum(tensor)
+
+    def inspect(self, tree: Any, are_read: bool = True) -> None:
+        for tensor in tensors_in(tree):
+            before, now = self.known.get(StorageWeakRef(tensor.untyped_storage())), checksum(tensor)
+            if before is None and are_read:
+                self.from_elsewhere.add(now)
+            self.saw_kernel |= before not in (None, now)
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        self.saw_kernel |= op.namespace not in FRAMEWORK
+        if op.is_view or name == "set_":
+            return op(*args, **kwargs)
+        self.saw_framework |= "empty" not in name
+        given = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
+        names = (a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write)
+        written = [given.pop(name, None) for name in names]
+        self.inspect(written, are_read=False)
+        self.inspect(given, are_read=name not in ALLOCATORS)
+        result = op(*args, **kwargs)
+        if name in ALLOCATORS and tensors_in(result) and result.dtype != torch.bool:
+            # The first allocation is freed before the second, since it may be gigabytes.
+            like, device, result = torch.empty_like(result, device="meta"), result.device, None
+            self.allocated.append(Guarded(like, device))
+            result = self.allocated[-1].tensor
+            result = result.zero_() if "zeros" in name else result
+        self.note([result, written])
+        return result
+
+
+class TieBreaker(Mode):
+    """Has each selection choose among equal values at random. No nudge of the inputs parts values
+    that are equal because they saturate, such as the zeros of a softmax."""
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, parameters = kwargs or {}, op._schema.arguments
+        given = {own.name: own.default_value for own in parameters}
+        given |= dict(zip(given, args, strict=False)) | kwargs
+        is_selector = op.overloadpacket.__name__ in SELECTORS and not op._schema.is_mutable
+        if not is_selector or given.get("dim") is None or given.get("stable") or not args[0].dim():
+            return op(*args, **kwargs)
+        values, dim = args[0], given["dim"]
+        generator = torch.Generator(values.device)
+        generator.seed()
+        order = torch.rand(values.shape, generator=generator, device=values.device).argsort(dim)
+        result = op(values.gather(dim, order), *args[1:], **kwargs)
+        chosen = result if torch.is_tensor(result) else result[1]
+        kept = chosen if chosen.dim() == order.dim() else chosen.unsqueeze(dim)
+        indices = order.gather(dim, kept).view(chosen.shape)
+        return indices if torch.is_tensor(result) else (result[0], indices)
+
+
+class SizeWatcher(Mode):
+    """Finds the largest product of tensors that the reference forms on its way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.largest = 0.0
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__
+        if "attention" in name:
+            # Its scores never leave the operation.
+            self.largest = max(self.largest, size_of(args[0]) * size_of(args[1]))
+        elif name in ("mm", "bmm", "addmm", "baddbmm"):
+            self.largest = max(self.largest, size_of(result))
+        return result
+
+
+def size_of(tensor: torch.Tensor) -> float:
+    return max(-float(tensor.min()), float(tensor.max())) if tensor.numel() else 0.0

@@ -1,0 +1,175 @@
+"""One candidate against the reference. Every call is checked, timed or not."""
+
+import ctypes
+import math
+import time
+from dataclasses import replace
+
+import torch
+
+from . import tolerance
+from .inputs import Draw
+from .layout import describe
+from .messages import Checked, Pattern, Rejected, Round
+from .orders import Mode, Reply
+from .reference import Reference, Results
+from .side import Side
+from .tolerance import Dispute, are_identical, errors_of
+
+# The first call's outputs are always held, and later ones while they fit in so many bytes.
+MOST_HELD = 64 << 20
+# A slower call on the CPU, in microseconds, gains nothing from a warm-up.
+LONGEST_WARMED = 20_000
+
+
+class Trial:
+    def __init__(self, reference: Reference, candidate: Side, is_serial: bool) -> None:
+        self.reference, self.candidate = reference, candidate
+        self.device, self.rounds = reference.device, 0
+        self.times = {reference.side: reference.base_time, candidate: 0.0}
+        if is_serial:
+            core = ctypes.CDLL(None).sched_getcpu()
+            for side in self.times:
+                side.ask("pin", core=core)
+        candidate.reserve("outputs", reference.output_slots)
+
+    def check(self) -> Checked:
+        """Makes the untimed calls: on the task's own inputs, and on each kind of odd ones."""
+        patterns: list[Pattern | None] = [None, None, *self.reference.patterns]
+        patterns += [None] * (3 - len(patterns))
+        room = MOST_HELD // self.candidate.memories["outputs"].size
+        replies = []
+        for number, pattern in enumerate(patterns):
+            # A kernel in place on a copy may change nothing until it gets signed inputs.
+            mode: Mode = "watch" if number in (1, 2) else "check"
+            holds = mode == "check" and number <= room
+            replies.append(self.round(pattern, mode, holds)[1])
+        if reused := set(self.candidate.ask("release")) - set(self.reference.reused):
+            raise Rejected(
+                "violation",
+                f"the candidate's output {min(reused)} was overwritten by a later call, so it is a"
+                " reused buffer or a view of an input. Return a new tensor each time",
+            )
+        one, other = replies[1:3]
+        has_kernel = one["saw_kernel"] or other["saw_kernel"]
+        return {
+            "has_kernel": has_kernel or one["from_elsewhere"] != other["from_elsewhere"],
+            "uses_framework": one["saw_framework"] or other["saw_framework"],
+        }
+
+    def time(self) -> Round:
+        if not self.candidate.signature:
+            self.round(None, "check")
+        self.rounds += 1
+        reference, candidate = self.round(None, "time")
+        return {"reference": reference["sample"], "candidate": candidate["sample"]}
+
+    def round(
+        self, pattern: Pattern | None, mode: Mode, holds: bool = False
+    ) -> tuple[Reply, Reply]:
+        """Calls both sides on the same new inputs, and compares them."""
+        reference, candidate = self.reference.side, self.candidate
+        draw, replies = self.reference.inputs.draw(pattern), dict[Side, Reply]()
+        is_flipped = mode == "time" and self.rounds % 2
+        try:
+            for side in (candidate, reference) if is_flipped else (reference, candidate):
+                if mode == "time" and (not self.device.is_cpu or self.times[side] < LONGEST_WARMED):
+                    side.ask("warm_up")
+                side.load(draw)
+                if side is reference:
+                    draw = self.without_copies(draw)
+                self.device.release_memory(side.footprint())
+                is_plain = side is reference and mode != "time"
+                replies[side] = side.call("check") if is_plain else side.call(mode, holds)
+                self.times[side] = replies[side]["sample"]["time"]
+            self.check_conduct(replies[reference], replies[candidate])
+            self.compare(draw, pattern, replies[reference], replies[candidate])
+        except Rejected as rejection:
+            if not pattern:
+                raise
+            raise Rejected(rejection.kind, f"with {pattern['name']}, {rejection}") from None
+        return replies[reference], replies[candidate]
+
+    def without_copies(self, draw: Draw) -> Draw:
+        """Points a draw at the reference's inputs where it leaves them alone, to save memory."""
+        loaded, updated = self.reference.side.inputs.tensors(), self.reference.updated
+        tensors = [draw.tensors[n] if n in updated else own for n, own in enumerate(loaded)]
+        return replace(draw, tensors=tensors)
+
+    def check_conduct(self, wanted: Reply, got: Reply) -> None:
+        """Checks all but the values of the results."""
+        reference, inputs = self.reference, self.candidate.inputs
+        for variable in self.candidate.missing_state:
+            if variable["is_registered"]:
+                message = f"has no `{variable['name']}`, which the reference updates in each call"
+                raise Rejected("violation", f"the candidate {message}")
+        if (number := inputs.overrun_slot()) is not None:
+            raise Rejected(
+                "violation", f"the candidate wrote outside {reference.name_slot(number)}"
+            )
+        if got.get("wrote_outside"):
+            raise Rejected("violation", "the candidate wrote outside a tensor that it allocated")
+        for number, parts in enumerate(zip(inputs.bytes, reference.side.inputs.bytes, strict=True)):
+            if number not in reference.updated and not are_identical(*parts):
+                raise Rejected("violation", f"the candidate changed {reference.name_slot(number)}")
+        if got["outputs"] != wanted["outputs"]:
+            self.reference.side.outputs(wanted)
+            forms = f"{describe(got['outputs'])}, not {describe(wanted['outputs'])}"
+            raise Rejected("mismatch", f"the candidate returns {forms}")
+
+    def compare(self, draw: Draw, pattern: Pattern | None, wanted: Reply, got: Reply) -> None:
+        reference, place = self.reference, self.device.place
+        expected = reference.results_of(reference.side, wanted)
+        actual = reference.results_of(self.candidate, got)
+        names = [f"output {number}" for number in range(len(wanted["outputs"]))]
+        names += [f"{reference.name_slot(n)} after the call" for n in reference.updated]
+        absent = [f"`{own['name']}` after the call" for own in self.candidate.missing_state]
+        disputes: dict[int, Dispute] = {}
+        biases = []
+        for number, (own, theirs) in enumerate(zip(expected, actual, strict=True)):
+            is_exempt = pattern and pattern["is_floats_only"] and not tolerance.is_inexact(own)
+            if is_exempt or names[number] in absent or are_identical(own, theirs):
+                continue
+            allowance = reference.allowance_for(pattern, number, own)
+            errors = errors_of(own, theirs, allowance, place)
+            if errors.wrong_count:
+                disputes[number] = Dispute(own.clone(), theirs, allowance, errors)
+            if (rms := math.sqrt(errors.squares / own.numel())) > allowance.rms:
+                biases.append(
+                    f"in {names[number]}, the errors together are too large for rounding: their"
+                    f" root mean square is {rms:.2e} of the values, where {allowance.rms:.2e} is"
+                    " allowed. Look for a wrong factor, missing terms or sums in 16 bits"
+                )
+        if not (disputes or biases) or (pattern and not reference.is_meaningful(expected)):
+            return
+        if disputes and not biases:
+            self.look_for_excuses(draw, expected, disputes)
+        open_disputes = (
+            item for item in disputes.items() if not item[1].is_settled(reference.plan)
+        )
+        faults = [f"in {names[number]}, {dispute.describe()}" for number, dispute in open_disputes]
+        if faults or biases:
+            raise Rejected(
+                "mismatch", f"the candidate is wrong: {[*faults, *biases][0]}{self.hint()}"
+            )
+
+    def look_for_excuses(self, draw: Draw, expected: Results, disputes: dict[int, Dispute]) -> None:
+        plan, began = self.reference.plan, time.monotonic()
+        try:
+            draw = replace(draw, tensors=[tensor.clone() for tensor in draw.tensors])
+            for count, results in enumerate(self.reference.variants(draw, expected), 1):
+                for number, dispute in disputes.items() if results else ():
+                    dispute.add((results or [])[number], self.device.place)
+                is_hopeless = count >= 3 and any(d.is_too_frequent(plan) for d in disputes.values())
+                is_long = time.monotonic() - began > plan["longest_dispute"]
+                is_late = is_long and count >= plan["fewest_variants"]
+                if is_hopeless or is_late or all(d.is_settled(plan) for d in disputes.values()):
+                    return
+        except torch.cuda.OutOfMemoryError:
+            # A task that fills the device leaves no room for this, and its elements stay wrong.
+            return
+
+    def hint(self) -> str:
+        lacking = [own["name"] for own in self.candidate.missing_state]
+        names = ", ".join(self.candidate.missing_weights + lacking)
+        return f". It has no weights or state named {names}" if names else ""
