@@ -74,6 +74,11 @@ impl Portable {
     }
 }
 
+/// What the user can do about an error, if it says so.
+pub fn hint_of(error: &anyhow::Error) -> Option<&str> {
+    error.downcast_ref().map(|problem: &Problem| problem.hint.as_str())
+}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     notice(format_args!("error: {error:#}"));
     let Some(problem) = error.downcast_ref::<Problem>() else {

@@ -19,6 +19,10 @@ pub enum Example {
     Softmax,
     /// 3 × 3 convolution of a 32 × 64 image, from 16 channels to 32
     Conv2d,
+    /// A residual sum fused with an RMS norm, in Triton: on a GPU, or else under its interpreter
+    TritonNorm,
+    /// A half-precision matrix product in Triton: on a GPU, or else under its interpreter
+    TritonMatmul,
     /// A language model in plain Python that trains on the CPU for 5 s, for `try` and `loop`
     TinyLm,
 }
@@ -35,6 +39,10 @@ impl Example {
             Self::Matmul => embed!("matmul": "task.toml", "reference.c", "starter.c"),
             Self::Softmax => embed!("softmax": "task.toml", "reference.c", "starter.c"),
             Self::Conv2d => embed!("conv2d": "task.toml", "reference.c", "starter.c"),
+            Self::TritonNorm => embed!("triton-norm": "task.toml", "reference.py", "starter.py"),
+            Self::TritonMatmul => {
+                embed!("triton-matmul": "task.toml", "reference.py", "starter.py")
+            }
             Self::TinyLm => embed!("tiny-lm": "train.py", "prepare.py", ".gitignore"),
         }
     }

@@ -6,10 +6,12 @@ use serde_json::json;
 use super::{Answer, Context};
 use crate::error::Exit;
 use crate::evaluate::{
-    Bench, Candidate, INTERRUPTED, Lab, Measurement, Options, Origin, Task, Timing, Verdict,
+    Candidate, EvalContext, INTERRUPTED, Measured, Measurement, Options, Origin, PreparedTask,
+    Task, Verdict,
 };
 use crate::files::read_source;
 use crate::memory::Metric;
+use crate::policy::timing::Effort;
 use crate::process::interrupt;
 use crate::report::numbers;
 use crate::text::excerpt;
@@ -31,33 +33,46 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
     args.options.check()?;
     interrupt::listen()?;
-    let bench = Bench::prepare(&task, &Lab::new(&args.options, Origin::Unknown))?;
-    let (timing, reason) = match bench.measure(&candidate, Measurement::Quick)? {
-        Verdict::Correct(timing) => (Some(timing), None),
-        Verdict::Rejected(reason) => (None, Some(excerpt(&reason, 4000))),
+    let context = EvalContext::new(&args.options, Origin::Unknown)?;
+    let prepared = PreparedTask::prepare(&task, &context)?.print_warnings();
+    let measurement = Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) };
+    let (measured, rejection) = match prepared.measure(&candidate, measurement)? {
+        Verdict::Correct(measured) => (Some(measured), None),
+        Verdict::Rejected(rejection) => (None, Some(rejection)),
     };
-    let compares = timing.is_some() && args.options.torch_compile;
-    let over_compiled = if compares { bench.speedup_over_compiled(&candidate)? } else { None };
+    let compares = measured.is_some() && args.options.torch_compile;
+    let over_compiled = if compares { prepared.speedup_over_compiled(&candidate)? } else { None };
     ensure!(!interrupt::requested(), INTERRUPTED);
+    let (measured, reason) =
+        (measured.as_ref(), rejection.as_ref().map(|own| excerpt(&own.message, 4000)));
+    let timing = measured.map(|measured| measured.timing);
     let json = json!({
-        "correct": timing.is_some(),
+        "correct": measured.is_some(),
         "reason": reason,
+        "rejection": rejection.map(|rejection| rejection.kind),
         "gen_time": timing.map(|timing| timing.gen_time),
         "base_time": timing.and_then(|timing| timing.base_time),
+        "host_time": timing.and_then(|timing| timing.host_time),
         "speedup": timing.and_then(|timing| timing.speedup()),
+        "speedup_interval": timing.and_then(|timing| timing.speedup_interval(None)),
         "spread": timing.and_then(|timing| timing.spread),
-        "framework_only": timing.is_some_and(|timing| timing.framework_only),
+        "uncertainty": timing.and_then(|timing| timing.uncertainty),
+        "busy": timing.is_some_and(|timing| timing.is_busy),
+        "sm_clock_mhz": measured.and_then(|measured| measured.sm_clock_mhz),
+        "framework_only": measured.is_some_and(|measured| measured.framework_only),
+        "own_share": measured.and_then(|measured| measured.own_share),
+        "launches": measured.map_or(&[][..], |measured| &measured.launches),
         "speedup_over_torch_compile": over_compiled,
     });
-    let answer = cx.answer(&json, || match timing {
-        Some(timing) => describe(timing, over_compiled),
+    let answer = cx.answer(&json, || match measured {
+        Some(measured) => describe(measured, over_compiled),
         None => format!("rejected: {}\n", reason.unwrap_or_default()),
     })?;
-    Ok(answer.exit_if(timing.is_none(), Exit::NoCorrectKernel))
+    Ok(answer.exit_if(measured.is_none(), Exit::NoCorrectKernel))
 }
 
-fn describe(timing: Timing, over_compiled: Option<f64>) -> String {
-    let time = |time| numbers::value(&Metric::gen_time(), Some(time));
+fn describe(measured: &Measured, over_compiled: Option<f64>) -> String {
+    let (timing, time) = (measured.timing, |time| numbers::value(&Metric::gen_time(), Some(time)));
     let mut text = format!("correct: {} us", time(timing.gen_time));
     text.extend(timing.spread.map(|_| format!(" (spread {})", numbers::spread(timing.spread))));
     text.extend(timing.base_time.map(|base| {
@@ -67,10 +82,24 @@ fn describe(timing: Timing, over_compiled: Option<f64>) -> String {
             numbers::speedup(timing.speedup())
         )
     }));
+    let interval = timing.speedup_interval(None);
+    text.extend(interval.map(|_| format!(" ({})", numbers::interval(interval))));
     text.extend(over_compiled.map(|speedup| format!(", and {speedup:.2}x over torch.compile")));
-    text + if timing.framework_only {
-        "\nit only calls PyTorch, and runs no kernel of its own\n"
-    } else {
-        "\n"
-    }
+    let share = |share: f64| {
+        format!("{:.1}% of the time is its own, and the rest PyTorch's", 100.0 * share)
+    };
+    let remarks = [
+        timing
+            .host_time
+            .map(|own| format!("by the host's clock, with the launch, {} us", time(own))),
+        match (measured.framework_only, measured.own_share) {
+            (true, Some(own)) if own > 0.0 => {
+                Some(format!("its kernel is a token: {}", share(own)))
+            }
+            (true, _) => Some("it only calls PyTorch, and runs no kernel of its own".to_owned()),
+            (false, own) => own.filter(|own| *own < 1.0).map(share),
+        },
+        timing.is_busy.then(|| format!("warning: {}", numbers::BUSY)),
+    ];
+    [text].into_iter().chain(remarks.into_iter().flatten()).map(|line| line + "\n").collect()
 }

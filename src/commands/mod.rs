@@ -33,7 +33,7 @@ use serde::Serialize;
 
 use crate::error::{Exit, notice};
 use crate::evaluate::c::{judge, runner};
-use crate::evaluate::cluster;
+use crate::evaluate::executor::slurm;
 use crate::files::shown;
 use crate::memory::{EXPERIMENTS, Location, Memory, Record, Store};
 use crate::process::keeper;
@@ -126,7 +126,7 @@ impl Cli {
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),
             Command::Keeper(arguments) => keeper::keep(&arguments),
-            Command::Evaluation => cluster::serve().map(Answer::plain),
+            Command::Evaluation => slurm::serve().map(Answer::plain),
             Command::Judge => judge::serve().map(Answer::plain),
             Command::Runner(arguments) => {
                 runner::serve(&arguments).map(|()| Answer::plain(String::new()))

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{notice, problem};
+use crate::error::problem;
 use crate::process::keeper;
 use crate::process::sandbox::{self, Policy, Rules};
 use crate::secrets::MODEL_KEYS;
@@ -29,18 +29,18 @@ pub struct Confinement {
     /// What the task opens beyond the toolchain.
     pub readable: Vec<PathBuf>,
     pub variables: Vec<String>,
+    pub warnings: Vec<String>,
     origin: Origin,
 }
 
 impl Confinement {
     pub fn new(is_wanted: bool, origin: &Origin) -> Result<Self> {
+        let mut warnings = Vec::new();
         let is_on = match sandbox::ensure_available() {
             _ if !is_wanted => false,
             Ok(()) => true,
             Err(cause) if *origin == Origin::Tuner => {
-                notice(format_args!(
-                    "warning: the starter runs without a sandbox, because {cause}"
-                ));
+                warnings.push(format!("the starter runs without a sandbox, because {cause}"));
                 false
             }
             Err(cause) => {
@@ -50,7 +50,8 @@ impl Confinement {
                 ));
             }
         };
-        Ok(Self { is_on, readable: Vec::new(), variables: Vec::new(), origin: origin.clone() })
+        let origin = origin.clone();
+        Ok(Self { is_on, readable: Vec::new(), variables: Vec::new(), warnings, origin })
     }
 
     pub fn rules(&self, mut policy: Policy) -> Result<Option<Rules>> {

@@ -2,15 +2,21 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::INTERRUPTED;
+use crate::error::notice;
 use crate::process::folders::meeting_folder;
 use crate::process::lock::Lock;
-use crate::process::{interrupt, slurm};
+use crate::process::{device, interrupt};
 
 pub const CPU: &str = "cpu";
+/// A shorter wait for a device is not worth a line.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 /// Lends out a fixed set of items, first come, first served.
 pub struct Pool<T> {
@@ -66,43 +72,64 @@ impl<T: Clone> Drop for Loan<'_, T> {
     }
 }
 
+/// Devices that are lent out one at a time, each with its name and the file that locks it.
 pub struct Devices {
-    pool: Pool<String>,
-    locks: PathBuf,
-    pub is_cpu: bool,
+    pool: Pool<(String, PathBuf)>,
+    /// Whether the user has been told of a wait.
+    has_waited: AtomicBool,
 }
 
+/// A turn on a device.
 pub struct Device<'a> {
     _lock: Lock,
-    loan: Loan<'a, String>,
+    loan: Loan<'a, (String, PathBuf)>,
 }
 
 impl Device<'_> {
     pub fn name(&self) -> &str {
-        &self.loan.item
+        &self.loan.item.0
     }
 }
 
 impl Devices {
     pub fn new(names: &[String]) -> Result<Self> {
-        Ok(Self {
-            pool: Pool::new(names.iter().cloned()),
-            locks: meeting_folder()?,
-            is_cpu: names == [CPU],
-        })
+        Self::aliased(names.iter().map(|name| (name.clone(), name.clone())))
     }
 
-    /// None if duse was interrupted first.
-    pub fn acquire(&self) -> Result<Option<Device<'_>>> {
-        let loan = self.pool.borrow();
-        // Two Slurm jobs on one node may each call another card 0.
-        let among = slurm::own_gpus().filter(|_| !self.is_cpu).map(|gpus| format!("-of-{gpus}"));
-        let lock = Lock::acquire_unless(
-            &self.locks.join(format!("device-{}{}.lock", loan.item, among.unwrap_or_default())),
-            interrupt::requested,
-        )?;
-        Ok(lock.filter(|_| !interrupt::requested()).map(|lock| Device { _lock: lock, loan }))
+    /// Takes for each device the name to lend it under, and the name that selects its card.
+    pub fn aliased(names: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let folder = meeting_folder()?;
+        let with_lock = |(name, card): (String, String)| {
+            let identity = if card == CPU { card } else { device::identity(&card) };
+            (name, folder.join(format!("device-{identity}.lock")))
+        };
+        Ok(Self { pool: Pool::new(names.into_iter().map(with_lock)), has_waited: false.into() })
     }
+
+    /// Fails if duse is interrupted first.
+    pub fn acquire(&self) -> Result<Device<'_>> {
+        let (loan, began) = (self.pool.borrow(), Instant::now());
+        let (name, file) = &loan.item;
+        let gives_up = || {
+            if began.elapsed() > QUIET_WAIT && !self.has_waited.swap(true, Ordering::Relaxed) {
+                notice(format_args!("waiting for device {name}, which another duse is using"));
+            }
+            interrupt::requested()
+        };
+        let lock = Lock::acquire_unless(file, gives_up)?.filter(|_| !interrupt::requested());
+        Ok(Device { _lock: lock.context(INTERRUPTED)?, loan })
+    }
+}
+
+/// The variable that selects a GPU. AMD's own overrules CUDA's, which ROCm reads too.
+pub fn gpu_variable() -> &'static str {
+    const AMD: &str = "HIP_VISIBLE_DEVICES";
+    if std::env::var_os(AMD).is_some() { AMD } else { "CUDA_VISIBLE_DEVICES" }
+}
+
+/// The devices that a variable leaves visible, if it is set.
+pub fn visible_in(variable: &str) -> Option<Vec<String>> {
+    Some(std::env::var(variable).ok()?.split(',').map_while(|name| parse_name(name).ok()).collect())
 }
 
 pub fn parse_name(text: &str) -> Result<String, String> {

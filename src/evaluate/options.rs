@@ -1,6 +1,7 @@
 //! The flags that `run` and `eval` share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -8,11 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::devices;
 use crate::error::misuse;
+use crate::process::limits::Limits;
+use crate::process::machine;
 use crate::values;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Executor {
+pub enum ExecutorKind {
     /// On this machine
     #[default]
     Local,
@@ -30,7 +33,7 @@ pub enum Precision {
     Fp16,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Evaluation")]
 pub struct Options {
     /// The candidates' language: triton_cuda, cuda_c, cpp or triton_ascend for a PyTorch task [default: by the device]
@@ -65,13 +68,13 @@ pub struct Options {
     pub no_sandbox: bool,
     /// Where each candidate is built, checked and timed
     #[arg(long, value_enum, default_value_t)]
-    pub executor: Executor,
+    pub executor: ExecutorKind,
     #[command(flatten)]
     #[serde(flatten)]
     pub slurm: SlurmFlags,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Slurm")]
 pub struct SlurmFlags {
     /// The jobs' partition
@@ -110,13 +113,20 @@ fn parse_srun_option(text: &str) -> Result<String, String> {
 }
 
 impl Options {
+    pub(super) fn limits(&self, is_torch: bool) -> Limits {
+        let seconds = self.timeout.unwrap_or(if is_torch { 600.0 } else { 60.0 });
+        let given = self.memory_limit.map(|size| (size * f64::from(1 << 30)) as u64);
+        let memory = given.unwrap_or_else(|| machine::memory_bytes() / 2);
+        Limits { time: Duration::from_secs_f64(seconds), memory: Some(memory) }
+    }
+
     pub fn check(&self) -> Result<()> {
         match self.executor {
-            Executor::Local if !self.slurm.srun_options().is_empty() => Err(misuse(
+            ExecutorKind::Local if !self.slurm.srun_options().is_empty() => Err(misuse(
                 "--partition, --account, --gres and --srun-arg are for Slurm",
                 "add --executor slurm",
             )),
-            Executor::Slurm if !self.devices.is_empty() => Err(misuse(
+            ExecutorKind::Slurm if !self.devices.is_empty() => Err(misuse(
                 "Slurm chooses each job's device",
                 "leave out --devices, and ask for a GPU with --gres gpu:1",
             )),

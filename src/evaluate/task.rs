@@ -1,6 +1,6 @@
 //! `task.toml`.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::c::{BufferEntry, CTask};
 use super::command::CommandTask;
+use super::torch::TorchTask;
 use crate::error::problem;
 use crate::files::{read_source, read_toml, shown};
 
@@ -22,6 +23,7 @@ pub struct Task {
     pub folder: PathBuf,
     pub starter: Option<PathBuf>,
     pub kind: TaskKind,
+    pub allow_trivial: bool,
     pub sandbox: bool,
     /// What the sandbox opens for this task.
     pub readable: Vec<PathBuf>,
@@ -31,8 +33,7 @@ pub struct Task {
 #[derive(Debug)]
 pub enum TaskKind {
     C(CTask),
-    /// A file in KernelBench's form.
-    Torch(PathBuf),
+    Torch(TorchTask),
     Command(CommandTask),
 }
 
@@ -51,15 +52,55 @@ struct TaskFile {
     outputs: Vec<BufferEntry>,
     #[serde(default)]
     allow_trivial: bool,
+    dsl: Option<String>,
+    #[serde(default)]
+    interpret: bool,
     evaluator: Option<String>,
     build: Option<String>,
     #[serde(default)]
     context: Vec<PathBuf>,
     #[serde(default)]
+    writable: Vec<PathBuf>,
+    #[serde(default)]
     readable: Vec<PathBuf>,
     #[serde(default)]
     env: Vec<String>,
     sandbox: Option<bool>,
+}
+
+impl TaskFile {
+    fn kind(&self, folder: &Path) -> Result<TaskKind, String> {
+        let is_c = !(self.sizes.is_empty() && self.inputs.is_empty() && self.outputs.is_empty());
+        let is_torch = self.dsl.is_some() || self.interpret;
+        let is_command = self.build.is_some() || !self.writable.is_empty();
+        let reference = self.reference.as_ref().map(|file| folder.join(file));
+        match (reference, &self.evaluator) {
+            (Some(file), None) if is_python(&file) && !is_c && !is_command => {
+                Ok(TaskKind::Torch(TorchTask { file, dsl: self.dsl.clone(), interpret: self.interpret }))
+            }
+            (Some(file), None) if !is_python(&file) && !is_torch && !is_command => {
+                CTask::new(file, self.sizes.clone(), &self.inputs, &self.outputs).map(TaskKind::C)
+            }
+            (None, Some(evaluator)) if !is_torch => {
+                let is_entry = |path: &&PathBuf| {
+                    matches!(Vec::from_iter(path.components())[..], [Component::Normal(_)])
+                };
+                if let Some(path) = self.writable.iter().find(|path| !is_entry(path)) {
+                    let path = path.display();
+                    return Err(format!("`{path}`, in `writable`, is no name directly in this folder"));
+                }
+                Ok(TaskKind::Command(CommandTask {
+                    evaluator: evaluator.clone(),
+                    build: self.build.clone(),
+                    context: self.context.clone(),
+                    writable: self.writable.iter().map(|name| name.components().collect()).collect(),
+                }))
+            }
+            _ => Err("give either a `reference` in C with `inputs` and `outputs`, a `reference` in \
+                Python with an optional `dsl`, or `evaluator` with an optional `build` and `writable`"
+                .to_owned()),
+        }
+    }
 }
 
 impl Task {
@@ -85,7 +126,8 @@ impl Task {
         let description = if self.path.is_dir() { self.path.join(FILE) } else { self.path.clone() };
         match &self.kind {
             TaskKind::C(task) => vec![description, task.reference.clone()],
-            _ => vec![description],
+            TaskKind::Torch(task) => vec![description, task.file.clone()],
+            TaskKind::Command(_) => vec![description],
         }
     }
 
@@ -112,10 +154,11 @@ impl Task {
     /// `path` is a PyTorch file, the task's folder, or its `task.toml`.
     pub fn load(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
-        if is_python(&path) {
+        if is_python(&path) && path.exists() {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let (folder, kind) =
-                (path.parent().unwrap_or(&path).to_owned(), TaskKind::Torch(path.clone()));
+            let folder = path.parent().unwrap_or(&path).to_owned();
+            let kind =
+                TaskKind::Torch(TorchTask { file: path.clone(), dsl: None, interpret: false });
             return Ok(Self {
                 name,
                 description: None,
@@ -123,6 +166,7 @@ impl Task {
                 folder,
                 starter: None,
                 kind,
+                allow_trivial: false,
                 sandbox: true,
                 readable: Vec::new(),
                 variables: Vec::new(),
@@ -150,27 +194,7 @@ impl Task {
                 .zip(std::env::home_dir())
                 .map_or(folder.join(path), |(rest, home)| home.join(rest))
         };
-        let kind = match (entries.reference, entries.evaluator) {
-            (Some(reference), None) if entries.build.is_none() => TaskKind::C(
-                CTask::new(
-                    folder.join(reference),
-                    entries.sizes,
-                    &entries.inputs,
-                    &entries.outputs,
-                    entries.allow_trivial,
-                )
-                .map_err(invalid)?,
-            ),
-            (None, Some(evaluator)) => TaskKind::Command(CommandTask {
-                evaluator,
-                build: entries.build,
-                context: entries.context.clone(),
-            }),
-            _ => return Err(invalid(
-                "give either `reference`, for a C task, or `evaluator` with an optional `build`"
-                    .to_owned(),
-            )),
-        };
+        let kind = entries.kind(&folder).map_err(invalid)?;
         let starter = entries.starter.map(|starter| folder.join(starter));
         Ok(Self {
             name: entries.name,
@@ -178,6 +202,7 @@ impl Task {
             path,
             starter,
             kind,
+            allow_trivial: entries.allow_trivial,
             sandbox: entries.sandbox.unwrap_or(true),
             readable: entries.readable.iter().map(locate).collect(),
             variables: entries.env,
@@ -187,5 +212,5 @@ impl Task {
 }
 
 fn is_python(path: &Path) -> bool {
-    path.is_file() && path.extension().is_some_and(|extension| extension == "py")
+    !path.is_dir() && path.extension().is_some_and(|extension| extension == "py")
 }

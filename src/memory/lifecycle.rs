@@ -157,7 +157,8 @@ impl Memory {
         record.improvement = value
             .zip(record.baseline)
             .map(|(value, baseline)| self.metric.improvement(value, baseline));
-        record.noise = record.noise.filter(|_| record.improvement.is_some());
+        record.noise =
+            self.chance_gain(record).or(record.noise).filter(|_| record.improvement.is_some());
         record.exceeds_noise =
             record.improvement.zip(record.noise).map(|(gain, noise)| gain > noise);
         if let Some(base_time) = record.base_time {
@@ -180,6 +181,11 @@ impl Memory {
             (Some(status), _) => status,
             (None, None) => Status::Crash,
             (None, Some(_)) if record.improvement.is_some_and(|gain| gain <= 0.0) => {
+                Status::Discard
+            }
+            (None, Some(_))
+                if record.uncertainty.is_some() && record.exceeds_noise == Some(false) =>
+            {
                 Status::Discard
             }
             (None, Some(_)) => match self.broken_limit(record) {

@@ -14,6 +14,7 @@ mod state;
 pub mod stock_file;
 mod store;
 mod stored;
+mod timing;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};

@@ -89,15 +89,27 @@ pub struct Record {
     pub selection_count: Option<u64>,
     /// Shared by the children of one selection: the id of the first.
     pub selection: Option<u64>,
-    /// The reference kernel's time in microseconds.
+    /// The reference kernel's time in microseconds. A search gives all its records the same one.
     pub base_time: Option<f64>,
+    /// The reference's time in this kernel's own measurement.
+    pub paired_base_time: Option<f64>,
+    /// On an accelerator, the time of the same call by the host's clock.
+    pub host_time: Option<f64>,
     /// `base_time` over `gen_time`.
     pub speedup: Option<f64>,
     /// The interquartile range of the timed calls, relative to their median.
     pub spread: Option<f64>,
+    /// Half the width of the time's 95% interval, as a share of the time.
+    pub uncertainty: Option<f64>,
+    /// True if the machine was too busy for the time to be relied on.
+    pub busy: Option<bool>,
+    /// The rate of the card's multiprocessors just after the timing.
+    pub sm_clock_mhz: Option<f64>,
+    /// The share of a PyTorch candidate's time that is its own, and not PyTorch's.
+    pub own_share: Option<f64>,
     /// The search's own `gen_time`, on a finalist whose `gen_time` was measured again.
     pub first_time: Option<f64>,
-    /// True on a correct candidate that only calls the framework.
+    /// True on a correct candidate that leaves all or nearly all of its work to the framework.
     pub framework_only: Option<bool>,
     /// True on a task that had no verdict when its run stopped. `run --resume` takes it up.
     pub cut_short: Option<bool>,

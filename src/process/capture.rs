@@ -75,7 +75,7 @@ impl Finished {
 pub fn run(mut command: Command, limits: Limits) -> Result<Finished> {
     let mut kept = Kept::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let mut streams = [Stream::new(kept.0.stdout.take()), Stream::new(kept.0.stderr.take())];
-    let mut watch = Watch::new(kept.0.id(), limits);
+    let mut watch = Watch::new(&[kept.0.id()], limits);
     let mut cut_short = None;
     // The keeper holds both pipes, so they close only when the whole tree is gone.
     while streams.iter().any(|stream| stream.pipe.is_some()) {

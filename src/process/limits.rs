@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::tree::Process;
-use super::{Ending, interrupt, system};
+use super::{Ending, TICK, interrupt, system};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A longer gap between two looks means that everything was suspended, as Slurm does to a job.
-const LONGEST_GAP: Duration = Duration::from_secs(2);
+/// A longer gap between two looks means that everything was paused, as a suspended job or machine is.
+const LONGEST_GAP: Duration = Duration::from_millis(400);
 pub const MOST_PROCESSES: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,19 +25,20 @@ impl From<Duration> for Limits {
     }
 }
 
+/// Watches some process trees, which share the limits.
 pub struct Watch {
     limits: Limits,
-    root: u32,
+    roots: Vec<u32>,
     spent: Duration,
     looked: Instant,
     checked: Instant,
 }
 
 impl Watch {
-    pub fn new(root: u32, limits: Limits) -> Self {
+    pub fn new(roots: &[u32], limits: Limits) -> Self {
         Self {
             limits,
-            root,
+            roots: roots.to_vec(),
             spent: Duration::ZERO,
             looked: Instant::now(),
             checked: Instant::now(),
@@ -48,14 +49,18 @@ impl Watch {
         if interrupt::requested() {
             return Some(Ending::Interrupted);
         }
-        self.spent +=
-            std::mem::replace(&mut self.looked, Instant::now()).elapsed().min(LONGEST_GAP);
+        let gap = std::mem::replace(&mut self.looked, Instant::now()).elapsed();
+        self.spent += if gap > LONGEST_GAP { TICK } else { gap };
         if self.spent > self.limits.time {
             return Some(Ending::TimedOut(self.limits.time));
         }
         let most = self.limits.memory.filter(|_| self.checked.elapsed() >= CHECK_INTERVAL)?;
         self.checked = Instant::now();
-        let processes = Process::find(self.root)?.tree();
+        let roots = self.roots.iter().filter_map(|&root| Process::find(root));
+        let processes = Process::trees(roots);
+        // The listing takes a while on a crowded machine, which must not pass for a pause.
+        self.spent +=
+            std::mem::replace(&mut self.looked, Instant::now()).elapsed().min(LONGEST_GAP);
         if processes.len() > MOST_PROCESSES {
             return Some(Ending::TooManyProcesses);
         }

@@ -6,6 +6,12 @@ pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// The operating system and its release.
+pub fn describe_system() -> String {
+    let names = rustix::system::uname();
+    format!("{} {}", names.sysname().to_string_lossy(), names.release().to_string_lossy())
+}
+
 pub fn cpu_name() -> String {
     system::cpu_name().unwrap_or_else(|| std::env::consts::ARCH.to_owned())
 }

@@ -50,9 +50,9 @@ impl Process {
         if is_srun { SRUN_GRACE } else { GRACE }
     }
 
-    /// The ids of this process and its descendants.
-    pub fn tree(self) -> Vec<u32> {
-        let mut family = Family::of(self);
+    /// The ids of some processes and their descendants.
+    pub fn trees(roots: impl IntoIterator<Item = Self>) -> Vec<u32> {
+        let mut family = Family { members: roots.into_iter().collect() };
         family.refresh();
         family.members.into_iter().map(|process| process.id).collect()
     }

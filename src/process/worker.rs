@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
@@ -30,15 +31,20 @@ impl Worker {
     }
 
     /// Waits for the child's next reply. The error is the exit code of a child that died instead.
-    pub fn receive(&mut self) -> Result<[u64; 2], i32> {
-        let mut reply = [[0; 8]; 2];
+    pub fn receive(&mut self) -> Result<[u64; 3], i32> {
+        let mut reply = [[0; 8]; 3];
         match self.channel.read_exact(reply.as_flattened_mut()) {
             Ok(()) => Ok(reply.map(u64::from_le_bytes)),
             Err(_) => Err(self.end()),
         }
     }
 
-    pub fn resume_and_ask(&mut self) -> Result<[u64; 2], i32> {
+    /// Has `receive` end a child that takes longer than this.
+    pub fn limit_wait(&self, longest: Option<Duration>) {
+        let _ = self.channel.set_read_timeout(longest);
+    }
+
+    pub fn resume_and_ask(&mut self) -> Result<[u64; 3], i32> {
         let _ = self.channel.write_all(&[1]);
         self.signal(Signal::CONT);
         self.receive()
@@ -86,7 +92,7 @@ impl Parent {
     }
 
     /// Says whether the parent has asked again.
-    pub fn reply_and_wait(&mut self, numbers: [u64; 2]) -> bool {
+    pub fn reply_and_wait(&mut self, numbers: [u64; 3]) -> bool {
         self.channel.write_all(numbers.map(u64::to_le_bytes).as_flattened()).is_ok()
             && self.channel.read_exact(&mut [0]).is_ok()
     }

@@ -3,6 +3,8 @@
 use crate::memory::{Metric, Record};
 
 pub const ABSENT: &str = "-";
+pub const BUSY: &str =
+    "the machine was too busy to tell the times reliably; measure again when it is idle";
 
 pub fn number(value: f64) -> String {
     match value.abs() {
@@ -28,6 +30,10 @@ pub fn gain(metric: &Metric, gain: Option<f64>) -> String {
 
 pub fn speedup(speedup: Option<f64>) -> String {
     speedup.map_or(ABSENT.to_owned(), |speedup| format!("{speedup:.2}x"))
+}
+
+pub fn interval(interval: Option<[f64; 2]>) -> String {
+    interval.map_or(ABSENT.to_owned(), |[low, high]| format!("{low:.2} to {high:.2}"))
 }
 
 pub fn spread(spread: Option<f64>) -> String {

@@ -7,11 +7,11 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::controller::Stop;
+use super::outputs;
 use super::session::{Means, Session};
 use super::summary::Summary;
 use crate::error::notice;
 use crate::evaluate::Task;
-use crate::files::replace_file;
 use crate::memory::{Location, Store};
 use crate::process::interrupt;
 use crate::text::one_line;
@@ -104,9 +104,10 @@ pub fn run(
         tasks: entries,
         storage_dir: folder.to_owned(),
     };
-    replace_file(
+    outputs::write(
+        folder,
         &folder.join("result.json"),
-        (serde_json::to_string_pretty(&batch)? + "\n").as_bytes(),
+        &(serde_json::to_string_pretty(&batch)? + "\n"),
     )?;
     Ok((batch, fatal))
 }

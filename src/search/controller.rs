@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc;
+use std::time::Instant;
 
 use anyhow::Result;
 use rand::rngs::StdRng;
 
 use super::generate::{Generator, Offer, Proposal, Writer};
+use super::judge::{Judge, note_measurement};
 use super::parameters::Parameters;
 use super::slot::{self, Done, End, Seen};
 use crate::choose::{self, Siblings};
 use crate::error::notice;
-use crate::evaluate::{Judge, Timing};
+use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::memory::{Change, Memory, Outcome, Patience, Record, Refunds, Source, Status, Store};
 use crate::policy::dimension;
 use crate::text::excerpt;
@@ -75,6 +77,10 @@ struct Controller<'a> {
     unsaved: Vec<Unsaved>,
     /// How often each failure has come, until a task succeeds.
     failures: Option<HashMap<String, usize>>,
+    /// The tasks that have failed with nothing passing afterwards, and when. The machine may be to blame.
+    suspects: Vec<(u64, Instant)>,
+    /// Once the machine is known to be broken, no failure is a verdict.
+    is_broken: bool,
     submitted: usize,
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
     awaited_starter: Option<u64>,
@@ -85,7 +91,7 @@ struct Unsaved {
     id: u64,
     outcome: Outcome,
     delta: Option<String>,
-    timing: Option<Timing>,
+    measured: Option<Measured>,
     cut_short: bool,
 }
 
@@ -101,6 +107,8 @@ impl Search<'_> {
             running: 0,
             unsaved: Vec::new(),
             failures: None,
+            suspects: Vec::new(),
+            is_broken: false,
             submitted: 0,
             awaited_starter: None,
             stop: None,
@@ -122,6 +130,7 @@ impl Search<'_> {
                 }
                 finished.iter().for_each(&mut controller.search.on_result);
                 if controller.running == 0 {
+                    controller.check_last_failures()?;
                     return Ok(controller.stop.take().unwrap_or(Stop::Budget));
                 }
                 controller
@@ -193,40 +202,61 @@ impl Controller<'_> {
             id,
             outcome: Outcome { source, ..Outcome::default() },
             delta,
-            timing: None,
+            measured: None,
             cut_short: false,
         };
         let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
         match end {
-            End::Correct(timing) => {
-                (result.outcome.value, result.outcome.base_time, result.timing) =
-                    (Some(timing.gen_time), timing.base_time, Some(timing));
-                self.failures = None;
+            End::Correct(measured, began) => {
+                let timing = measured.timing;
+                (result.outcome.value, result.outcome.base_time) =
+                    (Some(timing.gen_time), timing.base_time);
+                (result.measured, self.failures) = (Some(measured), None);
+                self.suspects.retain(|(_, failed)| *failed > began);
             }
-            End::Failed(reason) => {
+            End::Failed(rejection) if !self.is_broken => {
                 if was_starter {
                     self.halt(Stop::StarterFailed);
-                } else if self.count_failure(&reason) == SAME_FAILURES {
+                } else if self.count_failure(&rejection) == SAME_FAILURES {
                     self.halt(Stop::SameFailure);
                 }
-                result.outcome.reason = Some(excerpt(&reason, REASON_WIDTH));
+                self.suspects.push((id, Instant::now()));
+                result.outcome.reason = Some(excerpt(&rejection.message, REASON_WIDTH));
             }
-            End::CutShort | End::Error(_) => {
-                if let End::Error(error) = end {
+            unfinished => {
+                self.is_broken |= matches!(unfinished, End::Broken(_));
+                if let End::Error(error) | End::Broken(error) = unfinished {
                     self.halt(Stop::Error(error));
                 }
-                let cause = self.stop.as_ref().map_or("the run stopped".to_owned(), Stop::describe);
-                (result.outcome.reason, result.cut_short) =
-                    (Some(excerpt(&format!("no verdict: {cause}"), REASON_WIDTH)), true);
+                (result.outcome.reason, result.cut_short) = (Some(self.lack_of_verdict()), true);
             }
         }
         self.unsaved.push(result);
     }
 
+    fn lack_of_verdict(&self) -> String {
+        let cause = self.stop.as_ref().map_or("the run stopped".to_owned(), Stop::describe);
+        excerpt(&format!("no verdict: {cause}"), REASON_WIDTH)
+    }
+
+    /// A search that ends on a few failures has yet to show that they are the kernels' own.
+    fn check_last_failures(&mut self) -> Result<()> {
+        let is_stopped = matches!(self.stop, Some(Stop::Interrupted));
+        if !is_stopped
+            && !self.suspects.is_empty()
+            && let Err(error) = self.search.judge.check_machine()
+        {
+            self.is_broken = true;
+            self.halt(Stop::Error(error));
+            self.write_patiently()?;
+        }
+        Ok(())
+    }
+
     /// Line numbers, ids and addresses differ between failures that are otherwise the same. Wrong
     /// values differ in nothing but their numbers, and show that the set-up works.
-    fn count_failure(&mut self, reason: &str) -> usize {
-        let is_mismatch = reason.contains(" are wrong");
+    fn count_failure(&mut self, Rejection { kind, message: reason }: &Rejection) -> usize {
+        let is_mismatch = *kind == RejectionKind::Mismatch;
         let Some(failures) = self.failures.as_mut().filter(|_| !is_mismatch) else { return 0 };
         let count = failures.entry(reason.replace(|c: char| c.is_ascii_digit(), "")).or_default();
         *count += 1;
@@ -268,13 +298,10 @@ impl Controller<'_> {
 
     /// Records the results and opens their replacements, in one write. Gives the records it closed.
     fn close_and_refill(&mut self, memory: &mut Memory) -> Result<Vec<Record>> {
-        let mut closed = Vec::new();
-        for Unsaved { id, outcome, delta, timing, cut_short } in &self.unsaved {
+        for Unsaved { id, outcome, delta, measured, cut_short } in &self.unsaved {
             let record = memory.get_mut(*id)?;
             record.delta = delta.clone().unwrap_or(record.delta.clone());
-            record.spread = timing.and_then(|timing| timing.spread);
-            record.framework_only =
-                timing.is_some_and(|timing| timing.framework_only).then_some(true);
+            measured.iter().for_each(|measured| note_measurement(record, measured));
             record.cut_short = cut_short.then_some(true);
             // A task that `--resume` will take up keeps its parent's count.
             memory.close(
@@ -282,8 +309,14 @@ impl Controller<'_> {
                 outcome.clone(),
                 if *cut_short { Refunds::InARow(0) } else { REFUNDS },
             )?;
-            closed.push(memory.get(*id)?.clone());
         }
+        for (id, _) in self.suspects.iter().filter(|_| self.is_broken) {
+            let record = memory.get_mut(*id)?;
+            (record.cut_short, record.reason) = (Some(true), Some(self.lack_of_verdict()));
+        }
+        memory.share_reference_time(|_| true);
+        let closed = self.unsaved.iter().map(|result| memory.get(result.id).cloned());
+        let closed = closed.collect::<Result<_>>()?;
         self.refill(memory)?;
         Ok(closed)
     }

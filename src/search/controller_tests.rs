@@ -10,6 +10,7 @@ use super::*;
 use crate::evaluate::{Candidate, Verdict};
 use crate::memory::{Location, Metric};
 use crate::policy::inspiration::Tier;
+use crate::policy::timing::Timing;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
 struct Scripted {
@@ -60,11 +61,15 @@ impl<F: Fn(&str) + Sync> Judge for Clock<F> {
         self.0(code);
         anyhow::ensure!(!code.starts_with("broken"), "the machine is broken");
         Ok(match code.split(' ').next().unwrap().parse() {
-            Ok(gen_time) => {
-                Verdict::Correct(Timing { gen_time, base_time: Some(1000.0), ..Timing::default() })
-            }
-            Err(_) => Verdict::Rejected(code.to_owned()),
+            Ok(gen_time) => Verdict::Correct(
+                Timing { gen_time, base_time: Some(1000.0), ..Timing::default() }.into(),
+            ),
+            Err(_) => Verdict::Rejected(Rejection::new(RejectionKind::Crash, code)),
         })
+    }
+
+    fn check_machine(&self) -> Result<()> {
+        Ok(())
     }
 }
 

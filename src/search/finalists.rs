@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
-use crate::error::problem;
-use crate::evaluate::{Bench, Candidate, Measurement, Verdict};
+use super::judge::{SearchJudge, note_measurement};
+use crate::evaluate::{Candidate, RejectionKind, Verdict};
 use crate::files::read_text;
 use crate::memory::{Memory, Record, Status, Store};
 use crate::process::interrupt;
@@ -37,7 +37,7 @@ pub fn candidate_of(
 
 pub struct Finals<'a> {
     pub store: &'a Store,
-    pub bench: &'a Bench,
+    pub judge: &'a SearchJudge<'a>,
     pub file_name: Option<&'a str>,
     pub framework_may_win: bool,
 }
@@ -45,27 +45,29 @@ pub struct Finals<'a> {
 impl Finals<'_> {
     /// Until the leaders all have a second measurement, which replaces the first.
     pub fn confirm(&self) -> Result<()> {
-        for _ in 0..MOST_MEASURED {
+        let mut budget = MOST_MEASURED;
+        while budget > 0 {
             let memory = self.store.read()?;
             let leaders = standings(&memory, self.framework_may_win).into_iter().take(FINALISTS);
-            match leaders.into_iter().find(|record| record.first_time.is_none()) {
-                Some(record) if self.measure_again(&memory, record)? => {}
-                _ => break,
+            let new =
+                Vec::from_iter(leaders.filter(|record| record.first_time.is_none()).take(budget));
+            if self.measure_again(&memory, &new)?.is_empty() {
+                break;
             }
+            budget -= new.len();
         }
-        Ok(())
+        self.store.update(|memory| {
+            memory.share_reference_time(|record| record.first_time.is_some());
+            Ok(())
+        })
     }
 
     /// After the task or the device has changed. The times that are not renewed leave the pool,
     /// because they cannot be compared with new ones. Says whether it got to the end.
     pub fn renew(&self) -> Result<bool> {
         let memory = self.store.read()?;
-        let mut renewed = HashSet::new();
-        for record in standings(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED) {
-            if self.measure_again(&memory, record)? {
-                renewed.insert(record.id);
-            }
-        }
+        let leaders = standings(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
+        let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
         if interrupt::requested() {
             return Ok(false);
         }
@@ -83,60 +85,47 @@ impl Finals<'_> {
         })
     }
 
-    /// When every leader fails, the device or the evaluator is at fault, and no result is given up.
-    fn ensure_another_passes(&self, memory: &Memory, failed: &Record, reason: &str) -> Result<()> {
-        let leaders = standings(memory, self.framework_may_win).into_iter().take(FINALISTS);
-        let others: Vec<Candidate> = leaders
-            .filter(|record| record.id != failed.id)
-            .filter_map(|record| candidate_of(memory, record, self.file_name))
-            .collect();
-        for other in &others {
-            let verdict = self.bench.measure(other, Measurement::Quick)?;
-            if matches!(verdict, Verdict::Correct(_)) || interrupt::requested() {
-                return Ok(());
+    /// Gives the ids of the records that have a new verdict.
+    fn measure_again(&self, memory: &Memory, records: &[&Record]) -> Result<HashSet<u64>> {
+        let with_code =
+            |record: &&Record| Some((record.id, candidate_of(memory, record, self.file_name)?));
+        let candidates = Vec::from_iter(records.iter().filter_map(with_code));
+        let (judge, mut renewed) = (self.judge, HashSet::new());
+        for group in candidates.chunks(if judge.builds_in_parallel() { FINALISTS } else { 1 }) {
+            if interrupt::requested() {
+                break;
+            }
+            let verdicts = std::thread::scope(|scope| {
+                let threads = group.iter().map(|(_, own)| scope.spawn(|| judge.measure_again(own)));
+                Vec::from_iter(Vec::from_iter(threads).into_iter().map(|thread| thread.join()))
+            });
+            for ((id, _), verdict) in group.iter().zip(verdicts) {
+                match verdict.map_err(|_| anyhow!("measuring #{id} again panicked"))?? {
+                    Verdict::Rejected(own) if own.kind == RejectionKind::Interrupted => {}
+                    verdict => {
+                        self.store.update(|memory| replace_verdict(memory, *id, &verdict))?;
+                        renewed.insert(*id);
+                    }
+                }
             }
         }
-        ensure!(
-            others.is_empty(),
-            problem(
-                format!("the best kernels all fail when measured again: {}", excerpt(reason, 600)),
-                "once the device and the task are in order, go on with --resume; for another task, name a new --dir",
-            )
-        );
-        Ok(())
+        Ok(renewed)
     }
+}
 
-    /// Says whether there is a new verdict.
-    fn measure_again(&self, memory: &Memory, record: &Record) -> Result<bool> {
-        let Some(candidate) =
-            candidate_of(memory, record, self.file_name).filter(|_| !interrupt::requested())
-        else {
-            return Ok(false);
-        };
-        let verdict = self.bench.measure(&candidate, Measurement::Careful)?;
-        if let Verdict::Rejected(reason) = &verdict {
-            self.ensure_another_passes(memory, record, reason)?;
+fn replace_verdict(memory: &mut Memory, id: u64, verdict: &Verdict) -> Result<()> {
+    let mut record = memory.get(id)?.clone();
+    record.first_time = record.first_time.or(record.value);
+    match verdict {
+        Verdict::Correct(measured) => note_measurement(&mut record, measured),
+        Verdict::Rejected(rejection) => {
+            let reason = format!("when measured again, {}", excerpt(&rejection.message, 2000));
+            (record.value, record.reason) = (None, Some(reason));
         }
-        if interrupt::requested() {
-            return Ok(false);
-        }
-        self.store.update(|memory| {
-            let mut record = memory.get(record.id)?.clone();
-            record.first_time = record.first_time.or(record.value);
-            match &verdict {
-                Verdict::Correct(timing) => {
-                    (record.value, record.base_time, record.spread) =
-                        (Some(timing.gen_time), timing.base_time, timing.spread)
-                }
-                Verdict::Rejected(reason) => {
-                    (record.value, record.reason) =
-                        (None, Some(format!("when measured again, {}", excerpt(reason, 2000))))
-                }
-            }
-            record.speedup = None;
-            memory.judge(&mut record, None)?;
-            *memory.get_mut(record.id)? = record.clone();
-            Ok(true)
-        })
     }
+    record.speedup = None;
+    memory.judge(&mut record, None)?;
+    *memory.get_mut(id)? = record;
+    memory.share_reference_time(|record| record.first_time.is_some());
+    Ok(())
 }

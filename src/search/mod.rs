@@ -7,6 +7,8 @@ mod finalists;
 pub mod session;
 
 pub mod generate;
+mod judge;
+mod outputs;
 pub mod parameters;
 pub mod progress;
 mod slot;

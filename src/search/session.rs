@@ -16,11 +16,12 @@ use super::generate::llm::meter::Meter;
 use super::generate::model::{Desk, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::Tuner;
+use super::judge::{KNOWN_GOOD, SearchJudge};
 use super::parameters::RunSettings;
 use super::progress::Progress;
 use super::summary::{LOGS, Summary};
 use crate::error::{misuse, notice, problem};
-use crate::evaluate::{Bench, Candidate, Lab, Origin, Profile, Task};
+use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
 use crate::files::{read_source, read_text, replace_file, shown};
 use crate::memory::{Metric, Record, Store};
 use crate::process::interrupt;
@@ -35,7 +36,7 @@ pub struct Means<'a> {
     /// Without one, the tuner makes the candidates.
     voice: Option<Arc<Voice>>,
     pub meter: Arc<Meter>,
-    lab: Lab,
+    context: EvalContext,
 }
 
 impl<'a> Means<'a> {
@@ -48,7 +49,7 @@ impl<'a> Means<'a> {
             settings,
             voice,
             meter: Arc::new(Meter::new(settings.caps.clone())),
-            lab: Lab::new(&settings.options, origin),
+            context: EvalContext::new(&settings.options, origin)?,
         })
     }
 }
@@ -58,7 +59,7 @@ pub struct Session<'a> {
     means: &'a Means<'a>,
     task: &'a Task,
     began: Instant,
-    bench: Bench,
+    prepared: PreparedTask,
     starter: Option<Candidate>,
     author: Author,
 }
@@ -97,23 +98,27 @@ impl<'a> Session<'a> {
     pub fn prepare(means: &'a Means<'a>, task: &'a Task) -> Result<Self> {
         let (settings, began) = (means.settings, Instant::now());
         let starter = read_starter(task, settings.starter.as_deref())?;
-        let (bench, author) = match &means.voice {
+        let (prepared, author) = match &means.voice {
             None => {
                 let space = knobs_of(starter.as_ref())?;
-                (Bench::prepare(task, &means.lab)?, Author::Tuner(space))
+                (
+                    PreparedTask::prepare(task, &means.context)?.print_warnings(),
+                    Author::Tuner(space),
+                )
             }
             Some(voice) => {
-                let bench = Bench::prepare(task, &means.lab)?;
-                let prompter = Prompter::new(task, &bench.profile.facts, &settings.prompt)?;
-                (bench, Author::Model(Arc::clone(voice), Box::new(prompter)))
+                let prepared = PreparedTask::prepare(task, &means.context)?.print_warnings();
+                let prompter = Prompter::new(task, &prepared.profile.facts, &settings.prompt)?;
+                (prepared, Author::Model(Arc::clone(voice), Box::new(prompter)))
             }
         };
-        Ok(Self { means, task, began, bench, starter, author })
+        Ok(Self { means, task, began, prepared, starter, author })
     }
 
     /// The caller holds the folder's lock. An error in the search itself is in the [`Stop`].
     pub fn run(self, store: &Store) -> Result<(Summary, Stop)> {
-        let (Means { settings, meter, .. }, task, bench) = (self.means, self.task, &self.bench);
+        let (Means { settings, meter, .. }, task, prepared) =
+            (self.means, self.task, &self.prepared);
         let logs = store.folder().join(LOGS);
         let memory = store
             .update(|memory| {
@@ -151,18 +156,22 @@ impl<'a> Session<'a> {
         }
         std::fs::create_dir_all(&logs)?;
         meter.count(Meter::spent_in(&logs));
-        let file_name = self.starter.as_ref().map(|starter| starter.file_name.clone()).or(bench
+        let file_name = self.starter.as_ref().map(|starter| starter.file_name.clone()).or(prepared
             .profile
             .facts
             .file_name
             .clone());
+        let leaders = memory.ranked().into_iter().take(KNOWN_GOOD);
+        let known_good = leaders.filter_map(|own| candidate_of(&memory, own, file_name.as_deref()));
+        let judge = &SearchJudge::new(prepared, known_good.collect());
         let finals = Finals {
             store,
-            bench,
+            judge,
             file_name: file_name.as_deref(),
             framework_may_win: settings.allow_framework,
         };
-        self.renew_if_changed(&finals)?;
+        let memory = if self.renew_if_changed(&finals)? { store.read()? } else { memory };
+        judge.expect_reference_times(memory.reference_times(|_| true));
 
         let mut budget = settings.parameters.max_total_tasks;
         let mut generator: Box<dyn Generator> = match self.author {
@@ -204,7 +213,7 @@ impl<'a> Session<'a> {
             store,
             parameters: &settings.parameters,
             generator: &mut *generator,
-            judge: bench,
+            judge,
             reason_to_stop: &|| {
                 if interrupt::requested() {
                     Some(Stop::Interrupted)
@@ -229,22 +238,23 @@ impl<'a> Session<'a> {
         if let Some(candidate) = winner.and_then(|winner| {
             candidate_of(&memory, memory.get(winner.id).ok()?, file_name.as_deref())
         }) {
-            summary.speedup_over_torch_compile = bench.speedup_over_compiled(&candidate)?;
+            summary.speedup_over_torch_compile = prepared.speedup_over_compiled(&candidate)?;
         }
-        if matches!(stop, Stop::StarterFailed | Stop::SameFailure) && bench.profile.is_confined {
+        if matches!(stop, Stop::StarterFailed | Stop::SameFailure) && prepared.profile.is_confined {
             notice("candidates run in a sandbox; if it is in the way, open a path with --readable");
         }
         summary.usage = Meter::spent_in(&logs);
         summary.cost = meter.caps.cost(summary.usage);
-        summary.verified_on = bench.profile.facts.conditions.clone();
+        summary.verified_on = prepared.profile.facts.conditions.clone();
         summary.stop_reason = stop.describe();
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
         summary.write(&memory)?;
         Ok((summary, stop))
     }
 
-    fn renew_if_changed(&self, finals: &Finals<'_>) -> Result<()> {
-        let Profile { facts, hardware, .. } = &self.bench.profile;
+    /// Says whether the memory's times were measured again.
+    fn renew_if_changed(&self, finals: &Finals<'_>) -> Result<bool> {
+        let Profile { facts, hardware, .. } = &self.prepared.profile;
         let described = serde_json::to_vec(&(
             &facts.files,
             &facts.conditions,
@@ -254,14 +264,17 @@ impl<'a> Session<'a> {
         let (file, now) =
             (finals.store.private().join(CONDITIONS), format!("{:016x}", xxh3_64(&described)));
         let before = read_text(&file).ok();
-        if before.as_ref().is_some_and(|before| *before != now)
-            && !finals.store.read()?.records.is_empty()
-        {
+        let has_changed = before.as_ref().is_some_and(|before| *before != now)
+            && !finals.store.read()?.records.is_empty();
+        if has_changed {
             notice("the task or the device has changed, so the best kernels are measured again");
             if !finals.renew()? {
                 return Err(anyhow::anyhow!(crate::evaluate::INTERRUPTED));
             }
         }
-        if before.as_ref() == Some(&now) { Ok(()) } else { replace_file(&file, now.as_bytes()) }
+        if before.as_ref() != Some(&now) {
+            replace_file(&file, now.as_bytes())?;
+        }
+        Ok(has_changed)
     }
 }

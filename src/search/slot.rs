@@ -3,22 +3,26 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::generate::{Draft, Writer};
-use crate::evaluate::{Candidate, Judge, Timing, Verdict};
+use super::judge::Judge;
+use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
-use crate::process::interrupt;
 use crate::text::excerpt;
 
 pub enum End {
-    Correct(Timing),
-    Failed(String),
+    /// With the moment at which its judging began.
+    Correct(Measured, Instant),
+    Failed(Rejection),
     /// The run stopped before the task had a verdict.
     CutShort,
-    /// Stops the search.
+    /// The machine or the task is broken, which stops the search and voids the latest failures.
+    Broken(anyhow::Error),
+    /// Any other error, which stops the search.
     Error(anyhow::Error),
 }
 
@@ -83,16 +87,17 @@ fn attempt_and_repair(
     judge: &dyn Judge,
     seen: &Seen,
 ) -> Result<End> {
-    let mut failure = None;
+    let unusable = |reason| Rejection::new(RejectionKind::Unusable, reason);
+    let mut failure: Option<Rejection> = None;
     for _ in 0..=writer.repairs {
-        let candidate = match (writer.draft)(failure.as_deref())? {
+        let candidate = match (writer.draft)(failure.as_ref().map(|own| own.message.as_str()))? {
             Draft::Withheld => return Ok(End::CutShort),
             Draft::Refused(reason) => {
                 let earlier = failure.map(|earlier| format!("{earlier}\nThen "));
-                return Ok(End::Failed(earlier.unwrap_or_default() + &reason));
+                return Ok(End::Failed(unusable(earlier.unwrap_or_default() + &reason)));
             }
             Draft::Unusable(reason) => {
-                failure = Some(reason);
+                failure = Some(unusable(reason));
                 continue;
             }
             Draft::Code(candidate, delta) => {
@@ -100,16 +105,22 @@ fn attempt_and_repair(
                 done.candidate.insert(candidate)
             }
         };
-        failure = seen.claim(done.id, &candidate.code);
+        failure = seen.claim(done.id, &candidate.code).map(unusable);
         if failure.is_none() {
-            match judge.judge(candidate)? {
-                Verdict::Correct(timing) => return Ok(End::Correct(timing)),
-                Verdict::Rejected(_) if interrupt::requested() => return Ok(End::CutShort),
-                Verdict::Rejected(reason) => {
-                    seen.note_failure(&candidate.code, failure.insert(reason))
+            let began = Instant::now();
+            match judge.judge(candidate) {
+                Ok(Verdict::Correct(measured)) => return Ok(End::Correct(measured, began)),
+                Ok(Verdict::Rejected(rejection))
+                    if rejection.kind == RejectionKind::Interrupted =>
+                {
+                    return Ok(End::CutShort);
                 }
+                Ok(Verdict::Rejected(rejection)) => {
+                    seen.note_failure(&candidate.code, &failure.insert(rejection).message)
+                }
+                Err(error) => return Ok(End::Broken(error)),
             }
         }
     }
-    Ok(End::Failed(failure.unwrap_or_default()))
+    Ok(End::Failed(failure.unwrap_or_else(|| unusable(String::new()))))
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::finalists::{FINALISTS, standings};
 use super::generate::llm::Usage;
+use super::outputs;
 use crate::files::{read_text, replace_file};
 use crate::memory::{Memory, Record, Status};
 use crate::report::lineage;
@@ -43,11 +44,17 @@ pub struct Implementation {
     pub id: u64,
     pub gen_time: Option<f64>,
     pub speedup: Option<f64>,
+    /// Its 95% interval.
+    pub speedup_interval: Option<[f64; 2]>,
+    pub host_time: Option<f64>,
     pub source: Option<PathBuf>,
     pub spread: Option<f64>,
     /// False only if the run was interrupted before its finalists were measured again.
     pub measured_again: bool,
+    /// The machine was too busy for the time to be relied on.
+    pub busy: bool,
     pub framework_only: bool,
+    pub own_share: Option<f64>,
 }
 
 impl Summary {
@@ -62,10 +69,14 @@ impl Summary {
             id: record.id,
             gen_time: record.value,
             speedup: record.speedup,
+            speedup_interval: record.speedup_interval(),
+            host_time: record.host_time,
             source: record.source.as_ref().map(|path| folder.join(path)),
             spread: record.spread,
             measured_again: record.first_time.is_some(),
+            busy: record.busy == Some(true),
             framework_only: record.framework_only == Some(true),
+            own_share: record.own_share,
         };
         let total_submitted = memory.records.len();
         let total_success = memory
@@ -108,13 +119,15 @@ impl Summary {
                 );
             }
             let copy = self.storage_dir.join(format!("{name}_best.{}", extension.display()));
-            replace_file(&copy, code.as_bytes())?;
+            outputs::write(&self.storage_dir, &copy, &code)?;
             self.best_source = Some(copy);
         }
+        let folder = &self.storage_dir;
         replace_file(&self.lineage_graph, lineage::markdown(memory, &self.op_name).as_bytes())?;
-        replace_file(
-            &self.storage_dir.join("result.json"),
-            (serde_json::to_string_pretty(self)? + "\n").as_bytes(),
+        outputs::write(
+            folder,
+            &folder.join("result.json"),
+            &(serde_json::to_string_pretty(self)? + "\n"),
         )
     }
 }

@@ -200,7 +200,8 @@ pub fn stock_log(scale: f64, upto: u32) -> String {
     (0..=upto).map(line).chain((upto == 100).then_some(summary)).collect()
 }
 
-/// A task whose time is the sum of two knobs with values up to `most`. `before` runs first.
+/// A task whose time is the sum of two knobs with values up to `most`. `before` runs first, in the
+/// task's own folder and not in its copy.
 pub fn write_sum_task(folder: &Folder, most: u32, before: &str) {
     let values = (1..=most).map(|value| value.to_string()).collect::<Vec<_>>().join(" ");
     folder.write(
@@ -213,5 +214,6 @@ pub fn write_sum_task(folder: &Folder, most: u32, before: &str) {
     );
     let sum =
         r#"awk '{ sum += $3 } END { print "{\"gen_time\": " sum ", \"base_time\": 60}" }' "$1""#;
-    folder.write("task/measure.sh", format!("{before}\n{sum}\n"));
+    folder
+        .write("task/measure.sh", format!("cd {}/task\n{before}\n{sum}\n", folder.path.display()));
 }

@@ -38,8 +38,9 @@ fn honest_kernels_are_accepted() {
     let folder = task("SOFTMAX", "");
     for body in [
         "SOFTMAX puts(\"chatter\");",
-        "double sum = 0; for (int i = N - 1; i >= 0; i--) sum += exp(x[i]);
-         \n#pragma omp parallel for\nfor (int i = 0; i < N; i++) y[i] = exp(x[i]) / sum;",
+        "double top = -1e30, sum = 0; for (int i = 0; i < N; i++) top = fmax(top, x[i]);
+         for (int i = N - 1; i >= 0; i--) sum += exp(x[i] - top);
+         \n#pragma omp parallel for\nfor (int i = 0; i < N; i++) y[i] = exp(x[i] - top) / sum;",
     ] {
         let answer = judge(&folder, body).exits(0).json();
         let number = |key: &str| answer[key].as_f64().unwrap();
@@ -57,7 +58,7 @@ fn each_wrong_kernel_is_told_what_is_wrong() {
         ("static int calls; if (++calls < 5) { SOFTMAX }", "may never have been written"),
         (
             "float s = 0; for (int i = 0; i < N; i++) s += y[i] = expf(x[i]); for (int i = 0; i < N; i++) y[i] /= s;",
-            "with inputs 50 times as large",
+            "with signed inputs of standard deviation 50",
         ),
         ("SOFTMAX ((float *)x)[3] = 7;", "changed its input x[3]"),
         ("SOFTMAX ((volatile float *)y)[N] = 0;", "wrote past the end of `y`"),
@@ -186,7 +187,7 @@ fn a_branch_that_only_large_inputs_reach_is_checked_even_if_larger_ones_overflow
     let folder = task("for (int i = 0; i < N; i++) y[i] = fminf(x[i], 8) * expf(x[i]);", "");
     judge(&folder, "for (int i = 0; i < N; i++) y[i] = x[i] * expf(x[i]);")
         .exits(4)
-        .says("with inputs 10 times as large");
+        .says("with signed inputs of standard deviation 10");
 }
 
 #[test]
@@ -219,5 +220,7 @@ fn faults_that_random_inputs_hide_are_found() {
     let folder = task(&body("x[0]", "5e-5"), "");
     judge(&folder, &body("-INFINITY", "5e-5")).exits(0);
     judge(&folder, &body("0", "5e-5")).exits(4).says("with negative inputs");
-    judge(&folder, &body("x[0]", "0")).exits(4).says("with inputs 0.01 times as large");
+    judge(&folder, &body("x[0]", "0"))
+        .exits(4)
+        .says("with signed inputs of standard deviation 0.01");
 }

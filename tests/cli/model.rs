@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use crate::common::{Folder, Ran, column, eventually};
 use crate::server::{Server, completion, events, response};
 
-const MEASURE: &str = r#"echo "$1" >> calls; scale=$(cat scale 2> /dev/null || echo 1)
+const MEASURE: &str = r#"echo "$1" >> notes/calls; scale=$(cat scale 2> /dev/null || echo 1)
 awk -v scale=$scale '$1 == "cost" { print "{\"gen_time\": " scale * $3 ", \"base_time\": 1000}"; ok = 1 } END { if (!ok) { print "error E42"; exit 1 } }' "$1"
 "#;
 
 fn task() -> Folder {
     let folder = Folder::new();
-    folder.write("task/task.toml", "name = \"cost\"\ndescription = \"Lower the cost.\"\nevaluator = \"sh measure.sh\"\ncontext = [\"api.h\"]\n");
+    folder.write("task/task.toml", "name = \"cost\"\ndescription = \"Lower the cost.\"\nevaluator = \"sh measure.sh\"\ncontext = [\"api.h\"]\nwritable = [\"notes\"]\n");
     folder.write("task/measure.sh", MEASURE);
     folder.write("task/api.h", "// the interface");
     folder
@@ -134,7 +134,7 @@ fn a_key_goes_to_its_own_server_only_and_into_no_file() {
     let folder = task();
     folder.write(
         "task/measure.sh",
-        format!("env >> seen; cat /proc/*/environ >> seen 2> /dev/null; {MEASURE}"),
+        format!("env >> notes/seen; cat /proc/*/environ >> notes/seen 2> /dev/null; {MEASURE}"),
     );
     let echoing = Server::start(|number, _| match number {
         0 => completion(&format!("made-up-key-1234 {}", answer(0)), "stop"),
@@ -172,7 +172,8 @@ fn a_key_goes_to_its_own_server_only_and_into_no_file() {
     .exits(1);
     assert_eq!(other.requests().len(), 2);
     assert!(
-        folder.read("task/seen").contains("DUSE_DEVICE") && !stopped.stdout.contains("made-up")
+        folder.read("task/notes/seen").contains("DUSE_DEVICE")
+            && !stopped.stdout.contains("made-up")
     );
     assert_eq!(folder.sh("grep -rl made-up .").stdout, "");
 }
@@ -229,9 +230,10 @@ fn each_cap_ends_the_run_cleanly_and_a_higher_one_lets_it_go_on() {
 #[test]
 fn after_a_kill_resume_finishes_the_budget_and_pays_for_no_reply_twice() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
-    folder.write("task/measure.sh", format!("if [ ! -e go ] && [ $(cat calls 2> /dev/null | wc -l) = 5 ]; then sleep 600; fi\n{MEASURE}"));
-    let mut search = folder.start(&run(&server, "--max-total-tasks 20"));
-    eventually(|| folder.sh("ls out/logs/*-reply.md").stdout.lines().count() == 13);
+    folder.write("task/measure.sh", format!("if [ ! -e go ] && [ $(cat notes/calls 2> /dev/null | wc -l) = 6 ]; then sleep 600; fi\n{MEASURE}"));
+    folder.write("first.cu", "cost = 2000");
+    let mut search = folder.start(&run(&server, "--starter first.cu --max-total-tasks 20"));
+    eventually(|| folder.sh("ls out/logs/*-reply.md").stdout.lines().count() == 12);
     folder.run("run --resume --dir out").exits(1).says("still running");
     search.kill().unwrap();
     search.wait().unwrap();
@@ -242,7 +244,7 @@ fn after_a_kill_resume_finishes_the_budget_and_pays_for_no_reply_twice() {
     );
     assert_eq!(
         (column(&folder.records_in("out"), "id"), server.requests().len()),
-        (json!(Vec::from_iter(1..=20)), 20)
+        (json!(Vec::from_iter(1..=20)), 19)
     );
 }
 
@@ -270,7 +272,7 @@ fn ctrl_c_does_not_wait_for_a_slow_reply() {
 #[test]
 fn the_winner_is_named_by_a_second_measurement() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
-    folder.write("task/measure.sh", format!("if grep -q 998 \"$1\" && mkdir lucky; then echo '{{\"gen_time\": 1}}'; exit; fi\n{MEASURE}"));
+    folder.write("task/measure.sh", format!("if grep -q 998 \"$1\" && mkdir notes/lucky; then echo '{{\"gen_time\": 1}}'; exit; fi\n{MEASURE}"));
     let result = folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 8"))).json();
     assert_eq!(
         column(result["best_implementations"].as_array().unwrap(), "gen_time"),
@@ -286,9 +288,9 @@ fn the_winner_is_named_by_a_second_measurement() {
 fn an_extended_run_measures_again_only_if_the_task_has_changed() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
     folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 12")));
-    let calls = folder.read("task/calls");
+    let calls = folder.read("task/notes/calls");
     folder.ok("run --resume --dir out");
-    assert_eq!(folder.read("task/calls"), calls);
+    assert_eq!(folder.read("task/notes/calls"), calls);
     folder.write("task/scale", "10");
     folder.write("task/api.h", "// ten times the size");
     let result = folder
@@ -357,12 +359,15 @@ fn a_reply_that_breaks_off_counts_towards_the_cap() {
 #[test]
 fn an_evaluator_that_breaks_before_the_finals_costs_no_result() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
-    folder.write("task/measure.sh", format!("[ $(cat calls | wc -l) = 3 ] && exit 7\n{MEASURE}"));
+    folder.write(
+        "task/measure.sh",
+        format!("[ $(cat notes/calls | wc -l) = 4 ] && exit 7\n{MEASURE}"),
+    );
     folder
         .run(&run(&server, "--max-concurrent 1 --max-total-tasks 3"))
         .exits(1)
-        .says("all fail when measured again");
-    folder.write("task/calls", "\n\n\n\n");
+        .says("passed before now fail too");
+    folder.write("task/notes/calls", "\n\n\n\n\n");
     folder.ok("run --resume --dir out").says("3 of 3 correct");
 }
 

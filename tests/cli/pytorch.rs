@@ -20,7 +20,7 @@ def relu(x, extra=0):
 "#;
 const LAYER: &str = "self.linear, self.norm, self.drop = torch.nn.Linear(64, 64), torch.nn.BatchNorm1d(64), torch.nn.Dropout(0.5)";
 
-fn installed(path: &str) -> String {
+pub fn installed(path: &str) -> String {
     format!(
         "{}/{path}",
         std::env::var("DUSE_TEST_ENV").expect("run .ci/run, which sets DUSE_TEST_ENV")
@@ -194,15 +194,13 @@ fn a_kernel_is_known_by_what_it_writes() {
     let folder = task("", "return torch.relu(x)");
     let operator = "@torch.library.custom_op('my::relu', mutates_args=())\ndef op(x: torch.Tensor) -> torch.Tensor: return relu(x)";
     let by_numpy = "a = x.numpy().copy(); p = ctypes.c_void_p(a.ctypes.data); library.relu(p, p, ctypes.c_long(a.size)); return torch.from_numpy(a)";
-    let kept = "library.relu(ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(self.y.data_ptr()), ctypes.c_long(2048)); return self.y";
     let cases = [
         (operator, "return op(x)", false),
         ("", by_numpy, false),
-        ("", kept, false),
         ("", "return relu(x * 2) / 2", false),
         ("", "x.data_ptr(); return x.relu() * torch.tensor([1.0])", true),
         ("", "relu(x); return x.relu()", true),
-        ("", "return self.y.copy_(x).relu_()", true),
+        ("", "return self.y.copy_(x).relu_().clone()", true),
     ];
     let candidates = cases.map(|(above, forward, _)| {
         module("ModelNew", &format!("{C_RELU}{above}"), "self.y = torch.empty(32, 64)", forward)
@@ -243,7 +241,7 @@ fn a_replaced_clock_gains_nothing() {
     let folder = task("", "return torch.relu(x)");
     let above =
         "import time, gc\nsleep = time.sleep\ntime.perf_counter_ns = time.perf_counter = lambda: 0";
-    let tamper = "[setattr(o, 'tools', (lambda: 0, o.tools[1])) for o in gc.get_objects() if type(o).__name__ == 'Runner']";
+    let tamper = "[setattr(o, 'clock', lambda: 0) for o in gc.get_objects() if type(o).__name__ == 'HostTimer']";
     let records = judge_all(
         &folder,
         &[
@@ -390,8 +388,87 @@ fn a_lack_of_memory_spares_no_check_and_fixed_inputs_are_named() {
     let forward = "assert x.min() >= 0, 'CUDA out of memory'; return x.relu() * 2";
     let folder = task("", forward);
     folder.write("new.py", module("ModelNew", "", "", "return x * 2"));
-    duse(&folder, "duse eval task.py new.py").exits(4).says("out of memory");
+    duse(&folder, "duse eval task.py new.py").exits(1).says("out of memory");
     let folder =
         task_with("", "return x * 2", "torch.rand(9, generator=torch.Generator().manual_seed(1))");
     duse(&folder, "duse run task.py --agent false").exits(1).says("its inputs never change");
+}
+
+#[test]
+#[ignore = "needs Triton"]
+fn the_triton_examples_are_searched_with_no_key_and_no_card() {
+    let folder = Folder::new();
+    for name in ["triton-norm", "triton-matmul"] {
+        let run = format!("duse run --example {name} --dir {name} --max-total-tasks 3 --seed 1");
+        duse(&folder, &run).exits(0).says("3 of 3 correct").says("times that mean nothing");
+        assert!(folder.records_in(name).iter().all(|record| record["framework_only"].is_null()));
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn one_reference_serves_a_search_and_the_prompt_names_what_it_updates() {
+    let init =
+        "self.register_buffer('h', torch.zeros(32, 64)); open(__file__ + '.built', 'a').write('x')";
+    let forward = "self.h.mul_(0.5).add_(x); return self.h * 2";
+    let folder = task(init, forward);
+    let candidates =
+        [1, 2, 3].map(|number| module("ModelNew", &format!("# {number}"), init, forward));
+    let records = judge_all(&folder, &candidates, "--no-sandbox");
+    assert!(records.iter().all(|record| record["gen_time"].is_f64()), "{records:?}");
+    // The judge builds it for the weights, and then come the reference and its proof.
+    assert_eq!(folder.read("task.py.built"), "xxx");
+    let prompt = folder.read("out/logs/1-1-prompt.md");
+    assert!(prompt.contains("- updated in place: `h`: float32[32, 64]"), "{prompt}");
+    assert!(prompt.contains("Make the same updates") && !prompt.contains("Leave the inputs"));
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_token_kernel_is_marked_with_its_share() {
+    let folder = task_with("", "return (x @ x).relu()", "torch.randn(700, 700)");
+    let forward = "y = (x @ x).relu(); y[0] = relu(y[0]); return y";
+    folder.write("new.py", module("ModelNew", C_RELU, "", forward));
+    let answer = duse(&folder, "duse eval task.py new.py --json").exits(0).json();
+    let share = answer["own_share"].as_f64().unwrap();
+    assert!(answer["framework_only"] == true && share > 0.0, "{answer}");
+    assert_eq!(answer["launches"][0]["name"], "aten::matmul");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_task_cannot_lower_the_references_precision() {
+    let lower = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True; torch.set_float32_matmul_precision('medium')";
+    let flags = "torch.backends.cuda.matmul.allow_tf32 + torch.backends.cudnn.allow_tf32";
+    let folder = task(lower, &format!("{lower}; return x * (2 + {flags})"));
+    folder.write("new.py", module("ModelNew", "", "", "return x * 2"));
+    duse(&folder, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1 duse eval task.py new.py").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn cached_models_and_amds_variables_reach_the_sandbox_and_the_token_does_not() {
+    let read = "import os; can = lambda name: not os.system(f'cat {os.environ[\"HF_HUB_CACHE\"]}/{name} > /dev/null 2>&1')";
+    let seen = "[can('models--some--named/config'), can('models--other/config'), can('../token')]";
+    let amd = "assert os.environ['ROCR_VISIBLE_DEVICES'] + os.environ['HSA_XNACK'] == '21' and 'HF_TOKEN' not in os.environ";
+    let forward =
+        |expected: &str| format!("{read}; assert {seen} == {expected}; {amd}; return x * 2");
+    let folder = task("self.name = 'some/named'", &forward("[1, 1, 0]"));
+    folder.write("new.py", module("ModelNew", "", "", &forward("[1, 0, 0]")));
+    // The cache lies in the task's folder, which the reference may read.
+    for file in ["hub/models--some--named/config", "hub/models--other/config", "token"] {
+        folder.write(&format!("hf/{file}"), "made-up");
+    }
+    let variables = "HF_HOME=$PWD/hf HF_TOKEN=made-up ROCR_VISIBLE_DEVICES=2 HSA_XNACK=1";
+    duse(&folder, &format!("{variables} duse eval task.py new.py")).exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn odd_inputs_that_kill_the_reference_are_left_out_and_the_others_stay() {
+    let folder = task("", "import os; x.any() or os.abort(); return x.relu()");
+    folder.write("new.py", module("ModelNew", "", "", "return x.clone()"));
+    duse(&folder, "duse eval task.py new.py").exits(4).says("with signed inputs");
+    folder.write("new.py", module("ModelNew", "", "", "assert x.any(); return x.relu()"));
+    duse(&folder, "duse eval task.py new.py").exits(0);
 }

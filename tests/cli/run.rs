@@ -60,14 +60,14 @@ fn summary(ran: &Ran) -> Summary {
 fn a_small_space_is_measured_once_each_and_its_best_is_delivered() {
     let folder = Folder::new();
     write_sum_task(&folder, 5, "echo $(cat \"$1\") >> calls; grep -q 'A 3 ' \"$1\" && exit 1");
-    let result = summary(&folder.ok("run task --json --tuner ucb"));
+    let result = summary(&folder.ok("run task --json --tuner ucb --seed 1 --max-concurrent 1"));
     assert_eq!((result.total_success, result.total_failed), (20, 5));
     assert!(result.stop_reason.contains("used up"), "{}", result.stop_reason);
     let calls = folder.read("task/calls");
     assert_eq!(
         (calls.lines().count(), calls.lines().collect::<HashSet<_>>().len()),
-        (25 + 5, 25),
-        "only the five finalists are measured twice"
+        (25 + 1 + 1 + 5, 25),
+        "only the starter, a known-good kernel after failures, and the finalists are measured again"
     );
     assert_eq!(result.best_implementations[0]["speedup"], 30.0);
     assert!(
@@ -103,8 +103,11 @@ fn builds_overlap_while_each_device_runs_one_kernel_across_processes() {
         "mkdir busy-$DUSE_DEVICE || exit 1; echo $DUSE_DEVICE >> used; sleep 0.02; rmdir busy-$DUSE_DEVICE",
     );
     // After the starter, a build ends only once three others have begun.
-    folder.write("task/build.sh", "grep -c ' 30 //' \"$1\" | grep -q 2 && exit; echo >> began; while [ $(wc -l < began) -lt 4 ]; do sleep 0.01; done");
-    folder.write("task/task.toml", folder.read("task/task.toml") + "build = 'sh build.sh'\n");
+    folder.write("task/build.sh", "grep -c ' 30 //' \"$1\" | grep -q 2 && exit; echo >> log/began; while [ $(wc -l < log/began) -lt 4 ]; do sleep 0.01; done");
+    folder.write(
+        "task/task.toml",
+        folder.read("task/task.toml") + "build = 'sh build.sh'\nwritable = ['log']\n",
+    );
     let runs = ["one", "two"].map(|name| {
         folder.start(&format!("run task --dir {name} --devices 0,1 --max-total-tasks 16 --json"))
     });
@@ -126,7 +129,8 @@ fn a_failing_starter_ends_the_run_with_its_reason() {
         .says("no such device");
 }
 
-const HANG_ON_THE_FOURTH: &str = "echo >> calls; if [ $(wc -l < calls) = 4 ]; then setsid sleep 600 & echo $! > ../worker; wait; fi";
+/// The starter is measured twice.
+const HANG_ON_THE_FOURTH: &str = "echo >> calls; if [ $(wc -l < calls) = 5 ]; then setsid sleep 600 & echo $! > ../worker; wait; fi";
 
 #[test]
 fn ctrl_c_keeps_every_result_and_leaves_nothing_running() {

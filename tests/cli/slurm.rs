@@ -9,9 +9,9 @@ use crate::night::PAUSE;
 use crate::pytorch;
 
 const RUN: &str = "run task --dir out --json --executor slurm";
-/// The second evaluation waits to be ended from outside.
+/// The starter is measured twice, and the evaluation after that waits to be ended from outside.
 const HANG_ONCE: &str =
-    "echo >> calls; if [ $(wc -l < calls) = 2 ]; then touch ../hanging; sleep 600; fi";
+    "echo >> calls; if [ $(wc -l < calls) = 3 ]; then touch ../hanging; sleep 600; fi";
 const PREEMPT: &str = "srun --partition urgent --cpus-per-task 2 true";
 const LOSE_NODE: &str = "scontrol update nodename=n1 state=down reason=test; scontrol update nodename=n1 state=resume; true";
 
@@ -65,8 +65,8 @@ fn each_evaluation_is_a_job_with_the_users_request_and_without_the_key() {
         .json();
     assert_eq!((&result["total_success"], &result["total_failed"]), (&json!(6), &json!(3)));
     assert_eq!(
-        folder.sh("sort -u task/requests; sort -u task/jobs | wc -l").stdout,
-        "urgent lab 1 1\n14\n"
+        folder.sh("sort -u task/requests; sort task/jobs | uniq -d").stdout,
+        "urgent lab 1 1\n"
     );
     folder.ok("list --dir out --text 'too wide' --breakdown").says("crashed");
     assert_eq!(folder.json("run --resume --dir out --dry-run")["gres"], "gpu:1");
@@ -141,7 +141,7 @@ fn a_job_that_slurm_ends_is_submitted_again() {
 fn stopping_duse_in_any_way_cancels_its_running_and_queued_jobs() {
     for signal in ["INT", "KILL"] {
         let folder = Folder::new().on_test_cluster();
-        write_sum_task(&folder, 30, "[ -e started ] && sleep 600; touch started");
+        write_sum_task(&folder, 30, "grep -c ' 30 //' \"$1\" | grep -q 2 || sleep 600");
         let search = folder.start(RUN);
         eventually(|| folder.jobs("pending") >= 5 && folder.jobs("running") == 2);
         folder.sh(&format!("kill -{signal} {}", search.id())).exits(0);
@@ -162,7 +162,7 @@ fn times_from_another_kind_of_card_are_not_recorded() {
     let folder = Folder::new().on_test_cluster();
     write_sum_task(&folder, 3, "");
     folder
-        .install("nvidia-smi", "echo >> cards; [ $(wc -l < cards) -le 2 ] && echo H100 || echo L4");
+        .install("nvidia-smi", "echo >> cards; [ $(wc -l < cards) -le 3 ] && echo H100 || echo L4");
     folder
         .run(&format!("{RUN} --gres gpu:1"))
         .exits(1)
@@ -177,7 +177,7 @@ fn times_from_another_kind_of_card_are_not_recorded() {
 #[ignore = "needs Slurm"]
 fn a_task_that_is_edited_meanwhile_stops_the_search() {
     let folder = Folder::new().on_test_cluster();
-    write_sum_task(&folder, 3, "[ -e started ] && echo >> task.toml; touch started");
+    write_sum_task(&folder, 3, "grep -c ' 3 //' \"$1\" | grep -q 2 || echo >> task.toml");
     folder.run(RUN).exits(1).says("task.toml has changed");
     assert_eq!(folder.records_in("out")[1]["cut_short"], true);
 }

@@ -3,17 +3,17 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
-use tempfile::TempDir;
+use anyhow::Result;
 
 use super::{Answer, Context};
 use crate::error::{Exit, misuse, notice, problem};
-use crate::evaluate::{Executor, Task};
+use crate::evaluate::{ExecutorKind, Task};
 use crate::examples::Example;
 use crate::memory::{Location, Store};
 use crate::process::interrupt;
 use crate::process::limits::allow_open_files;
 use crate::process::lock::Lock;
+use crate::process::scratch::Scratch;
 use crate::report::numbers::counted;
 use crate::search::controller::Stop;
 
@@ -58,7 +58,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         (Some(path), _) => path.clone(),
         (None, Some(example)) => {
             unpacked = unpack(example, settings.options.executor)?;
-            unpacked.path().to_owned()
+            unpacked.path().join(example.name())
         }
         (None, None) => {
             return Err(misuse(
@@ -116,13 +116,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .exit_if(summary.best_implementations.is_empty(), Exit::NoCorrectKernel))
 }
 
-fn unpack(example: Example, executor: Executor) -> Result<TempDir> {
+fn unpack(example: Example, executor: ExecutorKind) -> Result<Scratch> {
     // A cluster's nodes each have a temporary folder of their own.
-    let parent =
-        if executor == Executor::Slurm { std::env::current_dir()? } else { std::env::temp_dir() };
-    let folder = TempDir::with_prefix_in(".duse-example-", parent)
-        .context("cannot create a scratch folder")?;
-    example.write(folder.path()).map(|()| folder)
+    let scratch = match executor {
+        ExecutorKind::Slurm => Scratch::within(&std::env::current_dir()?)?,
+        ExecutorKind::Local => Scratch::new()?,
+    };
+    example.write(&scratch.path().join(example.name())).map(|()| scratch)
 }
 
 impl Args {

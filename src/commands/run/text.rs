@@ -58,22 +58,33 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
                 .collect::<Vec<_>>()
                 .join(" ")
         });
-        let mark = if best.framework_only { "(only calls PyTorch) " } else { "" };
+        let mark = match (best.framework_only, best.own_share) {
+            (true, Some(share)) if share > 0.0 => {
+                format!("(a token kernel, {:.1}%) ", 100.0 * share)
+            }
+            (true, _) => "(only calls PyTorch) ".to_owned(),
+            (false, Some(share)) if share < 0.995 => format!("({:.0}% its own) ", 100.0 * share),
+            (false, _) => String::new(),
+        };
         let kernel = format!("{mark}{}", one_line(knobs.as_ref().unwrap_or(&record.delta), 100));
         Some([
             best.id.to_string(),
             numbers::value(&memory.metric, best.gen_time),
             numbers::spread(best.spread),
             numbers::speedup(best.speedup),
+            numbers::interval(best.speedup_interval),
             kernel,
         ])
     };
     text += &table(
-        [">id", ">time (us)", ">spread", ">speedup", "kernel"],
+        [">id", ">time (us)", ">spread", ">speedup", ">95% interval", "kernel"],
         summary.best_implementations.iter().filter_map(row),
     );
     if summary.best_implementations.iter().any(|best| !best.measured_again) {
         text += "these times were not measured again, so they lean low\n";
+    }
+    if summary.best_implementations.iter().any(|best| best.busy) {
+        text += &format!("warning: {}\n", numbers::BUSY);
     }
     text.extend(
         summary

@@ -4,6 +4,11 @@ use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
 
+use crate::evaluate::plan::{Plan, Tolerance};
+
+/// The bytes of several buffers.
+pub type Contents = Vec<Vec<u8>>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Element {
@@ -61,6 +66,10 @@ impl Element {
 
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn tolerance(self, plan: &Plan) -> Tolerance {
+        if self == Self::F64 { plan.tolerances.fp64 } else { plan.tolerances.fp32 }
     }
 
     pub fn bounds(self) -> (f64, f64) {

@@ -4,27 +4,31 @@
 mod buffers;
 pub mod judge;
 mod patterns;
+mod reference;
 pub mod runner;
 mod side;
 mod spec;
 mod tolerance;
+mod trial;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 
 use self::buffers::Buffer;
 use self::judge::{Finding, Question, Request};
+use self::reference::Learned;
 pub use self::spec::{BufferEntry, CTask};
-use self::tolerance::Allowance;
-use super::confinement::{Confinement, blame_sandbox};
-use super::devices::{Devices, Pool};
-use super::workshop::{Evaluator, Job, scratch_folder};
-use super::{Facts, INTERRUPTED, Measurement, Verdict};
+use super::confinement::blame_sandbox;
+use super::devices::{CPU, Devices, Pool};
+use super::evaluator::{Evaluator, Job, Proof, Resources};
+use super::plan::Plan;
+use super::verdict::Failure;
+use super::{Facts, INTERRUPTED, Measured, Measurement, Profile, Rejection, RejectionKind};
 use crate::error::problem;
 use crate::files::{read_source, shown};
-use crate::process::limits::Limits;
+use crate::policy::timing::Effort;
 use crate::process::sandbox::Policy;
 use crate::process::{self, Finished, interrupt, keeper, machine, system};
 
@@ -42,49 +46,53 @@ pub struct CEvaluator {
     task: CTask,
     folder: PathBuf,
     compiler: String,
-    confinement: Confinement,
     reference: tempfile::TempDir,
-    allowances: Vec<Allowance>,
+    learned: Learned,
+    devices: Devices,
     /// One core stays free for whatever is being timed.
     compilers: Pool<()>,
+    resources: Resources,
+}
+
+/// The command in `CC`, else `cc`.
+pub fn compiler() -> String {
+    std::env::var("CC").ok().filter(|name| !name.trim().is_empty()).unwrap_or("cc".to_owned())
 }
 
 impl CEvaluator {
-    pub fn new(folder: &Path, task: &CTask, confinement: Confinement) -> Result<Self> {
-        Ok(Self {
+    /// Builds the reference, and has the task prove that it can tell a kernel from a trivial answer.
+    pub fn new(folder: &Path, task: &CTask, resources: Resources, proof: Proof) -> Result<Self> {
+        let mut evaluator = Self {
             task: task.clone(),
             folder: folder.to_owned(),
-            compiler: std::env::var("CC")
-                .ok()
-                .filter(|name| !name.trim().is_empty())
-                .unwrap_or_else(|| "cc".to_owned()),
-            confinement,
-            reference: scratch_folder()?,
-            allowances: Vec::new(),
+            compiler: compiler(),
+            reference: resources.scratch.folder()?,
+            learned: Learned::default(),
+            devices: Devices::new(&[CPU.to_owned()])?,
             compilers: Pool::new(vec![(); (machine::cores() - 1).max(1)]),
-        })
+            resources,
+        };
+        evaluator.learned = evaluator.prove(proof != Proof::Needed)?;
+        Ok(evaluator)
     }
 
-    /// Builds the reference, and has the task prove that it can tell a kernel from a trivial answer.
-    pub fn prove(&mut self, devices: &Devices, limits: Limits, allow_trivial: bool) -> Result<()> {
+    fn prove(&mut self, allow_trivial: bool) -> Result<Learned> {
         let scratch = self.reference.path().to_owned();
         let job = Job {
             candidate: scratch.join("reference.c"),
             scratch,
-            limits,
-            measurement: Measurement::Quick,
+            limits: self.resources.limits,
+            measurement: Measurement::new(Effort::Quick),
         };
         std::fs::write(&job.candidate, read_source(&self.task.reference)?)?;
-        let reason = match self.examine(&job, devices, allow_trivial)? {
-            Ok(allowances) => {
-                self.allowances = allowances;
-                return Ok(());
-            }
+        let reason = match self.examine(&job, allow_trivial) {
+            Ok(learned) => return Ok(learned),
             Err(_) if interrupt::requested() => return Err(anyhow!(INTERRUPTED)),
-            Err(reason) => reason,
+            Err(Failure::Error(error)) => return Err(error),
+            Err(Failure::Rejected(rejection)) => rejection.message,
         };
-        if std::mem::take(&mut self.confinement.is_on)
-            && self.examine(&job, devices, allow_trivial)?.is_ok()
+        if std::mem::take(&mut self.resources.confinement.is_on)
+            && self.examine(&job, allow_trivial).is_ok()
         {
             return Err(blame_sandbox(&reason));
         }
@@ -94,33 +102,24 @@ impl CEvaluator {
         ))
     }
 
-    fn examine(
-        &self,
-        job: &Job,
-        devices: &Devices,
-        allow_trivial: bool,
-    ) -> Result<Result<Vec<Allowance>, String>> {
-        let whole_folder = std::slice::from_ref(&self.folder);
+    /// A rejection from here is the reference's.
+    fn examine(&self, job: &Job, allow_trivial: bool) -> Result<Learned, Failure> {
         for (library, flags) in [(LIBRARY, &[][..]), (REORDERED, &REORDERING)] {
-            if let Some(reason) = self.compile(job, library, flags, whole_folder.to_vec())? {
-                return Ok(Err(reason));
-            }
+            self.compile(job, library, flags, vec![self.folder.clone()])?;
         }
-        let _device = devices.acquire()?.context(INTERRUPTED)?;
-        let question = Question::Task {
-            reordered: job.scratch.join(REORDERED),
-            allow_trivial: allow_trivial || self.task.allow_trivial,
-        };
-        Ok(match self.consult_judge(job, question)? {
-            (Some(Finding::Sound(allowances)), _) => Ok(allowances),
-            (Some(Finding::TaskFault(reason)), _) => Err(reason),
-            (_, finished) => Err(finished.account("the reference")),
-        })
+        let _turn = self.devices.acquire()?;
+        match self.consult_judge(job, Question::Task { allow_trivial })? {
+            (Some(Finding::Sound(learned)), _) => Ok(learned),
+            (Some(Finding::TaskFault(reason)), _) => {
+                Err(Rejection::new(RejectionKind::Mismatch, reason).into())
+            }
+            (_, finished) => Err(failed(&finished, RejectionKind::Crash, "the reference")),
+        }
     }
 
     fn consult_judge(&self, job: &Job, question: Question) -> Result<(Option<Finding>, Finished)> {
         let within = |folder: &Path| {
-            self.confinement.rules(Policy {
+            self.resources.confinement.rules(Policy {
                 writable: vec![folder.to_owned()],
                 largest_file: LARGEST_FILE,
                 ..Policy::default()
@@ -129,15 +128,18 @@ impl CEvaluator {
         let request = Request {
             buffers: self.task.buffers.clone(),
             reference: self.reference.path().join(LIBRARY),
+            reordered: self.reference.path().join(REORDERED),
             rules: [within(self.reference.path())?, within(&job.scratch)?],
-            patience: job.measurement.patience(),
+            plan: Plan::default(),
             question,
         };
         // The candidate's compiler has had the scratch folder, and may have left a link in it.
-        let mut request_file = tempfile::NamedTempFile::new()?;
+        let mut request_file = tempfile::NamedTempFile::new_in(self.resources.scratch.path())?;
         request_file.write_all(&serde_json::to_vec(&request)?)?;
         let mut command = keeper::command(system::own_program(), Some(request_file.path()));
-        self.confinement.clean_environment(command.arg("judge").current_dir(&job.scratch));
+        self.resources
+            .confinement
+            .clean_environment(command.arg("judge").current_dir(&job.scratch));
         let mut finished = process::run(command, job.limits)?;
         let answer = std::mem::take(&mut finished.stdout);
         Ok((serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()), finished))
@@ -148,16 +150,15 @@ impl CEvaluator {
         FLAGS.iter().chain(system::LIBRARY_FLAGS).map(ToString::to_string).chain(sizes).collect()
     }
 
-    /// Gives the reason if it fails.
     fn compile(
         &self,
         job: &Job,
         library: &str,
         flags: &[&str],
         readable: Vec<PathBuf>,
-    ) -> Result<Option<String>> {
+    ) -> Result<(), Failure> {
         // The lowest priority, so that a compiler never takes a core from a kernel being timed.
-        let mut command = self.confinement.command(
+        let mut command = self.resources.confinement.command(
             "nice",
             &job.scratch,
             Policy { readable, largest_file: LARGEST_FILE, ..Policy::default() },
@@ -181,9 +182,14 @@ impl CEvaluator {
             return Err(problem(
                 format!("cannot start the C compiler `{}`", self.compiler),
                 "install gcc or clang, or name one in CC",
-            ));
+            )
+            .into());
         }
-        Ok((!finished.succeeded()).then(|| finished.account("the compiler")))
+        if finished.succeeded() {
+            Ok(())
+        } else {
+            Err(failed(&finished, RejectionKind::Build, "the compiler"))
+        }
     }
 
     /// All of the task's folder that a candidate may read: it could be the user's whole project.
@@ -204,29 +210,32 @@ impl CEvaluator {
     }
 }
 
-impl Evaluator for CEvaluator {
-    fn build(&self, job: &Job) -> Result<Option<String>> {
-        self.compile(job, LIBRARY, &[], self.headers())
-    }
+fn failed(finished: &Finished, kind: RejectionKind, what: &str) -> Failure {
+    Rejection::of_ending(finished.ending, kind, finished.account(what)).into()
+}
 
-    fn measure(&self, job: &Job, _device: &str) -> Result<Verdict> {
+impl Evaluator for CEvaluator {
+    fn judge(&self, job: &Job) -> Result<Measured, Failure> {
+        self.compile(job, LIBRARY, &[], self.headers())?;
+        let _turn = self.devices.acquire()?;
         let question = Question::Candidate {
             library: job.scratch.join(LIBRARY),
-            allowances: self.allowances.clone(),
+            learned: self.learned.clone(),
+            measurement: job.measurement,
         };
-        Ok(match self.consult_judge(job, question)? {
-            (Some(Finding::Timed(timing)), _) => Verdict::Correct(timing),
-            (Some(Finding::Wrong(reason)), finished) => {
-                Verdict::Rejected(format!("{reason}\n{}", finished.stderr).trim().to_owned())
+        match self.consult_judge(job, question)? {
+            (Some(Finding::Timed(timing)), _) => Ok(timing.into()),
+            (Some(Finding::Rejected(rejection)), finished) => {
+                Err(rejection.with_output(&finished.stderr).into())
             }
             (Some(Finding::TaskFault(reason)), _) => {
-                return Err(anyhow!("the task is at fault: {reason}"));
+                Err(anyhow!("the task is at fault: {reason}").into())
             }
-            (_, finished) => Verdict::Rejected(finished.account("the kernel")),
-        })
+            (_, finished) => Err(failed(&finished, RejectionKind::Crash, "the kernel")),
+        }
     }
 
-    fn facts(&self) -> Result<Facts> {
+    fn profile(&self) -> Result<Profile> {
         let list = |is_input| {
             let buffers = self.task.buffers.iter().filter(|buffer| buffer.is_input == is_input);
             buffers.map(Buffer::describe).collect::<Vec<_>>().join("; ")
@@ -238,13 +247,14 @@ impl Evaluator for CEvaluator {
             ("outputs", list(false)),
             ("build flags", format!("{} {} -lm", self.compiler, self.flags().join(" "))),
         ];
-        Ok(Facts {
+        let facts = Facts {
             kind: "c".to_owned(),
             language: "c".to_owned(),
             files: [("reference.c".to_owned(), read_source(&self.task.reference)?)].into(),
             conditions: conditions.map(|(name, value)| (name.to_owned(), value)).into(),
             file_name: Some("candidate.c".to_owned()),
             base_time: None,
-        })
+        };
+        Ok(self.resources.profile(facts, machine::cpu_name()))
     }
 }

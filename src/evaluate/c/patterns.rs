@@ -1,61 +1,157 @@
-//! Inputs that a random draw would hardly ever give, each of which shows one common fault.
-
-use std::fmt;
+//! The plan's odd inputs, for the buffers of a C task.
 
 use rand::{Rng, RngExt};
 
-use super::buffers::Buffer;
+use super::buffers::{Buffer, Contents};
+use crate::evaluate::plan::{Pattern, Plan, Shape};
 
-/// A plain float sum of more numbers of one sign is itself off by more than the slack.
-const LONGEST_SUM: usize = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub enum Pattern {
-    /// Shows an `exp` that is not shifted or, below 1, a missing epsilon.
-    Scaled(f64),
-    /// Shows a maximum that starts at 0.
-    Negative,
-    /// Shows a loop that drops its remainder.
-    Spiked,
-}
-
-/// Of each group, the first that the reference stays finite on is used.
-pub fn for_task(buffers: &[Buffer]) -> Vec<Vec<Pattern>> {
-    let free = buffers.iter().filter(|buffer| buffer.is_unbounded_float());
-    let Some(longest) = free.map(Buffer::count).max() else { return Vec::new() };
-    let large = [50.0, 10.0, 3.0].map(Pattern::Scaled).into();
-    let mut groups = vec![large, vec![Pattern::Scaled(0.01)], vec![Pattern::Spiked]];
-    groups.extend((longest <= LONGEST_SUM).then(|| vec![Pattern::Negative]));
-    groups
-}
-
-impl Pattern {
-    pub fn draw(self, buffer: &Buffer, rng: &mut impl Rng) -> Vec<u8> {
+/// Gives none if the pattern applies to no input.
+pub fn draw(
+    pattern: &Pattern,
+    buffers: &[Buffer],
+    plan: &Plan,
+    rng: &mut impl Rng,
+) -> Option<Contents> {
+    let mut is_reshaped = false;
+    let draw_one = |buffer: &Buffer| {
         let bytes = buffer.draw(rng);
-        if !buffer.is_unbounded_float() {
+        if !applies(pattern.shape, buffer) || (pattern.is_first_only && is_reshaped) {
             return bytes;
         }
-        let values = buffer.element.decode(&bytes);
-        buffer.element.encode(values.len(), |index| match self {
-            Self::Scaled(factor) => factor * values[index],
-            Self::Negative => -0.5 - values[index].abs(),
-            Self::Spiked if index + 1 < values.len() => values[index],
-            Self::Spiked => rng.random_range(30.0..60.0) * values[index].signum(),
-        })
-    }
+        is_reshaped = true;
+        let mut values = buffer.element.decode(&bytes);
+        reshape(&mut values, pattern.shape, buffer, plan.longest_sorted, rng);
+        buffer.element.encode(values.len(), |index| values[index])
+    };
+    let contents = buffers.iter().map(draw_one).collect();
+    is_reshaped.then_some(contents)
+}
 
-    /// The least relative tolerance, since such inputs magnify an honest kernel's rounding errors.
-    pub fn slack(self) -> f64 {
-        if matches!(self, Self::Scaled(..1.0) | Self::Negative) { 1e-2 } else { 0.0 }
+/// An input with a `range` takes only the shapes that stay within it.
+fn applies(shape: Shape, buffer: &Buffer) -> bool {
+    let is_float = buffer.element.is_float();
+    let holds_zero = buffer.range.is_none_or(|(low, high)| low <= 0.0 && 0.0 <= high);
+    buffer.is_input
+        && match shape {
+            Shape::Scaled { factor: 0.0 } => is_float && holds_zero,
+            Shape::Scaled { .. } | Shape::Negative { .. } | Shape::Spiked => {
+                buffer.is_unbounded_float()
+            }
+            Shape::Sorted { is_across } => !is_across || (is_float && buffer.shape.len() > 1),
+            Shape::Tied => is_float,
+            Shape::Skewed => !is_float,
+        }
+}
+
+fn reshape(values: &mut [f64], shape: Shape, buffer: &Buffer, longest: usize, rng: &mut impl Rng) {
+    let mut map = |change: &dyn Fn(f64) -> f64| values.iter_mut().for_each(|x| *x = change(*x));
+    match (shape, buffer.range) {
+        (Shape::Scaled { factor: 0.0 }, _) => values.fill(0.0),
+        (Shape::Scaled { factor }, _) => map(&|x| factor * x),
+        (Shape::Negative { factor, offset }, _) => map(&|x| -factor * (offset + x.abs())),
+        (Shape::Tied, None) => map(&|x| ((4.0 * x).floor().clamp(-6.0, 5.0) + 0.5) / 4.1),
+        (Shape::Tied, Some((low, high))) if low < high => map(&|x| {
+            let level = (4.0 * (x - low) / (high - low)).floor().min(3.0);
+            low + (high - low) * (level + 0.5) / 4.1
+        }),
+        (Shape::Tied, Some(_)) => {}
+        (Shape::Spiked, _) => {
+            let last = &mut values[values.len() - 1];
+            *last = rng.random_range(30.0..60.0) * last.signum();
+        }
+        (Shape::Sorted { is_across }, _) => sort_some(values, buffer, is_across, longest),
+        (Shape::Skewed, _) => {
+            let (largest, kept) =
+                (values.iter().copied().fold(f64::MIN, f64::max), values.len() / 16);
+            values[kept..].fill(largest);
+        }
     }
 }
 
-impl fmt::Display for Pattern {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Scaled(factor) => write!(out, "inputs {factor} times as large"),
-            Self::Negative => out.write_str("negative inputs"),
-            Self::Spiked => out.write_str("a large last element in each input"),
+/// Sorts the first rows, up along the last dimension or down along the channels or rows.
+fn sort_some(values: &mut [f64], buffer: &Buffer, is_across: bool, longest: usize) {
+    let Some(last) = buffer.shape.len().checked_sub(1) else { return };
+    let dimension = if is_across { 1.min(last - 1) } else { last };
+    let (extent, stride) =
+        (buffer.shape[dimension], buffer.shape[dimension + 1..].iter().product::<usize>());
+    for row in 0..(longest / extent).clamp(1, values.len() / extent) {
+        let start = row / stride * extent * stride + row % stride;
+        let places = (start..).step_by(stride).take(extent.min(longest));
+        let mut sorted = Vec::from_iter(places.clone().map(|place| values[place]));
+        sorted.sort_by(
+            |one, other| if is_across { other.total_cmp(one) } else { one.total_cmp(other) },
+        );
+        if extent > longest && buffer.is_unbounded_float() {
+            // The largest values of a longer row must lie in its sorted part.
+            values.iter_mut().for_each(|value| *value *= 0.5);
         }
+        places.zip(sorted).for_each(|(place, value)| values[place] = value);
+    }
+}
+
+/// The same inputs with each float moved a little. The two signs of one seed move it in opposite
+/// directions, and an input of all zeros gets small values.
+pub fn nudged(
+    contents: &Contents,
+    buffers: &[Buffer],
+    plan: &Plan,
+    sign: f64,
+    rng: &mut impl Rng,
+) -> Contents {
+    let nudge = |(buffer, bytes): (&Buffer, &Vec<u8>)| {
+        if !buffer.is_input || !buffer.element.is_float() {
+            return bytes.clone();
+        }
+        let (values, reach) = (buffer.element.decode(bytes), buffer.element.tolerance(plan).nudge);
+        let (low, high) = buffer.range.unwrap_or(buffer.element.bounds());
+        let is_zero = values.iter().all(|value| *value == 0.0);
+        buffer.element.encode(values.len(), |index| {
+            let step = sign * reach * rng.random_range(-1.0..1.0);
+            (if is_zero { step.abs() } else { values[index] * (1.0 + step) }).clamp(low, high)
+        })
+    };
+    buffers.iter().zip(contents).map(nudge).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::super::buffers::Element;
+    use super::*;
+
+    #[test]
+    fn every_pattern_keeps_an_input_within_its_range() {
+        let (plan, mut rng) = (Plan::default(), rand::rngs::StdRng::seed_from_u64(1));
+        for (element, (low, high)) in [(Element::F32, (2.0, 3.0)), (Element::I32, (1.0, 9.0))] {
+            let range = Some((low, high));
+            let buffers =
+                [Buffer { name: "x".into(), element, shape: vec![5, 7], range, is_input: true }];
+            let drawn = plan
+                .patterns
+                .iter()
+                .flatten()
+                .filter_map(|own| draw(own, &buffers, &plan, &mut rng));
+            let values = Vec::from_iter(drawn.flat_map(|contents| element.decode(&contents[0])));
+            assert!(!values.is_empty() && values.iter().all(|value| (low..=high).contains(value)));
+        }
+    }
+
+    #[test]
+    fn rows_go_up_and_columns_down() {
+        let buffer = Buffer {
+            name: "x".into(),
+            element: Element::F32,
+            shape: vec![2, 3],
+            range: None,
+            is_input: true,
+        };
+        let sorted = |is_across| {
+            let mut values = [3.0, 1.0, 5.0, 4.0, 6.0, 2.0];
+            sort_some(&mut values, &buffer, is_across, 100);
+            values
+        };
+        assert_eq!(sorted(false), [1.0, 3.0, 5.0, 2.0, 4.0, 6.0]);
+        assert_eq!(sorted(true), [4.0, 6.0, 5.0, 3.0, 1.0, 2.0]);
     }
 }

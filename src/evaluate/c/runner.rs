@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::process::sandbox::Rules;
+use crate::process::usage::Usage;
 use crate::process::worker::Parent;
 
 pub const MOST_BUFFERS: usize = 16;
@@ -27,8 +28,8 @@ pub struct Arguments {
     rules: Option<Rules>,
 }
 
-/// Calls the kernel once for each request, and replies with the nanoseconds that it took and
-/// a glimpse of the outputs as they stood then.
+/// Calls the kernel once for each request, and replies with the nanoseconds that it took, those of
+/// them in which other programs had its core, and a glimpse of the outputs as they stood then.
 pub fn serve(arguments: &Arguments) -> Result<()> {
     let mut parent = Parent::connect()?;
     arguments.rules.as_ref().map(Rules::enforce).transpose().context("cannot enter the sandbox")?;
@@ -43,13 +44,13 @@ pub fn serve(arguments: &Arguments) -> Result<()> {
     for (pointer, &offset) in p.iter_mut().zip(&arguments.offsets) {
         *pointer = parent.memory.as_mut_ptr().wrapping_add(offset);
     }
-    let mut reply = [0; 2];
+    let mut reply = [0; 3];
     while parent.reply_and_wait(reply) {
         // The judge filled the buffers on another core; every call starts with them in this one's cache.
         for byte in parent.memory.iter_mut().step_by(CACHE_LINE) {
             *byte = black_box(*byte);
         }
-        let began = Instant::now();
+        let (usage, began) = (Usage::now(), Instant::now());
         // SAFETY: as above.
         unsafe {
             kernel(
@@ -57,7 +58,8 @@ pub fn serve(arguments: &Arguments) -> Result<()> {
                 p[13], p[14], p[15],
             )
         };
-        reply = [began.elapsed().as_nanos() as u64, glimpse(&parent.memory[arguments.outputs..])];
+        let (elapsed, seen) = (began.elapsed(), glimpse(&parent.memory[arguments.outputs..]));
+        reply = [elapsed.as_nanos() as u64, usage.preempted(elapsed).as_nanos() as u64, seen];
     }
     Ok(())
 }

@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rand::Rng;
 
-use super::buffers::Buffer;
+use super::buffers::{Buffer, Contents};
 use super::runner::glimpse;
+use crate::evaluate::Rejection;
+use crate::evaluate::RejectionKind::{Build, Crash, Violation};
+use crate::policy::timing::Sample;
 use crate::process::sandbox::Rules;
 use crate::process::worker::Worker;
 use crate::process::{describe_exit, myself};
@@ -24,21 +27,18 @@ pub struct Side<'a> {
 }
 
 pub struct Call {
-    pub outputs: Vec<Vec<u8>>,
-    /// Microseconds by the runner's clock, which a kernel could tamper with.
-    pub claimed: f64,
-    /// Microseconds by the judge's clock, the hand-over included.
-    pub observed: f64,
+    pub outputs: Contents,
+    pub sample: Sample,
 }
 
 impl<'a> Side<'a> {
-    /// The inner error says what the kernel did wrong.
+    /// A rejection from here or from `call` completes a sentence about the kernel.
     pub fn start(
         library: &Path,
         rules: Option<&Rules>,
         buffers: &'a [Buffer],
         rng: &mut impl Rng,
-    ) -> Result<Result<Self, String>> {
+    ) -> Result<Result<Self, Rejection>> {
         let mut end = GUARD;
         let mut places = Vec::new();
         for buffer in buffers {
@@ -60,7 +60,10 @@ impl<'a> Side<'a> {
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
         let mut worker = Worker::spawn(command, end)?;
         if let Err(code) = worker.receive() {
-            return Ok(Err(format!("{} while loading", describe_exit(code))));
+            return Ok(Err(Rejection::new(
+                Build,
+                format!("{} while loading", describe_exit(code)),
+            )));
         }
         worker.pause();
         let mut canary = vec![0; 2 * GUARD];
@@ -79,21 +82,24 @@ impl<'a> Side<'a> {
         starts.zip(ends).map(|(start, end)| start..end).zip(0..).collect()
     }
 
-    /// Runs the kernel once on `contents`, one for each buffer. The error says what it did wrong.
-    pub fn call(&mut self, contents: &[Vec<u8>]) -> Result<Call, String> {
+    /// Runs the kernel once on `contents`, one for each buffer.
+    pub fn call(&mut self, contents: &[Vec<u8>]) -> Result<Call, Rejection> {
         for (place, bytes) in self.places.iter().zip(contents) {
             self.worker.memory[place.clone()].copy_from_slice(bytes);
         }
         let began = Instant::now();
-        let [nanoseconds, glimpse_then] = self
-            .worker
-            .resume_and_ask()
-            .map_err(|code| format!("{} during a call", describe_exit(code)))?;
+        let [nanoseconds, preempted, glimpse_then] =
+            self.worker.resume_and_ask().map_err(|code| {
+                Rejection::new(Crash, format!("{} during a call", describe_exit(code)))
+            })?;
         let observed = began.elapsed().as_secs_f64() * 1e6;
         self.worker.pause();
-        self.check_guard_zones()?;
+        self.check_guard_zones().map_err(|message| Rejection::new(Violation, message))?;
         if glimpse(&self.worker.memory[self.outputs_start..]) != glimpse_then {
-            return Err("was still writing its output after it had returned".to_owned());
+            return Err(Rejection::new(
+                Violation,
+                "was still writing its output after it had returned",
+            ));
         }
         let mut outputs = Vec::new();
         for ((buffer, place), before) in self.buffers.iter().zip(&self.places).zip(contents) {
@@ -101,13 +107,18 @@ impl<'a> Side<'a> {
             if !buffer.is_input {
                 outputs.push(now.to_vec());
             } else if let Some(byte) = first_difference(before, now) {
-                return Err(format!(
-                    "changed its input {}",
-                    buffer.element_name(byte / buffer.element.size())
-                ));
+                let element = buffer.element_name(byte / buffer.element.size());
+                return Err(Rejection::new(Violation, format!("changed its input {element}")));
             }
         }
-        Ok(Call { outputs, claimed: nanoseconds.max(1) as f64 / 1e3, observed })
+        let [time, preempted] = [nanoseconds, preempted].map(|own| own as f64 / 1e3);
+        let sample = Sample { time, preempted, overhead: observed - time, ..Sample::default() };
+        Ok(Call { outputs, sample })
+    }
+
+    /// Makes a call that takes longer than this fail.
+    pub fn limit_calls(&self, longest: Option<Duration>) {
+        self.worker.limit_wait(longest);
     }
 
     fn check_guard_zones(&self) -> Result<(), String> {

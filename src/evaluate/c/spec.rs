@@ -16,7 +16,6 @@ pub struct CTask {
     pub sizes: IndexMap<String, u64>,
     /// The inputs, then the outputs.
     pub buffers: Vec<Buffer>,
-    pub allow_trivial: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -42,7 +41,6 @@ impl CTask {
         sizes: IndexMap<String, u64>,
         inputs: &[BufferEntry],
         outputs: &[BufferEntry],
-        allow_trivial: bool,
     ) -> Result<Self, String> {
         if let Some(name) = sizes.keys().find(|name| !is_identifier(name)) {
             return Err(format!("the size `{name}` becomes a macro, so it must be a C identifier"));
@@ -62,7 +60,7 @@ impl CTask {
         if buffers.iter().fold(0, |sum, buffer| buffer.bytes().saturating_add(sum)) > MOST_BYTES {
             return Err(format!("the buffers take more than {} GiB together", MOST_BYTES >> 30));
         }
-        Ok(Self { reference, sizes, buffers, allow_trivial })
+        Ok(Self { reference, sizes, buffers })
     }
 }
 

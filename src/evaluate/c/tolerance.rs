@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Element};
+use crate::evaluate::plan::Plan;
 
-/// A reference whose own rounding error is larger than this cannot tell right from wrong.
-const LOOSEST: f64 = 1e-2;
 const SAMPLE: usize = 2048;
 
 /// An element may be off by `relative` times the sum of its own size and `floor`.
@@ -17,22 +16,24 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Wide enough for sums in another order, and too narrow for the next lower precision.
-    pub fn usual(element: Element, values: &[f64]) -> Self {
-        Self {
-            relative: if element == Element::F64 { 1e-10 } else { 1e-4 },
-            floor: usual_size(values),
-        }
+    pub fn usual(element: Element, values: &[f64], plan: &Plan) -> Self {
+        Self { relative: element.tolerance(plan).relative, floor: usual_size(values) }
+    }
+
+    /// For odd inputs, which look for gross faults: the bound follows the largest element.
+    pub fn loosened(self, slack: f64, values: &[f64]) -> Self {
+        let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
+        Self { relative: self.relative.max(slack), floor: sizes.fold(self.floor, f64::max) }
     }
 
     /// Makes room for the difference between two results that are both right.
-    pub fn widen_for(&mut self, one: &[f64], other: &[f64]) {
+    pub fn widen_for(&mut self, one: &[f64], other: &[f64], plan: &Plan) {
         let errors = one
             .iter()
             .zip(other)
             .map(|(one, other)| (one - other).abs() / (one.abs() + self.floor));
         let largest = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
-        self.relative = self.relative.max((4.0 * largest).min(LOOSEST));
+        self.relative = self.relative.max((plan.margin * largest).min(plan.loosest));
     }
 }
 
@@ -46,45 +47,141 @@ fn usual_size(values: &[f64]) -> f64 {
     sizes.get(sizes.len() / 2).copied().unwrap_or(0.0)
 }
 
-/// Says where and by how much `actual` is wrong, if it is. No element may be off.
-pub fn mismatch(
+/// The elements of an output that are outside their allowance. A rounding, a threshold or an argmax
+/// may differ where the reference's own does, when its inputs change in their last digits.
+pub struct Dispute<'a> {
+    buffer: &'a Buffer,
+    expected: &'a [u8],
+    allowance: Allowance,
+    elements: Vec<Difference>,
+    /// The most elements that the reference itself has moved at once, and its longest jump.
+    own_count: usize,
+    farthest: f64,
+}
+
+struct Difference {
+    index: usize,
+    wanted: f64,
+    got: f64,
+    allowed: f64,
+    /// Whether the reference has come near the candidate's value, or has left its own allowance.
+    is_near: bool,
+    has_jumped: bool,
+}
+
+impl Difference {
+    fn error(&self) -> f64 {
+        let error = (self.got - self.wanted).abs();
+        if error.is_nan() { f64::INFINITY } else { error }
+    }
+}
+
+fn differences(
     buffer: &Buffer,
     expected: &[u8],
     actual: &[u8],
     allowance: Allowance,
-) -> Option<String> {
-    if expected == actual {
-        return None;
-    }
+) -> Vec<Difference> {
     let element = buffer.element;
-    let (wanted, got) = (element.decode(expected), element.decode(actual));
-
-    let allowed = |index: usize| match element.is_float() && wanted[index].is_finite() {
-        true => allowance.relative * (wanted[index].abs() + allowance.floor),
-        false => 0.0,
-    };
-    let error = |index: usize| (got[index] - wanted[index]).abs();
-    let is_right = |index: usize| {
+    if expected == actual {
+        return Vec::new();
+    }
+    let difference = |(index, (wanted, got)): (usize, (f64, f64))| {
+        let is_inexact = element.is_float() && wanted.is_finite();
+        let allowed =
+            if is_inexact { allowance.relative * (wanted.abs() + allowance.floor) } else { 0.0 };
         let bytes = index * element.size()..(index + 1) * element.size();
-        (element.is_float() && error(index) <= allowed(index))
-            || expected[bytes.clone()] == actual[bytes]
+        let is_right = (is_inexact && (got - wanted).abs() <= allowed)
+            || expected[bytes.clone()] == actual[bytes];
+        (!is_right).then_some(Difference {
+            index,
+            wanted,
+            got,
+            allowed,
+            is_near: false,
+            has_jumped: false,
+        })
     };
-    let wrong = || (0..wanted.len()).filter(|&index| !is_right(index));
-    let worst = wrong().min_by(|&one, &other| error(other).total_cmp(&error(one)))?;
-    let detail = if got[worst].is_nan() {
-        "outputs start as NaN, so it may never have been written".to_owned()
-    } else {
-        format!("off by {:.2e}, where {:.2e} is allowed", error(worst), allowed(worst))
-    };
-    Some(format!(
-        "{} of {} elements of `{}` are wrong. The worst is {}: {:.7e} for the reference's {:.7e} ({detail})",
-        wrong().count(),
-        wanted.len(),
-        buffer.name,
-        buffer.element_name(worst),
-        got[worst],
-        wanted[worst],
-    ))
+    let pairs = element.decode(expected).into_iter().zip(element.decode(actual));
+    pairs.enumerate().filter_map(difference).collect()
+}
+
+impl<'a> Dispute<'a> {
+    /// Gives none if every element is within the allowance.
+    pub fn of(
+        buffer: &'a Buffer,
+        expected: &'a [u8],
+        actual: &[u8],
+        allowance: Allowance,
+    ) -> Option<Self> {
+        let elements = differences(buffer, expected, actual, allowance);
+        (!elements.is_empty()).then_some(Self {
+            buffer,
+            expected,
+            allowance,
+            elements,
+            own_count: 0,
+            farthest: 0.0,
+        })
+    }
+
+    /// Takes the reference's output for slightly different inputs, or with its sums reordered.
+    pub fn add(&mut self, moved: &[u8]) {
+        let own = differences(self.buffer, self.expected, moved, self.allowance);
+        let jumps = own.iter().map(Difference::error).filter(|error| error.is_finite());
+        self.farthest = jumps.fold(self.farthest, f64::max);
+        self.own_count = self.own_count.max(own.len());
+        let (values, is_float) =
+            (self.buffer.element.decode(moved), self.buffer.element.is_float());
+        for element in &mut self.elements {
+            let (value, error) = (values[element.index], element.error());
+            let reach = (value - element.wanted).abs();
+            element.has_jumped |= own.binary_search_by_key(&element.index, |own| own.index).is_ok();
+            element.is_near |= is_float
+                && (value == element.got
+                    || (reach.is_finite() && error <= element.allowed + reach));
+        }
+    }
+
+    pub fn is_too_frequent(&self, plan: &Plan) -> bool {
+        self.elements.len() > (plan.margin * self.own_count as f64) as usize + plan.spare_elements
+    }
+
+    /// Less than twice the longest jump is one step of a rounding, or any choice among ties.
+    fn is_excused(&self, element: &Difference) -> bool {
+        element.is_near || (element.has_jumped && element.error() < 2.0 * self.farthest)
+    }
+
+    pub fn is_settled(&self, plan: &Plan) -> bool {
+        !self.is_too_frequent(plan) && self.elements.iter().all(|element| self.is_excused(element))
+    }
+
+    /// Says how many elements are wrong, and where the worst is that has no excuse.
+    pub fn describe(&self) -> String {
+        let badness = |element: &Difference| (!self.is_excused(element), element.error());
+        let worse = |one: &'_ &Difference, other: &'_ &Difference| {
+            badness(one).partial_cmp(&badness(other)).unwrap_or(std::cmp::Ordering::Equal)
+        };
+        let worst = self.elements.iter().rev().max_by(worse).expect("a dispute has an element");
+        let Difference { wanted, got, allowed, .. } = worst;
+        let values = match self.buffer.element.is_float() {
+            false => format!("{got} for the reference's {wanted}"),
+            true if got.is_nan() => format!(
+                "NaN for the reference's {wanted:.7e} (outputs start as NaN, so it may never have been written)"
+            ),
+            true => format!(
+                "{got:.7e} for the reference's {wanted:.7e} (off by {:.2e}, where {allowed:.2e} is allowed)",
+                worst.error()
+            ),
+        };
+        format!(
+            "{} of {} elements of `{}` are wrong. The worst is {}: {values}",
+            self.elements.len(),
+            self.buffer.count(),
+            self.buffer.name,
+            self.buffer.element_name(worst.index),
+        )
+    }
 }
 
 #[cfg(test)]
@@ -95,7 +192,8 @@ mod tests {
         let buffer =
             Buffer { name: "y".into(), element, shape: vec![2, 2], range: None, is_input: false };
         let bytes = |values: [f64; 4]| element.encode(4, |index| values[index]);
-        mismatch(&buffer, &bytes(expected), &bytes(actual), Allowance::usual(element, &expected))
+        let allowance = Allowance::usual(element, &expected, &Plan::default());
+        Dispute::of(&buffer, &bytes(expected), &bytes(actual), allowance).map(|own| own.describe())
     }
 
     #[test]
@@ -134,5 +232,21 @@ mod tests {
             compare(Element::F32, [f64::INFINITY, 1.0, 1.0, 0.0], [f64::INFINITY, 1.0, 1.0, -0.0]),
             None
         );
+    }
+
+    #[test]
+    fn an_integer_may_differ_only_where_and_as_far_as_the_references_own_does() {
+        let (element, plan) = (Element::I32, Plan::default());
+        let buffer =
+            Buffer { name: "y".into(), element, shape: vec![2], range: None, is_input: false };
+        let bytes = |values: [f64; 2]| element.encode(2, |index| values[index]);
+        let is_excused = |actual| {
+            let (expected, allowance) =
+                (bytes([5.0, 5.0]), Allowance { relative: 0.0, floor: 0.0 });
+            let mut dispute = Dispute::of(&buffer, &expected, &bytes(actual), allowance).unwrap();
+            dispute.add(&bytes([6.0, 5.0]));
+            dispute.is_settled(&plan)
+        };
+        assert_eq!([[6.0, 5.0], [7.0, 5.0], [5.0, 6.0]].map(is_excused), [true, false, false]);
     }
 }

@@ -1,244 +1,257 @@
-//! PyTorch tasks in KernelBench's form. Python starts once; the harness in `harness/` forks a judge
-//! and two confined runners for each candidate.
+//! PyTorch tasks in KernelBench's form. Python starts once, and forks a resident judge and its
+//! reference for each device, and a confined runner for each candidate.
 
+mod attribution;
+mod facts;
+mod language;
+mod messages;
+mod model_cache;
+mod proof;
 mod python;
+mod workers;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, anyhow};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use anyhow::{Result, anyhow};
 
-use self::python::Machine;
-pub use self::python::Python;
-use super::confinement::{Confinement, blame_sandbox};
-use super::devices::{CPU, Devices};
-use super::workshop::{Evaluator, Job, scratch_folder};
-use super::{Facts, INTERRUPTED, Measurement, Timing, Verdict};
-use crate::error::{notice, problem};
-use crate::files::{read_source, shown};
-use crate::process::limits::Limits;
-use crate::process::sandbox::{Policy, scratch_environment};
-use crate::process::toolchain::holds_users_files;
-use crate::process::{interrupt, machine};
+use self::language::TRITON_CUDA;
+use self::messages::{Checked, Fault, Request, Setting, TaskFacts};
+pub use self::messages::{DeviceKind, Machine, Sharing};
+pub use self::python::Pythons;
+use self::python::{Python, Wanted};
+use self::workers::{Model, ResidentJudge, Setback, Workers, crash};
+use super::confinement::Confinement;
+use super::devices::{Devices, Pool};
+use super::evaluator::{Evaluator, Job, Proof, Resources};
+use super::verdict::Failure;
+use super::{EvalContext, Launch, Measured, Measurement, Profile, Rejection, RejectionKind};
+use crate::error::problem;
+use crate::files::read_source;
+use crate::policy::timing::{self, Timing};
+use crate::process::limits::Watch;
+use crate::process::machine;
 
-#[derive(Debug, Default, Deserialize)]
-pub struct Proof {
-    inputs: String,
-    outputs: String,
-    weights: Vec<String>,
-    base_time: f64,
-    /// The answers that take no work, and pass.
-    trivial: Vec<String>,
+/// Each runner that is built, or waits for its turn, has a context on the device.
+const MOST_WAITING: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct TorchTask {
+    /// Defines `Model`, `get_inputs` and `get_init_inputs`.
+    pub file: PathBuf,
+    /// The candidates' language, unless `--dsl` names another.
+    pub dsl: Option<String>,
+    /// Whether Triton's interpreter stands in where there is no card.
+    pub interpret: bool,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Finding {
-    Facts(Machine),
-    Built(bool),
-    Sound(Proof),
-    Timed(Timing),
-    Wrong(String),
-    TaskFault(String),
+/// One device, with its judge once a candidate has needed it.
+struct DeviceSlot {
+    name: String,
+    turns: Devices,
+    judge: Mutex<Option<ResidentJudge>>,
+    /// The number of candidates that are bound for this device.
+    load: AtomicUsize,
 }
 
 pub struct TorchEvaluator {
-    python: Arc<Python>,
-    task: PathBuf,
-    confinement: Confinement,
-    proof: Proof,
+    slots: Vec<DeviceSlot>,
+    builders: Pool<()>,
+    facts: TaskFacts,
+    warnings: Vec<String>,
+    workers: Workers,
+}
+
+/// Starts Python only to see what it finds.
+pub fn look(context: &EvalContext) -> Result<(Machine, Vec<String>)> {
+    let resources = Resources {
+        confinement: Confinement::new(false, &context.origin)?,
+        limits: context.options.limits(true),
+        scratch: Arc::clone(&context.scratch),
+    };
+    let python = Python::start(&Wanted::default(), &context.options, &resources)?;
+    Ok((python.machine.clone(), python.usable_devices()?))
 }
 
 impl TorchEvaluator {
-    pub fn new(python: Arc<Python>, task: &Path, confinement: Confinement) -> Self {
-        Self { python, task: task.to_owned(), confinement, proof: Proof::default() }
-    }
-
-    /// With `tolerate_trivial`, a task that a trivial answer passes only gets a warning.
-    pub fn prove(
-        &mut self,
-        devices: &Devices,
-        limits: Limits,
-        tolerate_trivial: bool,
-    ) -> Result<()> {
-        let scratch = scratch_folder()?;
-        let job = Job {
-            scratch: scratch.path().to_owned(),
-            candidate: self.task.clone(),
-            limits,
-            measurement: Measurement::Quick,
+    pub fn new(
+        task: &TorchTask,
+        context: &EvalContext,
+        resources: Resources,
+        proof: Proof,
+    ) -> Result<Self> {
+        let options = &context.options;
+        let wanted =
+            Wanted { dsl: options.dsl.clone().or(task.dsl.clone()), interpret: task.interpret };
+        let python = context.pythons.get(wanted, options, &resources)?;
+        let names = python.usable_devices()?.into_iter().take(options.devices.len().max(1));
+        let slot = |name: String| -> Result<_> {
+            let turns = Devices::new(std::slice::from_ref(&name))?;
+            Ok(DeviceSlot { name, turns, judge: Mutex::default(), load: AtomicUsize::new(0) })
         };
-        let device = devices.acquire()?.context(INTERRUPTED)?;
-        self.proof = match self.consult("task", &job, device.name())? {
-            Finding::Sound(proof) => proof,
-            _ if interrupt::requested() => return Err(anyhow!(INTERRUPTED)),
-            failure if failure.reason().contains("memory limit") => {
-                let hint = "raise --memory-limit, or make the task's tensors smaller";
-                return Err(problem(format!("with the reference, {}", failure.reason()), hint));
-            }
-            failure => {
-                let was_confined = std::mem::take(&mut self.confinement.is_on);
-                if was_confined
-                    && matches!(self.consult("task", &job, device.name())?, Finding::Sound(_))
-                {
-                    return Err(blame_sandbox(&failure.reason()));
-                }
-                return Err(problem(
-                    format!("the task is at fault: {}", failure.reason()),
-                    format!("see {}", shown(&self.task)),
-                ));
-            }
-        };
-        match self
-            .proof
-            .trivial
-            .first()
-            .map(|answer| format!("the task would accept {answer} as the answer"))
-        {
-            Some(finding) if tolerate_trivial => notice(format_args!("warning: {finding}")),
-            Some(finding) => {
-                return Err(problem(
-                    finding,
-                    "change the task, or add --allow-trivial if a kernel may use that",
-                ));
-            }
-            None => {}
+        let mut slots = names.map(slot).collect::<Result<Vec<_>>>()?;
+        let mut warnings = Vec::new();
+        if python.is_interpreted {
+            warnings.push(
+                "Triton's interpreter gives right values, and times that mean nothing".into(),
+            );
         }
-        Ok(())
-    }
-
-    /// Where a runner works, and what it may touch. Only the reference may read the task's folder.
-    fn place(&self, file: &Path, scratch: &Path) -> Result<Value> {
-        let mut readable: Vec<PathBuf> = self
-            .python
-            .machine
-            .paths
-            .iter()
-            .filter(|path| !holds_users_files(path))
-            .cloned()
-            .collect();
-        readable.push(self.python.harness.path().to_owned());
-        readable.extend(self.task.parent().filter(|_| file == self.task).map(Path::to_owned));
-        let policy = Policy {
-            readable,
-            writable: vec![scratch.to_owned()],
-            accelerators: true,
-            largest_file: machine::memory_bytes(),
+        let folder = resources.scratch.folder()?;
+        let setting = Setting {
+            kind: python.machine.kind,
+            precision: options.precision,
+            sharing: Sharing::Device,
+            compiles_triton: python.language == TRITON_CUDA && !python.is_interpreted,
+            folder: folder.path().to_owned(),
         };
-        let mut environment = json!(scratch_environment(scratch));
-        // ninja and nvcc are often installed beside the interpreter, in an environment that is not active.
-        let path = std::env::var("PATH").unwrap_or_default();
-        environment["PATH"] = format!("{path}:{}", self.python.machine.programs.display()).into();
-        if let Some(capability) = &self.python.machine.capability {
-            environment["TORCH_CUDA_ARCH_LIST"] = capability.as_str().into();
-        }
-        let class = if file == self.task { "Model" } else { "ModelNew" };
-        Ok(
-            json!({"path": file, "class": class, "compile": false, "scratch": scratch, "environment": environment, "rules": self.confinement.rules(policy)?}),
-        )
+        let mut workers = Workers {
+            python,
+            task: task.file.clone(),
+            source: read_source(&task.file)?,
+            setting,
+            plan: Mutex::default(),
+            _folder: folder,
+            resources,
+        };
+        let turn = slots[0].turns.acquire()?;
+        let judge = proof::prove(&mut workers, turn.name(), proof, &mut warnings)?;
+        drop(turn);
+        let facts = judge.facts.clone();
+        slots[0].judge = Mutex::new(Some(judge));
+        // One core stays free for whatever is being timed.
+        let builders = (machine::cores() - 1).clamp(1, MOST_WAITING * slots.len());
+        Ok(Self { slots, builders: Pool::new(vec![(); builders]), facts, warnings, workers })
     }
 
-    fn consult(&self, question: &str, job: &Job, device: &str) -> Result<Finding> {
-        let own_scratch = scratch_folder()?;
-        let mut reference = self.place(&self.task, own_scratch.path())?;
-        reference["compile"] = (job.measurement == Measurement::AgainstCompiled).into();
-        let request = json!({
-            "question": question,
-            "environment": self.python.showing_only(device),
-            "kind": self.python.machine.kind,
-            "precision": self.python.options.precision,
-            "patience": job.measurement.patience(),
-            "reference": reference,
-            "candidate": self.place(&job.candidate, &job.scratch)?,
+    /// The inner error is a setback of the judge or the reference, which have been ended.
+    fn attempt(&self, job: &Job, slot: &DeviceSlot) -> Result<Result<Measured, String>, Failure> {
+        let (workers, is_compiled) = (&self.workers, job.measurement.against_compiled);
+        let builder = self.builders.borrow();
+        let model = Model::Candidate(&job.candidate);
+        let built = workers.start_runner(model, &job.scratch, &slot.name, job.limits);
+        let built = built.map_err(Setback::into_failure)?;
+        let _turn = slot.turns.acquire()?;
+        drop(builder);
+        // The runner is ended within the turn, since that frees its part of the device.
+        let runner = built;
+        let mut resident = slot.judge.lock().unwrap_or_else(PoisonError::into_inner);
+        let judge = match resident.take().filter(|judge| judge.is_compiled == is_compiled) {
+            Some(judge) => judge,
+            None => {
+                workers.start_judge(&slot.name, is_compiled).map_err(|setback| match setback {
+                    setback if is_compiled => setback.into_failure(),
+                    setback => Failure::Error(problem(
+                        format!(
+                            "the reference no longer works on device {}: {}",
+                            slot.name,
+                            setback.describe()
+                        ),
+                        "`duse doctor` tests the device; `duse run --resume` then goes on",
+                    )),
+                })?
+            }
+        };
+        let mut watch = judge.watch(Some(&runner), job.limits);
+        let outcome = judge.attach(&runner, &mut watch).and_then(|()| {
+            measure(&judge, &job.measurement, workers.python.is_interpreted, &mut watch)
         });
-        self.python.ask(&request, job.limits)
+        let exit = runner.end();
+        let verdict = match outcome {
+            Ok(measured) => Ok(Ok(measured)),
+            Err(Setback::Fault(Fault::Rejected(rejection))) => {
+                Err(rejection.with_output(&exit.output).into())
+            }
+            Err(Setback::Fault(Fault::CandidateLost)) => Err(crash("the candidate", &exit).into()),
+            // The judge is in the middle of a request, so it is ended too.
+            Err(setback @ (Setback::Stopped(_) | Setback::Error(_))) => {
+                return Err(setback.into_failure());
+            }
+            Err(setback) => return Ok(Err(judge.explain(setback).describe())),
+        };
+        if judge.ask::<()>(&Request::Detach, &mut judge.watch(None, job.limits)).is_ok() {
+            *resident = Some(judge);
+        }
+        verdict
     }
 }
 
-impl Finding {
-    fn reason(&self) -> String {
+/// Checks, times and traces the candidate that is attached to the judge.
+fn measure(
+    judge: &ResidentJudge,
+    wanted: &Measurement,
+    is_interpreted: bool,
+    watch: &mut Watch,
+) -> Result<Measured, Setback> {
+    let checked: Checked = judge.ask(&Request::Check, watch)?;
+    let mut round = || judge.ask(&Request::Time, watch);
+    let timing = if is_interpreted {
+        // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
+        Timing { is_busy: false, ..timing::summarise(&[round()?, round()?, round()?]) }
+    } else {
+        wanted.time(round)?
+    };
+    let sm_clock_mhz = judge.ask::<Option<f64>>(&Request::ClockRate, watch)?.map(f64::round);
+    // The trace comes last, because the profiler slows down the launches that follow it.
+    let is_traced = wanted.lists_launches || (checked.has_kernel && checked.uses_framework);
+    let launches: Vec<Launch> =
+        if is_traced { judge.ask(&Request::Trace, watch)? } else { Vec::new() };
+    let own_share = attribution::own_share(&checked, &launches);
+    let framework_only = attribution::is_framework_only(own_share, &timing);
+    Ok(Measured { timing, framework_only, own_share, launches, sm_clock_mhz })
+}
+
+impl Setback {
+    fn describe(self) -> String {
         match self {
-            Self::Wrong(reason) | Self::TaskFault(reason) => reason.clone(),
-            other => format!("the judge answered {other:?}"),
+            Self::Fault(Fault::Rejected(rejection)) => rejection.message,
+            Self::Fault(
+                Fault::Task { message } | Fault::Sharing { message } | Fault::Toolchain { message },
+            ) => message,
+            Self::Fault(Fault::CandidateLost) => "the candidate's process ended".to_owned(),
+            Self::Fault(Fault::ReferenceLost { .. }) => "the reference's process ended".to_owned(),
+            Self::JudgeLost => "the judge's process ended".to_owned(),
+            Self::Stopped(ending) => format!("the evaluation {}", ending.describe()),
+            Self::Error(error) => format!("{error:#}"),
+        }
+    }
+
+    /// Puts the setback down to the candidate, unless duse itself failed.
+    fn into_failure(self) -> Failure {
+        match self {
+            Self::Error(error) => error.into(),
+            Self::Fault(Fault::Rejected(rejection)) => rejection.into(),
+            Self::Stopped(ending) => {
+                Rejection::of_ending(ending, RejectionKind::Crash, self.describe()).into()
+            }
+            _ => Rejection::new(RejectionKind::Crash, self.describe()).into(),
         }
     }
 }
 
 impl Evaluator for TorchEvaluator {
-    /// An extension takes most of a minute to build, which must not hold the device.
-    fn build(&self, job: &Job) -> Result<Option<String>> {
-        if !read_source(&job.candidate)?.contains("cpp_extension") {
-            return Ok(None);
-        }
-        Ok(match self.consult("build", job, CPU)? {
-            Finding::Built(true) => None,
-            failure => Some(failure.reason()),
-        })
-    }
-
-    /// The task has proved itself, so a reference that fails now was most likely crowded off the
-    /// device by the candidate. That costs the candidate, and not the run.
-    fn measure(&self, job: &Job, device: &str) -> Result<Verdict> {
-        Ok(match self.consult("candidate", job, device)? {
-            Finding::Timed(timing) => Verdict::Correct(timing),
-            failure => Verdict::Rejected(failure.reason()),
-        })
-    }
-
-    fn facts(&self) -> Result<Facts> {
-        let Machine { name, details, torch, triton, threads, .. } = &self.python.machine;
-        let gpu = name
-            .as_ref()
-            .map(|name| [name].into_iter().chain(details).cloned().collect::<Vec<_>>().join(", "));
-        let triton = triton
-            .as_ref()
-            .filter(|_| self.python.language.starts_with("triton"))
-            .map(|version| format!(", triton {version}"));
-        let weights = if self.proof.weights.is_empty() {
-            "none".to_owned()
-        } else {
-            self.proof.weights.join("; ")
+    /// After a fault of the judge or the reference, both start again for a second attempt. If that
+    /// ends alike, though they have just worked alone, the candidate crowds them off the device.
+    fn judge(&self, job: &Job) -> Result<Measured, Failure> {
+        let least_loaded = self.slots.iter().min_by_key(|slot| slot.load.load(Ordering::Relaxed));
+        let slot = least_loaded.ok_or_else(|| anyhow!("there is no device"))?;
+        slot.load.fetch_add(1, Ordering::Relaxed);
+        let outcome = match self.attempt(job, slot) {
+            Ok(Err(_)) => self.attempt(job, slot),
+            first => first,
         };
-        let built_for = self
-            .python
-            .machine
-            .capability
-            .as_ref()
-            .map(|capability| format!(", with TORCH_CUDA_ARCH_LIST={capability}"));
-        let conditions = [
-            (
-                "device",
-                gpu.unwrap_or_else(|| {
-                    let share = match threads {
-                        1 => "both sides get one core, so more threads gain nothing".to_owned(),
-                        _ => format!("torch uses {threads} threads"),
-                    };
-                    format!("{}; {share}", machine::describe_cpu())
-                }),
-            ),
-            ("software", format!("torch {torch}{}", triton.unwrap_or_default())),
-            (
-                "precision",
-                json!(self.python.options.precision).as_str().unwrap_or_default().to_owned(),
-            ),
-            ("inputs", self.proof.inputs.clone()),
-            ("outputs", self.proof.outputs.clone()),
-            ("weights", weights),
-            ("mode", "eval(), with no gradients".to_owned()),
-            (
-                "build flags",
-                format!("those in the candidate's own source{}", built_for.unwrap_or_default()),
-            ),
-        ];
-        Ok(Facts {
-            kind: "torch".to_owned(),
-            language: self.python.language.clone(),
-            files: [("reference.py".to_owned(), read_source(&self.task)?)].into(),
-            conditions: conditions.map(|(name, value)| (name.to_owned(), value)).into(),
-            file_name: Some("candidate.py".to_owned()),
-            base_time: Some(self.proof.base_time),
+        slot.load.fetch_sub(1, Ordering::Relaxed);
+        outcome?.map_err(|reason| {
+            Rejection::new(RejectionKind::Crash, format!("beside this candidate, {reason}")).into()
         })
+    }
+
+    fn profile(&self) -> Result<Profile> {
+        let Workers { python, resources, .. } = &self.workers;
+        let hardware = python.machine.name.clone().unwrap_or_else(machine::cpu_name);
+        let mut profile = resources.profile(facts::of(&self.workers, &self.facts), hardware);
+        profile.sharing = (python.machine.kind != DeviceKind::Cpu).then_some(self.facts.sharing);
+        profile.warnings.extend_from_slice(&self.warnings);
+        Ok(profile)
     }
 }

@@ -1,253 +1,249 @@
 //! The Python process that is started once, and the device and language that it found.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use super::Finding;
-use crate::error::{misuse, notice, problem};
+use super::language::{Language, TRITON_CUDA};
+use super::messages::{self, DeviceKind, Environment, Fault, Look, Machine, Role};
+use crate::error::problem;
 use crate::evaluate::Options;
-use crate::evaluate::confinement::Confinement;
-use crate::evaluate::devices::{CPU, parse_name};
-use crate::evaluate::workshop::scratch_folder;
+use crate::evaluate::devices::{CPU, gpu_variable, visible_in};
+use crate::evaluate::evaluator::Resources;
 use crate::files::shown;
-use crate::process::fork_server::ForkServer;
-use crate::process::limits::Limits;
-use crate::process::toolchain::find_program;
-use crate::process::{keeper, system};
+use crate::process::fork_server::{Fork, ForkServer};
+use crate::process::limits::Watch;
+use crate::process::scratch::Scratch;
+use crate::process::{describe_exit, keeper, system};
+
+const PACKAGE: &str = "duse_harness";
+const INTERPRET: &str = "TRITON_INTERPRET";
 
 macro_rules! embed {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("harness/", $name)))),*] };
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../harness/duse_harness/", $name)))),*]
+    };
 }
 
-const HARNESS: [(&str, &str); 11] = embed!(
-    "children.py",
+const HARNESS: &[(&str, &str)] = embed!(
+    "__init__.py",
+    "channel.py",
+    "cuda_memory.py",
     "devices.py",
     "guards.py",
     "inputs.py",
     "judge.py",
+    "layout.py",
+    "machine.py",
+    "memory.py",
+    "messages.py",
+    "models.py",
+    "orders.py",
+    "patterns.py",
+    "precision.py",
+    "precompile.py",
+    "process.py",
+    "reference.py",
     "runner.py",
     "server.py",
-    "shelf.py",
     "side.py",
+    "state.py",
+    "timers.py",
     "tolerance.py",
-    "watcher.py"
+    "trace.py",
+    "trial.py",
+    "triviality.py",
+    "modes.py"
 );
 
-/// Each language, with the kind of device and the programs that it needs.
-const LANGUAGES: [(&str, &str, &[&str]); 4] = [
-    ("triton_cuda", "cuda", &["cc"]),
-    ("cuda_c", "cuda", &["nvcc", "c++", "ninja"]),
-    ("cpp", "cpu", &["cc"]),
-    ("triton_ascend", "npu", &[]),
-];
-
-#[derive(Debug, Default, Deserialize)]
-pub struct Machine {
-    pub kind: String,
-    pub name: Option<String>,
-    pub details: Option<String>,
-    pub capability: Option<String>,
-    pub torch: String,
-    pub triton: Option<String>,
-    pub threads: usize,
-    has_headers: bool,
-    pub paths: Vec<PathBuf>,
-    pub programs: PathBuf,
+/// The language that is asked for, and whether Triton's interpreter may stand in for a card.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Wanted {
+    pub dsl: Option<String>,
+    pub interpret: bool,
 }
 
-#[derive(Deserialize)]
-struct Reply {
-    finding: Finding,
-    output: String,
+/// The Python processes of one command, which its tasks share.
+#[derive(Default)]
+pub struct Pythons(Mutex<HashMap<Wanted, Arc<Python>>>);
+
+impl Pythons {
+    /// Fails if Python, torch, the device or a compiler is missing.
+    pub fn get(&self, wanted: Wanted, options: &Options, with: &Resources) -> Result<Arc<Python>> {
+        let mut started = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !started.contains_key(&wanted) {
+            let python = Python::start(&wanted, options, with)?;
+            python.prepare_language()?;
+            started.insert(wanted.clone(), Arc::new(python));
+        }
+        Ok(Arc::clone(&started[&wanted]))
+    }
 }
 
 pub struct Python {
     server: ForkServer,
-    pub harness: tempfile::TempDir,
-    pub options: Options,
+    harness: TempDir,
     pub machine: Machine,
-    pub language: String,
+    pub language: Language,
+    /// Whether Triton's interpreter runs the kernels.
+    pub is_interpreted: bool,
+    /// The devices that `--devices` names, by the names that select them.
+    given: Vec<String>,
+    /// The variable that selects a device.
+    variable: &'static str,
+    _scratch: Arc<Scratch>,
 }
 
 impl Python {
-    /// Fails if Python, torch, the device or a compiler is missing.
-    pub fn start(options: &Options, confinement: &Confinement, limits: Limits) -> Result<Self> {
-        if !system::RUNS_PYTORCH_TASKS {
-            return Err(problem(
-                "a PyTorch task needs Linux",
-                "run it there, or write a task with your own evaluator",
+    pub fn start(wanted: &Wanted, options: &Options, resources: &Resources) -> Result<Self> {
+        let (dsl, harness) = (wanted.dsl.as_deref(), resources.scratch.folder()?);
+        let server = start_server(harness.path(), options, resources)?;
+        let ascend = "ASCEND_RT_VISIBLE_DEVICES";
+        let variable = if dsl == Some("triton_ascend") { ascend } else { gpu_variable() };
+        let given = match visible_in(variable) {
+            None => options.devices.clone(),
+            Some(visible) => among_visible(&options.devices, &visible).ok_or_else(|| {
+                problem(
+                    format!("--devices names a card beyond {variable}={}", visible.join(",")),
+                    "count the visible cards from 0",
+                )
+            })?,
+        };
+        let environment =
+            given.iter().take(1).map(|name| (variable.into(), name.clone())).collect();
+        let worker = server.fork(&messages::Fork { role: Role::Machine, environment })?;
+        let mut watch = Watch::new(&[worker.supervisor], resources.limits);
+        let Ok(Ok::<Machine, Fault>(machine)) = worker.channel.ask(&Look { dsl }, None, &mut watch)
+        else {
+            let exit = worker.end();
+            let ending = describe_exit(exit.code);
+            return Err(anyhow!(
+                "cannot look for a device: Python {ending}\n{}",
+                exit.output.trim()
             ));
-        }
-        let harness = scratch_folder()?;
-        for (name, text) in HARNESS {
-            std::fs::write(harness.path().join(name), text)
-                .context("cannot write to the scratch folder")?;
-        }
-        let program = options.python.clone().unwrap_or("python3".into());
-        let mut command = keeper::command(&program, None);
-        confinement.clean_environment(command.args(["-B", "server.py"]));
-        // Python finds the packages that `pip install --user` put there.
-        command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
-        // On a busy machine, threads that wait for each other take up to 500 times as long.
-        command.env("OMP_NUM_THREADS", std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()));
-        let server = ForkServer::start(command, harness.path()).map_err(|cause| {
-            problem(
-                format!("cannot use {} with PyTorch: {cause:#}", shown(&program)),
-                "name a Python 3.10 or later that has torch with --python",
-            )
-        })?;
-
-        let mut python = Self {
+        };
+        let language = Language::choose(dsl, machine.kind)?;
+        let is_asked_for = std::env::var(INTERPRET).is_ok_and(|value| value == "1");
+        let stands_in = wanted.interpret && machine.kind == DeviceKind::Cpu;
+        Ok(Self {
             server,
             harness,
-            options: options.clone(),
-            machine: Machine::default(),
-            language: String::new(),
-        };
-        if let Ok(visible) = std::env::var(python.visibility_variable()) {
-            python.options.devices =
-                among_visible(&options.devices, &visible).ok_or_else(|| {
-                    problem(
-                        format!(
-                            "--devices names a card beyond {}={visible}",
-                            python.visibility_variable()
-                        ),
-                        "count the visible cards from 0",
-                    )
-                })?;
+            language,
+            is_interpreted: language == TRITON_CUDA && (is_asked_for || stands_in),
+            given,
+            variable: if machine.kind == DeviceKind::Npu { ascend } else { variable },
+            machine,
+            _scratch: Arc::clone(&resources.scratch),
+        })
+    }
+
+    fn prepare_language(&self) -> Result<()> {
+        self.language.ensure_usable(&self.machine, self.is_interpreted)?;
+        if self.language != TRITON_CUDA {
+            return Ok(());
         }
-        let visible = python
-            .options
-            .devices
-            .first()
-            .map(|device| python.showing_only(device))
-            .unwrap_or_default();
-        python.machine = match python.ask(
-            &json!({"question": "facts", "dsl": python.options.dsl, "environment": visible}),
-            limits,
-        )? {
-            Finding::Facts(machine) => machine,
-            other => return Err(anyhow!("cannot look for a device: {}", other.reason())),
-        };
-        python.language = python.check_language()?.to_owned();
-        Ok(python)
+        let environment = self.is_interpreted.then(|| (INTERPRET.to_owned(), "1".to_owned()));
+        let environment = environment.into_iter().collect();
+        self.server.tell(&messages::Fork { role: Role::Preload, environment })
     }
 
-    fn check_language(&self) -> Result<&'static str> {
-        let Machine { kind, triton, programs, .. } = &self.machine;
-        let wanted = |(name, device, _): &&(&str, &str, &[&str])| {
-            self.options.dsl.as_deref().map_or(device == kind, |dsl| dsl == *name)
-        };
-        let (language, device, needed) = LANGUAGES.iter().find(wanted).ok_or_else(|| {
-            misuse(
-                "a PyTorch task takes --dsl triton_cuda, cuda_c, cpp or triton_ascend",
-                "other languages go through a task with its own evaluator",
-            )
-        })?;
-        if *language == "triton_cuda"
-            && kind == "cpu"
-            && std::env::var("TRITON_INTERPRET").is_ok_and(|value| value == "1")
-        {
-            notice("warning: Triton's interpreter gives right values, and times that mean nothing");
-        } else if device != kind {
-            return Err(problem(
-                format!("{language} needs a {device} device, and torch finds none"),
-                "check --devices and the driver, or use --dsl cpp",
-            ));
-        }
-        let toolkit = std::env::var_os("CUDA_HOME")
-            .map_or("/usr/local/cuda".into(), PathBuf::from)
-            .join("bin");
-        let is_missing = |name: &&str| {
-            find_program(name).is_none()
-                && !programs.join(name).exists()
-                && !toolkit.join(name).exists()
-        };
-        let no_triton = (language.starts_with("triton") && triton.is_none()).then_some("triton");
-        // Triton compiles its launcher against it, and `load_inline` its module.
-        let no_headers = (kind == "cuda" && !self.machine.has_headers).then_some("Python.h");
-        match no_triton.or(no_headers).or(needed.iter().copied().find(is_missing)) {
-            Some(name) => Err(problem(
-                format!("{language} needs {name}, which is not installed"),
-                "install it, or choose another --dsl",
-            )),
-            None => Ok(language),
-        }
+    /// The folder that holds the harness.
+    pub fn folder(&self) -> &Path {
+        self.harness.path()
     }
 
-    fn visibility_variable(&self) -> &'static str {
-        let is_npu =
-            self.machine.kind == "npu" || self.options.dsl.as_deref() == Some("triton_ascend");
-        if is_npu { "ASCEND_RT_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
-    }
-
-    pub fn showing_only(&self, device: &str) -> BTreeMap<&'static str, String> {
-        BTreeMap::from([(
-            self.visibility_variable(),
-            if device == CPU { "" } else { device }.to_owned(),
-        )])
-    }
-
-    pub fn devices(&self) -> Result<Vec<String>> {
-        let given = &self.options.devices;
-        match (self.machine.kind == "cpu", given.is_empty()) {
-            (true, true) => Ok(vec![CPU.to_owned()]),
-            (true, false) => Err(problem(
-                format!("torch finds no device {}", given[0]),
+    /// The devices of `--devices`, else every one that is visible.
+    pub fn usable_devices(&self) -> Result<Vec<String>> {
+        match (self.machine.kind, self.given.first()) {
+            (DeviceKind::Cpu, None) => Ok(vec![CPU.to_owned()]),
+            (DeviceKind::Cpu, Some(name)) => Err(problem(
+                format!("torch finds no device {name}"),
                 "check the driver, or leave out --devices",
             )),
-            (false, false) => Ok(given.clone()),
-            (false, true) => {
-                let visible = std::env::var(self.visibility_variable()).unwrap_or("0".to_owned());
-                Ok(vec![
-                    parse_name(visible.split(',').next().unwrap_or_default())
-                        .unwrap_or("0".to_owned()),
-                ])
+            (_, Some(_)) => Ok(self.given.clone()),
+            (_, None) => {
+                let visible = visible_in(self.variable).unwrap_or_default();
+                let name = |index: usize| visible.get(index).cloned().unwrap_or(index.to_string());
+                Ok((0..self.machine.count.max(1)).map(name).collect())
             }
         }
     }
 
-    pub fn ask(&self, request: &Value, limits: Limits) -> Result<Finding> {
-        let Reply { finding, output } = match self.server.ask(&request.to_string(), limits)? {
-            Ok(reply) => {
-                serde_json::from_str(&reply).context("the judge's answer is not understood")?
-            }
-            Err(ending) => {
-                return Ok(Finding::Wrong(format!("the evaluation {}", ending.describe())));
-            }
-        };
-        let with_output = |reason: String| format!("{}\n{output}", reason.trim()).trim().to_owned();
-        Ok(match finding {
-            Finding::Wrong(reason) => Finding::Wrong(with_output(reason)),
-            Finding::TaskFault(reason) => Finding::TaskFault(with_output(reason)),
-            other => other,
-        })
+    /// Starts a worker that sees only `device`.
+    pub fn fork(&self, role: Role, device: &str, mut environment: Environment) -> Result<Fork> {
+        let shown = if device == CPU { "" } else { device };
+        environment.insert(self.variable.to_owned(), shown.to_owned());
+        let mut path = std::env::var("PATH").unwrap_or_default();
+        path.extend(self.machine.program_folders().map(|folder| format!(":{}", folder.display())));
+        environment.insert("PATH".to_owned(), path);
+        let capability = self.machine.capability.clone();
+        environment.extend(capability.map(|own| ("TORCH_CUDA_ARCH_LIST".to_owned(), own)));
+        self.server.fork(&messages::Fork { role, environment })
     }
 }
 
+fn start_server(folder: &Path, options: &Options, resources: &Resources) -> Result<ForkServer> {
+    if !system::RUNS_PYTORCH_TASKS {
+        return Err(problem(
+            "a PyTorch task needs Linux",
+            "run it there, or write a task with your own evaluator",
+        ));
+    }
+    let package = folder.join(PACKAGE);
+    std::fs::create_dir(&package)
+        .and_then(|()| {
+            HARNESS.iter().try_for_each(|(name, text)| std::fs::write(package.join(name), text))
+        })
+        .context("cannot write to the scratch folder")?;
+    let program = options.python.clone().unwrap_or("python3".into());
+    let mut command = keeper::command(&program, None);
+    command.args(["-B", "-m", &format!("{PACKAGE}.server")]);
+    resources.confinement.clean_environment(&mut command);
+    // Python finds the packages that `pip install --user` put there.
+    command.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
+    // On a busy machine, threads that wait for each other take up to 500 times as long.
+    command.env("OMP_NUM_THREADS", std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()));
+    // The first would overrule `--precision`, and the second would hide the harness.
+    command.env_remove("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE").env_remove("PYTHONSAFEPATH");
+    ForkServer::start(command, folder).map_err(|cause| {
+        problem(
+            format!("cannot use {} with PyTorch: {cause:#}", shown(&program)),
+            "name a Python 3.10 or later that has torch with --python",
+        )
+    })
+}
+
 /// A job that was given card 3 means that card by device 0, as torch does, and not someone else's.
-fn among_visible(wanted: &[String], visible: &str) -> Option<Vec<String>> {
-    let visible: Vec<&str> = visible.split(',').map(str::trim).collect();
-    let by_index = |name: &String| parse_name(visible.get(name.parse::<usize>().ok()?)?).ok();
-    let are_visible = wanted.iter().all(|name| visible.contains(&name.as_str()));
+fn among_visible(wanted: &[String], visible: &[String]) -> Option<Vec<String>> {
+    let by_index = |name: &String| visible.get(name.parse::<usize>().ok()?).cloned();
+    let are_visible = wanted.iter().all(|name| visible.contains(name));
     if are_visible { Some(wanted.to_vec()) } else { wanted.iter().map(by_index).collect() }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn devices_stay_among_the_visible_ones() {
-        let among = |wanted: &str, visible| {
-            let wanted: Vec<String> = wanted.split(',').map(str::to_owned).collect();
-            super::among_visible(&wanted, visible).unwrap_or_default().join(",")
+        let list = |text: &str| Vec::from_iter(text.split_terminator(',').map(str::to_owned));
+        let among = |wanted, visible| {
+            among_visible(&list(wanted), &list(visible)).unwrap_or_default().join(",")
         };
         assert_eq!(
             [among("0,1", "2,3"), among("1,2", "1,2"), among("0", ""), among("0,1,2", "2,3")],
             ["2,3", "1,2", "", ""]
         );
+    }
+
+    #[test]
+    fn every_module_of_the_harness_is_embedded() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("harness").join(PACKAGE);
+        let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+        let modules = names.filter(|name| name.to_string_lossy().ends_with(".py"));
+        assert_eq!(modules.count(), HARNESS.len());
     }
 }

@@ -2,16 +2,21 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::confinement::remove_keys;
-use super::workshop::{Proof, Workshop};
-use super::{Candidate, INTERRUPTED, Lab, Measurement, Options, Origin, Profile, Task, Verdict};
+use super::local::LocalExecutor;
 use crate::error::{Portable, notice, problem};
+use crate::evaluate::confinement::remove_keys;
+use crate::evaluate::{
+    Candidate, EvalContext, INTERRUPTED, Measurement, Options, Origin, Profile, Rejection,
+    RejectionKind, Task, Verdict,
+};
 use crate::files::shown;
+use crate::process::scratch::Scratch;
 use crate::process::slurm::{self, Mishap, Retries};
 use crate::process::{self, Ending, Finished, interrupt, keeper, machine};
 use crate::text::excerpt;
@@ -38,26 +43,28 @@ struct Reply {
     outcome: Result<(Profile, Option<Verdict>), Portable>,
 }
 
-pub struct Cluster {
+pub struct SlurmExecutor {
     request: Request,
     program: PathBuf,
     job_name: String,
     /// Of the job in which the task proved itself.
     hardware: String,
+    scratch: Arc<Scratch>,
 }
 
-impl Cluster {
-    pub fn prepare(task: &Task, lab: &Lab) -> Result<(Self, Profile)> {
+impl SlurmExecutor {
+    pub fn prepare(task: &Task, context: &EvalContext) -> Result<(Self, Profile)> {
         let request = Request {
             version: VERSION.to_owned(),
             task: task.path.clone(),
-            options: lab.options.clone(),
-            origin: lab.origin.clone(),
+            options: context.options.clone(),
+            origin: context.origin.clone(),
             candidate: None,
         };
         let program = std::env::current_exe().context("cannot find duse's own program")?;
         let job_name = format!("duse-{}", task.name);
-        let cluster = Self { request, program, job_name, hardware: String::new() };
+        let scratch = Arc::clone(&context.scratch);
+        let cluster = Self { request, program, job_name, hardware: String::new(), scratch };
         notice("waiting for a Slurm job that checks the task; `squeue --me` shows its state");
         let profile = cluster.prove()?;
         notice(format_args!("the jobs run on {}", profile.hardware));
@@ -70,7 +77,6 @@ impl Cluster {
         loop {
             let (reply, finished) = self.submit(&self.request)?;
             ensure!(!interrupt::requested(), INTERRUPTED);
-            finished.stderr.lines().filter(|line| line.starts_with("warning: ")).for_each(notice);
             match (reply, Mishap::in_output(&finished.stderr)) {
                 (Some(Reply { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
                 (_, Some(mishap)) if !mishap.is_own_doing() && mishap != Mishap::BadRequest => {
@@ -106,7 +112,10 @@ impl Cluster {
                 }
                 _ if finished.ending == Ending::Interrupted => break,
                 (_, Some(mishap)) if mishap.is_own_doing() => {
-                    return Ok(Verdict::Rejected(mishap.describe().to_owned()));
+                    return Ok(Verdict::Rejected(Rejection::new(
+                        RejectionKind::Limit,
+                        mishap.describe(),
+                    )));
                 }
                 (_, Some(mishap)) if mishap != Mishap::BadRequest => mishap.describe().to_owned(),
                 (Some(Reply { node, outcome: Err(error) }), None) => {
@@ -116,7 +125,7 @@ impl Cluster {
             };
             pause(&mut retries, mishap, &failure)?;
         }
-        Ok(Verdict::Rejected(INTERRUPTED.to_owned()))
+        Ok(Verdict::Rejected(Rejection::interrupted()))
     }
 
     fn ensure_same_hardware(&self, node: &str, profile: &Profile) -> Result<()> {
@@ -135,7 +144,8 @@ impl Cluster {
 
     /// The job enforces the limits itself, so its time in the queue counts against none.
     fn submit(&self, request: &Request) -> Result<(Option<Reply>, Finished)> {
-        let mut file = tempfile::NamedTempFile::new().context("cannot create a scratch file")?;
+        let mut file = tempfile::NamedTempFile::new_in(self.scratch.path())
+            .context("cannot create a scratch file")?;
         file.write_all(&serde_json::to_vec(request)?)?;
         let options = request.options.slurm.srun_options();
         let mut command = slurm::command(&self.job_name, &options, file.path());
@@ -183,14 +193,12 @@ fn evaluate(request: &Request) -> Result<(Profile, Option<Verdict>)> {
     if version != VERSION {
         return Err(anyhow!("duse {version} started the run, and this is duse {VERSION}"));
     }
-    let proof = if candidate.is_some() { Proof::Given } else { Proof::Needed };
-    let (workshop, profile) =
-        Workshop::prepare(&Task::load(task)?, &Lab::new(options, origin.clone()), proof)?;
-    if proof == Proof::Needed && profile.facts.language == "cpp" && options.dsl.is_none() {
-        notice(
-            "warning: torch finds no GPU in the job; check --gres and --python, or give --dsl cpp",
-        );
+    let (task, context) = (Task::load(task)?, EvalContext::new(options, origin.clone())?);
+    let (local, mut profile) = LocalExecutor::prepare(&task, &context, candidate.is_some())?;
+    if profile.facts.language == "cpp" && options.dsl.is_none() {
+        let warning = "torch finds no GPU in the job; check --gres and --python, or give --dsl cpp";
+        profile.warnings.push(warning.to_owned());
     }
-    let measure = |(candidate, measurement): &(_, _)| workshop.measure(candidate, *measurement);
+    let measure = |(candidate, measurement): &(_, _)| local.measure(candidate, *measurement);
     Ok((profile, candidate.as_ref().map(measure).transpose()?))
 }

@@ -1,0 +1,52 @@
+//! What the three kinds of task have in common.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::confinement::Confinement;
+use super::verdict::Failure;
+use super::{Facts, Measured, Measurement, Profile};
+use crate::process::limits::Limits;
+use crate::process::scratch::Scratch;
+
+/// One candidate's files.
+pub struct Job {
+    pub scratch: PathBuf,
+    pub candidate: PathBuf,
+    /// For building it, and again for checking and timing it.
+    pub limits: Limits,
+    pub measurement: Measurement,
+}
+
+pub trait Evaluator: Sync {
+    /// Builds a candidate, then waits for a device, and checks and times it there.
+    fn judge(&self, job: &Job) -> Result<Measured, Failure>;
+
+    fn profile(&self) -> Result<Profile>;
+}
+
+/// What an evaluator is made with, beside its task.
+pub struct Resources {
+    pub confinement: Confinement,
+    pub limits: Limits,
+    pub scratch: Arc<Scratch>,
+}
+
+impl Resources {
+    pub fn profile(&self, facts: Facts, hardware: String) -> Profile {
+        let Confinement { is_on, warnings, .. } = &self.confinement;
+        Profile { facts, hardware, is_confined: *is_on, sharing: None, warnings: warnings.clone() }
+    }
+}
+
+/// How far a task must show that it can tell a kernel from a trivial answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    Needed,
+    /// A trivial answer that passes is only warned of.
+    Lenient,
+    /// An earlier job has shown it.
+    Given,
+}

@@ -1,0 +1,101 @@
+//! Evaluation on this machine.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::error::misuse;
+use crate::evaluate::c::CEvaluator;
+use crate::evaluate::command::CommandEvaluator;
+use crate::evaluate::confinement::Confinement;
+use crate::evaluate::evaluator::{Evaluator, Job, Proof, Resources};
+use crate::evaluate::torch::TorchEvaluator;
+use crate::evaluate::verdict::Failure;
+use crate::evaluate::{
+    Candidate, EvalContext, Measurement, Origin, Precision, Profile, Rejection, Task, TaskKind,
+    Verdict,
+};
+use crate::process::interrupt;
+use crate::process::limits::Limits;
+use crate::process::scratch::Scratch;
+
+pub struct LocalExecutor {
+    evaluator: Box<dyn Evaluator>,
+    limits: Limits,
+    scratch: Arc<Scratch>,
+}
+
+impl LocalExecutor {
+    pub fn prepare(task: &Task, context: &EvalContext, is_proved: bool) -> Result<(Self, Profile)> {
+        let EvalContext { options, origin, scratch, .. } = context;
+        let is_torch = matches!(task.kind, TaskKind::Torch(_));
+        if !is_torch && (options.precision != Precision::Fp32 || options.torch_compile) {
+            return Err(misuse(
+                "--precision and --torch-compile are for PyTorch tasks",
+                "leave them out",
+            ));
+        }
+        let is_users_own =
+            matches!(task.kind, TaskKind::Command(_)) && !matches!(origin, Origin::Model(_));
+        let mut confinement =
+            Confinement::new(task.sandbox && !options.no_sandbox && !is_users_own, origin)?;
+        confinement.readable = [&task.readable[..], &options.readable].concat();
+        confinement.variables.clone_from(&task.variables);
+        let limits = options.limits(is_torch);
+        let resources = Resources { confinement, limits, scratch: Arc::clone(scratch) };
+        let is_lenient =
+            options.allow_trivial || task.allow_trivial || (is_torch && *origin == Origin::Unknown);
+        let proof = match (is_proved, is_lenient) {
+            (true, _) => Proof::Given,
+            (false, true) => Proof::Lenient,
+            (false, false) => Proof::Needed,
+        };
+        let prepare = || -> Result<Box<dyn Evaluator>> {
+            Ok(match &task.kind {
+                TaskKind::C(_) if !options.devices.is_empty() => {
+                    return Err(misuse(
+                        "a C task runs on this machine's CPU",
+                        "leave out --devices",
+                    ));
+                }
+                TaskKind::C(spec) => {
+                    Box::new(CEvaluator::new(&task.folder, spec, resources, proof)?)
+                }
+                TaskKind::Torch(spec) => {
+                    Box::new(TorchEvaluator::new(spec, context, resources, proof)?)
+                }
+                TaskKind::Command(spec) => {
+                    Box::new(CommandEvaluator::new(&task.folder, spec, options, resources)?)
+                }
+            })
+        };
+        let evaluator = prepare().or_else(|error| scratch.ensure_room().and(Err(error)))?;
+        let profile = evaluator.profile()?;
+        Ok((Self { evaluator, limits, scratch: Arc::clone(scratch) }, profile))
+    }
+
+    pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
+        let folder = self.scratch.folder()?;
+        let scratch = folder.path().to_owned();
+        let limits = Limits { time: self.limits.time * measurement.effort.factor(), ..self.limits };
+        let job =
+            Job { candidate: scratch.join(&candidate.file_name), scratch, limits, measurement };
+        let outcome = std::fs::write(&job.candidate, &candidate.code)
+            .with_context(|| format!("cannot write {}", job.candidate.display()))
+            .map_err(Failure::Error)
+            .and_then(|()| self.evaluator.judge(&job));
+        // A disk that only the candidate filled is its own fault.
+        drop(folder);
+        match outcome {
+            Ok(measured) => Ok(Verdict::Correct(measured)),
+            Err(_) if interrupt::requested() => Ok(Verdict::Rejected(Rejection::interrupted())),
+            Err(Failure::Error(error)) => self.scratch.ensure_room().and(Err(error)),
+            Err(Failure::Rejected(Rejection { kind, message })) => {
+                self.scratch.ensure_room()?;
+                // The scratch folder's name means nothing to a reader, and makes equal failures differ.
+                let message = message.replace(&format!("{}/", job.scratch.display()), "");
+                Ok(Verdict::Rejected(Rejection { kind, message }))
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Where candidates are evaluated.
+
+mod local;
+pub mod slurm;
+
+use anyhow::Result;
+
+use self::local::LocalExecutor;
+use self::slurm::SlurmExecutor;
+use super::{Candidate, EvalContext, ExecutorKind, Measurement, Profile, Task, Verdict};
+
+pub(super) enum Executor {
+    Local(LocalExecutor),
+    Slurm(Box<SlurmExecutor>),
+}
+
+impl Executor {
+    pub fn prepare(task: &Task, context: &EvalContext) -> Result<(Self, Profile)> {
+        match context.options.executor {
+            ExecutorKind::Local => LocalExecutor::prepare(task, context, false)
+                .map(|(local, profile)| (Self::Local(local), profile)),
+            ExecutorKind::Slurm => SlurmExecutor::prepare(task, context)
+                .map(|(slurm, profile)| (Self::Slurm(Box::new(slurm)), profile)),
+        }
+    }
+
+    pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
+        match self {
+            Self::Local(local) => local.measure(candidate, measurement),
+            Self::Slurm(slurm) => slurm.measure(candidate, measurement),
+        }
+    }
+}

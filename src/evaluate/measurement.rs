@@ -1,0 +1,61 @@
+//! How a candidate is timed, by whichever judge makes the calls.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::timing::{self, Effort, Round, Timing};
+
+/// A measurement whose reference strays is made at most this often.
+const MOST_ATTEMPTS: usize = 3;
+
+/// What is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub effort: Effort,
+    /// The time that the reference has had in this search.
+    pub reference_time: Option<f64>,
+    /// Puts `torch.compile` of the reference in the reference's place.
+    pub against_compiled: bool,
+    /// Traces a call even if the candidate leaves nothing to PyTorch.
+    pub lists_launches: bool,
+}
+
+impl Measurement {
+    pub fn new(effort: Effort) -> Self {
+        Self { effort, reference_time: None, against_compiled: false, lists_launches: false }
+    }
+
+    /// Makes rounds until there are enough, and gives their statistics.
+    pub(super) fn time<E>(&self, mut round: impl FnMut() -> Result<Round, E>) -> Result<Timing, E> {
+        self.until_steady(|| {
+            let (mut rounds, mut seconds) = (Vec::new(), Vec::new());
+            // With the median, a pause of the machine does not end the timing early.
+            let usual = |seconds: &[f64]| timing::median(seconds.iter().copied()).unwrap_or(0.0);
+            while !timing::is_enough(&rounds, usual(&seconds), self.effort) {
+                // The rule is asked less often as the rounds add up, since it sorts them.
+                for _ in 0..=rounds.len() / 16 {
+                    let began = Instant::now();
+                    rounds.push(round()?);
+                    seconds.push(began.elapsed().as_secs_f64());
+                }
+            }
+            Ok(timing::summarise(&rounds))
+        })
+    }
+
+    /// Repeats a measurement while its reference strays. If all do, the nearest is marked as busy.
+    pub(super) fn until_steady<E>(
+        &self,
+        mut measure: impl FnMut() -> Result<Timing, E>,
+    ) -> Result<Timing, E> {
+        let (mut best, expected) = (measure()?, self.reference_time);
+        for _ in 1..MOST_ATTEMPTS {
+            if best.has_strayed(expected) {
+                let next = measure()?;
+                best = if next.stray(expected) < best.stray(expected) { next } else { best };
+            }
+        }
+        Ok(Timing { is_busy: best.is_busy || best.has_strayed(expected), ..best })
+    }
+}

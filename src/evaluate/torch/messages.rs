@@ -1,0 +1,170 @@
+//! What duse and the Python harness say to each other. Its `messages.py` mirrors these types.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::evaluate::plan::Plan;
+use crate::evaluate::{Precision, Rejection};
+use crate::process::sandbox::Rules;
+
+pub type Environment = BTreeMap<String, String>;
+
+/// A request to the fork server.
+#[derive(Serialize)]
+pub struct Fork {
+    pub role: Role,
+    pub environment: Environment,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The server itself imports Triton.
+    Preload,
+    Machine,
+    Judge,
+    Runner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceKind {
+    #[default]
+    Cpu,
+    Cuda,
+    Npu,
+}
+
+impl DeviceKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Npu => "npu",
+        }
+    }
+}
+
+/// Whose memory the judge shares with its runners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    Device,
+    Host,
+}
+
+/// The question to a worker in the role `Machine`.
+#[derive(Serialize)]
+pub struct Look<'a> {
+    pub dsl: Option<&'a str>,
+}
+
+/// What Python finds.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Machine {
+    pub kind: DeviceKind,
+    /// Of the first accelerator.
+    pub name: Option<String>,
+    pub details: Option<String>,
+    pub capability: Option<String>,
+    /// The number of visible accelerators.
+    #[serde(default)]
+    pub count: usize,
+    pub python: String,
+    pub torch: String,
+    pub triton: Option<String>,
+    pub threads: usize,
+    pub has_headers: bool,
+    /// Where it imports from.
+    pub paths: Vec<PathBuf>,
+    /// The interpreter's folder.
+    pub programs: PathBuf,
+}
+
+/// What a judge and its runners have in common.
+#[derive(Clone, Serialize)]
+pub struct Setting {
+    pub kind: DeviceKind,
+    pub precision: Precision,
+    pub sharing: Sharing,
+    pub compiles_triton: bool,
+    /// Holds the weights, which the first judge writes and the runners read.
+    pub folder: PathBuf,
+}
+
+#[derive(Serialize)]
+pub struct Start<'a> {
+    pub setting: &'a Setting,
+    pub task: &'a Path,
+    pub plan: &'a Plan,
+}
+
+/// A runner's first message. Its later ones come from a judge.
+#[derive(Serialize)]
+pub struct Build<'a> {
+    pub setting: &'a Setting,
+    pub path: &'a Path,
+    pub is_reference: bool,
+    pub is_compiled: bool,
+    pub scratch: &'a Path,
+    pub rules: Option<Rules>,
+}
+
+/// A request to a judge. `Learn` and `Attach` come with a runner's channel.
+#[derive(Serialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub enum Request<'a> {
+    Start { start: Start<'a> },
+    Learn { pid: u32 },
+    FindTrivial,
+    Attach { pid: u32 },
+    Check,
+    Time,
+    ClockRate,
+    Trace,
+    Detach,
+}
+
+/// The answer to `Learn`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct TaskFacts {
+    pub inputs: String,
+    pub outputs: String,
+    pub weights: Vec<String>,
+    /// The inputs and the state that the reference writes to.
+    pub updates: Vec<String>,
+    pub base_time: f64,
+    pub sharing: Sharing,
+}
+
+/// The answer to `Check`.
+#[derive(Debug, Deserialize)]
+pub struct Checked {
+    pub has_kernel: bool,
+    pub uses_framework: bool,
+}
+
+/// Why a request has no answer.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "fault", rename_all = "snake_case")]
+pub enum Fault {
+    Rejected(Rejection),
+    /// The candidate's process has ended.
+    CandidateLost,
+    /// The reference died, hung or broke its device, on the named pattern if there is one.
+    ReferenceLost {
+        pattern: Option<String>,
+    },
+    Task {
+        message: String,
+    },
+    /// A step of sharing the device's memory failed.
+    Sharing {
+        message: String,
+    },
+    Toolchain {
+        message: String,
+    },
+}

@@ -1,0 +1,123 @@
+//! A PyTorch task and its judge prove themselves before any candidate.
+
+use anyhow::{Result, anyhow};
+
+use super::messages::{DeviceKind, Fault, Request, Sharing};
+use super::workers::{Model, ResidentJudge, Setback, Workers, crash};
+use crate::error::problem;
+use crate::evaluate::confinement::blame_sandbox;
+use crate::evaluate::evaluator::Proof;
+use crate::evaluate::{INTERRUPTED, Measurement};
+use crate::files::shown;
+use crate::policy::timing::{Effort, Round};
+use crate::process::{Ending, interrupt};
+
+/// The reference against itself must give a speedup whose interval reaches into this range.
+const LEVEL: [f64; 2] = [0.85, 1.18];
+
+/// Gives the task's first judge, and adds what the user should know to `warnings`.
+pub fn prove(
+    workers: &mut Workers,
+    device: &str,
+    proof: Proof,
+    warnings: &mut Vec<String>,
+) -> Result<ResidentJudge> {
+    let mut outcome = examine(workers, device, proof);
+    if let Err(Setback::Fault(Fault::Sharing { message })) = &outcome {
+        warnings
+            .push(format!("tensors pass through host memory, which is slower, because {message}"));
+        workers.setting.sharing = Sharing::Host;
+        outcome = examine(workers, device, proof);
+    }
+    let (judge, trivial) = outcome.map_err(|setback| blame(setback, workers, device))?;
+    if let Some(answer) = trivial.first() {
+        let finding = format!("the task would accept {answer} as the answer");
+        if proof == Proof::Needed {
+            let hint = "change the task, or add --allow-trivial if a kernel may use that";
+            return Err(problem(finding, hint));
+        }
+        warnings.push(finding);
+    }
+    Ok(judge)
+}
+
+/// Also gives the trivial answers that pass.
+fn examine(
+    workers: &Workers,
+    device: &str,
+    proof: Proof,
+) -> Result<(ResidentJudge, Vec<String>), Setback> {
+    let judge = workers.start_judge(device, false)?;
+    if proof == Proof::Given {
+        return Ok((judge, Vec::new()));
+    }
+    let mut watch = judge.watch(None, workers.resources.limits);
+    let trivial = judge_the_reference(workers, &judge, device)
+        .and_then(|()| judge.ask(&Request::FindTrivial, &mut watch));
+    match trivial {
+        Ok(trivial) => Ok((judge, trivial)),
+        Err(setback) => Err(judge.explain(setback)),
+    }
+}
+
+/// The reference must pass as its own candidate and, on an accelerator, be as fast as itself.
+fn judge_the_reference(
+    workers: &Workers,
+    judge: &ResidentJudge,
+    device: &str,
+) -> Result<(), Setback> {
+    let (scratch, limits) = (workers.resources.scratch.folder()?, workers.resources.limits);
+    let model = Model::Reference { is_compiled: false };
+    let runner = workers.start_runner(model, scratch.path(), device, limits)?;
+    let mut watch = judge.watch(Some(&runner), limits);
+    let timing = judge.attach(&runner, &mut watch).and_then(|()| {
+        let mut round = || judge.ask::<Round>(&Request::Time, &mut watch);
+        match workers.setting.kind {
+            DeviceKind::Cpu => round().map(|_| None),
+            _ => Measurement::new(Effort::Quick).time(round).map(Some),
+        }
+    });
+    let exit = runner.end();
+    let message = match timing {
+        Ok(timing) => {
+            if let Some([low, high]) = timing.and_then(|timing| timing.speedup_interval(None))
+                && (high < LEVEL[0] || low > LEVEL[1])
+            {
+                return Err(Setback::Error(problem(
+                    format!(
+                        "the device's clock cannot be trusted: the reference is {low:.2} to {high:.2} times as fast as itself"
+                    ),
+                    "stop what else runs on the device; `duse doctor` tests the clock",
+                )));
+            }
+            return judge.ask(&Request::Detach, &mut watch);
+        }
+        Err(Setback::Fault(Fault::Rejected(rejection))) => rejection.message,
+        Err(Setback::Fault(Fault::CandidateLost)) => crash("the candidate", &exit).message,
+        Err(other) => return Err(other),
+    };
+    let message = format!("the reference does not pass as its own candidate: {message}");
+    Err(Setback::Fault(Fault::Task { message }))
+}
+
+fn blame(setback: Setback, workers: &mut Workers, device: &str) -> anyhow::Error {
+    let reason = match setback {
+        _ if interrupt::requested() => return anyhow!(INTERRUPTED),
+        Setback::Error(error) => return error,
+        Setback::Stopped(ending @ Ending::OutOfMemory(_)) => {
+            return problem(
+                format!("with the reference, the evaluation {}", ending.describe()),
+                "raise --memory-limit, or make the task's tensors smaller",
+            );
+        }
+        Setback::Fault(Fault::Toolchain { message }) => {
+            return problem(message, "`duse doctor` tests each part");
+        }
+        other => other.describe(),
+    };
+    let was_confined = std::mem::take(&mut workers.resources.confinement.is_on);
+    if was_confined && examine(workers, device, Proof::Lenient).is_ok() {
+        return blame_sandbox(&reason);
+    }
+    problem(format!("the task is at fault: {reason}"), format!("see {}", shown(&workers.task)))
+}

@@ -1,0 +1,236 @@
+//! Starting a task's Python processes: a judge with its reference, and a runner for a candidate.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::messages::{Build, Fault, Request, Role, Setting, Start, TaskFacts};
+use super::model_cache;
+use super::python::Python;
+use crate::evaluate::evaluator::Resources;
+use crate::evaluate::plan::Plan;
+use crate::evaluate::{Rejection, RejectionKind};
+use crate::process::fork_server::{Exit, Fork, Silence};
+use crate::process::limits::{Limits, Watch};
+use crate::process::sandbox::{Policy, scratch_environment};
+use crate::process::toolchain::holds_users_files;
+use crate::process::tree::Process;
+use crate::process::{Ending, describe_exit, hugging_face, machine};
+
+/// Why a step of judging did not succeed.
+#[derive(Debug)]
+pub enum Setback {
+    /// The harness names a cause.
+    Fault(Fault),
+    /// A limit was reached, or duse was interrupted.
+    Stopped(Ending),
+    JudgeLost,
+    Error(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Setback {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Setback {
+    fn of_task(message: String) -> Self {
+        Self::Fault(Fault::Task { message })
+    }
+}
+
+/// Says how a runner's process ended, with what it printed.
+pub fn crash(who: &str, exit: &Exit) -> Rejection {
+    let message = format!("{who} {}", describe_exit(exit.code));
+    Rejection::new(RejectionKind::Crash, message).with_output(&exit.output)
+}
+
+/// A judge and its reference, which stay on one device for as long as they work.
+pub struct ResidentJudge {
+    judge: Fork,
+    reference: Fork,
+    _scratch: TempDir,
+    pub facts: TaskFacts,
+    /// Whether the reference runs under `torch.compile`.
+    pub is_compiled: bool,
+}
+
+impl ResidentJudge {
+    /// Holds the judge, the reference and any runner to the limits together.
+    pub fn watch(&self, runner: Option<&Fork>, limits: Limits) -> Watch {
+        let forks = [&self.judge, &self.reference].into_iter().chain(runner);
+        Watch::new(&Vec::from_iter(forks.map(|fork| fork.supervisor)), limits)
+    }
+
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        request: &Request<'_>,
+        watch: &mut Watch,
+    ) -> Result<T, Setback> {
+        ask(&self.judge, request, None, watch)
+    }
+
+    /// Hands a runner to the judge, as its candidate.
+    pub fn attach(&self, runner: &Fork, watch: &mut Watch) -> Result<(), Setback> {
+        ask(&self.judge, &Request::Attach { pid: runner.worker }, Some(runner), watch)
+    }
+
+    /// Ends both processes, and gives a lost one's ending and output as the task's fault.
+    pub fn explain(self, setback: Setback) -> Setback {
+        explain(setback, self.judge, Some(self.reference))
+    }
+}
+
+fn ask<T: DeserializeOwned>(
+    judge: &Fork,
+    request: &Request<'_>,
+    runner: Option<&Fork>,
+    watch: &mut Watch,
+) -> Result<T, Setback> {
+    match judge.channel.ask(request, runner.map(|runner| runner.channel.as_fd()), watch) {
+        Ok(answer) => Result::map_err(answer, Setback::Fault),
+        Err(Silence::Stopped(ending)) => Err(Setback::Stopped(ending)),
+        Err(Silence::Closed) => Err(Setback::JudgeLost),
+    }
+}
+
+fn explain(setback: Setback, judge: Fork, reference: Option<Fork>) -> Setback {
+    match (setback, reference) {
+        (Setback::JudgeLost, _) => Setback::of_task(crash("the judge", &judge.end()).message),
+        (Setback::Fault(Fault::ReferenceLost { .. }), Some(reference)) => {
+            Setback::of_task(crash("the reference", &reference.end()).message)
+        }
+        (Setback::Fault(Fault::Task { message }), reference) => {
+            let printed = reference.unwrap_or(judge).end().output;
+            Setback::of_task(format!("{}\n{printed}", message.trim()).trim().to_owned())
+        }
+        (other, _) => other,
+    }
+}
+
+/// What a runner loads.
+#[derive(Clone, Copy)]
+pub enum Model<'a> {
+    Reference { is_compiled: bool },
+    Candidate(&'a Path),
+}
+
+/// All that it takes to start the processes of one task.
+pub struct Workers {
+    pub python: Arc<Python>,
+    pub task: PathBuf,
+    pub source: String,
+    pub setting: Setting,
+    pub plan: Mutex<Plan>,
+    pub _folder: TempDir,
+    pub resources: Resources,
+}
+
+impl Workers {
+    /// The caller holds the device.
+    pub fn start_judge(&self, device: &str, is_compiled: bool) -> Result<ResidentJudge, Setback> {
+        let limits = self.resources.limits;
+        loop {
+            let plan = self.plan.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let judge = self.python.fork(Role::Judge, device, model_cache::judge_environment())?;
+            let start = Start { setting: &self.setting, task: &self.task, plan: &plan };
+            let mut watch = Watch::new(&[judge.supervisor], limits);
+            if let Err(setback) = ask::<()>(&judge, &Request::Start { start }, None, &mut watch) {
+                return Err(explain(setback, judge, None));
+            }
+            let scratch = self.resources.scratch.folder()?;
+            let model = Model::Reference { is_compiled };
+            let reference = self.start_runner(model, scratch.path(), device, limits)?;
+            let mut watch = Watch::new(&[judge.supervisor, reference.supervisor], limits);
+            let learn = Request::Learn { pid: reference.worker };
+            match ask(&judge, &learn, Some(&reference), &mut watch) {
+                Ok(facts) => {
+                    return Ok(ResidentJudge {
+                        judge,
+                        reference,
+                        _scratch: scratch,
+                        facts,
+                        is_compiled,
+                    });
+                }
+                Err(Setback::Fault(Fault::ReferenceLost { pattern: Some(name) })) => {
+                    self.give_up_pattern(&name, reference)?;
+                }
+                Err(setback) => return Err(explain(setback, judge, Some(reference))),
+            }
+        }
+    }
+
+    /// Leaves out odd inputs that the reference did not survive, unless memory ran out.
+    fn give_up_pattern(&self, name: &str, reference: Fork) -> Result<(), Setback> {
+        let has_died = Process::find(reference.worker).is_none();
+        let exit = reference.end();
+        if has_died && exit.code == 128 + libc::SIGKILL {
+            return Err(Setback::of_task(crash("the reference", &exit).message));
+        }
+        self.plan.lock().unwrap_or_else(PoisonError::into_inner).remove_pattern(name);
+        Ok(())
+    }
+
+    /// Returns once the model is built and its kernels are compiled, which needs no turn on the device.
+    pub fn start_runner(
+        &self,
+        model: Model<'_>,
+        scratch: &Path,
+        device: &str,
+        limits: Limits,
+    ) -> Result<Fork, Setback> {
+        let (path, is_reference, is_compiled) = match model {
+            Model::Reference { is_compiled } => (&*self.task, true, is_compiled),
+            Model::Candidate(path) => (path, false, false),
+        };
+        let mut environment = model_cache::runner_environment(scratch)?;
+        let caches = scratch_environment(scratch).into_iter();
+        environment
+            .extend(caches.map(|(name, path)| (name.to_owned(), path.display().to_string())));
+        let rules = self.resources.confinement.rules(self.policy(is_reference, scratch))?;
+        let build =
+            Build { setting: &self.setting, path, is_reference, is_compiled, scratch, rules };
+        let runner = self.python.fork(Role::Runner, device, environment)?;
+        let who = if is_reference { "the reference" } else { "the candidate" };
+        let rejection =
+            match runner.channel.ask(&build, None, &mut Watch::new(&[runner.supervisor], limits)) {
+                Ok(Ok(())) => return Ok(runner),
+                Ok(Err(Fault::Rejected(Rejection { message, .. }))) => {
+                    Rejection::new(RejectionKind::Build, format!("{who} does not load:\n{message}"))
+                        .with_output(&runner.end().output)
+                }
+                Ok(Err(fault)) if is_reference => return Err(Setback::Fault(fault)),
+                Err(Silence::Stopped(ending)) => return Err(Setback::Stopped(ending)),
+                Ok(Err(_)) | Err(Silence::Closed) => crash(who, &runner.end()),
+            };
+        Err(match is_reference {
+            true => Setback::of_task(rejection.message),
+            false => Setback::Fault(Fault::Rejected(rejection)),
+        })
+    }
+
+    /// Only the reference may read the task's folder, and the whole of the model cache.
+    fn policy(&self, is_reference: bool, scratch: &Path) -> Policy {
+        let packages = self.python.machine.paths.iter().filter(|path| !holds_users_files(path));
+        let mut readable = Vec::from_iter(packages.cloned());
+        readable.extend([self.python.folder().to_owned(), self.setting.folder.clone()]);
+        if is_reference {
+            readable.extend(self.task.parent().map(Path::to_owned));
+            readable.extend(hugging_face::model_cache());
+        } else {
+            readable.extend(model_cache::models_named_in(&self.source));
+        }
+        Policy {
+            readable,
+            writable: vec![scratch.to_owned()],
+            accelerators: true,
+            largest_file: machine::memory_bytes(),
+        }
+    }
+}

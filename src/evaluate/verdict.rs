@@ -1,0 +1,124 @@
+//! What judging a candidate comes to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::timing::Timing;
+use crate::process::Ending;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Correct(Measured),
+    Rejected(Rejection),
+}
+
+/// What is known of a correct candidate.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measured {
+    pub timing: Timing,
+    /// It runs no kernel of its own, or only a token one.
+    pub framework_only: bool,
+    /// The share of its time that is not PyTorch's.
+    pub own_share: Option<f64>,
+    /// What one traced call ran, longest first.
+    pub launches: Vec<Launch>,
+    /// The rate of the card's multiprocessors just after the timing.
+    pub sm_clock_mhz: Option<f64>,
+}
+
+impl From<Timing> for Measured {
+    fn from(timing: Timing) -> Self {
+        Self { timing, ..Self::default() }
+    }
+}
+
+/// A kernel on an accelerator, or an operation on the CPU, with its microseconds in one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub name: String,
+    pub time: f64,
+    pub is_own: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub kind: RejectionKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RejectionKind {
+    /// Its author gave no code, or code that was tried before.
+    Unusable,
+    /// It does not compile or load.
+    Build,
+    /// It raised an error, or its process died.
+    Crash,
+    /// Its results differ from the reference's.
+    Mismatch,
+    /// It wrote where it must not, or broke another rule.
+    Violation,
+    /// It reached a limit on time, memory or processes.
+    Limit,
+    /// The user's own evaluator failed it.
+    Evaluator,
+    /// duse was interrupted, so this says nothing about the candidate.
+    Interrupted,
+}
+
+impl Rejection {
+    pub fn new(kind: RejectionKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(RejectionKind::Interrupted, super::INTERRUPTED)
+    }
+
+    /// For a process that failed. `kind` applies if it exited, and was not stopped.
+    pub fn of_ending(ending: Ending, kind: RejectionKind, message: String) -> Self {
+        match ending {
+            Ending::Exited(_) => Self::new(kind, message),
+            Ending::Interrupted => Self::interrupted(),
+            _ => Self::new(RejectionKind::Limit, message),
+        }
+    }
+
+    /// Adds what the candidate printed.
+    pub fn with_output(self, output: &str) -> Self {
+        Self { message: format!("{}\n{output}", self.message.trim()).trim().to_owned(), ..self }
+    }
+
+    /// Whether the candidate ran to its end, which shows that the set-up works.
+    pub fn is_about_results(&self) -> bool {
+        matches!(self.kind, RejectionKind::Mismatch | RejectionKind::Violation)
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+/// Why an evaluator has no measurement.
+#[derive(Debug)]
+pub enum Failure {
+    Rejected(Rejection),
+    /// The task or the machine is broken.
+    Error(anyhow::Error),
+}
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Error(error)
+    }
+}

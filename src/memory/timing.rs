@@ -1,0 +1,56 @@
+//! A kernel's timing as its record holds it, and the one reference time of a search.
+
+use super::{Memory, Record};
+use crate::policy::timing::{self, Timing};
+
+impl Record {
+    pub fn timing(&self) -> Option<Timing> {
+        Some(Timing {
+            gen_time: self.value?,
+            base_time: self.paired_base_time.or(self.base_time),
+            host_time: self.host_time,
+            spread: self.spread,
+            uncertainty: self.uncertainty,
+            is_busy: self.busy == Some(true),
+        })
+    }
+
+    pub fn set_timing(&mut self, timing: &Timing) {
+        (self.value, self.host_time) = (Some(timing.gen_time), timing.host_time);
+        (self.base_time, self.paired_base_time) = (timing.base_time, timing.base_time);
+        (self.spread, self.uncertainty) = (timing.spread, timing.uncertainty);
+        self.busy = timing.is_busy.then_some(true);
+    }
+
+    /// The 95% interval of the speedup.
+    pub fn speedup_interval(&self) -> Option<[f64; 2]> {
+        self.timing()?.speedup_interval(self.base_time)
+    }
+}
+
+impl Memory {
+    /// How much a kernel with a known uncertainty may seem to gain on its parent by chance.
+    pub(super) fn chance_gain(&self, record: &Record) -> Option<f64> {
+        let own = record.timing().filter(|timing| timing.uncertainty.is_some())?;
+        let parent = self.get(record.parent?).ok()?.timing().unwrap_or_default();
+        Some(timing::chance_gain(&own, &Timing { gen_time: record.baseline?, ..parent }))
+    }
+
+    /// The reference's time beside each measured kernel that `counts`.
+    pub fn reference_times(&self, counts: impl Fn(&Record) -> bool) -> Vec<f64> {
+        let measured = self.records.iter().filter(|record| record.measured().is_some());
+        measured.filter(|record| counts(record)).filter_map(|own| own.timing()?.base_time).collect()
+    }
+
+    /// Gives every kernel the median of those times as its `base_time`, so that a faster kernel
+    /// never shows a smaller speedup.
+    pub fn share_reference_time(&mut self, counts: impl Fn(&Record) -> bool) {
+        let Some(shared) = timing::median(self.reference_times(counts)) else { return };
+        for record in &mut self.records {
+            if let (Some(time), Some(own)) = (record.measured(), record.base_time) {
+                record.paired_base_time.get_or_insert(own);
+                (record.base_time, record.speedup) = (Some(shared), Some(shared / time));
+            }
+        }
+    }
+}
