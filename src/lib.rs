@@ -6,6 +6,7 @@ pub mod campaign;
 pub mod choose;
 pub mod commands;
 pub mod curve;
+pub mod doctor;
 pub mod error;
 pub mod evaluate;
 pub mod examples;

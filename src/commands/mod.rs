@@ -3,6 +3,7 @@
 mod amend;
 mod brief;
 mod completions;
+mod doctor;
 mod eval;
 mod example;
 mod gate;
@@ -73,6 +74,7 @@ enum Command {
     Reset(reset::Args),
     Run(Box<run::Args>),
     Eval(eval::Args),
+    Doctor(doctor::Args),
     Example(example::Args),
     Completions(completions::Args),
     #[command(hide = true)]
@@ -123,6 +125,7 @@ impl Cli {
             Command::Reset(args) => reset::run(cx, args),
             Command::Run(args) => run::run(cx, *args),
             Command::Eval(args) => eval::run(cx, args),
+            Command::Doctor(args) => doctor::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),
             Command::Keeper(arguments) => keeper::keep(&arguments),

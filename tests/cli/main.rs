@@ -6,6 +6,7 @@ mod brief;
 mod common;
 mod completions;
 mod docs;
+mod doctor;
 mod durability;
 mod eval;
 mod gate;
