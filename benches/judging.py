@@ -32,6 +32,17 @@ for _ in range(5):
     assert torch.allclose(reference(*x), candidate(*x), atol=1e-4)
 print([timeit.timeit(lambda: model(*x), number=100) for model in (reference, candidate)])
 """
+LARGE_TASK = TASK.replace("torch.softmax(x, 1)", "x.relu()").replace(
+    "randn(16, 256)", "rand(4096, 16384)"
+)
+LARGE_STARTER = STARTER.replace("torch.log_softmax(x, 1).exp()", "x.clamp(min=0)")
+FORWARD_PASS = """import timeit, torch, task
+torch.set_num_threads(1)
+model, x = task.Model(), task.get_inputs()
+print(timeit.timeit(lambda: model(*x), number=20) / 20)
+"""
+# KernelBench's procedure: five checks on new inputs, then 3 warm-ups and 100 timed calls a side.
+KERNELBENCH = "import torch; torch.set_num_threads(1)\n" + FRESH_JUDGE.replace("=100", "=103")
 
 
 def timed(command: list[str], folder: Path) -> tuple[float, Any]:
@@ -57,11 +68,11 @@ def c_candidates(duse: str, root: Path) -> None:
     print(f"from {min(ratios):.3f} to {max(ratios):.3f}")
 
 
-def each_in_a_search(command: list[str], root: Path) -> float:
+def each_in_a_search(command: list[str], root: Path, count: int = 2 * TRIALS) -> float:
     """The difference between two searches leaves out the start and the finals."""
     flags = ["--json", "--max-concurrent", "1", "--max-total-tasks"]
-    short, long = (timed([*command, *flags, str(n)], root)[0] for n in (6, 6 + 2 * TRIALS))
-    return (long - short) / (2 * TRIALS)
+    short, long = (timed([*command, *flags, str(n)], root)[0] for n in (6, 6 + count))
+    return (long - short) / count
 
 
 def torch_candidates(duse: str, root: Path) -> None:
@@ -73,12 +84,30 @@ def torch_candidates(duse: str, root: Path) -> None:
     print(f"a PyTorch candidate: {ours:.2f} s, and {fresh:.2f} s in a fresh Python process")
 
 
+def large_relu(duse: str, root: Path) -> None:
+    (root / "task.py").write_text(LARGE_TASK)
+    (root / "starter.py").write_text(LARGE_STARTER)
+    python = ["--python", sys.executable]
+    forward = timed([sys.executable, "-c", FORWARD_PASS], root)[1]
+    costs = {
+        "duse eval": timed([duse, "eval", "task.py", "starter.py", "--json", *python], root)[0],
+        "a candidate in a search": each_in_a_search(
+            [duse, "run", "task.py", "--starter", "starter.py", *python], root, count=10
+        ),
+        "KernelBench's procedure": timed([sys.executable, "-c", KERNELBENCH], root)[0],
+    }
+    print(f"a ReLU of 256 MiB, whose forward pass takes {1e3 * forward:.0f} ms:")
+    for name, seconds in costs.items():
+        print(f"  {name}: {seconds:.1f} s, or {seconds / forward:.0f} forward passes")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("duse", nargs="?", type=Path, default=Path("target/release/duse"))
     duse = str(parser.parse_args().duse.resolve())
     with tempfile.TemporaryDirectory() as root:
         torch_candidates(duse, Path(root))
+        large_relu(duse, Path(root))
         c_candidates(duse, Path(root))
 
 

@@ -157,6 +157,19 @@ fn the_commands_in_the_model_guide_run() {
 }
 
 #[test]
+#[ignore = "needs Triton"]
+fn the_commands_in_the_gpu_guide_run() {
+    let folder = Folder::new();
+    let script = commands_in("docs/gpu.md").replace(".venv/bin/python", "$DUSE_PYTHON");
+    // The doctor's clock may fail beside other tests.
+    folder.write("guide.sh", script.replace("tasks 10", "tasks 1").replace("set -e", ""));
+    pytorch::duse(&folder, "sh guide.sh")
+        .exits(0)
+        .says("interpreter: accepted")
+        .says("1 of 1 correct");
+}
+
+#[test]
 fn the_commands_in_the_driver_and_installation_guides_run() {
     let folder = Folder::new();
     folder.install("uv", &trainer(1.0, ""));
