@@ -7,24 +7,22 @@ import torch
 from . import cuda_memory
 from .cuda_memory import CudaMemory
 from .memory import HostMemory, SharedMemory
-from .messages import Setting, Sharing
+from .messages import Fault, Setting, Sharing
 from .timers import EventTimer, HostTimer, Timer
 
-# A task is large if its tensors take more than this share of an accelerator's memory.
-LARGE = 1 / 32
+# Several processes share an accelerator, so each may keep only this share of it unused.
+MOST_CACHED = 1 / 32
 
 
 class Device:
-    """The CPU."""
+    """What every device offers, in the CPU's form."""
+
+    is_cpu = True
 
     def __init__(self) -> None:
         self.place = torch.device("cpu")
         self.sharing: Sharing = "host"
         self.timer: Timer = HostTimer()
-
-    @property
-    def is_cpu(self) -> bool:
-        return isinstance(self.timer, HostTimer)
 
     def create_memory(self, size: int) -> tuple[SharedMemory, int]:
         return CudaMemory.create(size) if self.sharing == "device" else HostMemory.create(size)
@@ -40,12 +38,18 @@ class Device:
         """Unlike `torch.manual_seed`, this is quick enough to leave the caches warm."""
         torch.default_generator.manual_seed(value)
 
-    def release_memory(self, footprint: int) -> None:
-        """Returns cached memory if the task is large, since three processes share the device."""
+    def hoards_memory(self) -> bool:
+        """Says whether this process's allocator keeps much of the device unused."""
+        return False
+
+    def release_memory(self) -> None:
+        """Gives such memory back."""
 
 
 class Accelerator(Device):
     """A GPU or an NPU. Making one creates this process's context."""
+
+    is_cpu = False
 
     def __init__(self, setting: Setting) -> None:
         kind = setting["kind"]
@@ -67,10 +71,17 @@ class Accelerator(Device):
         super().seed(value)
         self.seed_device(value)
 
-    def release_memory(self, footprint: int) -> None:
-        if footprint > LARGE * self.capacity:
+    def hoards_memory(self) -> bool:
+        unused = self.module.memory_reserved() - self.module.memory_allocated()
+        return bool(unused > MOST_CACHED * self.capacity)
+
+    def release_memory(self) -> None:
+        if self.hoards_memory():
             self.module.empty_cache()
 
 
 def open_device(setting: Setting) -> Device:
-    return Device() if setting["kind"] == "cpu" else Accelerator(setting)
+    try:
+        return Device() if setting["kind"] == "cpu" else Accelerator(setting)
+    except RuntimeError as error:
+        raise Fault("device", message=f"the device cannot be opened: {error}") from None

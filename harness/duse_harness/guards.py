@@ -10,6 +10,8 @@ import torch
 GUARD = 256
 # This byte makes NaN in every type of float.
 CANARY = 0xFF
+# This prime does not fall into step with the rows of a tensor.
+COLUMNS = 251
 
 
 class Guarded:
@@ -28,14 +30,15 @@ class Guarded:
 
 
 def checksum(tensor: torch.Tensor) -> int:
-    """Sums the whole storage, so that every view of it agrees."""
+    """Covers the whole storage, so that every view of it agrees. Its words are summed in columns,
+    which takes one pass and notices a change of their order."""
     storage = tensor.untyped_storage()
     whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
     if storage.data_ptr() % 8:
         whole = whole.clone()
-    words = len(whole) - len(whole) % 8
-    total = int(whole[:words].view(torch.int64).sum())
-    return hash((total, *whole[words:].tolist()))
+    length = len(whole) - len(whole) % (8 * COLUMNS)
+    sums = whole[:length].view(torch.int64).view(-1, COLUMNS).sum(0)
+    return hash(tuple(torch.cat([sums.view(torch.uint8), whole[length:]]).tolist()))
 
 
 class HeldOutputs:

@@ -16,7 +16,7 @@ from .layout import slot_like
 from .messages import Pattern, Plan, Precision
 from .orders import Signature, split_arguments
 from .state import Variable
-from .tolerance import tolerance_of
+from .tolerance import largest_size, tolerance_of
 
 # The CPU draws this many numbers, a prime, and derives those of a larger tensor from them.
 PERIOD = 1_048_583
@@ -129,10 +129,23 @@ class Inputs:
         for owner in (torch, torch.random, torch.cuda):
             owner.manual_seed = lambda _: torch.default_generator
         torch.cuda.manual_seed_all = lambda _: None
+        self.place = device.place
+        if not device.is_cpu and not self.draws_on_device():
+            self.place = torch.device("cpu")
+
+    def draws_on_device(self) -> bool:
+        """Says whether `get_inputs` works there. One that uses NumPy, say, needs the CPU."""
+        try:
+            self.draw()
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except (RuntimeError, TypeError):
+            return False
+        return True
 
     def draw(self, pattern: Pattern | None = None) -> Draw:
         sources = Sources(pattern, self.plan, self.spares)
-        with self.device.place, sources:
+        with self.place, sources:
             tensors, skeleton = split_arguments(list(self.task.get_inputs()))
         self.spares = sources.used
         self.states.append(self.states.pop(0))
@@ -171,7 +184,9 @@ class Inputs:
             sample = tensor.flatten()[:: (tensor.numel() >> 16) | 1]
             if torch.equal(sample, sample.round()) and sample.abs().max() < 1 / limits.eps:
                 return tensor
-            moved = noise.mul_(tensor).add_(tensor)
-            return torch.where(moved.isfinite(), moved, tensor, out=moved)
+            is_finite = math.isfinite(largest_size(tensor, tensor.device))
+            # This leaves an infinity as it is, and makes no new one.
+            moved = noise.mul_(tensor).nan_to_num_(0, 0, 0).add_(tensor)
+            return moved.clamp_(limits.min, limits.max) if is_finite else moved
 
         return replace(draw, tensors=[nudge(tensor) for tensor in draw.tensors])

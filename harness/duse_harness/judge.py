@@ -43,13 +43,13 @@ class Judge:
             seed = random.SystemRandom().getrandbits(31)
             models.save_weights(task, self.folder, setting["precision"], seed)
             if setting["compiles_triton"]:
-                precompile.build_driver(self.folder)
+                precompile.describe_card(self.folder)
         self.inputs = Inputs(task, self.device, setting["precision"], start["plan"])
 
     def learn(self, pid: int) -> TaskFacts:
         """Takes the reference's runner, and learns the task's form and tolerances from it."""
         self.reference = reference = Reference(self._side(pid, is_candidate=False), self.inputs)
-        self.device.release_memory(reference.side.footprint())
+        self.device.release_memory()
         if not (self.folder / SIGNATURE).exists():
             (self.folder / SIGNATURE).write_text(json.dumps(reference.side.signature))
         saved = models.read_weights(self.folder)
@@ -60,6 +60,7 @@ class Judge:
             "weights": [f"{n}: {describe([contiguous_slot(t)])}" for n, t in weights.items()],
             "updates": reference.describe_updates(),
             "base_time": reference.base_time,
+            "bounds_whole_errors": reference.bounds_whole_errors,
             "sharing": self.device.sharing,
         }
 
@@ -86,7 +87,7 @@ class Judge:
         """Frees all that belonged to the candidate."""
         vars(self).pop("trial", None)
         self.device.synchronize()
-        self.device.release_memory(self.reference.side.footprint())
+        self.device.release_memory()
 
     def _side(self, pid: int, is_candidate: bool) -> Side:
         return Side(Channel.of(self.channel.take_descriptor()), pid, self.device, is_candidate)

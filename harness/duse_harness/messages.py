@@ -96,6 +96,7 @@ class TaskFacts(TypedDict):
     weights: list[str]
     updates: list[str]
     base_time: float
+    bounds_whole_errors: bool
     sharing: Sharing
 
 

@@ -1,5 +1,6 @@
 """Dispatch modes, which see each of PyTorch's operations during an untimed call."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,7 +8,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .devices import Device
 from .guards import Guarded, checksum
+from .tolerance import largest_size
 
 FRAMEWORK = ("aten", "prim", "prims", "profiler")
 # These choose elements along a dimension, and give their indices.
@@ -20,19 +23,20 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [t for t in leaves if t.layout == torch.strided and t.numel() and not t.is_meta]
 
 
-class Mode(TorchDispatchMode):
+class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Keeps the first operation from importing Dynamo, which takes a second."""
         return False
 
 
-class KernelWatcher(Mode):
+class KernelWatcher(EagerMode):
     """Looks for a kernel and for stray writes. A kernel shows as memory that changes between two
     of PyTorch's operations, or as memory from elsewhere that changes with the inputs."""
 
-    def __init__(self, inputs: list[torch.Tensor]) -> None:
+    def __init__(self, inputs: list[torch.Tensor], device: Device) -> None:
         super().__init__()
+        self.device = device
         self.known: dict[StorageWeakRef, int] = {}
         self.from_elsewhere: set[int] = set()
         self.saw_kernel = self.saw_framework = False
@@ -65,6 +69,7 @@ class KernelWatcher(Mode):
         if name in ALLOCATORS and tensors_in(result) and result.dtype != torch.bool:
             # The first allocation is freed before the second, since it may be gigabytes.
             like, device, result = torch.empty_like(result, device="meta"), result.device, None
+            self.device.release_memory()
             self.allocated.append(Guarded(like, device))
             result = self.allocated[-1].tensor
             result = result.zero_() if "zeros" in name else result
@@ -72,7 +77,7 @@ class KernelWatcher(Mode):
         return result
 
 
-class TieBreaker(Mode):
+class TieBreaker(EagerMode):
     """Has each selection choose among equal values at random. No nudge of the inputs parts values
     that are equal because they saturate, such as the zeros of a softmax."""
 
@@ -94,7 +99,7 @@ class TieBreaker(Mode):
         return indices if torch.is_tensor(result) else (result[0], indices)
 
 
-class SizeWatcher(Mode):
+class SizeWatcher(EagerMode):
     """Finds the largest product of tensors that the reference forms on its way."""
 
     def __init__(self) -> None:
@@ -105,11 +110,7 @@ class SizeWatcher(Mode):
         result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__
         if "attention" in name:
             # Its scores never leave the operation.
-            self.largest = max(self.largest, size_of(args[0]) * size_of(args[1]))
+            self.largest = max(self.largest, math.prod(largest_size(t, t.device) for t in args[:2]))
         elif name in ("mm", "bmm", "addmm", "baddbmm"):
-            self.largest = max(self.largest, size_of(result))
+            self.largest = max(self.largest, largest_size(result, result.device))
         return result
-
-
-def size_of(tensor: torch.Tensor) -> float:
-    return max(-float(tensor.min()), float(tensor.max())) if tensor.numel() else 0.0

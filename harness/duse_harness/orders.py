@@ -38,6 +38,7 @@ class Reply(TypedDict, total=False):
     sample: Sample
     outputs: list[Slot]
     is_captured: bool
+    hoards_memory: bool
     saw_kernel: bool
     saw_framework: bool
     from_elsewhere: int

@@ -13,6 +13,7 @@ from .layout import Slot, contiguous_slot, describe
 from .messages import Pattern, ReferenceLost, TaskFault
 from .orders import Mode, Reply
 from .side import Side
+from .state import Variable
 from .tolerance import Allowance, errors_of, largest_size
 
 # A task with more input elements than this is learned from one draw.
@@ -31,12 +32,14 @@ class Reference:
         # The numbers of the slots that it writes to.
         self.updated: list[int] = []
         self.patterns: list[Pattern] = []
+        self.bounds_whole_errors = True
         self.learn_state()
         self.learn_usual_call()
         for group in self.plan["patterns"]:
-            self.patterns += [own for own in [next(filter(self.takes, group), None)] if own]
+            if pattern := next(filter(self.takes, group), None):
+                self.patterns.append(pattern)
         # The numbers of the outputs that are views of an input or of the state.
-        self.reused: list[int] = side.ask("release")
+        self.reused: list[int] = side.ask("release_outputs")
         if not self.output_slots and not self.updated:
             raise TaskFault("the reference returns no tensor, and changes none")
         self.usual = self.learn_allowances(None)
@@ -45,7 +48,7 @@ class Reference:
 
     def call(self, draw: Draw, mode: Mode = "check", holds: bool = False) -> Reply:
         self.side.load(draw)
-        self.device.release_memory(self.side.footprint())
+        self.device.release_memory()
         return self.side.call(mode, holds)
 
     def results_of(self, side: Side, reply: Reply) -> Results:
@@ -61,6 +64,13 @@ class Reference:
         if number < first_variable:
             return f"input {number}"
         return f"`{self.inputs.variables[number - first_variable]['name']}`"
+
+    def result_of(self, variable: Variable) -> int:
+        """Gives its number among the results, of which the state is the last part."""
+        variables = self.inputs.variables
+        return (
+            len(self.output_slots) + len(self.updated) - len(variables) + variables.index(variable)
+        )
 
     def learn_state(self) -> None:
         inputs = self.inputs
@@ -189,7 +199,8 @@ class Reference:
             return allowances
         squares, counts = [0.0] * len(first), [0] * len(first)
         for draw, results in samples:
-            if not (exact := self.expect_exactly(draw, results)):
+            if not (exact := self.try_variant(draw, "exact", results)):
+                self.bounds_whole_errors = False
                 return allowances
             for number, parts in enumerate(zip(results, exact, allowances, strict=True)):
                 squares[number] += errors_of(*parts, self.device.place).squares
@@ -203,9 +214,6 @@ class Reference:
                     allowances[number], rms=self.plan["margin"] * own * chance
                 )
         return allowances
-
-    def expect_exactly(self, draw: Draw, like: Results) -> Results | None:
-        return self.try_variant(draw, "exact", like)
 
     def try_variant(self, draw: Draw, mode: Mode, like: Results) -> Results | None:
         """Gives None if the reference refuses, or its results have other shapes than `like`."""
@@ -225,7 +233,7 @@ class Reference:
                     self.inputs.nudged(draw, draw.seed + pair, sign), "ties", like
                 )
             if pair == 0:
-                yield self.expect_exactly(draw, like)
+                yield self.try_variant(draw, "exact", like)
 
     def allowance_for(
         self, pattern: Pattern | None, number: int, result: torch.Tensor

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from .devices import open_device
 from .guards import Guarded, HeldOutputs, Originals, without_modes
 from .layout import Layout, Slot, contiguous_slot, dtype_of, size_of
 from .memory import SharedMemory
-from .messages import Build, Json, Launch, SharingFault
+from .messages import Build, Fault, Json, Launch, SharingFault
 from .modes import KernelWatcher, SizeWatcher, TieBreaker
 from .orders import Call, Reply, Signature, join_arguments
 from .process import confine, explain, fork
@@ -38,6 +39,8 @@ class Runner:
                 precompile.copy_cache(folder)
                 compiler = fork(lambda: precompile.precompile(request), keep=[])
         self.device = open_device(self.setting)
+        if compiler:
+            precompile.start_driver()
         owners = torch, torch.Tensor, torch.cuda, torch.cuda.Event, pytree, Runner, Layout, Guarded
         self.originals = Originals(*owners)
         self.weights = models.read_weights(folder)
@@ -92,11 +95,11 @@ class Runner:
         self.state.set(values)
         return trace.trace(lambda: self.model(*arguments), self.setting["kind"])
 
-    def release(self) -> list[int]:
+    def release_outputs(self) -> list[int]:
         """Gives the numbers of the held outputs that a later call overwrote."""
         with without_modes():
             overwritten = self.held.release()
-        self._release_memory()
+        self.release_memory()
         return overwritten
 
     def call(self, call: Call) -> Reply:
@@ -108,7 +111,7 @@ class Runner:
             arguments, values = self._arguments(tensors)
             self.state.set(values)
             watched = [*tensors[: len(tensors) - len(values)], *self.state.homes.values()]
-            kernels = KernelWatcher(watched) if mode == "watch" else None
+            kernels = KernelWatcher(watched, self.device) if mode == "watch" else None
             self.device.seed(call["seed"])
         result: Any = None
 
@@ -147,14 +150,21 @@ class Runner:
                 self.held.add(self.results)
         result = kernels = None
         if reply["is_captured"]:
-            self._release_memory()
+            self.results = []
+        self.device.synchronize()
+        reply["hoards_memory"] = self.device.hoards_memory()
         return reply
+
+    def release_memory(self) -> None:
+        self.device.synchronize()
+        self.device.release_memory()
 
     def collect(self) -> None:
         """Hands over outputs that had no room when they were made."""
         with without_modes():
             self._capture([contiguous_slot(output) for output in self.results])
-        self._release_memory()
+        self.results = []
+        self.release_memory()
 
     def _arguments(self, tensors: list[torch.Tensor]) -> tuple[list[Any], list[torch.Tensor]]:
         """Splits the slots' tensors into the model's arguments and the values of its state."""
@@ -169,11 +179,6 @@ class Runner:
             self.outputs = Layout(slots, memory.view)
         self.outputs.fill(self.results)
         return True
-
-    def _release_memory(self) -> None:
-        self.results = []
-        self.device.synchronize()
-        self.device.release_memory(sum(memory.size for memory in self.memories.values()))
 
     def _plain_tensors(self, result: object) -> list[torch.Tensor]:
         """Refuses a subclass, which could put its work off until it is read."""
@@ -235,20 +240,21 @@ class Runner:
         return [output.to(dtype_of(slot)) for output, slot in zip(outputs, slots, strict=True)]
 
 
-def describe_failure(error: Exception, runner: Runner | None) -> Json:
+def describe_failure(error: Exception, runner: Runner) -> Json:
     """Also says whether memory ran out, and whether the device still works."""
     if isinstance(error, SharingFault):
         return {"sharing": str(error)}
-    is_usable = True
+    is_usable, message = True, explain(error)
+    # The frames hold the failed call's tensors.
+    traceback.clear_frames(error.__traceback__)
     try:
-        if runner:
-            runner.device.synchronize()
+        runner.release_memory()
     except RuntimeError:
         is_usable = False
     is_out_of_memory = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(
         words in str(error) for words in ("out of memory", "can't allocate memory")
     )
-    return {"error": explain(error), "is_usable": is_usable, "is_out_of_memory": is_out_of_memory}
+    return {"error": message, "is_usable": is_usable, "is_out_of_memory": is_out_of_memory}
 
 
 def serve(channel: Channel) -> None:
@@ -261,7 +267,7 @@ def serve(channel: Channel) -> None:
     try:
         runner = Runner(request, channel)
         reply: Json = {"Ok": None}
-    except SharingFault as fault:
+    except Fault as fault:
         reply = {"Err": fault.reply}
     except Exception as error:
         reply = {"Err": {"fault": "rejected", "kind": "build", "message": explain(error)}}

@@ -53,7 +53,9 @@ def answer(control: Channel) -> None:
     request: Fork = control.receive()
     if request["role"] == "preload":
         os.environ.update(request["environment"])
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         precompile.preload()
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         control.send(None)
         return
     descriptor = control.take_descriptor()

@@ -78,6 +78,9 @@ class Side:
         reply: Reply = self.ask("call", call=call)
         # The runner gave the negative of the time that it can account for.
         reply["sample"]["overhead"] += 1e6 * (time.perf_counter() - began)
+        if reply["hoards_memory"]:
+            # This is an order of its own, so that its time is not held against the call.
+            self.ask("release_memory")
         return reply
 
     def outputs(self, reply: Reply) -> list[torch.Tensor]:
@@ -90,6 +93,3 @@ class Side:
         if not self.output_layout or self.output_layout.slots != slots:
             self.output_layout = Layout(slots, self.memories["outputs"].view)
         return self.output_layout.tensors()
-
-    def footprint(self) -> int:
-        return sum(memory.size for memory in self.memories.values())

@@ -16,6 +16,7 @@ FLUSH_BYTES = 256 << 20
 CACHED_BYTES = 32 << 20
 # The stream is held for twice the time that a launch takes, within these microseconds.
 SHORTEST_HOLD, LONGEST_HOLD = 200, 5000
+UNTIMED_HOLD = 2000
 CYCLES_PER_MICROSECOND = 2000
 SCRAMBLE = 0x5555555555555555
 
@@ -80,7 +81,7 @@ class EventTimer:
         self.spin: Callable[[int], None] | None = getattr(module, "_sleep", None)
         self.device = device
         self.cache: torch.Tensor | None = None
-        self.hold = LONGEST_HOLD / 10
+        self.hold: float = UNTIMED_HOLD
         self.host_time: float | None = None
 
     def warm_up(self, prepare: Action, call: Action) -> None:
@@ -105,7 +106,9 @@ class EventTimer:
         words.bitwise_xor_(SCRAMBLE)
         self.synchronize()
         if self.spin:
-            self.spin(int(self.hold * CYCLES_PER_MICROSECOND))
+            # An untimed call has its capture to queue too.
+            hold = self.hold if is_timed else max(self.hold, UNTIMED_HOLD)
+            self.spin(int(hold * CYCLES_PER_MICROSECOND))
         words.bitwise_xor_(SCRAMBLE)
         self.cache.zero_()
         self.start.record()

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType, profiler
+from torch.autograd import DeviceType
+from torch.profiler import ProfilerActivity, profile
 
 from .messages import DeviceKind, Launch
 
@@ -17,14 +18,19 @@ def trace(call: Callable[[], object], kind: DeviceKind) -> list[Launch]:
     """Gives nothing where the profiler cannot see the device."""
     if kind == "npu":
         return []
-    with profiler.profile(use_kineto=True, use_device="cuda" if kind == "cuda" else None) as traced:
-        began = time.perf_counter()
-        result = call()
-        elapsed = 1e6 * (time.perf_counter() - began)
-        if kind == "cuda":
-            torch.cuda.synchronize()
-    del result
-    events = traced.function_events
+    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if kind == "cuda" else [])]
+    try:
+        with profile(activities=activities) as traced:
+            began = time.perf_counter()
+            result = call()
+            elapsed = 1e6 * (time.perf_counter() - began)
+            if kind == "cuda":
+                torch.cuda.synchronize()
+        del result
+        events = traced.events()
+    except (RuntimeError, AssertionError):
+        # The call has just passed many times, so the fault is the profiler's.
+        return []
     launches = on_device(events) if kind == "cuda" else on_host(events, elapsed)
     return sorted(launches, key=lambda launch: -launch["time"])[:MOST_LAUNCHES]
 

@@ -14,7 +14,7 @@ from .messages import Checked, Pattern, Rejected, Round
 from .orders import Mode, Reply
 from .reference import Reference, Results
 from .side import Side
-from .tolerance import Dispute, are_identical, errors_of
+from .tolerance import MOST_DISPUTED, Dispute, are_identical, errors_of
 
 # The first call's outputs are always held, and later ones while they fit in so many bytes.
 MOST_HELD = 64 << 20
@@ -44,7 +44,7 @@ class Trial:
             mode: Mode = "watch" if number in (1, 2) else "check"
             holds = mode == "check" and number <= room
             replies.append(self.round(pattern, mode, holds)[1])
-        if reused := set(self.candidate.ask("release")) - set(self.reference.reused):
+        if reused := set(self.candidate.ask("release_outputs")) - set(self.reference.reused):
             raise Rejected(
                 "violation",
                 f"the candidate's output {min(reused)} was overwritten by a later call, so it is a"
@@ -78,7 +78,7 @@ class Trial:
                 side.load(draw)
                 if side is reference:
                     draw = self.without_copies(draw)
-                self.device.release_memory(side.footprint())
+                self.device.release_memory()
                 is_plain = side is reference and mode != "time"
                 replies[side] = side.call("check") if is_plain else side.call(mode, holds)
                 self.times[side] = replies[side]["sample"]["time"]
@@ -123,17 +123,17 @@ class Trial:
         actual = reference.results_of(self.candidate, got)
         names = [f"output {number}" for number in range(len(wanted["outputs"]))]
         names += [f"{reference.name_slot(n)} after the call" for n in reference.updated]
-        absent = [f"`{own['name']}` after the call" for own in self.candidate.missing_state]
+        absent = {reference.result_of(own) for own in self.candidate.missing_state}
         disputes: dict[int, Dispute] = {}
         biases = []
         for number, (own, theirs) in enumerate(zip(expected, actual, strict=True)):
             is_exempt = pattern and pattern["is_floats_only"] and not tolerance.is_inexact(own)
-            if is_exempt or names[number] in absent or are_identical(own, theirs):
+            if is_exempt or number in absent or are_identical(own, theirs):
                 continue
             allowance = reference.allowance_for(pattern, number, own)
             errors = errors_of(own, theirs, allowance, place)
             if errors.wrong_count:
-                disputes[number] = Dispute(own.clone(), theirs, allowance, errors)
+                disputes[number] = Dispute(own, theirs, allowance, errors)
             if (rms := math.sqrt(errors.squares / own.numel())) > allowance.rms:
                 biases.append(
                     f"in {names[number]}, the errors together are too large for rounding: their"
@@ -142,24 +142,27 @@ class Trial:
                 )
         if not (disputes or biases) or (pattern and not reference.is_meaningful(expected)):
             return
-        if disputes and not biases:
+        if not biases and all(own.count <= MOST_DISPUTED for own in disputes.values()):
             self.look_for_excuses(draw, expected, disputes)
-        open_disputes = (
-            item for item in disputes.items() if not item[1].is_settled(reference.plan)
-        )
-        faults = [f"in {names[number]}, {dispute.describe()}" for number, dispute in open_disputes]
-        if faults or biases:
-            raise Rejected(
-                "mismatch", f"the candidate is wrong: {[*faults, *biases][0]}{self.hint()}"
-            )
+        faults = [
+            f"in {names[number]}, {dispute.describe()}"
+            for number, dispute in disputes.items()
+            if not dispute.is_settled(reference.plan)
+        ]
+        if faults := faults + biases:
+            raise Rejected("mismatch", f"the candidate is wrong: {faults[0]}{self.hint()}")
 
     def look_for_excuses(self, draw: Draw, expected: Results, disputes: dict[int, Dispute]) -> None:
         plan, began = self.reference.plan, time.monotonic()
         try:
+            # The reference's next call overwrites both.
             draw = replace(draw, tensors=[tensor.clone() for tensor in draw.tensors])
+            for dispute in disputes.values():
+                dispute.expected = dispute.expected.clone()
             for count, results in enumerate(self.reference.variants(draw, expected), 1):
-                for number, dispute in disputes.items() if results else ():
-                    dispute.add((results or [])[number], self.device.place)
+                if results:
+                    for number, dispute in disputes.items():
+                        dispute.add(results[number], self.device.place)
                 is_hopeless = count >= 3 and any(d.is_too_frequent(plan) for d in disputes.values())
                 is_long = time.monotonic() - began > plan["longest_dispute"]
                 is_late = is_long and count >= plan["fewest_variants"]

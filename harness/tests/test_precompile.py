@@ -27,6 +27,7 @@ def compiled_kernels(folder, example, edit=lambda code: code):
     setting = {"folder": str(folder), "kind": "cuda", "precision": "fp32"}
 
     def call_on_real_tensors():
+        triton.runtime.driver.set_active(card.TritonDriver())
         precompile.leave_out_launches()
         with torch.no_grad():
             models.construct(str(path), "ModelNew", models.read_weights(folder))(*tensors)
@@ -34,12 +35,12 @@ def compiled_kernels(folder, example, edit=lambda code: code):
     def after(work):
         def in_fork():
             os.environ["TRITON_CACHE_DIR"] = str(folder / "cache")
-            triton.runtime.driver.set_active(card.TritonDriver())
             work()
 
         assert os.waitpid(fork(in_fork, keep=[]), 0)[1] == 0
         return sorted(folder.glob("cache/*/*.cubin"))
 
+    after(lambda: (card.install(), precompile.describe_card(folder)))
     first = after(lambda: precompile.precompile({"setting": setting, "path": str(path)}))
     return first, after(call_on_real_tensors)
 

@@ -57,8 +57,7 @@ class TritonDriver:
 
         return GPUTarget("cuda", 90, 32)
 
-    def launcher_cls(self, source, metadata):
-        pass
+    launcher_cls = None
 
 
 def install():
@@ -74,6 +73,8 @@ def install():
         get_device_properties=lambda index: properties,
         synchronize=lambda: None,
         empty_cache=lambda: None,
+        memory_reserved=lambda: properties.total_memory,
+        memory_allocated=lambda: 0,
         manual_seed=lambda seed: None,
         Event=Event,
         _sleep=spin,
