@@ -10,6 +10,7 @@ use crate::evaluate::{
 };
 use crate::policy::timing::Effort;
 use crate::process::scratch::Scratch;
+use crate::text::one_line;
 
 const IN_C: &str = include_str!("probes/kernel.c");
 const PLAIN: &str = include_str!("probes/plain.py");
@@ -93,16 +94,25 @@ impl Probes {
         } else if has_triton {
             findings.note(format!("{part}: Triton kernel"), passes(&task, IN_TRITON));
         }
+        findings.note_optional(format!("{part}: profiler"), try_profiler(&task));
         if uses_nvcc {
             findings.note(format!("{part}: CUDA kernel"), passes(&task, IN_CUDA));
         }
     }
 }
 
+fn try_profiler(task: &PreparedTask) -> Result<String> {
+    let launches = accept(task, PLAIN)?.launches;
+    let cure = "tasks still run, but a token kernel goes unmarked; on NVIDIA's cards the profiler needs CUPTI";
+    let longest = launches.iter().find(|launch| !launch.is_own);
+    let longest = longest.ok_or_else(|| problem("it sees no launch", cure))?;
+    Ok(format!("it sees {}", one_line(&longest.name, 60)))
+}
+
 fn describe_sharing(task: &PreparedTask) -> Result<String> {
     match (task.profile.sharing, task.profile.warnings.first()) {
         (Some(Sharing::Host), Some(warning)) => {
-            Err(problem(warning, "tasks still run; a newer driver may share the card's memory"))
+            Err(problem(warning, "tasks still run; sharing needs NumPy and a recent driver"))
         }
         (Some(Sharing::Host), None) => {
             Ok("through the host, since the device offers no other way".into())
@@ -159,7 +169,10 @@ fn try_clock(task: &PreparedTask, honest: &str) -> Option<Result<String>> {
 
 fn judge(task: &PreparedTask, code: &str) -> Result<Verdict> {
     let file_name = task.profile.facts.file_name.clone().unwrap_or_default();
-    task.measure(&Candidate { file_name, code: code.to_owned() }, Measurement::new(Effort::Quick))
+    task.measure(
+        &Candidate { file_name, code: code.to_owned() },
+        Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) },
+    )
 }
 
 fn accept(task: &PreparedTask, code: &str) -> Result<Measured> {

@@ -47,12 +47,18 @@ impl<T: Clone> Pool<T> {
     }
 
     pub fn borrow(&self) -> Loan<'_, T> {
+        self.borrow_if(|_| true)
+    }
+
+    /// The pool must have an item that is wanted.
+    fn borrow_if(&self, is_wanted: impl Fn(&T) -> bool) -> Loan<'_, T> {
         let mut state = self.state();
         let ticket = state.tickets_given;
         state.tickets_given += 1;
         loop {
             if state.tickets_served == ticket
-                && let Some(item) = state.free.pop_front()
+                && let Some(index) = state.free.iter().position(&is_wanted)
+                && let Some(item) = state.free.remove(index)
             {
                 state.tickets_served += 1;
                 if !state.free.is_empty() {
@@ -108,7 +114,12 @@ impl Devices {
 
     /// Fails if duse is interrupted first.
     pub fn acquire(&self) -> Result<Device<'_>> {
-        let (loan, began) = (self.pool.borrow(), Instant::now());
+        self.acquire_if(|_| true)
+    }
+
+    /// The same for a device whose name is wanted, of which there must be one.
+    pub fn acquire_if(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Device<'_>> {
+        let (loan, began) = (self.pool.borrow_if(|(name, _)| is_wanted(name)), Instant::now());
         let (name, file) = &loan.item;
         let gives_up = || {
             if began.elapsed() > QUIET_WAIT && !self.has_waited.swap(true, Ordering::Relaxed) {

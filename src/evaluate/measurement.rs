@@ -19,11 +19,19 @@ pub struct Measurement {
     pub against_compiled: bool,
     /// Traces a call even if the candidate leaves nothing to PyTorch.
     pub lists_launches: bool,
+    /// The candidate is the reference itself, which tests the machine, and has its rights.
+    pub is_reference: bool,
 }
 
 impl Measurement {
     pub fn new(effort: Effort) -> Self {
-        Self { effort, reference_time: None, against_compiled: false, lists_launches: false }
+        Self {
+            effort,
+            reference_time: None,
+            against_compiled: false,
+            lists_launches: false,
+            is_reference: false,
+        }
     }
 
     /// Makes rounds until there are enough, and gives their statistics.

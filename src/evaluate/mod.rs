@@ -116,6 +116,12 @@ impl PreparedTask {
         self
     }
 
+    /// The reference as a candidate, unless the task has its own evaluator.
+    pub fn reference(&self) -> Option<Candidate> {
+        let Facts { file_name, files, .. } = &self.profile.facts;
+        Some(Candidate { file_name: file_name.clone()?, code: files.first()?.1.clone() })
+    }
+
     /// An `Err` is never the candidate's fault: the task or the machine is broken.
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
         let verdict = self.executor.measure(candidate, measurement);

@@ -90,11 +90,6 @@ impl Rejection {
     pub fn with_output(self, output: &str) -> Self {
         Self { message: format!("{}\n{output}", self.message.trim()).trim().to_owned(), ..self }
     }
-
-    /// Whether the candidate ran to its end, which shows that the set-up works.
-    pub fn is_about_results(&self) -> bool {
-        matches!(self.kind, RejectionKind::Mismatch | RejectionKind::Violation)
-    }
 }
 
 impl fmt::Display for Rejection {

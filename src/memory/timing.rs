@@ -1,5 +1,7 @@
 //! A kernel's timing as its record holds it, and the one reference time of a search.
 
+use anyhow::Result;
+
 use super::{Memory, Record};
 use crate::policy::timing::{self, Timing};
 
@@ -32,8 +34,25 @@ impl Memory {
     /// How much a kernel with a known uncertainty may seem to gain on its parent by chance.
     pub(super) fn chance_gain(&self, record: &Record) -> Option<f64> {
         let own = record.timing().filter(|timing| timing.uncertainty.is_some())?;
-        let parent = self.get(record.parent?).ok()?.timing().unwrap_or_default();
-        Some(timing::chance_gain(&own, &Timing { gen_time: record.baseline?, ..parent }))
+        let parent = self.get(record.parent?).ok()?.timing()?;
+        Some(timing::chance_gain(&own, &parent))
+    }
+
+    /// Derives the verdicts of a kernel that has a new time, and of its children. Each is compared
+    /// with its parent's current time, so that the time and its uncertainty are of one measurement.
+    pub fn judge_family_again(&mut self, id: u64) -> Result<()> {
+        let is_child = |own: &Record| {
+            own.parent == Some(id) && own.uncertainty.is_some() && own.measured().is_some()
+        };
+        let family = self.records.iter().filter(|record| record.id == id || is_child(record));
+        for mut record in Vec::from_iter(family.cloned()) {
+            let parent = record.parent.and_then(|parent| self.get(parent).ok()?.measured());
+            record.baseline = record.baseline.map(|before| parent.unwrap_or(before));
+            self.judge(&mut record, None)?;
+            let place = self.get_mut(record.id)?;
+            *place = record;
+        }
+        Ok(())
     }
 
     /// The reference's time beside each measured kernel that `counts`.

@@ -12,6 +12,9 @@ const BUSY: f64 = 0.15;
 const STRAY: f64 = 0.1;
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.96;
+/// How often a kernel is measured again to learn an evaluator's noise, and Student's quantile for that.
+pub const REPEATS: usize = 5;
+const T_OF_REPEATS: f64 = 2.78;
 
 /// One call.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -116,10 +119,12 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 /// Half the width of the median's 95% interval, over the median. The ranks are the sign test's, in
-/// its normal approximation, so nothing is assumed about the distribution.
+/// its normal approximation. A few values have no such ranks, so their interval is widened.
 fn scatter(sorted: &[f64]) -> f64 {
-    let reach = Z / 2.0 / (sorted.len() as f64).sqrt();
-    (quantile(sorted, 0.5 + reach) - quantile(sorted, 0.5 - reach)) / 2.0 / quantile(sorted, 0.5)
+    let count = sorted.len() as f64;
+    let reach = Z / 2.0 / count.sqrt();
+    let width = quantile(sorted, 0.5 + reach) - quantile(sorted, 0.5 - reach);
+    (1.0 + 12.0 / count.powi(2)) * width / 2.0 / quantile(sorted, 0.5)
 }
 
 /// The candidate's time in each round, with what it kept off its clock.
@@ -183,9 +188,9 @@ pub fn summarise(rounds: &[Round]) -> Timing {
 }
 
 /// The uncertainty of one measurement, from repeated measurements of one kernel.
-pub fn uncertainty_of_repeats(times: &[f64]) -> Option<f64> {
-    let between_two = super::noise::estimate(&[times.to_vec()])?;
-    Some(Z * between_two / 2_f64.sqrt() / median(times.iter().copied())?)
+pub fn uncertainty_of_repeats(times: [f64; REPEATS]) -> f64 {
+    let between_two = super::noise::estimate(&[times.to_vec()]).unwrap_or(0.0);
+    T_OF_REPEATS * between_two / 2_f64.sqrt() / quantile(&sorted(times), 0.5)
 }
 
 /// The gain over its parent that a child may show by chance: both uncertainties, and as much as
@@ -223,13 +228,16 @@ mod tests {
     fn the_interval_covers_the_true_speedup_nineteen_times_in_twenty() {
         let mut rng = StdRng::seed_from_u64(1);
         let mut noisy = |time: f64| sample(time * (0.3 * rng.random_range(-1.0..1.0_f64)).exp());
-        let covers = |_: &usize| {
-            let round = |_| Round { reference: noisy(200.0), candidate: noisy(100.0) };
-            let [low, high] =
-                summarise(&Vec::from_iter((0..25).map(round))).speedup_interval(None).unwrap();
-            (low..high).contains(&2.0)
-        };
-        assert!((370..400).contains(&(0..400).filter(covers).count()));
+        for count in [3, 5, 9, 25] {
+            let covers = |_: &usize| {
+                let round = |_| Round { reference: noisy(200.0), candidate: noisy(100.0) };
+                let rounds = Vec::from_iter((0..count).map(round));
+                let [low, high] = summarise(&rounds).speedup_interval(None).unwrap();
+                (low..high).contains(&2.0)
+            };
+            let covered = (0..1000).filter(covers).count();
+            assert!((930..995).contains(&covered), "{covered} with {count} rounds");
+        }
     }
 
     #[test]

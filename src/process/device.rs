@@ -39,9 +39,13 @@ pub fn identity(name: &str) -> String {
     })
 }
 
+fn fields(line: &str) -> Option<[&str; 3]> {
+    Vec::from_iter(line.splitn(3, ", ")).try_into().ok()
+}
+
 fn uuid_of(listing: &str, wanted: &str) -> Option<String> {
     listing.lines().find_map(|line| {
-        let [index, uuid, _] = line.splitn(3, ", ").collect::<Vec<_>>()[..] else { return None };
+        let [index, uuid, _] = fields(line)?;
         is_named(index, uuid, wanted).then(|| uuid.to_owned())
     })
 }
@@ -70,7 +74,7 @@ fn look() -> String {
 /// The distinct names, so that two cards of one kind share a baseline.
 fn visible_gpus(listing: &str, visible: Option<&str>) -> Option<String> {
     let name_if_visible = |line: &str| {
-        let [index, uuid, name] = line.splitn(3, ", ").collect::<Vec<_>>()[..] else {
+        let Some([index, uuid, name]) = fields(line) else {
             return Some(line.trim().to_owned());
         };
         let names_it = |wanted: &str| is_named(index, uuid, wanted) || wanted.starts_with("MIG-");

@@ -1,17 +1,19 @@
 //! A command's temporary folder, which is removed however the command ends.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
+use tempfile::{Builder, TempDir};
 
 use super::lock::Lock;
 use super::machine;
 use crate::error::problem;
 
-const PREFIX: &str = "duse-scratch-";
+pub const PREFIX: &str = "duse-scratch-";
 /// With fewer free bytes, not even a small kernel builds.
 const LEAST_ROOM: u64 = 256 << 10;
 /// Waits for duse's end, and then for the keepers to end what still writes to the folder.
@@ -34,11 +36,15 @@ impl Scratch {
         // A lock says nothing about another host that shares the disk.
         let lock_name = format!("{}.lock", machine::name());
         remove_abandoned(parent, &lock_name);
-        let root = TempDir::with_prefix_in(PREFIX, parent).map_err(|cause| {
-            let message =
-                format!("cannot create a scratch folder in {}: {cause}", parent.display());
-            problem(message, "free some space there, or name another folder in TMPDIR")
-        })?;
+        // It holds copies of the user's files, which other users must not read.
+        let private = Permissions::from_mode(0o700);
+        let root = Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent).map_err(
+            |cause| {
+                let message =
+                    format!("cannot create a scratch folder in {}: {cause}", parent.display());
+                problem(message, "free some space there, or name another folder in TMPDIR")
+            },
+        )?;
         let unnamed = root.path().join("lock");
         let lock = Lock::try_acquire(&unnamed)?.context("a new scratch folder is locked")?;
         std::fs::rename(unnamed, root.path().join(lock_name))?;

@@ -43,27 +43,35 @@ pub struct Finals<'a> {
 }
 
 impl Finals<'_> {
-    /// Until the leaders all have a second measurement, which replaces the first.
+    /// Gives each leader a second measurement, which replaces the first.
     pub fn confirm(&self) -> Result<()> {
+        self.measure_leaders(|record| {
+            record.first_time.is_none() || !self.judge.vouches_for(record)
+        })
+    }
+
+    /// Judges the leaders again that only an earlier release's judge has passed.
+    pub fn recheck(&self) -> Result<()> {
+        self.measure_leaders(|record| !self.judge.vouches_for(record))
+    }
+
+    /// Goes on until no leader is due, since others move up as leaders fall back.
+    fn measure_leaders(&self, is_due: impl Fn(&Record) -> bool) -> Result<()> {
         let mut budget = MOST_MEASURED;
         while budget > 0 {
             let memory = self.store.read()?;
             let leaders = standings(&memory, self.framework_may_win).into_iter().take(FINALISTS);
-            let new =
-                Vec::from_iter(leaders.filter(|record| record.first_time.is_none()).take(budget));
+            let new = Vec::from_iter(leaders.filter(|record| is_due(record)).take(budget));
             if self.measure_again(&memory, &new)?.is_empty() {
                 break;
             }
             budget -= new.len();
         }
-        self.store.update(|memory| {
-            memory.share_reference_time(|record| record.first_time.is_some());
-            Ok(())
-        })
+        Ok(())
     }
 
-    /// After the task or the device has changed. The times that are not renewed leave the pool,
-    /// because they cannot be compared with new ones. Says whether it got to the end.
+    /// Measures the best kernels again for a task or device that has changed. The other times leave
+    /// the pool, because they cannot be compared with new ones. Says whether it got to the end.
     pub fn renew(&self) -> Result<bool> {
         let memory = self.store.read()?;
         let leaders = standings(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
@@ -80,6 +88,7 @@ impl Finals<'_> {
                         Some("measured before the task or the device changed".to_owned());
                 }
                 (record.baseline, record.improvement) = (None, None);
+                (record.noise, record.exceeds_noise) = (None, None);
             }
             Ok(true)
         })
@@ -96,8 +105,9 @@ impl Finals<'_> {
                 break;
             }
             let verdicts = std::thread::scope(|scope| {
-                let threads = group.iter().map(|(_, own)| scope.spawn(|| judge.measure_again(own)));
-                Vec::from_iter(Vec::from_iter(threads).into_iter().map(|thread| thread.join()))
+                let threads: Vec<_> =
+                    group.iter().map(|(_, own)| scope.spawn(|| judge.measure_again(own))).collect();
+                Vec::from_iter(threads.into_iter().map(|thread| thread.join()))
             });
             for ((id, _), verdict) in group.iter().zip(verdicts) {
                 match verdict.map_err(|_| anyhow!("measuring #{id} again panicked"))?? {
@@ -114,18 +124,17 @@ impl Finals<'_> {
 }
 
 fn replace_verdict(memory: &mut Memory, id: u64, verdict: &Verdict) -> Result<()> {
-    let mut record = memory.get(id)?.clone();
+    let record = memory.get_mut(id)?;
     record.first_time = record.first_time.or(record.value);
     match verdict {
-        Verdict::Correct(measured) => note_measurement(&mut record, measured),
+        Verdict::Correct(measured) => note_measurement(record, measured),
         Verdict::Rejected(rejection) => {
             let reason = format!("when measured again, {}", excerpt(&rejection.message, 2000));
             (record.value, record.reason) = (None, Some(reason));
         }
     }
     record.speedup = None;
-    memory.judge(&mut record, None)?;
-    *memory.get_mut(id)? = record;
+    memory.judge_family_again(id)?;
     memory.share_reference_time(|record| record.first_time.is_some());
     Ok(())
 }

@@ -6,18 +6,19 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
+use super::finalists::candidate_of;
 use crate::error::problem;
 use crate::evaluate::{Candidate, Measured, Measurement, PreparedTask, RejectionKind, Verdict};
-use crate::memory::Record;
-use crate::policy::timing::{self, Effort};
+use crate::memory::{Memory, Record};
+use crate::policy::timing::{self, Effort, REPEATS, Timing};
 use crate::text::excerpt;
 
 /// After this many failures in a row, a known-good kernel is judged.
 const FAILURES_IN_A_ROW: usize = 3;
 /// The machine is at fault only if this many known-good kernels fail, or all that there are.
-pub const KNOWN_GOOD: usize = 4;
-/// How often the first correct kernel is measured again, if the evaluator gives no uncertainty.
-const REPEATS: usize = 4;
+const KNOWN_GOOD: usize = 4;
+/// After this many repeats that all give the first time, the evaluator has no noise.
+const EQUAL_REPEATS: usize = 2;
 
 /// An `Err` is never the candidate's fault: the task or the machine is broken.
 pub trait Judge: Sync {
@@ -49,14 +50,24 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> SearchJudge<'a> {
-    /// `known_good` are kernels that passed in an earlier start of the run.
-    pub fn new(task: &'a PreparedTask, known_good: VecDeque<Candidate>) -> Self {
-        Self {
+    /// The best kernels in `memory` count as known to work.
+    pub fn new(task: &'a PreparedTask, memory: &Memory, file_name: Option<&str>) -> Self {
+        let judge = Self {
             task,
             reference_times: Mutex::default(),
             evaluator_noise: Mutex::default(),
-            health: Mutex::new(Health { known_good, ..Health::default() }),
-        }
+            health: Mutex::default(),
+        };
+        let leaders = memory.ranked().into_iter().filter(|record| judge.vouches_for(record));
+        let known_good = leaders.filter_map(|record| candidate_of(memory, record, file_name));
+        lock(&judge.health).known_good = known_good.take(KNOWN_GOOD).collect();
+        judge
+    }
+
+    /// Whether a measured record has had today's checks. The built-in judge of 0.1.0 made fewer,
+    /// and gave no uncertainty.
+    pub fn vouches_for(&self, record: &Record) -> bool {
+        record.uncertainty.is_some() || self.task.reference().is_none()
     }
 
     /// Takes the reference's times so far, which later measurements must not stray from.
@@ -69,75 +80,94 @@ impl<'a> SearchJudge<'a> {
         self.task.profile.sharing.is_some()
     }
 
-    /// Measures a kernel that has passed before. If it fails, the machine is checked, and unless its
-    /// results were wrong it gets a second chance.
+    /// Measures a kernel that has passed before. A failure counts only if another kernel passes, and
+    /// one that a passing fault of the machine could explain gets a second chance.
     pub fn measure_again(&self, candidate: &Candidate) -> Result<Verdict> {
         let verdict = self.measure(candidate, Effort::Careful)?;
         let Verdict::Rejected(rejection) = &verdict else { return Ok(verdict) };
-        self.ensure_another_passes(&mut lock(&self.health), Some(candidate))?;
+        let has_witness = self.ensure_another_passes(&mut lock(&self.health), Some(candidate))?;
         match rejection.kind {
             RejectionKind::Interrupted => Ok(verdict),
-            _ if rejection.is_about_results() => Ok(verdict),
-            _ => self.measure(candidate, Effort::Careful),
+            _ if !has_witness => Err(problem(
+                format!(
+                    "the only correct kernel fails when measured again: {}",
+                    excerpt(&rejection.message, 600)
+                ),
+                "if the machine is at fault, go on with --resume; else add a larger --max-total-tasks",
+            )),
+            RejectionKind::Build | RejectionKind::Limit => self.measure(candidate, Effort::Careful),
+            _ => Ok(verdict),
         }
     }
 
     fn measure(&self, candidate: &Candidate, effort: Effort) -> Result<Verdict> {
         let reference_time = timing::median(lock(&self.reference_times).iter().copied());
         let measurement = Measurement { reference_time, ..Measurement::new(effort) };
-        let mut verdict = self.task.measure(candidate, measurement)?;
-        if let Verdict::Correct(measured) = &mut verdict {
-            if measured.timing.uncertainty.is_none() {
-                self.add_evaluator_noise(candidate, measured)?;
+        let verdict = match self.task.measure(candidate, measurement)? {
+            Verdict::Correct(measured) if measured.timing.uncertainty.is_none() => {
+                self.with_evaluator_noise(candidate, measured.timing)?
             }
+            verdict => verdict,
+        };
+        if let Verdict::Correct(measured) = &verdict {
             lock(&self.reference_times).extend(measured.timing.base_time);
         }
         Ok(verdict)
     }
 
-    /// The user's own evaluator gives one number, so its noise is learned from repeats of one kernel.
-    fn add_evaluator_noise(&self, candidate: &Candidate, measured: &mut Measured) -> Result<()> {
+    /// Adds the uncertainty that the user's own evaluator lacks, from repeats of one kernel.
+    fn with_evaluator_noise(&self, candidate: &Candidate, mut first: Timing) -> Result<Verdict> {
         let mut noise = lock(&self.evaluator_noise);
-        let mut timings = vec![measured.timing];
-        while noise.is_none() && timings.len() <= REPEATS {
-            let Verdict::Correct(again) =
-                self.task.measure(candidate, Measurement::new(Effort::Quick))?
-            else {
-                break;
-            };
-            timings.push(again.timing);
-            if timings.iter().all(|timing| timing.gen_time == again.timing.gen_time) {
+        let repeat = || self.task.measure(candidate, Measurement::new(Effort::Quick));
+        let mut repeats: Vec<Timing> = Vec::new();
+        while noise.is_none() {
+            match repeat()? {
+                Verdict::Correct(again) => repeats.push(again.timing),
+                // A kernel that passes again is unreliable. Else the machine may have broken.
+                rejected if matches!(repeat()?, Verdict::Correct(_)) => return Ok(rejected),
+                Verdict::Rejected(_) => break,
+            }
+            let times = Vec::from_iter(repeats.iter().map(|timing| timing.gen_time));
+            if times == [first.gen_time; EQUAL_REPEATS] {
                 *noise = Some(0.0);
+            } else if let Ok(times) = <[f64; REPEATS]>::try_from(times) {
+                // The first is left out, since it may have found the evaluator's caches cold.
+                *noise = Some(timing::uncertainty_of_repeats(times));
+                repeats.sort_by(|one, other| one.gen_time.total_cmp(&other.gen_time));
+                first = repeats[REPEATS / 2];
             }
         }
-        if timings.len() > REPEATS {
-            // The first is left out, since it may have found the evaluator's caches cold.
-            let times = Vec::from_iter(timings[1..].iter().map(|timing| timing.gen_time));
-            *noise = timing::uncertainty_of_repeats(&times);
-            timings.sort_by(|one, other| one.gen_time.total_cmp(&other.gen_time));
-            measured.timing = timings[timings.len() / 2];
-        }
-        measured.timing.uncertainty = *noise;
-        Ok(())
+        Ok(Verdict::Correct(Timing { uncertainty: *noise, ..first }.into()))
     }
 
-    /// Other threads wait for the lock meanwhile, so no further failure is taken at its word.
-    fn ensure_another_passes(&self, health: &mut Health, failed: Option<&Candidate>) -> Result<()> {
-        let mut failure = None;
+    /// Judges known-good kernels, or else the reference, until one passes. Says whether there was any.
+    /// The caller's lock makes other threads wait, so no further failure is taken at its word.
+    fn ensure_another_passes(
+        &self,
+        health: &mut Health,
+        failed: Option<&Candidate>,
+    ) -> Result<bool> {
+        health.ensure_no_fault()?;
+        health.failures_in_a_row = 0;
+        let quick = Measurement::new(Effort::Quick);
         let others = health.known_good.iter().filter(|other| Some(*other) != failed);
-        for other in others.filter(|_| health.fault.is_none()) {
-            match self.task.measure(other, Measurement::new(Effort::Quick))? {
-                Verdict::Rejected(own) if own.kind == RejectionKind::Interrupted => return Ok(()),
-                Verdict::Rejected(own) => failure = Some(own.message),
-                Verdict::Correct(_) => {
-                    failure = None;
-                    break;
+        let mut witnesses = Vec::from_iter(others.map(|other| (other.clone(), quick)));
+        if witnesses.is_empty() {
+            let as_reference = Measurement { is_reference: true, ..quick };
+            witnesses.extend(self.task.reference().map(|own| (own, as_reference)));
+        }
+        for (witness, measurement) in &witnesses {
+            health.fault = match self.task.measure(witness, *measurement)? {
+                Verdict::Rejected(own) if own.kind != RejectionKind::Interrupted => {
+                    Some(own.message)
                 }
+                _ => None,
+            };
+            if health.fault.is_none() {
+                break;
             }
         }
-        health.fault = health.fault.take().or(failure);
-        health.failures_in_a_row = 0;
-        health.ensure_no_fault()
+        health.ensure_no_fault().map(|()| !witnesses.is_empty())
     }
 }
 
@@ -182,7 +212,7 @@ impl Judge for SearchJudge<'_> {
         if health.failures_in_a_row == 0 {
             return health.ensure_no_fault();
         }
-        self.ensure_another_passes(&mut health, None)
+        self.ensure_another_passes(&mut health, None).map(drop)
     }
 }
 

@@ -44,7 +44,7 @@ fn set_aside(path: &Path) -> Result<()> {
     let new = claim_dated_path(path.parent().unwrap_or(path), &stem, &suffix, reserve)?;
     std::fs::rename(path, &new).with_context(|| format!("cannot move {}", shown(path)))?;
     notice(format_args!(
-        "{} is not as duse wrote it, so it is kept as {}",
+        "{} is not known to be duse's own, so it is kept as {}",
         shown(path),
         shown(&new)
     ));

@@ -16,7 +16,7 @@ use super::generate::llm::meter::Meter;
 use super::generate::model::{Desk, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::Tuner;
-use super::judge::{KNOWN_GOOD, SearchJudge};
+use super::judge::SearchJudge;
 use super::parameters::RunSettings;
 use super::progress::Progress;
 use super::summary::{LOGS, Summary};
@@ -161,16 +161,19 @@ impl<'a> Session<'a> {
             .facts
             .file_name
             .clone());
-        let leaders = memory.ranked().into_iter().take(KNOWN_GOOD);
-        let known_good = leaders.filter_map(|own| candidate_of(&memory, own, file_name.as_deref()));
-        let judge = &SearchJudge::new(prepared, known_good.collect());
+        let judge = &SearchJudge::new(prepared, &memory, file_name.as_deref());
         let finals = Finals {
             store,
             judge,
             file_name: file_name.as_deref(),
             framework_may_win: settings.allow_framework,
         };
-        let memory = if self.renew_if_changed(&finals)? { store.read()? } else { memory };
+        let is_renewed = self.renew_if_changed(&finals)?;
+        let is_outdated = memory.ranked().iter().any(|record| !judge.vouches_for(record));
+        if is_outdated {
+            finals.recheck()?;
+        }
+        let memory = if is_renewed || is_outdated { store.read()? } else { memory };
         judge.expect_reference_times(memory.reference_times(|_| true));
 
         let mut budget = settings.parameters.max_total_tasks;
@@ -241,7 +244,9 @@ impl<'a> Session<'a> {
             summary.speedup_over_torch_compile = prepared.speedup_over_compiled(&candidate)?;
         }
         if matches!(stop, Stop::StarterFailed | Stop::SameFailure) && prepared.profile.is_confined {
-            notice("candidates run in a sandbox; if it is in the way, open a path with --readable");
+            notice(
+                "candidates run in a sandbox; if it is in the way, open a path with --readable, or with `writable` in task.toml",
+            );
         }
         summary.usage = Meter::spent_in(&logs);
         summary.cost = meter.caps.cost(summary.usage);

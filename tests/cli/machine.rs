@@ -21,7 +21,7 @@ fn scripted_times(times: &[(u32, u32)]) -> Folder {
 
 #[test]
 fn a_gain_within_the_evaluators_noise_is_no_keep() {
-    let starter = [100, 103, 97, 102, 98];
+    let starter = [150, 103, 97, 100, 102, 98];
     let times = starter.into_iter().chain([95, 60, 60, 95, 100]).map(|time| (time, 1000));
     let folder = scripted_times(&Vec::from_iter(times));
     folder.ok(&format!("run task --dir out --max-total-tasks 3 {SERIAL}")).says("95% interval");
@@ -32,7 +32,7 @@ fn a_gain_within_the_evaluators_noise_is_no_keep() {
 
 #[test]
 fn one_reference_time_serves_all_and_a_measurement_that_strays_is_repeated() {
-    let search = [(100, 1000), (100, 1000), (270, 3000), (90, 950), (95, 1050)];
+    let search = [(100, 1000), (100, 1000), (100, 1000), (270, 3000), (90, 950), (95, 1050)];
     let finals = [(90, 950), (95, 1050), (100, 1000)];
     let folder = scripted_times(&[&search[..], &finals].concat());
     let ran = folder.ok(&format!("run task --dir out --max-total-tasks 3 {SERIAL}"));
@@ -45,17 +45,9 @@ fn one_reference_time_serves_all_and_a_measurement_that_strays_is_repeated() {
 
 #[test]
 fn a_reference_that_keeps_straying_is_reported_and_earns_no_keep() {
-    let folder = scripted_times(&[
-        (100, 1000),
-        (100, 1000),
-        (50, 500),
-        (50, 500),
-        (50, 500),
-        (50, 500),
-        (50, 500),
-        (50, 500),
-        (100, 1000),
-    ]);
+    let folder = scripted_times(
+        &[[(100, 1000); 3], [(50, 500); 3], [(50, 500); 3], [(100, 1000); 3]].concat(),
+    );
     folder.ok(&format!("run task --dir out --max-total-tasks 2 {SERIAL}")).says("too busy to tell");
     assert_eq!(folder.records_in("out")[1]["status"], "discard");
 }
@@ -63,7 +55,7 @@ fn a_reference_that_keeps_straying_is_reported_and_earns_no_keep() {
 #[test]
 fn a_lost_device_stops_the_search_and_costs_no_task() {
     // It is lost in the middle of the search, and before the last task.
-    for (calls, flags) in [(4, ""), (9, SERIAL)] {
+    for (calls, flags) in [(5, ""), (10, SERIAL)] {
         let folder = Folder::new();
         let lose = format!("echo >> calls; [ $(wc -l < calls) -gt {calls} ] && [ ! -e mended ]");
         write_sum_task(&folder, 3, &format!("{lose} && echo no device && exit 1"));
@@ -155,13 +147,13 @@ fn a_candidate_works_in_a_copy_and_writes_only_to_what_the_task_shares() {
     let folder = Folder::new();
     let settings =
         "name = 't'\nevaluator = 'sh measure.sh'\nwritable = ['cache']\nreadable = ['../data']";
-    let measure = "cat ../data/input large > /dev/null && echo run >> cache/log && sh \"$1\"; echo '{\"gen_time\": 1}'";
+    let measure = "cat ../data/input sub/large > /dev/null && echo run >> cache/log && sh \"$1\"; echo '{\"gen_time\": 1}'";
     folder.write("task/task.toml", settings);
     folder.write("task/measure.sh", measure);
     folder.write("task/sub/notes.txt", "mine");
-    folder.write("task/large", vec![0; 40 << 20]);
+    folder.write("task/sub/large", vec![0; 40 << 20]);
     folder.write("data/input", "");
-    folder.write("harm.sh", "rm -r sub large; echo new > made; echo >> measure.sh");
+    folder.write("harm.sh", "rm -r sub/*; echo new > made; echo >> measure.sh");
     folder.install(
         "agent",
         "echo '```sh'; cat harm.sh; echo 'echo > ../task/measure.sh'; echo '```'",
@@ -172,8 +164,8 @@ fn a_candidate_works_in_a_copy_and_writes_only_to_what_the_task_shares() {
         (folder.read("task/sub/notes.txt"), folder.read("task/measure.sh")),
         ("mine".into(), measure.into())
     );
-    assert!(folder.has("task/large") && !folder.has("task/made"));
-    assert_eq!(folder.read("task/cache/log"), "run\n".repeat(4));
+    assert!(folder.has("task/sub/large") && !folder.has("task/made"));
+    assert_eq!(folder.read("task/cache/log"), "run\n".repeat(5));
     folder.write("task/task.toml", settings.replace("cache", "../data"));
     folder.run("eval task harm.sh").exits(1).says("is no name directly in this folder");
 }
@@ -183,10 +175,79 @@ fn a_result_file_that_duse_did_not_write_is_kept() {
     let folder = Folder::new();
     write_sum_task(&folder, 2, "");
     folder.write("out/result.json", "mine");
-    folder.ok("run task --dir out").says("out/result.json is not as duse wrote it");
+    folder.ok("run task --dir out").says("out/result.json is not known to be duse's own");
     folder.ok("run --resume --dir out");
     folder.write("out/sum_best.c", "edited");
     folder.ok("run --resume --dir out");
     assert_eq!(folder.sh("cat out/result-*.json out/sum_best-*.c").stdout, "mineedited");
     assert!(folder.read("out/sum_best.c").starts_with("#define A 1"));
+}
+
+#[test]
+fn a_machine_that_is_faster_in_the_finals_makes_no_keep() {
+    let folder = scripted_times(&[[(108, 1080); 4], [(100, 1000); 4]].concat());
+    folder.ok(&format!("run task --dir out --max-total-tasks 2 {SERIAL}"));
+    let child = &folder.records_in("out")[1];
+    assert_eq!((&child["status"], &child["improvement"]), (&json!("discard"), &json!(0.0)));
+}
+
+#[test]
+fn a_kernel_that_fails_one_of_its_repeats_is_not_correct() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 2, "echo >> calls; [ $(wc -l < calls) = 2 ] && echo a race && exit 1");
+    folder.run("run task --dir out").exits(4).says("a race");
+}
+
+#[test]
+fn one_lost_device_of_two_costs_no_task() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 3, "[ $DUSE_DEVICE = 1 ] && echo no device && exit 1");
+    folder.run("run task --dir out --devices 0,1").exits(1).says("device 1 fails a kernel");
+    folder.ok("run --resume --dir out --devices 0").says("9 of 9 correct");
+}
+
+#[test]
+fn before_any_success_the_reference_tests_the_machine() {
+    let folder = crate::eval::task("SOFTMAX", "");
+    folder.install(
+        "failing-cc",
+        "case \"$*\" in *candidate.c*) [ -e $HOME/mended ] || exit 1;; esac; exec cc \"$@\"",
+    );
+    folder.install("agent", "echo '```c'; cat reference.c; echo \"// $$\"; echo '```'");
+    let run = "CC=failing-cc duse run --dir out --no-sandbox";
+    folder.sh(&format!("{run} . --agent agent --max-total-tasks 2 --repairs 0")).exits(1);
+    folder.sh(&format!("touch $HOME/mended; {run} --resume")).exits(0).says("2 of 2 correct");
+}
+
+#[test]
+fn a_winner_that_only_an_earlier_judge_passed_is_judged_again() {
+    let folder = crate::eval::task("SOFTMAX", "");
+    folder.write("s.c", folder.read("reference.c") + "#define A 1 // tune: 1 2\n");
+    folder.ok("run . --starter s.c --dir out");
+    let mut records = folder.records_in("out");
+    for record in &mut records {
+        record.as_object_mut().unwrap().remove("uncertainty");
+    }
+    folder.write("out/experiments.json", json!(records).to_string());
+    let source = format!("out/{}", records[0]["source"].as_str().unwrap());
+    folder.write(&source, folder.read(&source).replace("top = x[0]", "top = -5e4f"));
+    let result = folder.json("run --resume --dir out --max-total-tasks 2");
+    assert_eq!(column(result["best_implementations"].as_array().unwrap(), "id"), json!([2]));
+}
+
+#[test]
+fn an_evaluator_that_judges_the_original_and_not_its_copy_is_stopped() {
+    let folder = Folder::new();
+    folder.write("task/task.toml", "name = 't'\nevaluator = 'sh measure.sh'");
+    folder.write("task/src/k.sh", "true");
+    folder.write("new.sh", "false");
+    let measure = |root: &str| {
+        format!("cp \"$1\" src/k.sh && sh {root}/src/k.sh && echo '{{\"gen_time\": 1}}'")
+    };
+    folder.write("task/measure.sh", measure(&format!("{}/task", folder.path.display())));
+    folder.run("eval task new.sh").exits(1).says("passes nonsense in src/k.sh");
+    folder.write("task/measure.sh", measure("."));
+    // The scratch folders may lie in the task's own, and other users cannot enter them.
+    folder.write("new.sh", "test $(stat -c %a $DUSE_SCRATCH/..) = 700");
+    folder.sh("TMPDIR=$PWD/task/src duse eval task new.sh").exits(0);
 }

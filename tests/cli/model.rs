@@ -230,7 +230,7 @@ fn each_cap_ends_the_run_cleanly_and_a_higher_one_lets_it_go_on() {
 #[test]
 fn after_a_kill_resume_finishes_the_budget_and_pays_for_no_reply_twice() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
-    folder.write("task/measure.sh", format!("if [ ! -e go ] && [ $(cat notes/calls 2> /dev/null | wc -l) = 6 ]; then sleep 600; fi\n{MEASURE}"));
+    folder.write("task/measure.sh", format!("if [ ! -e go ] && [ $(cat notes/calls 2> /dev/null | wc -l) = 7 ]; then sleep 600; fi\n{MEASURE}"));
     folder.write("first.cu", "cost = 2000");
     let mut search = folder.start(&run(&server, "--starter first.cu --max-total-tasks 20"));
     eventually(|| folder.sh("ls out/logs/*-reply.md").stdout.lines().count() == 12);
@@ -361,13 +361,13 @@ fn an_evaluator_that_breaks_before_the_finals_costs_no_result() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
     folder.write(
         "task/measure.sh",
-        format!("[ $(cat notes/calls | wc -l) = 4 ] && exit 7\n{MEASURE}"),
+        format!("[ $(cat notes/calls | wc -l) = 5 ] && exit 7\n{MEASURE}"),
     );
     folder
         .run(&run(&server, "--max-concurrent 1 --max-total-tasks 3"))
         .exits(1)
         .says("passed before now fail too");
-    folder.write("task/notes/calls", "\n\n\n\n\n");
+    folder.write("task/notes/calls", "\n".repeat(6));
     folder.ok("run --resume --dir out").says("3 of 3 correct");
 }
 

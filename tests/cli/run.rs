@@ -66,7 +66,7 @@ fn a_small_space_is_measured_once_each_and_its_best_is_delivered() {
     let calls = folder.read("task/calls");
     assert_eq!(
         (calls.lines().count(), calls.lines().collect::<HashSet<_>>().len()),
-        (25 + 1 + 1 + 5, 25),
+        (25 + 2 + 1 + 5, 25),
         "only the starter, a known-good kernel after failures, and the finalists are measured again"
     );
     assert_eq!(result.best_implementations[0]["speedup"], 30.0);
@@ -129,8 +129,8 @@ fn a_failing_starter_ends_the_run_with_its_reason() {
         .says("no such device");
 }
 
-/// The starter is measured twice.
-const HANG_ON_THE_FOURTH: &str = "echo >> calls; if [ $(wc -l < calls) = 5 ]; then setsid sleep 600 & echo $! > ../worker; wait; fi";
+/// The starter is measured three times.
+const HANG_ON_THE_FOURTH: &str = "echo >> calls; if [ $(wc -l < calls) = 6 ]; then setsid sleep 600 & echo $! > ../worker; wait; fi";
 
 #[test]
 fn ctrl_c_keeps_every_result_and_leaves_nothing_running() {
@@ -196,7 +196,7 @@ fn a_dry_run_gives_the_published_defaults_and_touches_nothing() {
 #[test]
 fn results_wait_while_the_memory_cannot_be_written() {
     let folder = Folder::new();
-    let slip = "echo >> calls; case $(wc -l < calls) in 3) echo typo >> ../out/duse.toml;; 5) sed -i /typo/d ../out/duse.toml;; esac";
+    let slip = "echo >> calls; case $(wc -l < calls) in 5) echo typo >> ../out/duse.toml;; 7) sed -i /typo/d ../out/duse.toml;; esac";
     write_sum_task(&folder, 30, slip);
     assert_eq!(
         summary(&folder.ok("run task --dir out --max-total-tasks 20 --json")).total_success,

@@ -9,9 +9,9 @@ use crate::night::PAUSE;
 use crate::pytorch;
 
 const RUN: &str = "run task --dir out --json --executor slurm";
-/// The starter is measured twice, and the evaluation after that waits to be ended from outside.
+/// The starter is measured three times, and the evaluation after that waits to be ended from outside.
 const HANG_ONCE: &str =
-    "echo >> calls; if [ $(wc -l < calls) = 3 ]; then touch ../hanging; sleep 600; fi";
+    "echo >> calls; if [ $(wc -l < calls) = 4 ]; then touch ../hanging; sleep 600; fi";
 const PREEMPT: &str = "srun --partition urgent --cpus-per-task 2 true";
 const LOSE_NODE: &str = "scontrol update nodename=n1 state=down reason=test; scontrol update nodename=n1 state=resume; true";
 
@@ -162,7 +162,7 @@ fn times_from_another_kind_of_card_are_not_recorded() {
     let folder = Folder::new().on_test_cluster();
     write_sum_task(&folder, 3, "");
     folder
-        .install("nvidia-smi", "echo >> cards; [ $(wc -l < cards) -le 3 ] && echo H100 || echo L4");
+        .install("nvidia-smi", "echo >> cards; [ $(wc -l < cards) -le 4 ] && echo H100 || echo L4");
     folder
         .run(&format!("{RUN} --gres gpu:1"))
         .exits(1)

@@ -216,7 +216,9 @@ fn failed(finished: &Finished, kind: RejectionKind, what: &str) -> Failure {
 
 impl Evaluator for CEvaluator {
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
-        self.compile(job, LIBRARY, &[], self.headers())?;
+        let is_reference = job.measurement.is_reference;
+        let readable = if is_reference { vec![self.folder.clone()] } else { self.headers() };
+        self.compile(job, LIBRARY, &[], readable)?;
         let _turn = self.devices.acquire()?;
         let question = Question::Candidate {
             library: job.scratch.join(LIBRARY),

@@ -1,6 +1,6 @@
 //! The copy of a task's folder that each candidate's commands work in.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,12 @@ use walkdir::WalkDir;
 
 use crate::files::shown;
 use crate::memory::PRIVATE;
-use crate::process::scratch::Scratch;
+use crate::process::scratch::{self, Scratch};
 
-/// The entries of the folder are copied, smallest first, within these totals. The rest are linked.
+/// The folder's entries are rebuilt, those with the fewest files first, up to this many files.
+const MOST_FILES: usize = 5000;
+/// Their files are copied, the smallest first, up to this many bytes. All the rest is linked.
 const MOST_BYTES: u64 = 32 << 20;
-const MOST_FILES: u64 = 2000;
 /// These are always linked, as is a run's folder, since no build writes to them.
 const LINKED: [&str; 4] = [".git", ".venv", "duse-runs", PRIVATE];
 
@@ -55,60 +56,83 @@ impl Copier {
     }
 
     fn try_copy(&self) -> io::Result<TempDir> {
-        let (copy, mut entries) = (TempDir::new_in(&self.parent)?, Vec::new());
+        let (copy, mut trees) = (TempDir::new_in(&self.parent)?, Vec::new());
+        let in_copy =
+            |path: &Path| copy.path().join(path.strip_prefix(&self.folder).unwrap_or(path));
         for entry in fs::read_dir(&self.folder)? {
             let (name, path) =
                 entry.map(|entry| (PathBuf::from(entry.file_name()), entry.path()))?;
             let is_linked = self.writable.contains(&name)
                 || LINKED.iter().any(|linked| name == Path::new(linked))
                 || path.join(PRIVATE).exists();
-            entries.push((if is_linked { f64::INFINITY } else { weight(&path) }, name));
+            if is_linked {
+                symlink(&path, in_copy(&path))?;
+            } else {
+                trees.push(Vec::from_iter(walk(&path).take(MOST_FILES + 1)));
+            }
         }
-        entries.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let mut total = 0.0;
-        for (weight, name) in entries {
-            let (from, to) = (self.folder.join(&name), copy.path().join(&name));
-            total += weight;
-            if total <= 1.0 { copy_tree(&from, &to)? } else { symlink(from, to)? }
+        trees.retain(|tree| !tree.is_empty());
+        trees.sort_by_key(Vec::len);
+        let (mut count, mut files) = (0, Vec::new());
+        for tree in trees {
+            count += tree.len();
+            if count > MOST_FILES {
+                symlink(&tree[0].0, in_copy(&tree[0].0))?;
+                continue;
+            }
+            for (path, metadata) in tree {
+                if metadata.is_dir() {
+                    fs::create_dir(in_copy(&path))?;
+                } else {
+                    files.push((path, metadata));
+                }
+            }
+        }
+        files.sort_by_key(|(_, metadata)| metadata.len());
+        let mut bytes = 0;
+        for (path, metadata) in files {
+            bytes += metadata.len();
+            place(&path, &metadata, &in_copy(&path), bytes <= MOST_BYTES)?;
         }
         Ok(copy)
     }
-}
 
-/// The share of the totals that a file or folder takes. The walk ends once that is over 1.
-fn weight(path: &Path) -> f64 {
-    let mut total = 0.0;
-    for entry in WalkDir::new(path).follow_root_links(false).into_iter().flatten() {
-        let bytes = entry.metadata().map_or(0, |metadata| metadata.len());
-        total += (bytes as f64 / MOST_BYTES as f64).max(1.0 / MOST_FILES as f64);
-        if total > 1.0 {
-            break;
-        }
+    /// The file in a copy that a command has filled with these bytes, if there is one.
+    pub fn file_filled_with(&self, copy: &Path, bytes: &[u8]) -> Option<PathBuf> {
+        walk(copy).find_map(|(path, metadata)| {
+            let name = path.strip_prefix(copy).ok()?;
+            let before = self.folder.join(name).metadata().and_then(|own| own.modified()).ok();
+            let is_filled = metadata.is_file()
+                && metadata.len() == bytes.len() as u64
+                && metadata.modified().ok() != before
+                && fs::read(&path).is_ok_and(|own| own == bytes);
+            is_filled.then(|| name.to_owned())
+        })
     }
-    total
 }
 
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let copy = || {
-        let metadata = from.symlink_metadata()?;
-        if metadata.is_symlink() {
-            symlink(fs::read_link(from)?, to)
-        } else if metadata.is_dir() {
-            let mut entries = fs::read_dir(from)?;
-            fs::create_dir(to)?;
-            entries.try_for_each(|entry| {
-                entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))
-            })
-        } else if metadata.is_file() {
-            fs::copy(from, to)?;
-            // `make` would otherwise build everything again.
-            File::open(to)?.set_modified(metadata.modified()?)
-        } else {
-            symlink(from, to)
-        }
+/// A file or folder and all below it, parents first. It leaves out duse's scratch folders, for a
+/// `TMPDIR` inside the task's.
+fn walk(path: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
+    let entries = WalkDir::new(path).follow_root_links(false).into_iter();
+    let entries = entries
+        .filter_entry(|entry| !entry.file_name().to_string_lossy().starts_with(scratch::PREFIX));
+    entries
+        .flatten()
+        .filter_map(|entry| Some((entry.path().to_owned(), entry.path().symlink_metadata().ok()?)))
+}
+
+fn place(from: &Path, metadata: &Metadata, to: &Path, is_copied: bool) -> io::Result<()> {
+    let placed = if metadata.is_symlink() {
+        fs::read_link(from).and_then(|target| symlink(target, to))
+    } else if metadata.is_file() && is_copied {
+        // Without its time, `make` would build everything again.
+        fs::copy(from, to).and_then(|_| File::open(to)?.set_modified(metadata.modified()?))
+    } else {
+        symlink(from, to)
     };
     // A file that has just gone, or that the user may not read, is of no use to the evaluator.
-    copy().or_else(|error| match error.kind() {
+    placed.or_else(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::PermissionDenied => Ok(()),
         _ => Err(error),
     })

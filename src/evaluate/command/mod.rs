@@ -3,20 +3,28 @@
 mod copy;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::Deserialize;
 
 use self::copy::Copier;
-use super::devices::{Devices, gpu_variable, visible_in};
+use super::devices::{Device, Devices, gpu_variable, visible_in};
 use super::evaluator::{Evaluator, Job, Resources};
 use super::verdict::Failure;
 use super::{Facts, Measured, Options, Profile, Rejection, RejectionKind};
-use crate::files::read_source;
+use crate::error::problem;
+use crate::files::{read_bytes, read_source};
 use crate::policy::timing::Timing;
 use crate::process::limits::Limits;
 use crate::process::sandbox::Policy;
 use crate::process::{self, Finished, device, machine};
+use crate::text::excerpt;
+
+const NO_TIME: &str =
+    "the evaluator's last line is not {\"gen_time\": MICROSECONDS} with times above 0. It";
+/// This is no program in any language.
+const NONSENSE: &str = ") this is no kernel (\n";
 
 #[derive(Clone, Debug)]
 pub struct CommandTask {
@@ -40,10 +48,12 @@ pub struct CommandEvaluator {
     folder: PathBuf,
     language: String,
     devices: Devices,
-    first_device: String,
+    /// The devices' names, of which there is at least one.
+    names: Vec<String>,
     /// Without `--devices`, the user's own `CUDA_VISIBLE_DEVICES` stays in force.
     sets_visible_devices: bool,
     copier: Copier,
+    is_copy_tested: Mutex<bool>,
     resources: Resources,
 }
 
@@ -54,21 +64,22 @@ impl CommandEvaluator {
         options: &Options,
         resources: Resources,
     ) -> Result<Self> {
-        let first_device = options.devices.first().cloned().unwrap_or("0".to_owned());
-        let devices = if options.devices.is_empty() {
+        let (names, devices) = if options.devices.is_empty() {
             let card = visible_in(gpu_variable()).and_then(|cards| cards.into_iter().next());
-            Devices::aliased([(first_device.clone(), card.unwrap_or(first_device.clone()))])?
+            let name = || "0".to_owned();
+            (vec![name()], Devices::aliased([(name(), card.unwrap_or_else(name))])?)
         } else {
-            Devices::new(&options.devices)?
+            (options.devices.clone(), Devices::new(&options.devices)?)
         };
         Ok(Self {
             task: task.clone(),
             folder: folder.to_owned(),
             language: options.dsl.clone().unwrap_or_default(),
             devices,
-            first_device,
+            names,
             sets_visible_devices: !options.devices.is_empty(),
             copier: Copier::new(folder, &task.writable, &resources.scratch)?,
+            is_copy_tested: Mutex::new(false),
             resources,
         })
     }
@@ -94,33 +105,97 @@ impl CommandEvaluator {
         let memory = job.limits.memory.filter(|_| confinement.is_on);
         process::run(command, Limits { memory, ..job.limits })
     }
+
+    /// Runs the build, if there is one.
+    fn build(&self, job: &Job, copy: &Path) -> Result<(), Failure> {
+        let Some(script) = &self.task.build else { return Ok(()) };
+        let finished = self.run(script, job, copy, &self.names[0])?;
+        if finished.succeeded() {
+            Ok(())
+        } else {
+            Err(reject(&finished, RejectionKind::Build, "the build", copy))
+        }
+    }
+
+    fn evaluate(&self, job: &Job, copy: &Path, device: &Device<'_>) -> Result<Timing, Failure> {
+        job.measurement.until_steady(|| {
+            let finished = self.run(&self.task.evaluator, job, copy, device.name())?;
+            let (timing, what) = match finished.succeeded() {
+                true => (read_times(finished.last_line()), NO_TIME),
+                false => (None, "the evaluator"),
+            };
+            timing.ok_or_else(|| reject(&finished, RejectionKind::Evaluator, what, copy))
+        })
+    }
+
+    /// Fails if a candidate that has failed on one device passes on another, and then fails there
+    /// again. The successes on the others would otherwise hide a lost device.
+    fn ensure_device_works(&self, job: &Job, copy: &Path, suspect: &str) -> Result<()> {
+        let outcome_on = |is_suspect: bool| -> Result<_> {
+            let device = self.devices.acquire_if(|name| (name == suspect) == is_suspect)?;
+            Ok(self.evaluate(job, copy, &device))
+        };
+        if self.names.iter().any(|name| name != suspect)
+            && outcome_on(false)?.is_ok()
+            && let Err(Failure::Rejected(rejection)) = outcome_on(true)?
+        {
+            return Err(problem(
+                format!(
+                    "device {suspect} fails a kernel that passes on another: {}",
+                    excerpt(&rejection.message, 600)
+                ),
+                "go on with --resume once it works, or with other --devices",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Fails if the commands put the candidate into the copy, and then judge another file. A build
+    /// folder that holds the task's absolute path does that. It is tested once, with nonsense.
+    fn ensure_copy_is_judged(&self, job: &Job, copy: &Path) -> Result<()> {
+        let mut is_tested = self.is_copy_tested.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*is_tested
+            && let Some(file) = self.copier.file_filled_with(copy, &read_bytes(&job.candidate)?)
+        {
+            let (scratch, copy) = (self.resources.scratch.folder()?, self.copier.copy()?);
+            let candidate = scratch.path().join(job.candidate.file_name().unwrap_or_default());
+            std::fs::write(&candidate, NONSENSE)?;
+            let job = Job { scratch: scratch.path().to_owned(), candidate, ..*job };
+            if self.build(&job, copy.path()).is_ok()
+                && self.evaluate(&job, copy.path(), &self.devices.acquire()?).is_ok()
+            {
+                return Err(problem(
+                    format!(
+                        "the evaluator passes nonsense in {}, so it judges the task's own folder and not its copy",
+                        file.display()
+                    ),
+                    "use relative paths and configure the build in the copy, or name the source and build folders in `writable` in task.toml",
+                ));
+            }
+        }
+        *is_tested = true;
+        Ok(())
+    }
+}
+
+fn reject(finished: &Finished, kind: RejectionKind, what: &str, copy: &Path) -> Failure {
+    let message = finished.account(what).replace(&format!("{}/", copy.display()), "");
+    Rejection::of_ending(finished.ending, kind, message).into()
 }
 
 impl Evaluator for CommandEvaluator {
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
         let copy = self.copier.copy()?;
-        let reject = |finished: &Finished, kind, what: &str| {
-            let message =
-                finished.account(what).replace(&format!("{}/", copy.path().display()), "");
-            Failure::from(Rejection::of_ending(finished.ending, kind, message))
-        };
-        if let Some(script) = &self.task.build {
-            let finished = self.run(script, job, copy.path(), &self.first_device)?;
-            if !finished.succeeded() {
-                return Err(reject(&finished, RejectionKind::Build, "the build"));
-            }
-        }
+        self.build(job, copy.path())?;
         let device = self.devices.acquire()?;
-        let measure = || {
-            let finished = self.run(&self.task.evaluator, job, copy.path(), device.name())?;
-            if !finished.succeeded() {
-                return Err(reject(&finished, RejectionKind::Evaluator, "the evaluator"));
-            }
-            let what = "the evaluator's last line is not {\"gen_time\": MICROSECONDS} with times above 0. It";
-            read_times(finished.last_line())
-                .ok_or_else(|| reject(&finished, RejectionKind::Evaluator, what))
-        };
-        job.measurement.until_steady(measure).map(Measured::from)
+        let (outcome, name) = (self.evaluate(job, copy.path(), &device), device.name().to_owned());
+        drop(device);
+        match &outcome {
+            Ok(_) => self.ensure_copy_is_judged(job, copy.path())?,
+            Err(Failure::Rejected(_)) => self.ensure_device_works(job, copy.path(), &name)?,
+            Err(Failure::Error(_)) => {}
+        }
+        outcome.map(Measured::from)
     }
 
     fn profile(&self) -> Result<Profile> {

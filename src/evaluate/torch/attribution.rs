@@ -12,11 +12,12 @@ const MOST_SAVED: f64 = 10.0;
 /// The share of the time in the candidate's own kernels, where it is known.
 pub fn own_share(checked: &Checked, launches: &[Launch]) -> Option<f64> {
     let total: f64 = launches.iter().map(|launch| launch.time).sum();
-    let own: f64 = launches.iter().filter(|launch| launch.is_own).map(|launch| launch.time).sum();
+    let theirs: f64 =
+        launches.iter().filter(|launch| !launch.is_own).map(|launch| launch.time).sum();
     match checked {
         Checked { has_kernel: false, .. } => Some(0.0),
         Checked { uses_framework: false, .. } => Some(1.0),
-        _ => (total > 0.0).then(|| (own / total).clamp(0.0, 1.0).abs()),
+        _ => (total > 0.0).then(|| (1.0 - theirs / total).clamp(0.0, 1.0)),
     }
 }
 

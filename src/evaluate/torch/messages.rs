@@ -136,6 +136,8 @@ pub struct TaskFacts {
     /// The inputs and the state that the reference writes to.
     pub updates: Vec<String>,
     pub base_time: f64,
+    /// False if a low precision's whole error has no bound, for want of a higher precision.
+    pub bounds_whole_errors: bool,
     pub sharing: Sharing,
 }
 
@@ -164,7 +166,8 @@ pub enum Fault {
     Sharing {
         message: String,
     },
-    Toolchain {
+    /// The device cannot be opened, or Triton cannot use it.
+    Device {
         message: String,
     },
 }

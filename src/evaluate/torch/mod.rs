@@ -55,6 +55,15 @@ struct DeviceSlot {
     load: AtomicUsize,
 }
 
+/// How an attempt at judging ended, short of a rejection.
+enum Attempt {
+    Correct(Measured),
+    /// The judge or the reference failed beside the candidate, and has been ended.
+    JudgeLost(String),
+    /// The device or the reference failed before any of the candidate's code was involved.
+    NoDevice(String),
+}
+
 pub struct TorchEvaluator {
     slots: Vec<DeviceSlot>,
     builders: Pool<()>,
@@ -118,39 +127,42 @@ impl TorchEvaluator {
         let judge = proof::prove(&mut workers, turn.name(), proof, &mut warnings)?;
         drop(turn);
         let facts = judge.facts.clone();
+        if !facts.bounds_whole_errors {
+            let warning = "the reference does not run in a higher precision, so a result that is a few percent off throughout may pass";
+            warnings.push(warning.to_owned());
+        }
         slots[0].judge = Mutex::new(Some(judge));
         // One core stays free for whatever is being timed.
         let builders = (machine::cores() - 1).clamp(1, MOST_WAITING * slots.len());
         Ok(Self { slots, builders: Pool::new(vec![(); builders]), facts, warnings, workers })
     }
 
-    /// The inner error is a setback of the judge or the reference, which have been ended.
-    fn attempt(&self, job: &Job, slot: &DeviceSlot) -> Result<Result<Measured, String>, Failure> {
-        let (workers, is_compiled) = (&self.workers, job.measurement.against_compiled);
+    /// A second attempt holds the device while it builds, in case the first found it crowded.
+    fn attempt(&self, job: &Job, slot: &DeviceSlot, is_second: bool) -> Result<Attempt, Failure> {
+        let workers = &self.workers;
         let builder = self.builders.borrow();
-        let model = Model::Candidate(&job.candidate);
-        let built = workers.start_runner(model, &job.scratch, &slot.name, job.limits);
-        let built = built.map_err(Setback::into_failure)?;
-        let _turn = slot.turns.acquire()?;
+        let early_turn = is_second.then(|| slot.turns.acquire()).transpose()?;
+        let model = match job.measurement.is_reference {
+            true => Model::Reference { is_compiled: false },
+            false => Model::Candidate(&job.candidate),
+        };
+        let built = match workers.start_runner(model, &job.scratch, &slot.name, job.limits) {
+            Err(Setback::Fault(Fault::Device { message })) => {
+                return Ok(Attempt::NoDevice(message));
+            }
+            built => built.map_err(Setback::into_failure)?,
+        };
+        let _turn = early_turn.map_or_else(|| slot.turns.acquire(), Ok)?;
         drop(builder);
         // The runner is ended within the turn, since that frees its part of the device.
         let runner = built;
         let mut resident = slot.judge.lock().unwrap_or_else(PoisonError::into_inner);
-        let judge = match resident.take().filter(|judge| judge.is_compiled == is_compiled) {
-            Some(judge) => judge,
-            None => {
-                workers.start_judge(&slot.name, is_compiled).map_err(|setback| match setback {
-                    setback if is_compiled => setback.into_failure(),
-                    setback => Failure::Error(problem(
-                        format!(
-                            "the reference no longer works on device {}: {}",
-                            slot.name,
-                            setback.describe()
-                        ),
-                        "`duse doctor` tests the device; `duse run --resume` then goes on",
-                    )),
-                })?
-            }
+        let is_compiled = job.measurement.against_compiled;
+        let kept = resident.take().filter(|judge| judge.is_compiled == is_compiled);
+        let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, is_compiled), Ok) {
+            Ok(judge) => judge,
+            Err(setback) if is_compiled => return Err(setback.into_failure()),
+            Err(setback) => return Ok(Attempt::NoDevice(setback.describe())),
         };
         let mut watch = judge.watch(Some(&runner), job.limits);
         let outcome = judge.attach(&runner, &mut watch).and_then(|()| {
@@ -158,7 +170,7 @@ impl TorchEvaluator {
         });
         let exit = runner.end();
         let verdict = match outcome {
-            Ok(measured) => Ok(Ok(measured)),
+            Ok(measured) => Ok(Attempt::Correct(measured)),
             Err(Setback::Fault(Fault::Rejected(rejection))) => {
                 Err(rejection.with_output(&exit.output).into())
             }
@@ -167,7 +179,7 @@ impl TorchEvaluator {
             Err(setback @ (Setback::Stopped(_) | Setback::Error(_))) => {
                 return Err(setback.into_failure());
             }
-            Err(setback) => return Ok(Err(judge.explain(setback).describe())),
+            Err(setback) => return Ok(Attempt::JudgeLost(judge.explain(setback).describe())),
         };
         if judge.ask::<()>(&Request::Detach, &mut judge.watch(None, job.limits)).is_ok() {
             *resident = Some(judge);
@@ -206,7 +218,7 @@ impl Setback {
         match self {
             Self::Fault(Fault::Rejected(rejection)) => rejection.message,
             Self::Fault(
-                Fault::Task { message } | Fault::Sharing { message } | Fault::Toolchain { message },
+                Fault::Task { message } | Fault::Sharing { message } | Fault::Device { message },
             ) => message,
             Self::Fault(Fault::CandidateLost) => "the candidate's process ended".to_owned(),
             Self::Fault(Fault::ReferenceLost { .. }) => "the reference's process ended".to_owned(),
@@ -236,14 +248,22 @@ impl Evaluator for TorchEvaluator {
         let least_loaded = self.slots.iter().min_by_key(|slot| slot.load.load(Ordering::Relaxed));
         let slot = least_loaded.ok_or_else(|| anyhow!("there is no device"))?;
         slot.load.fetch_add(1, Ordering::Relaxed);
-        let outcome = match self.attempt(job, slot) {
-            Ok(Err(_)) => self.attempt(job, slot),
+        let outcome = match self.attempt(job, slot, false) {
+            Ok(Attempt::JudgeLost(_) | Attempt::NoDevice(_)) => self.attempt(job, slot, true),
             first => first,
         };
         slot.load.fetch_sub(1, Ordering::Relaxed);
-        outcome?.map_err(|reason| {
-            Rejection::new(RejectionKind::Crash, format!("beside this candidate, {reason}")).into()
-        })
+        match outcome? {
+            Attempt::Correct(measured) => Ok(measured),
+            Attempt::JudgeLost(reason) => {
+                let message = format!("beside this candidate, {reason}");
+                Err(Rejection::new(RejectionKind::Crash, message).into())
+            }
+            Attempt::NoDevice(reason) => Err(Failure::Error(problem(
+                format!("the task no longer runs on device {}: {reason}", slot.name),
+                "`duse doctor` tests the device; `duse run --resume` then goes on",
+            ))),
+        }
     }
 
     fn profile(&self) -> Result<Profile> {

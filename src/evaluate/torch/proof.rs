@@ -110,7 +110,7 @@ fn blame(setback: Setback, workers: &mut Workers, device: &str) -> anyhow::Error
                 "raise --memory-limit, or make the task's tensors smaller",
             );
         }
-        Setback::Fault(Fault::Toolchain { message }) => {
+        Setback::Fault(Fault::Device { message }) => {
             return problem(message, "`duse doctor` tests each part");
         }
         other => other.describe(),

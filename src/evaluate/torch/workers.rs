@@ -205,7 +205,9 @@ impl Workers {
                     Rejection::new(RejectionKind::Build, format!("{who} does not load:\n{message}"))
                         .with_output(&runner.end().output)
                 }
-                Ok(Err(fault)) if is_reference => return Err(Setback::Fault(fault)),
+                Ok(Err(fault @ (Fault::Device { .. } | Fault::Sharing { .. }))) => {
+                    return Err(Setback::Fault(fault));
+                }
                 Err(Silence::Stopped(ending)) => return Err(Setback::Stopped(ending)),
                 Ok(Err(_)) | Err(Silence::Closed) => crash(who, &runner.end()),
             };
