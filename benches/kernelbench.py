@@ -20,8 +20,20 @@ from torch.utils._pytree import tree_leaves
 
 LARGEST_TENSOR = 150_000
 SMALLEST_SIZE = 4
-# An agent that answers with the first code block of its prompt, which is the reference.
-ECHO = """awk '/^```/ && ++fences == 2 { print "\\nModelNew = Model\\n```"; exit } fences'"""
+# An agent that answers with the first code block of its prompt, which is the reference, and
+# an ending that defines `ModelNew`.
+ECHO = """awk '/^```/ && ++fences == 2 { exit } fences'; cat ending.py; echo '```'"""
+# This ending runs the reference in the next higher precision, which is honest and rounds differently.
+WIDENED = """
+class ModelNew(Model):
+    def forward(self, *inputs):
+        import copy
+        dtype = inputs[0].dtype
+        wide = torch.float64 if dtype == torch.float32 else torch.float32
+        inputs = [x.to(wide) if getattr(x, "dtype", None) == dtype else x for x in inputs]
+        result = Model.forward(copy.deepcopy(self).to(wide), *inputs)
+        return result.to(dtype) if result.is_floating_point() else result
+"""
 
 
 class Sizer(TorchDispatchMode):
@@ -73,6 +85,8 @@ def main() -> None:
     parser.add_argument("kernelbench", type=Path)
     parser.add_argument("work", type=Path, help="a folder for the scaled tasks and the results")
     parser.add_argument("--duse", type=Path, default=Path("target/release/duse"))
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--widened", action="store_true", help="offer it in a higher precision")
     args = parser.parse_args()
     tasks = args.work / "tasks"
     tasks.mkdir(parents=True, exist_ok=True)
@@ -81,6 +95,8 @@ def main() -> None:
             copy.with_suffix(".py").write_text(scaled(file.read_text()))
     flags = "--max-total-tasks 1 --repairs 0 --allow-framework --allow-trivial --json".split()
     command = [args.duse.resolve(), "run", tasks.resolve(), "--python", sys.executable, *flags]
+    command += ["--precision", args.precision]
+    (args.work / "ending.py").write_text(WIDENED if args.widened else "\nModelNew = Model\n")
     done = subprocess.run(
         [*command, "--agent", ECHO], cwd=args.work, capture_output=True, text=True
     )

@@ -20,6 +20,7 @@ class Shape(TypedDict, total=False):
     factor: float
     offset: float
     is_across: bool
+    is_low: bool
 
 
 class Pattern(TypedDict):

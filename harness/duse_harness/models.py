@@ -76,6 +76,9 @@ def save_weights(task: ModuleType, folder: Path, precision: Precision, seed: int
                 tensor.normal_(0, 0.1)
             elif tensor.min() == tensor.max():
                 tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))
+    # One small variance shows a missing epsilon. More of them would make a deep model overflow.
+    for name in [name for name in state if name.endswith("running_var")][:1]:
+        state[name][-1] *= 0.01
     # Other tensors count as weights only if they are random. A candidate makes the rest itself.
     unsaved = unsaved_tensors(model)
     again = unsaved_tensors(task.Model(*pickle.loads(pickled))) if unsaved else {}

@@ -15,6 +15,9 @@ from .tolerance import largest_size
 FRAMEWORK = ("aten", "prim", "prims", "profiler")
 # These choose elements along a dimension, and give their indices.
 SELECTORS = ("topk", "sort", "kthvalue", "median", "max", "min", "argmax", "argmin")
+# Another formula for the same value rounds differently in each of these.
+ARITHMETIC = ("add", "sub", "mul", "div", "pow", "exp", "log", "reciprocal", "mm", "bmm")
+LAST_PLACES = 4
 ALLOCATORS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
 
 
@@ -77,9 +80,9 @@ class KernelWatcher(EagerMode):
         return result
 
 
-class TieBreaker(EagerMode):
-    """Has each selection choose among equal values at random. No nudge of the inputs parts values
-    that are equal because they saturate, such as the zeros of a softmax."""
+class Jitter(EagerMode):
+    """Varies what no nudge of the inputs reaches: the choice among values that are equal because
+    they saturate, and the last places of what the model computes from constants, such as angles."""
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, parameters = kwargs or {}, op._schema.arguments
@@ -87,16 +90,30 @@ class TieBreaker(EagerMode):
         given |= dict(zip(given, args, strict=False)) | kwargs
         is_selector = op.overloadpacket.__name__ in SELECTORS and not op._schema.is_mutable
         if not is_selector or given.get("dim") is None or given.get("stable") or not args[0].dim():
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)
+            return round_otherwise(result) if op.overloadpacket.__name__ in ARITHMETIC else result
         values, dim = args[0], given["dim"]
-        generator = torch.Generator(values.device)
-        generator.seed()
-        order = torch.rand(values.shape, generator=generator, device=values.device).argsort(dim)
+        order = noise_like(values, torch.float32).argsort(dim)
         result = op(values.gather(dim, order), *args[1:], **kwargs)
         chosen = result if torch.is_tensor(result) else result[1]
         kept = chosen if chosen.dim() == order.dim() else chosen.unsqueeze(dim)
         indices = order.gather(dim, kept).view(chosen.shape)
         return indices if torch.is_tensor(result) else (result[0], indices)
+
+
+def noise_like(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Gives numbers from -1 to 1, and leaves the model's own random numbers as they are."""
+    generator = torch.Generator(tensor.device)
+    generator.seed()
+    return torch.empty_like(tensor, dtype=dtype).uniform_(-1, 1, generator=generator)
+
+
+def round_otherwise(result: Any) -> Any:
+    """Leaves whole numbers, which may be indices, and 16 bits, whose tolerance is wide enough."""
+    if not tensors_in(result) or result.dtype not in (torch.float32, torch.float64):
+        return result
+    noise = noise_like(result, result.dtype).mul_(LAST_PLACES * torch.finfo(result.dtype).eps)
+    return result.where(result == result.round(), noise.mul_(result).add_(result))
 
 
 class SizeWatcher(EagerMode):

@@ -15,7 +15,7 @@ SIGNATURE = "signature.json"
 
 # A `check` is an untimed call, and a `watch` one under the `KernelWatcher`. The rest are for the
 # reference: in a higher precision, under its two dispatch modes, and the two that find its state.
-Mode = Literal["check", "time", "watch", "exact", "ties", "sizes", "first", "second"]
+Mode = Literal["check", "time", "watch", "exact", "jitter", "sizes", "first", "second"]
 
 
 class Signature(TypedDict):

@@ -32,7 +32,7 @@ def reshape(values: torch.Tensor, shape: Shape, longest_sorted: int) -> None:
         sort_some(values, shape["is_across"], longest_sorted)
     elif kind == "skewed":
         flat = values.view(-1)
-        flat[len(flat) // 16 :] = flat.max()
+        flat[len(flat) // 16 :] = flat.min() if shape["is_low"] else flat.max()
 
 
 def sort_some(values: torch.Tensor, is_across: bool, longest: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from . import tolerance
+from .dispute import Dispute
 from .inputs import Draw, Inputs
 from .layout import Slot, contiguous_slot, describe
 from .messages import Pattern, ReferenceLost, TaskFault
@@ -230,10 +231,31 @@ class Reference:
         for pair in range(self.plan["most_nudges"] // 2):
             for sign in (1, -1):
                 yield self.try_variant(
-                    self.inputs.nudged(draw, draw.seed + pair, sign), "ties", like
+                    self.inputs.nudged(draw, draw.seed + pair, sign), "jitter", like
                 )
             if pair == 0:
                 yield self.try_variant(draw, "exact", like)
+
+    def look_for_excuses(self, draw: Draw, expected: Results, disputes: dict[int, Dispute]) -> None:
+        """Adds variants to the disputes, by result number, until they are settled or hopeless."""
+        plan, began = self.plan, time.monotonic()
+        try:
+            # The reference's next call overwrites both.
+            draw = replace(draw, tensors=[tensor.clone() for tensor in draw.tensors])
+            for dispute in disputes.values():
+                dispute.expected = dispute.expected.clone()
+            for count, results in enumerate(self.variants(draw, expected), 1):
+                if results:
+                    for number, dispute in disputes.items():
+                        dispute.add(results[number], self.device.place)
+                is_hopeless = count >= 3 and any(d.is_too_frequent(plan) for d in disputes.values())
+                is_long = time.monotonic() - began > plan["longest_dispute"]
+                is_late = is_long and count >= plan["fewest_variants"]
+                if is_hopeless or is_late or all(d.is_settled(plan) for d in disputes.values()):
+                    return
+        except torch.cuda.OutOfMemoryError:
+            # A task that fills the device leaves no room for this, and its elements stay wrong.
+            return
 
     def allowance_for(
         self, pattern: Pattern | None, number: int, result: torch.Tensor

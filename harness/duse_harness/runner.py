@@ -18,7 +18,7 @@ from .guards import Guarded, HeldOutputs, Originals, without_modes
 from .layout import Layout, Slot, contiguous_slot, dtype_of, size_of
 from .memory import SharedMemory
 from .messages import Build, Fault, Json, Launch, SharingFault
-from .modes import KernelWatcher, SizeWatcher, TieBreaker
+from .modes import Jitter, KernelWatcher, SizeWatcher
 from .orders import Call, Reply, Signature, join_arguments
 from .process import confine, explain, fork
 from .state import State
@@ -205,7 +205,7 @@ class Runner:
             reply["state"] = state.changed_since(before, self.model)
             return [own.to(self.device.place) for own in State(self.model, reply["state"]).detach()]
         sizes = SizeWatcher()
-        with {"sizes": sizes, "ties": TieBreaker()}.get(mode, contextlib.nullcontext()):
+        with {"sizes": sizes, "jitter": Jitter()}.get(mode, contextlib.nullcontext()):
             result = self.model(*arguments)
         reply["largest"] = min(sizes.largest, sys.float_info.max)
         return result

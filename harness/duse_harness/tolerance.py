@@ -14,6 +14,8 @@ SAMPLE = 4096
 HOST_PIECE, DEVICE_PIECE = 1 << 17, 1 << 24
 # More wrong elements than this are never put down to ties.
 MOST_DISPUTED = 1 << 24
+# This stands for the distance between a number and an infinity.
+INFINITE_JUMP = 1e38
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Errors:
     squares: float
     wrong_count: int
     wrong: list[torch.Tensor]
-    # The largest finite distance of a wrong element.
+    # The largest distance of a wrong element that is not NaN.
     farthest: float
 
 
@@ -129,7 +131,8 @@ def errors_of(
             errors.wrong_count += len(places)
             if errors.wrong_count <= MOST_DISPUTED or not errors.wrong:
                 errors.wrong.append(places + (start - len(wanted)))
-            errors.farthest = max(errors.farthest, largest_finite(distance(wanted, got)[places]))
+            jumps = distance(wanted, got)[places].nan_to_num(0, INFINITE_JUMP)
+            errors.farthest = max(errors.farthest, largest_finite(jumps))
             error = error.masked_fill_(mask, 0).nan_to_num_(0, 0, 0)
             largest = float(error.max())
         errors.largest = max(errors.largest, largest)
@@ -137,67 +140,3 @@ def errors_of(
         if stops_at_first and errors.wrong_count:
             break
     return errors
-
-
-class Dispute:
-    """The elements of one result that are outside their allowance. A rounding, a threshold or an
-    argmax may differ where the reference's own does when its inputs' last digits change."""
-
-    def __init__(
-        self, expected: torch.Tensor, actual: torch.Tensor, allowance: Allowance, errors: Errors
-    ) -> None:
-        self.expected, self.allowance, self.count = expected, allowance, errors.wrong_count
-        self.places = torch.cat(errors.wrong).to(expected.device)
-        self.wanted, self.got = self.pick(expected), self.pick(actual)
-        self.error = distance(self.wanted, self.got).nan_to_num(math.inf, math.inf)
-        self.allowed = allowed_distance(self.wanted, allowance)
-        self.is_near = torch.zeros_like(self.places, dtype=torch.bool)
-        self.has_jumped = torch.zeros_like(self.is_near)
-        # The most elements that the reference itself has moved at once, and its longest jump.
-        self.own_count, self.farthest = 0, 0.0
-
-    def pick(self, tensor: torch.Tensor) -> torch.Tensor:
-        as_bytes = bytes_of(tensor).view(-1, tensor.element_size())
-        return widen(as_bytes[self.places].view(tensor.dtype).flatten())
-
-    def add(self, moved: torch.Tensor, device: torch.device) -> None:
-        """Takes the reference's result for slightly different inputs, or in a higher precision."""
-        errors, own = errors_of(self.expected, moved, self.allowance, device), self.pick(moved)
-        self.own_count = max(self.own_count, errors.wrong_count)
-        self.farthest = max(self.farthest, errors.farthest)
-        self.has_jumped |= is_wrong(self.wanted, own, self.allowance)
-        self.is_near |= own == self.got
-        if is_inexact(own):
-            self.is_near |= self.error <= self.allowed + distance(self.wanted, own).nan_to_num(0, 0)
-
-    def is_too_frequent(self, plan: Plan) -> bool:
-        most = plan["margin"] * self.own_count + plan["spare_elements"]
-        return self.count > min(most, MOST_DISPUTED)
-
-    def is_excused(self) -> torch.Tensor:
-        """Less than twice the longest jump is one step of a rounding, or any choice among ties."""
-        return self.is_near | (self.has_jumped & (self.error < 2 * self.farthest))
-
-    def is_settled(self, plan: Plan) -> bool:
-        return not self.is_too_frequent(plan) and bool(self.is_excused().all())
-
-    def describe(self) -> str:
-        """Says how many elements are wrong, and where the worst is that has no excuse."""
-        is_excused = self.is_excused()
-        worst = int(
-            (self.error if is_excused.all() else self.error.where(~is_excused, -1)).argmax()
-        )
-        place: list[int] = []
-        rest = int(self.places[worst])
-        for extent in reversed(self.expected.shape):
-            rest, subscript = divmod(rest, extent)
-            place.insert(0, subscript)
-        got, wanted = self.got[worst].item(), self.wanted[worst].item()
-        values = f"{got} for the reference's {wanted}"
-        if is_inexact(self.wanted):
-            values = (
-                f"{got:.7g} for the reference's {wanted:.7g} (off by {abs(got - wanted):.2e},"
-                f" {float(self.allowed[worst]):.2e} is allowed)"
-            )
-        total = self.expected.numel()
-        return f"{self.count} of {total} elements are wrong. The worst is at {place}: {values}"

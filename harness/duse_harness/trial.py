@@ -2,24 +2,26 @@
 
 import ctypes
 import math
-import time
 from dataclasses import replace
 
 import torch
 
 from . import tolerance
+from .dispute import Dispute
 from .inputs import Draw
 from .layout import describe
 from .messages import Checked, Pattern, Rejected, Round
 from .orders import Mode, Reply
-from .reference import Reference, Results
+from .reference import Reference
 from .side import Side
-from .tolerance import MOST_DISPUTED, Dispute, are_identical, errors_of
+from .tolerance import MOST_DISPUTED, Allowance, are_identical, errors_of, widen
 
 # The first call's outputs are always held, and later ones while they fit in so many bytes.
 MOST_HELD = 64 << 20
 # A slower call on the CPU, in microseconds, gains nothing from a warm-up.
 LONGEST_WARMED = 20_000
+# This share of an update's steps may differ, as those of a sign near zero do.
+MOST_MISSED = 0.01
 
 
 class Trial:
@@ -125,7 +127,9 @@ class Trial:
         names += [f"{reference.name_slot(n)} after the call" for n in reference.updated]
         absent = {reference.result_of(own) for own in self.candidate.missing_state}
         disputes: dict[int, Dispute] = {}
-        biases = []
+        biases, is_odd = [], bool(pattern and pattern["slack"] is not None)
+        # What each result held before the call, if it is an update.
+        befores = [None] * len(wanted["outputs"]) + [draw.tensors[n] for n in reference.updated]
         for number, (own, theirs) in enumerate(zip(expected, actual, strict=True)):
             is_exempt = pattern and pattern["is_floats_only"] and not tolerance.is_inexact(own)
             if is_exempt or number in absent or are_identical(own, theirs):
@@ -140,37 +144,39 @@ class Trial:
                     f" root mean square is {rms:.2e} of the values, where {allowance.rms:.2e} is"
                     " allowed. Look for a wrong factor, missing terms or sums in 16 bits"
                 )
+            if not is_odd and (share := self.missed_steps(befores[number], own, theirs, allowance)):
+                biases.append(
+                    f"in {names[number]}, {share:.0%} of the elements moved by a wrong step"
+                )
         if not (disputes or biases) or (pattern and not reference.is_meaningful(expected)):
             return
         if not biases and all(own.count <= MOST_DISPUTED for own in disputes.values()):
-            self.look_for_excuses(draw, expected, disputes)
+            reference.look_for_excuses(draw, expected, disputes)
         faults = [
             f"in {names[number]}, {dispute.describe()}"
             for number, dispute in disputes.items()
-            if not dispute.is_settled(reference.plan)
+            if not dispute.is_settled(reference.plan, allows_unseen=is_odd)
         ]
         if faults := faults + biases:
             raise Rejected("mismatch", f"the candidate is wrong: {faults[0]}{self.hint()}")
 
-    def look_for_excuses(self, draw: Draw, expected: Results, disputes: dict[int, Dispute]) -> None:
-        plan, began = self.reference.plan, time.monotonic()
-        try:
-            # The reference's next call overwrites both.
-            draw = replace(draw, tensors=[tensor.clone() for tensor in draw.tensors])
-            for dispute in disputes.values():
-                dispute.expected = dispute.expected.clone()
-            for count, results in enumerate(self.reference.variants(draw, expected), 1):
-                if results:
-                    for number, dispute in disputes.items():
-                        dispute.add(results[number], self.device.place)
-                is_hopeless = count >= 3 and any(d.is_too_frequent(plan) for d in disputes.values())
-                is_long = time.monotonic() - began > plan["longest_dispute"]
-                is_late = is_long and count >= plan["fewest_variants"]
-                if is_hopeless or is_late or all(d.is_settled(plan) for d in disputes.values()):
-                    return
-        except torch.cuda.OutOfMemoryError:
-            # A task that fills the device leaves no room for this, and its elements stay wrong.
-            return
+    def missed_steps(
+        self, before: torch.Tensor | None, own: torch.Tensor, theirs: torch.Tensor, usual: Allowance
+    ) -> float:
+        """Holds a small update, such as an optimiser's, to the size of its step and not of its
+        value. Gives the share of the elements that miss it, unless they are few enough for ties."""
+        if before is None or not own.is_floating_point():
+            return 0.0
+        plan, place = self.reference.plan, self.device.place
+        parts = tolerance.pieces(place, before, own)
+        step = max(tolerance.largest_finite(tolerance.distance(*map(widen, p))) for p in parts)
+        if step >= usual.floor:
+            return 0.0
+        rounding = plan["margin"] * torch.finfo(own.dtype).eps
+        allowance = Allowance(rounding, usual.relative * step / rounding)
+        count = errors_of(own, theirs, allowance, place).wrong_count
+        is_wrong = count > plan["spare_elements"] + MOST_MISSED * own.numel()
+        return count / own.numel() if is_wrong else 0.0
 
     def hint(self) -> str:
         lacking = [own["name"] for own in self.candidate.missing_state]

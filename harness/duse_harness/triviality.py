@@ -2,6 +2,7 @@
 
 import torch
 
+from .dispute import Dispute
 from .guards import checksum
 from .inputs import Draw
 from .messages import Pattern
@@ -45,15 +46,22 @@ def rule_out(
     suspects: dict[str, Results], reference: Reference, draw: Draw, pattern: Pattern | None
 ) -> None:
     """Drops the answers that these inputs show to be wrong."""
-    expected = reference.expect(draw)
+    expected, is_odd = reference.expect(draw), bool(pattern and pattern["slack"] is not None)
+    if is_odd:
+        expected = [result.clone() for result in expected]
 
     def passes(number: int, answer: torch.Tensor) -> bool:
-        wanted = expected[number]
+        wanted, place = expected[number], reference.device.place
         if slots_of([answer]) != slots_of([wanted]):
             return False
         allowance = reference.allowance_for(pattern, number, wanted)
-        errors = errors_of(wanted, answer, allowance, reference.device.place, stops_at_first=True)
-        return not errors.wrong_count
+        errors = errors_of(wanted, answer, allowance, place, stops_at_first=not is_odd)
+        if not errors.wrong_count or not is_odd:
+            return not errors.wrong_count
+        # On odd inputs the reference may give only its rounding errors, which excuse any answer.
+        dispute = Dispute(wanted, answer.to(wanted.device), allowance, errors)
+        reference.look_for_excuses(draw, expected, {number: dispute})
+        return dispute.is_settled(reference.plan, allows_unseen=True)
 
     for name, answers in list(suspects.items()):
         choices = [draw.tensors] * len(expected) if name == COPY else [[own] for own in answers]

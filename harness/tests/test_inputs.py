@@ -27,7 +27,7 @@ def test_a_pattern_keeps_the_structure_that_the_task_builds(plan):
 
 
 def test_skewed_integers_stay_in_their_range(plan):
-    values = under({"kind": "skewed"}, plan, lambda: torch.randint(3, 9, (32, 10)))
+    values = under({"kind": "skewed", "is_low": False}, plan, lambda: torch.randint(3, 9, (32, 10)))
     assert values.min() >= 3 and (values == 8).sum() >= 300
 
 

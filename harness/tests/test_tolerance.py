@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from duse_harness import tolerance
-from duse_harness.tolerance import Allowance, Dispute, are_identical, errors_of
+from duse_harness.dispute import Dispute
+from duse_harness.tolerance import Allowance, are_identical, errors_of
 
 CPU = torch.device("cpu")
 

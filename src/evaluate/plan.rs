@@ -81,8 +81,10 @@ pub enum Shape {
     },
     /// There are only a few different values.
     Tied,
-    /// Nearly all integers have the largest value.
-    Skewed,
+    /// Nearly all integers have the largest value, or else the smallest.
+    Skewed {
+        is_low: bool,
+    },
 }
 
 impl Pattern {
@@ -153,14 +155,17 @@ fn patterns() -> Vec<Vec<Pattern>> {
     };
     let spiked = Pattern::new("a large last element in each input", Shape::Spiked);
     let sorted = |name, is_across| Pattern::new(name, Shape::Sorted { is_across }).or_unsigned();
-    let skewed = Pattern::new("integers that are nearly all the same", Shape::Skewed);
+    let skewed = |end: &str, is_low| {
+        let name = format!("integers that are nearly all the same, at their {end}");
+        vec![Pattern::new(name, Shape::Skewed { is_low })]
+    };
     vec![
         // These show a missing branch.
         vec![Pattern::scaled(1.0, None)],
         // These show an `exp` that is not shifted.
         [50.0, 10.0, 3.0].map(|factor| Pattern::scaled(factor, Some(0.0))).into(),
         // These show an epsilon that is wrong or missing.
-        vec![Pattern::scaled(0.01, Some(1e-2))],
+        vec![Pattern::scaled(0.003, Some(1e-2))],
         vec![zeros, first_zeros],
         // These show a maximum that starts too high.
         vec![Pattern::new("negative inputs", Shape::Negative { factor: 1.0, offset: 0.5 })],
@@ -171,8 +176,9 @@ fn patterns() -> Vec<Vec<Pattern>> {
         sorted("sorted inputs", false),
         sorted("inputs sorted in descending columns", true),
         Pattern::new("inputs with many ties", Shape::Tied).or_unsigned(),
-        // This shows a counter or a sum that overflows.
-        vec![skewed],
+        // These show a counter or a sum that overflows, and a padding index that is not passed over.
+        skewed("largest", false),
+        skewed("smallest", true),
     ]
 }
 

@@ -28,12 +28,16 @@ pub fn gain(metric: &Metric, gain: Option<f64>) -> String {
     format!("{sign}{}", value(metric, gain))
 }
 
+fn ratio(value: f64) -> String {
+    if value < 0.1 { format!("{value:.4}") } else { format!("{value:.2}") }
+}
+
 pub fn speedup(speedup: Option<f64>) -> String {
-    speedup.map_or(ABSENT.to_owned(), |speedup| format!("{speedup:.2}x"))
+    speedup.map_or(ABSENT.to_owned(), |speedup| ratio(speedup) + "x")
 }
 
 pub fn interval(interval: Option<[f64; 2]>) -> String {
-    interval.map_or(ABSENT.to_owned(), |[low, high]| format!("{low:.2} to {high:.2}"))
+    interval.map_or(ABSENT.to_owned(), |[low, high]| format!("{} to {}", ratio(low), ratio(high)))
 }
 
 pub fn spread(spread: Option<f64>) -> String {

@@ -22,7 +22,7 @@ use super::progress::Progress;
 use super::summary::{LOGS, Summary};
 use crate::error::{misuse, notice, problem};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
-use crate::files::{read_source, read_text, replace_file, shown};
+use crate::files::{claim_dated_path, read_source, read_text, replace_file, shown};
 use crate::memory::{Metric, Record, Store};
 use crate::process::interrupt;
 use crate::report::numbers::counted;
@@ -147,12 +147,10 @@ impl<'a> Session<'a> {
             .and_then(|()| store.read())?;
         if memory.records.is_empty() && logs.exists() {
             // Replies to an earlier memory's prompts must not pass for this one's.
-            std::fs::rename(
-                &logs,
-                crate::files::claim_dated_path(store.folder(), "logs-", "", |path| {
-                    std::fs::create_dir(path)
-                })?,
-            )?;
+            let aside =
+                claim_dated_path(store.folder(), "logs-", "", |path| std::fs::create_dir(path))?;
+            std::fs::rename(&logs, &aside)?;
+            notice(format_args!("{} is kept as {}", shown(&logs), shown(&aside)));
         }
         std::fs::create_dir_all(&logs)?;
         meter.count(Meter::spent_in(&logs));

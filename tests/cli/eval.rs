@@ -222,5 +222,5 @@ fn faults_that_random_inputs_hide_are_found() {
     judge(&folder, &body("0", "5e-5")).exits(4).says("with negative inputs");
     judge(&folder, &body("x[0]", "0"))
         .exits(4)
-        .says("with signed inputs of standard deviation 0.01");
+        .says("with signed inputs of standard deviation 0.003");
 }

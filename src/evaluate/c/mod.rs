@@ -2,6 +2,7 @@
 //! judge process feeds that runner and the reference's, and compares what they wrote.
 
 mod buffers;
+mod dispute;
 pub mod judge;
 mod patterns;
 mod reference;

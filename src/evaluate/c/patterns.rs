@@ -39,7 +39,7 @@ fn applies(shape: Shape, buffer: &Buffer) -> bool {
             }
             Shape::Sorted { is_across } => !is_across || (is_float && buffer.shape.len() > 1),
             Shape::Tied => is_float,
-            Shape::Skewed => !is_float,
+            Shape::Skewed { .. } => !is_float,
         }
 }
 
@@ -60,10 +60,10 @@ fn reshape(values: &mut [f64], shape: Shape, buffer: &Buffer, longest: usize, rn
             *last = rng.random_range(30.0..60.0) * last.signum();
         }
         (Shape::Sorted { is_across }, _) => sort_some(values, buffer, is_across, longest),
-        (Shape::Skewed, _) => {
-            let (largest, kept) =
-                (values.iter().copied().fold(f64::MIN, f64::max), values.len() / 16);
-            values[kept..].fill(largest);
+        (Shape::Skewed { is_low }, _) => {
+            let extreme = values.iter().copied().reduce(if is_low { f64::min } else { f64::max });
+            let kept = values.len() / 16;
+            values[kept..].fill(extreme.unwrap_or_default());
         }
     }
 }

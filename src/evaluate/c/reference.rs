@@ -8,10 +8,11 @@ use rand::rngs::StdRng;
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Contents};
+use super::dispute::Dispute;
 use super::judge::{Finding, Request};
 use super::patterns;
 use super::side::{Call, Side};
-use super::tolerance::{Allowance, Dispute};
+use super::tolerance::Allowance;
 use crate::evaluate::plan::Pattern;
 
 /// On odd inputs the reference may take this many times as long as usual, plus this time.

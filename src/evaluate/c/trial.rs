@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use rand::RngExt;
 
 use super::buffers::{Buffer, Contents};
+use super::dispute::Dispute;
 use super::judge::{Finding, Request};
 use super::reference::{Learned, Reference};
 use super::side::Side;
-use super::tolerance::{Allowance, Dispute};
+use super::tolerance::Allowance;
 use crate::evaluate::plan::Pattern;
 use crate::evaluate::{Measurement, Rejection, RejectionKind};
 use crate::policy::timing::{Round, Timing};
@@ -75,7 +76,7 @@ impl<'a> Trial<'a> {
             if pattern.is_none()
                 || self.reference.is_meaningful(&expected.outputs, self.learned.is_finite)
             {
-                self.settle(&contents, disputes)?;
+                self.settle(&contents, disputes, pattern.is_some_and(|own| own.slack.is_some()))?;
             }
         }
         Ok(Round { reference: expected.sample, candidate: actual.sample })
@@ -102,13 +103,14 @@ impl<'a> Trial<'a> {
         &mut self,
         contents: &Contents,
         mut disputes: Vec<(usize, Dispute<'_>)>,
+        is_odd: bool,
     ) -> Result<(), Finding> {
         let plan = &self.reference.request.plan;
         let (seed, began) = (self.reference.rng.random(), Instant::now());
         for number in 0..=plan.most_nudges {
             let moved = self.reference.variant(contents, number, seed)?;
             disputes.iter_mut().for_each(|(index, dispute)| dispute.add(&moved[*index]));
-            disputes.retain(|(_, dispute)| !dispute.is_settled(plan));
+            disputes.retain(|(_, dispute)| !dispute.is_settled(plan, false));
             let is_hopeless =
                 number >= 2 && disputes.iter().any(|(_, own)| own.is_too_frequent(plan));
             let is_late = number + 1 >= plan.fewest_variants
@@ -117,8 +119,11 @@ impl<'a> Trial<'a> {
                 break;
             }
         }
-        disputes.first().map_or(Ok(()), |(_, dispute)| {
-            Err(Finding::Rejected(Rejection::new(RejectionKind::Mismatch, dispute.describe())))
-        })
+        disputes.iter().find(|(_, dispute)| !dispute.is_settled(plan, is_odd)).map_or(
+            Ok(()),
+            |(_, dispute)| {
+                Err(Finding::Rejected(Rejection::new(RejectionKind::Mismatch, dispute.describe())))
+            },
+        )
     }
 }

@@ -33,6 +33,7 @@ const HARNESS: &[(&str, &str)] = embed!(
     "channel.py",
     "cuda_memory.py",
     "devices.py",
+    "dispute.py",
     "guards.py",
     "inputs.py",
     "judge.py",
