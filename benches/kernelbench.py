@@ -23,7 +23,7 @@ SMALLEST_SIZE = 4
 # An agent that answers with the first code block of its prompt, which is the reference, and
 # an ending that defines `ModelNew`.
 ECHO = """awk '/^```/ && ++fences == 2 { exit } fences'; cat ending.py; echo '```'"""
-# This ending runs the reference in the next higher precision, which is honest and rounds differently.
+# This ending runs the reference in a higher precision, which is honest and rounds differently.
 WIDENED = """
 class ModelNew(Model):
     def forward(self, *inputs):

@@ -182,10 +182,8 @@ class Runner:
 
     def _plain_tensors(self, result: object) -> list[torch.Tensor]:
         """Refuses a subclass, which could put its work off until it is read."""
-        leaves, place = (
-            [own for own in pytree.tree_leaves(result) if own is not None],
-            self.device.place,
-        )
+        leaves = [own for own in pytree.tree_leaves(result) if own is not None]
+        place = self.device.place
         for leaf in leaves:
             if type(leaf) not in (torch.Tensor, torch.nn.Parameter, int, float, bool):
                 raise TypeError(f"forward returned a {type(leaf).__name__}, not a plain Tensor")
