@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,11 @@ def c_candidates(duse: str, root: Path) -> None:
     print(f"from {min(ratios):.3f} to {max(ratios):.3f}")
 
 
-def each_in_a_search(command: list[str], root: Path, count: int = 2 * TRIALS) -> float:
+def each_in_a_search(command: list[str], root: Path) -> float:
     """The difference between two searches leaves out the start and the finals."""
     flags = ["--json", "--max-concurrent", "1", "--max-total-tasks"]
-    short, long = (timed([*command, *flags, str(n)], root)[0] for n in (6, 6 + count))
-    return (long - short) / count
+    short, long = (timed([*command, *flags, str(n)], root)[0] for n in (6, 6 + 2 * TRIALS))
+    return (long - short) / (2 * TRIALS)
 
 
 def torch_candidates(duse: str, root: Path) -> None:
@@ -84,6 +85,15 @@ def torch_candidates(duse: str, root: Path) -> None:
     print(f"a PyTorch candidate: {ours:.2f} s, and {fresh:.2f} s in a fresh Python process")
 
 
+def each_slow_one(command: list[str], root: Path) -> float:
+    """In a serial search, a record is opened when the one before it ends."""
+    flags = "--starter starter.py --dir large --json --max-concurrent 1 --initial-task-count 1"
+    timed([*command, *flags.split(), "--max-total-tasks", "4"], root)
+    records = json.loads((root / "large/experiments.json").read_text())
+    first, *_, last = (datetime.fromisoformat(record["timestamp"][:19]) for record in records)
+    return (last - first).total_seconds() / (len(records) - 1)
+
+
 def large_relu(duse: str, root: Path) -> None:
     (root / "task.py").write_text(LARGE_TASK)
     (root / "starter.py").write_text(LARGE_STARTER)
@@ -91,9 +101,7 @@ def large_relu(duse: str, root: Path) -> None:
     forward = timed([sys.executable, "-c", FORWARD_PASS], root)[1]
     costs = {
         "duse eval": timed([duse, "eval", "task.py", "starter.py", "--json", *python], root)[0],
-        "a candidate in a search": each_in_a_search(
-            [duse, "run", "task.py", "--starter", "starter.py", *python], root, count=10
-        ),
+        "a candidate in a search": each_slow_one([duse, "run", "task.py", *python], root),
         "KernelBench's procedure": timed([sys.executable, "-c", KERNELBENCH], root)[0],
     }
     print(f"a ReLU of 256 MiB, whose forward pass takes {1e3 * forward:.0f} ms:")
