@@ -427,7 +427,7 @@ fn one_reference_serves_a_search_and_the_prompt_names_what_it_updates() {
 #[ignore = "needs PyTorch"]
 fn a_token_kernel_is_marked_with_its_share() {
     let folder = task_with("", "return (x @ x).relu()", "torch.randn(700, 700)");
-    let forward = "y = (x @ x).relu(); y[0] = relu(y[0]); return y";
+    let forward = "y = (sum(x @ x for _ in range(8)) / 8).relu(); y[0] = relu(y[0]); return y";
     folder.write("new.py", module("ModelNew", C_RELU, "", forward));
     let answer = duse(&folder, "duse eval task.py new.py --json").exits(0).json();
     let share = answer["own_share"].as_f64().unwrap();
