@@ -12,4 +12,4 @@ static INVARIANT: LazyLock<invariants::Invariant> = LazyLock::new(|| {
     invariants::ALL.iter().find(|(name, _)| *name == wanted).expect("the name of a parser").1
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| INVARIANT(&duse::files::decode_lossy(bytes).0));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| INVARIANT(&duse::os::files::decode_lossy(bytes).0));

@@ -2,7 +2,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use duse::commands::Cli;
-use duse::error;
+use duse::support::error;
 
 fn main() -> ExitCode {
     let answer = match Cli::from_command_line().run() {

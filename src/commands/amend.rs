@@ -1,10 +1,9 @@
 use anyhow::Result;
 
 use super::measurement::Measurement;
-use super::{Answer, Context};
-use crate::error::{misuse, problem};
-use crate::memory::Status;
-use crate::values;
+use super::{Answer, Context, values};
+use crate::record::Status;
+use crate::support::error::{misuse, problem};
 
 /// Correct a record
 ///

@@ -1,11 +1,11 @@
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::campaign::brief::{Brief, Here};
-use crate::choose;
+use crate::decide::choose;
+use crate::night::brief::{Brief, Here};
+use crate::night::checkout::Workspace;
 use crate::policy::dimension::Rule;
-use crate::text::{one_line, shell_word};
+use crate::support::text::{one_line, shell_word};
 
 /// Print all that an agent needs for its next experiment, in at most 6,000 characters
 #[derive(Debug, clap::Args)]

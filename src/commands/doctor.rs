@@ -3,12 +3,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context};
+use super::{Answer, Context, values};
 use crate::doctor::{self, Condition, Finding};
-use crate::error::Exit;
 use crate::evaluate::{Options, parse_device};
-use crate::process::interrupt;
-use crate::values;
+use crate::os::interrupt;
+use crate::support::error::Exit;
 
 /// Try each part of this machine that judging needs; exit 1 if one is there and fails
 #[derive(Debug, clap::Args)]

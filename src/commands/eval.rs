@@ -4,17 +4,17 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::error::Exit;
 use crate::evaluate::{
     Candidate, EvalContext, INTERRUPTED, Measured, Measurement, Options, Origin, PreparedTask,
     Task, Verdict,
 };
-use crate::files::read_source;
-use crate::memory::Metric;
+use crate::os::files::read_source;
+use crate::os::interrupt;
 use crate::policy::timing::Effort;
-use crate::process::interrupt;
+use crate::record::Metric;
 use crate::report::numbers;
-use crate::text::excerpt;
+use crate::support::error::Exit;
+use crate::support::text::excerpt;
 
 /// Check and time one candidate; exit 4 if it is rejected
 #[derive(Debug, clap::Args)]

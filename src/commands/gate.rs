@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Answer, Context};
-use crate::curve::{Curve, Follower, Kind, LogReader};
-use crate::error::{Exit, problem};
-use crate::files::shown;
-use crate::gatekeeper::{Gatekeeper, Leniency};
+use super::{Answer, Context, values};
+use crate::decide::gate::{Gatekeeper, Leniency};
 use crate::memory::Memory;
+use crate::os::files::shown;
+use crate::os::process::tree::Process;
 use crate::policy::gate::{self, Align, CHECKPOINT, Rule, Ruling, Verdict};
-use crate::process::tree::Process;
-use crate::text::shell_word;
-use crate::values;
+use crate::record::curve::{Curve, Kind};
+use crate::support::error::{Exit, problem};
+use crate::support::text::shell_word;
+use crate::trainlog::{Follower, LogReader};
 
 const POLL: Duration = Duration::from_millis(200);
 

@@ -1,15 +1,15 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::campaign::init::{self, Choices};
-use crate::error::notice;
-use crate::files::shown;
+use super::{Answer, Context, values};
 use crate::import::{Results, Wishes};
-use crate::memory::{Metric, STOCK_FILE};
+use crate::memory::STOCK_FILE;
+use crate::night::checkout::Workspace;
+use crate::night::init::{self, Choices};
+use crate::os::files::shown;
+use crate::record::Metric;
 use crate::report::numbers::counted;
-use crate::values;
+use crate::support::error::notice;
 
 /// Prepare a repository: duse.toml, the instructions in program.md, and the agent skill
 ///

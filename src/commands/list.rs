@@ -1,7 +1,8 @@
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::memory::{Record, Status, stock_file};
+use crate::memory::stock_file;
+use crate::record::{Record, Status};
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::numbers::{self, counted};
 use crate::report::records::{View, record_table};

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::measurement::Measurement;
-use super::{Answer, Context, next_round};
-use crate::campaign::rescue;
-use crate::curve::{LogReader, Reading};
-use crate::error::{misuse, notice};
-use crate::files::{LARGEST_SOURCE, read_at_most};
-use crate::memory::{Baseline, Change, Memory, Outcome, Record, Refunds, Source, Status, Store};
-use crate::values;
+use super::{Answer, Context, next_round, values};
+use crate::decide::rescue;
+use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Store};
+use crate::os::files::{LARGEST_SOURCE, read_at_most};
+use crate::record::{Record, Status};
+use crate::support::error::{misuse, notice};
+use crate::trainlog::{LogReader, Reading};
 
 /// Record an experiment, and say whether to keep it
 ///

@@ -3,14 +3,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::campaign::overnight::{self, Options};
-use crate::memory::Status;
-use crate::process::interrupt;
+use super::{Answer, Context, values};
+use crate::night::checkout::Workspace;
+use crate::night::coordinator::{self, Options};
+use crate::os::interrupt;
+use crate::record::Status;
 use crate::report::numbers::{self, counted};
 use crate::report::records::View;
-use crate::values;
 
 /// Drive a coding agent through experiments, with a fresh context for each
 ///
@@ -44,7 +43,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         retries: args.retries,
     };
     interrupt::listen()?;
-    let night = overnight::run(&workspace, &options)?;
+    let night = coordinator::run(&workspace, &options)?;
     let tally = counted(night.experiments.len(), "experiment");
     let stop_reason =
         night.end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;

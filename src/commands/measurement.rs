@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use crate::memory::{Memory, Metric};
-use crate::values::finite;
+use super::values::finite;
+use crate::memory::Memory;
+use crate::record::Metric;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "measurement", multiple = false)]

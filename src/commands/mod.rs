@@ -5,7 +5,7 @@ mod brief;
 mod completions;
 mod doctor;
 mod eval;
-mod example;
+pub mod example;
 mod gate;
 mod import;
 mod init;
@@ -24,6 +24,7 @@ mod select;
 mod show;
 mod r#try;
 mod ucb;
+pub mod values;
 mod wait;
 
 use std::path::PathBuf;
@@ -32,14 +33,15 @@ use anyhow::{Context as _, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
-use crate::error::{Exit, notice};
 use crate::evaluate::c::{judge, runner};
 use crate::evaluate::executor::slurm;
-use crate::files::shown;
-use crate::memory::{EXPERIMENTS, Location, Memory, Record, Store};
-use crate::process::keeper;
+use crate::memory::{EXPERIMENTS, Location, Memory, Store};
+use crate::os::files::shown;
+use crate::os::process::keeper;
+use crate::record::Record;
 use crate::report::records::{View, experiment_account, verdict};
-use crate::text::{printable, shell_word};
+use crate::support::error::{Exit, notice};
+use crate::support::text::{printable, shell_word};
 
 /// An experiment memory and kernel search that spend an agent's GPU time well
 #[derive(Debug, Parser)]

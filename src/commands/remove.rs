@@ -1,11 +1,10 @@
 use anyhow::Result;
 
-use super::{Answer, Context};
-use crate::error::{notice, problem};
-use crate::files::{read_bytes, shown};
-use crate::memory::Status;
+use super::{Answer, Context, values};
+use crate::os::files::{read_bytes, shown};
+use crate::record::Status;
 use crate::report::records::View;
-use crate::values;
+use crate::support::error::{notice, problem};
 
 /// Take a record out of the memory, such as one logged by mistake
 ///

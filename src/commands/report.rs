@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::campaign::REPORT_FILE;
-use crate::files::{replace_file, shown};
+use crate::night::checkout::REPORT_FILE;
+use crate::os::files::{replace_file, shown};
 use crate::report::summary::Summary;
 use crate::report::{html, lineage};
 

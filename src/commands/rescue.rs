@@ -1,10 +1,9 @@
 use anyhow::Result;
 
-use super::{Answer, Context};
-use crate::error::misuse;
-use crate::memory::RescueEntry;
+use super::{Answer, Context, values};
+use crate::record::RescueEntry;
 use crate::report::records::{RescueView, rescue_line};
-use crate::values;
+use crate::support::error::misuse;
 
 /// Keep the promising part of a failed experiment, or list what was kept
 #[derive(Debug, clap::Args)]

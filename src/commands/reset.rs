@@ -2,10 +2,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::campaign::supervisor::Post;
-use crate::error::problem;
-use crate::files::shown;
-use crate::text::shell_word;
+use crate::night::experiment::lease::Post;
+use crate::os::files::shown;
+use crate::support::error::problem;
+use crate::support::text::shell_word;
 
 /// Start an empty memory, and keep the old one in an archive that --dir opens
 #[derive(Debug, clap::Args)]

@@ -1,11 +1,10 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::files::shown;
-use crate::text::shell_word;
-use crate::values;
+use super::{Answer, Context, values};
+use crate::night::checkout::Workspace;
+use crate::os::files::shown;
+use crate::support::text::shell_word;
 
 /// Put a discarded or crashed edit back in the work tree
 ///

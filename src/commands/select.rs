@@ -2,18 +2,18 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Context};
-use crate::choose::{self, ParentChoice, Siblings};
-use crate::files::shown;
-use crate::memory::{Change, Memory, Record};
+use super::{Answer, Context, values};
+use crate::decide::choose::{self, ParentChoice, Siblings};
+use crate::memory::{Change, Memory};
+use crate::os::files::shown;
 use crate::policy::dimension;
 use crate::policy::inspiration::Tier;
+use crate::record::Record;
 use crate::report::numbers;
 use crate::report::records::View;
 use crate::report::scores::parent_table;
 use crate::search::parameters::ParentFlags;
-use crate::text::one_line;
-use crate::values;
+use crate::support::text::one_line;
 
 const SCORES_SHOWN: usize = 20;
 

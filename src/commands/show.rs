@@ -1,12 +1,11 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Answer, Context};
-use crate::files::read_text;
+use super::{Answer, Context, values};
+use crate::os::files::read_text;
 use crate::report::numbers::ABSENT;
 use crate::report::records::{View, rescue_line};
-use crate::text::excerpt;
-use crate::values;
+use crate::support::text::excerpt;
 
 const LONGEST_DIFF: usize = 20_000;
 

@@ -2,15 +2,14 @@ use std::fs::File;
 
 use anyhow::{Context as _, Result};
 
-use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::campaign::experiment::Experiment;
-use crate::campaign::plan::{Refusal, Request};
-use crate::campaign::supervisor::{DeadEdit, clear_dead};
-use crate::process::detach::{Side, detach};
-use crate::process::interrupt;
+use super::{Answer, Context, values};
+use crate::night::checkout::Workspace;
+use crate::night::experiment::Experiment;
+use crate::night::experiment::lease::{DeadEdit, clear_dead};
+use crate::night::experiment::plan::{Refusal, Request};
+use crate::os::interrupt;
+use crate::os::process::detach::{Side, detach};
 use crate::report::records::View;
-use crate::values;
 
 /// Run the edit as one experiment: gate it, record it, then commit or undo it
 ///

@@ -2,14 +2,14 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Context};
-use crate::choose::{self, DimensionChoice};
-use crate::memory::{Memory, RescueEntry, Uses};
+use super::{Answer, Context, values};
+use crate::decide::choose::{self, DimensionChoice};
+use crate::memory::Memory;
 use crate::policy::dimension::{Arm, Reward, Rule};
+use crate::record::{RescueEntry, Uses};
 use crate::report::records::{RescueView, rescue_line};
 use crate::report::scores::dimension_table;
-use crate::text::shell_word;
-use crate::values;
+use crate::support::text::shell_word;
 
 const RESCUES_SHOWN: usize = 10;
 

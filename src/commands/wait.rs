@@ -2,14 +2,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Answer, Context};
-use crate::campaign::Workspace;
-use crate::campaign::experiment::PROGRESS_INTERVAL;
-use crate::campaign::supervisor::{DeadEdit, Post, clear_dead};
-use crate::error::{Exit, notice, problem};
-use crate::memory::Status;
+use super::{Answer, Context, values};
+use crate::night::checkout::Workspace;
+use crate::night::experiment::PROGRESS_INTERVAL;
+use crate::night::experiment::lease::{DeadEdit, Post, clear_dead};
+use crate::record::Status;
 use crate::report::records::View;
-use crate::values;
+use crate::support::error::{Exit, notice, problem};
 
 const POLL: Duration = Duration::from_millis(100);
 

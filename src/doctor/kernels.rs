@@ -3,14 +3,14 @@
 use anyhow::{Result, bail, ensure};
 
 use super::Findings;
-use crate::error::problem;
 use crate::evaluate::{
     Candidate, DeviceKind, EvalContext, Machine, Measured, Measurement, Options, Origin,
     PreparedTask, RejectionKind, Sharing, Task, Verdict,
 };
+use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
-use crate::process::scratch::Scratch;
-use crate::text::one_line;
+use crate::support::error::problem;
+use crate::support::text::one_line;
 
 const IN_C: &str = include_str!("probes/kernel.c");
 const PLAIN: &str = include_str!("probes/plain.py");

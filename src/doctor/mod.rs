@@ -9,11 +9,12 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use self::kernels::Probes;
-use crate::error::{hint_of, problem};
 use crate::evaluate::{self, DeviceKind, EvalContext, INTERRUPTED, Machine, Options, Origin};
-use crate::process::scratch::Scratch;
-use crate::process::{self, interrupt, keeper, machine, sandbox};
-use crate::text::{excerpt, one_line};
+use crate::os::process::{self, keeper};
+use crate::os::scratch::Scratch;
+use crate::os::{interrupt, machine, sandbox};
+use crate::support::error::{hint_of, problem};
+use crate::support::text::{excerpt, one_line};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -7,10 +7,10 @@ use std::process::Command;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::error::problem;
-use crate::process::keeper;
-use crate::process::sandbox::{self, Policy, Rules};
-use crate::secrets::MODEL_KEYS;
+use crate::llm::keys::MODEL_KEYS;
+use crate::os::process::keeper;
+use crate::os::sandbox::{self, Policy, Rules};
+use crate::support::error::problem;
 
 /// Who wrote the candidates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

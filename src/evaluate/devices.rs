@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::INTERRUPTED;
-use crate::error::notice;
-use crate::process::folders::meeting_folder;
-use crate::process::lock::Lock;
-use crate::process::{device, interrupt};
+use crate::os::folders::meeting_folder;
+use crate::os::lock::Lock;
+use crate::os::{device, interrupt};
+use crate::support::error::notice;
 
 pub const CPU: &str = "cpu";
 /// A shorter wait for a device is not worth a line.

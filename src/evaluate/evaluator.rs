@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::confinement::Confinement;
 use super::verdict::Failure;
 use super::{Facts, Measured, Measurement, Profile};
-use crate::process::limits::Limits;
-use crate::process::scratch::Scratch;
+use crate::os::process::limits::Limits;
+use crate::os::scratch::Scratch;
 
 /// One candidate's files.
 pub struct Job {

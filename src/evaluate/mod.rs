@@ -29,10 +29,10 @@ pub use self::task::{Task, TaskKind};
 use self::torch::Pythons;
 pub use self::torch::{DeviceKind, Machine, Sharing};
 pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
-use crate::error::{notice, problem};
-use crate::files::{read_source, shown};
+use crate::os::files::{read_source, shown};
+use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
-use crate::process::scratch::Scratch;
+use crate::support::error::{notice, problem};
 
 pub const INTERRUPTED: &str = "interrupted";
 

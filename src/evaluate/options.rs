@@ -8,10 +8,10 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::devices;
-use crate::error::misuse;
-use crate::process::limits::Limits;
-use crate::process::machine;
-use crate::values;
+use crate::commands::values;
+use crate::os::machine;
+use crate::os::process::limits::Limits;
+use crate::support::error::misuse;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::c::{BufferEntry, CTask};
 use super::command::CommandTask;
 use super::torch::TorchTask;
-use crate::error::problem;
-use crate::files::{read_source, read_toml, shown};
+use crate::os::files::{read_source, read_toml, shown};
+use crate::support::error::problem;
 
 const FILE: &str = "task.toml";
 
@@ -187,7 +187,7 @@ impl Task {
                 "correct the file and run the command again",
             )
         };
-        crate::values::task_name(&entries.name).map_err(invalid)?;
+        crate::commands::values::task_name(&entries.name).map_err(invalid)?;
         let locate = |path: &PathBuf| {
             path.strip_prefix("~")
                 .ok()

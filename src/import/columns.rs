@@ -1,6 +1,6 @@
 //! What the columns of a results file are called.
 
-use crate::text::words;
+use crate::support::text::words;
 
 pub const STOCK: [&str; 5] = ["commit", "val_bpb", "memory_gb", "status", "description"];
 

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::memory::Dimensions;
-use crate::text::words;
+use crate::record::Dimensions;
+use crate::support::text::words;
 
 /// Names of what is changed. The earliest, longest phrase wins, so `momentum warmup` is the
 /// optimizer's and not the schedule's.
@@ -135,7 +135,7 @@ fn named_in<'a>(patterns: &[(&'a str, Regex)], text: &str) -> Vec<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Metric;
+    use crate::record::Metric;
 
     #[test]
     fn one_clear_subject_is_a_guess_and_anything_else_is_none() {

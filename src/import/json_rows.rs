@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::limits::{self, DEEPEST};
 use super::sheet::{Cells, Declared, Sheet};
-use crate::error::problem;
+use crate::support::error::problem;
 
 const TITLE_LINES: usize = 5;
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::error::problem;
+use crate::support::error::problem;
 
 pub const MOST_COLUMNS: usize = 1000;
 const MOST_ROWS: usize = 250_000;

@@ -18,10 +18,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::guess::Guesser;
 pub use self::sheet::Wishes;
-use crate::error::notice;
-use crate::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
-use crate::memory::{Form, Memory, Metric, Record, Status};
-use crate::text::one_line;
+use crate::memory::{Form, Memory};
+use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
+use crate::record::{Metric, Record, Status};
+use crate::support::error::notice;
+use crate::support::text::one_line;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Skipped {

@@ -11,9 +11,10 @@ use super::columns::{
 };
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
-use crate::error::{notice, problem};
-use crate::memory::{Form, Memory, Metric, Status};
-use crate::text::one_line;
+use crate::memory::{Form, Memory};
+use crate::record::{Metric, Status};
+use crate::support::error::{notice, problem};
+use crate::support::text::one_line;
 
 pub const ABOVE_HEADER: &str = "above the header";
 const SUMMARY_LABELS: [&str; 9] =

@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::columns::{self, DESCRIPTION, STOCK};
 use super::limits::{self, MOST_COLUMNS};
 use super::sheet::{ABOVE_HEADER, Cells, Sheet};
-use crate::error::problem;
-use crate::memory::Status;
+use crate::record::Status;
+use crate::support::error::problem;
 
 const SEPARATORS: [u8; 5] = *b"\t,;| ";
 /// How far down the header is looked for.

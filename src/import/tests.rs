@@ -1,5 +1,5 @@
 use super::*;
-use crate::settings::Settings;
+use crate::memory::settings::Settings;
 
 const CLEAN: &str = "commit\tval_bpb\tmemory_gb\tstatus\tdescription\n\
     a1\t1.250000\t2.5\tkeep\tbaseline\n\

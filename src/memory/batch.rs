@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::error::problem;
-use crate::files::shown;
-use crate::process::cluster_lock::ClusterLock;
-use crate::process::system;
+use crate::os::cluster_lock::ClusterLock;
+use crate::os::files::shown;
+use crate::os::system;
+use crate::support::error::problem;
 
 /// The staged files have fixed names, so that killed writers leave no pile of them behind.
 pub struct Batch<'a> {

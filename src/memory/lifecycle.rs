@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::{Form, Memory, Record, Status};
-use crate::curve::Curve;
-use crate::error::{misuse, problem};
-use crate::text::now;
+use super::{Form, Memory};
+use crate::record::curve::Curve;
+use crate::record::{Record, Status};
+use crate::support::error::{misuse, problem};
+use crate::support::text::now;
 
 /// What is known of an experiment before it runs.
 #[derive(Clone, Debug, Default)]

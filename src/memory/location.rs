@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{EXPERIMENTS, PRIVATE};
-use crate::process::folders::is_shared_folder;
-use crate::settings;
+use super::{EXPERIMENTS, PRIVATE, settings};
+use crate::os::folders::is_shared_folder;
 
 #[derive(Clone, Debug)]
 pub struct Location {

@@ -1,19 +1,15 @@
 //! The experiments and the rescue pool, and the only code that touches their files.
 
 mod batch;
-mod dimensions;
+mod header;
 mod lifecycle;
 mod location;
-mod metric;
 mod patience;
-mod record;
 mod recovery;
-mod rescue;
-mod setup;
-mod state;
+pub mod settings;
 pub mod stock_file;
 mod store;
-mod stored;
+pub mod stored;
 mod timing;
 
 use std::collections::BTreeMap;
@@ -22,22 +18,18 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::lifecycle::{Baseline, Change, Outcome, Refunds, Source};
 pub use self::location::Location;
-pub use self::metric::Metric;
 pub use self::patience::Patience;
-pub use self::record::{Record, Status};
-pub use self::rescue::{RescueEntry, Uses};
-pub use self::setup::Setup;
+use self::settings::Settings;
 pub use self::store::Store;
 pub use self::stored::Form;
-use crate::curve::Curve;
-use crate::error::problem;
-use crate::files::{decode_lossy, read_bytes, read_text, shown};
+use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
-use crate::settings::Settings;
-use crate::text::now;
+use crate::record::curve::Curve;
+use crate::record::{Dimensions, Metric, Record, RescueEntry, Setup, Status, Uses};
+use crate::support::error::problem;
+use crate::support::text::now;
 
 pub const EXPERIMENTS: &str = "experiments.json";
 pub const RESCUE_POOL: &str = "rescue_pool.json";

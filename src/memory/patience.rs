@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::notice;
+use crate::support::error::notice;
 
 const LONGEST: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(500);

@@ -11,12 +11,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::PRIVATE;
 use super::batch::{Batch, unwritable};
-use crate::error::{notice, problem};
-use crate::files::{
+use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
-use crate::git::Git;
-use crate::text::quote_near;
+use crate::os::git::Git;
+use crate::support::error::{notice, problem};
+use crate::support::text::quote_near;
 
 const REREADS: usize = 10;
 

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Memory, Record, Status};
-use crate::text::one_line;
+use super::Memory;
+use crate::record::{Record, Status};
+use crate::support::text::one_line;
 
 pub fn render<'a>(
     memory: &Memory,

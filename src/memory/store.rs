@@ -9,25 +9,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::{Batch, unwritable};
+use super::header::{self, State};
 use super::patience::Patience;
 use super::recovery::{GuardedFile, Version};
-use super::state::{self, State};
+use super::settings::{self, Settings};
 use super::stored::{Form, stray_metric};
-use super::{
-    EXPERIMENTS, Location, Memory, Metric, PRIVATE, RESCUE_POOL, STOCK_FILE, Status, stock_file,
-};
-use crate::error::{notice, problem};
-use crate::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
-use crate::process::cluster_lock::{self, ClusterLock};
-use crate::process::interrupt;
-use crate::settings::{self, Settings};
+use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, stock_file};
+use crate::os::cluster_lock::{self, ClusterLock};
+use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
+use crate::os::interrupt;
+use crate::record::{Metric, Status};
+use crate::support::error::{notice, problem};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 const PASSES: &str = "passes.json";
 
 /// What `reset` moves to the archive, beside the two JSON files.
 const ARCHIVED: [&str; 7] =
-    [state::FILE, PASSES, "sources", "curves", "logs", "patches", "supervisors"];
+    [header::FILE, PASSES, "sources", "curves", "logs", "patches", "supervisors"];
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -202,11 +201,11 @@ impl Store {
     fn load(&self) -> Result<(Memory, Found)> {
         cluster_lock::refresh(self.folder());
         let settings = Settings::load(&self.location.settings_file)?;
-        let state = self.read_private::<State>(state::FILE)?;
+        let state = self.read_private::<State>(header::FILE)?;
         if let Some(state) = &state {
             state.check_format()?;
         }
-        let wanted = state::metric_asked_for(&settings, state.as_ref())?;
+        let wanted = header::metric_asked_for(&settings, state.as_ref())?;
         let stored = state.as_ref().map_or(&wanted, |state| &state.metric).clone();
 
         let experiments = self.experiments().current()?;
@@ -300,7 +299,7 @@ impl Store {
         }
         let state = State::of(&memory.metric);
         if found.state.as_ref() != Some(&state) {
-            batch.stage(&self.private().join(state::FILE), &pretty(&state, 0)?)?;
+            batch.stage(&self.private().join(header::FILE), &pretty(&state, 0)?)?;
         }
         for (path, bytes) in &memory.attachments {
             batch.stage(&self.folder().join(path), bytes)?;

@@ -9,7 +9,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Metric, Record, Status};
+use crate::record::{Metric, Record, Status};
 
 const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
 

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Memory, Record};
+use super::Memory;
 use crate::policy::timing::{self, Timing};
+use crate::record::Record;
 
 impl Record {
     pub fn timing(&self) -> Option<Timing> {

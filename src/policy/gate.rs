@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::learned::History;
-use crate::curve::{Curve, Kind, Point, Position};
+use crate::record::curve::{Curve, Kind, Point, Position};
 
 /// The published checkpoint: 90 s of 300.
 pub const CHECKPOINT: f64 = 0.3;
@@ -272,7 +272,7 @@ pub(super) fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::curve::Divergence;
+    use crate::record::curve::Divergence;
 
     fn curve(steps: usize, kind: Kind, scale: impl Fn(f64) -> f64) -> Curve {
         let point = |step: usize| {

@@ -1,7 +1,7 @@
 //! Where a run's loss was ahead of the baseline's.
 
 use super::gate::interpolate;
-use crate::curve::{Curve, Kind};
+use crate::record::curve::{Curve, Kind};
 
 /// Anything shorter or slighter turns up in runs that differ by their seed alone.
 const SHORTEST: f64 = 0.1;
@@ -64,7 +64,7 @@ fn standard_error(points: &[(f64, f64)]) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::curve::{Point, Position};
+    use crate::record::curve::{Point, Position};
 
     fn curve(scale: impl Fn(u32) -> f64) -> Curve {
         let point = |percent| {

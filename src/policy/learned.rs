@@ -1,7 +1,7 @@
 //! The gate that learns: it stops a run that is further behind than any near-winner has been.
 
 use super::gate::{Axis, Ruling, Verdict};
-use crate::curve::{Curve, Kind, Point};
+use crate::record::curve::{Curve, Kind, Point};
 
 /// A look every 5% of the budget, from 20% to 90%.
 const LOOKS: std::ops::RangeInclusive<usize> = 4..=18;
@@ -213,7 +213,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::curve::Position;
+    use crate::record::curve::Position;
 
     const AXIS: Axis = Axis::Time { budget_seconds: 300.0 };
 

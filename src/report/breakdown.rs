@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::numbers;
-use super::table::table;
-use crate::memory::{Memory, Record, Status};
-use crate::text::one_line;
+use crate::memory::Memory;
+use crate::record::{Record, Status};
+use crate::support::table::table;
+use crate::support::text::one_line;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Totals {

@@ -13,9 +13,10 @@ use super::numbers::{self, number};
 use super::plots;
 use super::records::{View, dimension, use_summary};
 use super::summary::{Spared, Summary};
-use crate::files::decode_lossy;
-use crate::memory::{Memory, Record, Status};
-use crate::text::{excerpt, one_line, printable};
+use crate::memory::Memory;
+use crate::os::files::decode_lossy;
+use crate::record::{Record, Status};
+use crate::support::text::{excerpt, one_line, printable};
 
 const TEMPLATE: &str = include_str!("page.html");
 const LONGEST_DIFF: usize = 32 << 10;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::numbers::{self, ABSENT, counted};
-use crate::memory::{Memory, Record};
-use crate::text::one_line;
+use crate::memory::Memory;
+use crate::record::Record;
+use crate::support::text::one_line;
 
 const GREEN: &str = "#90EE90";
 const ORANGE: &str = "#FFE4B5";
@@ -120,7 +121,7 @@ fn escape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::{Metric, Status};
+    use crate::record::{Metric, Status};
 
     #[test]
     fn the_graph_has_the_published_shape() {

@@ -9,4 +9,3 @@ mod plots;
 pub mod records;
 pub mod scores;
 pub mod summary;
-pub mod table;

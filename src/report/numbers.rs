@@ -1,6 +1,6 @@
 //! Numbers for people. JSON always has them in full.
 
-use crate::memory::{Metric, Record};
+use crate::record::{Metric, Record};
 
 pub const ABSENT: &str = "-";
 pub const BUSY: &str =

@@ -2,9 +2,10 @@
 
 use super::chart::{Chart, Link, Scale};
 use super::numbers;
-use crate::curve::Kind;
-use crate::memory::{Memory, Record, Status};
-use crate::text::one_line;
+use crate::memory::Memory;
+use crate::record::curve::Kind;
+use crate::record::{Record, Status};
+use crate::support::text::one_line;
 
 /// With more, dots lose their links and are drawn as one path.
 const MOST_LINKED: usize = 1000;

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use serde::{Serialize, Serializer};
 
 use super::numbers::{self, ABSENT};
-use super::table::table;
-use crate::files::shown;
-use crate::memory::{Form, Memory, Record, RescueEntry, Status, Uses};
-use crate::text::one_line;
+use crate::memory::{Form, Memory};
+use crate::os::files::shown;
+use crate::record::{Record, RescueEntry, Status, Uses};
+use crate::support::table::table;
+use crate::support::text::one_line;
 
 const DELTA_WIDTH: usize = 80;
 

@@ -1,12 +1,13 @@
 //! Both bandits' scores with every term, so that a reader can redo the sums.
 
 use super::numbers::{self, number};
-use super::table::table;
-use crate::choose::DimensionChoice;
-use crate::memory::{Dimension, Memory};
+use crate::decide::choose::DimensionChoice;
+use crate::memory::Memory;
 use crate::policy::dimension::{Arm, Reward, UNTRIED};
 use crate::policy::parent::{self, Score};
-use crate::text::one_line;
+use crate::record::Dimension;
+use crate::support::table::table;
+use crate::support::text::one_line;
 
 pub fn dimension_table(choice: &DimensionChoice) -> String {
     let DimensionChoice { dimensions, rule, scores } = choice;

@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::breakdown::{Totals, by_dimension};
 use super::numbers::{self, counted};
 use super::records::View;
-use crate::memory::{Memory, Metric, Noise, Record, Status};
+use crate::memory::{Memory, Noise};
+use crate::record::{Metric, Record, Status};
 
 #[derive(Serialize)]
 pub struct Summary<'a> {

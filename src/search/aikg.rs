@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use crate::error::problem;
-use crate::files::{read_settings, shown};
+use crate::os::files::{read_settings, shown};
+use crate::support::error::problem;
 
 const FLAGS: [(&str, &str); 17] = [
     ("task.op_name", "op_name"),

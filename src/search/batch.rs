@@ -10,11 +10,11 @@ use super::controller::Stop;
 use super::outputs;
 use super::session::{Means, Session};
 use super::summary::Summary;
-use crate::error::notice;
 use crate::evaluate::Task;
 use crate::memory::{Location, Store};
-use crate::process::interrupt;
-use crate::text::one_line;
+use crate::os::interrupt;
+use crate::support::error::notice;
+use crate::support::text::one_line;
 
 const THRESHOLDS: [f64; 6] = [0.0, 0.5, 0.8, 1.0, 1.5, 2.0];
 

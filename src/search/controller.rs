@@ -11,12 +11,13 @@ use super::generate::{Generator, Offer, Proposal, Writer};
 use super::judge::{Judge, note_measurement};
 use super::parameters::Parameters;
 use super::slot::{self, Done, End, Seen};
-use crate::choose::{self, Siblings};
-use crate::error::notice;
+use crate::decide::choose::{self, Siblings};
 use crate::evaluate::{Measured, Rejection, RejectionKind};
-use crate::memory::{Change, Memory, Outcome, Patience, Record, Refunds, Source, Status, Store};
+use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
 use crate::policy::dimension;
-use crate::text::excerpt;
+use crate::record::{Record, Status};
+use crate::support::error::notice;
+use crate::support::text::excerpt;
 
 /// Without a bound, a parent that only breeds failures would be chosen for ever.
 const REFUNDS: Refunds = Refunds::InARow(3);

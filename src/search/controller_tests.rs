@@ -1,6 +1,7 @@
 //! The controller alone, with a scripted generator and evaluator.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,10 @@ use clap::{Args, FromArgMatches};
 
 use super::*;
 use crate::evaluate::{Candidate, Verdict};
-use crate::memory::{Location, Metric};
+use crate::memory::Location;
 use crate::policy::inspiration::Tier;
 use crate::policy::timing::Timing;
+use crate::record::Metric;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
 struct Scripted {

@@ -6,10 +6,11 @@ use anyhow::{Result, anyhow};
 
 use super::judge::{SearchJudge, note_measurement};
 use crate::evaluate::{Candidate, RejectionKind, Verdict};
-use crate::files::read_text;
-use crate::memory::{Memory, Record, Status, Store};
-use crate::process::interrupt;
-use crate::text::excerpt;
+use crate::memory::{Memory, Store};
+use crate::os::files::read_text;
+use crate::os::interrupt;
+use crate::record::{Record, Status};
+use crate::support::text::excerpt;
 
 pub const FINALISTS: usize = 5;
 /// As finalists fall back, others move up, but not without end.

@@ -7,11 +7,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 
 use super::finalists::candidate_of;
-use crate::error::problem;
 use crate::evaluate::{Candidate, Measured, Measurement, PreparedTask, RejectionKind, Verdict};
-use crate::memory::{Memory, Record};
+use crate::memory::Memory;
 use crate::policy::timing::{self, Effort, REPEATS, Timing};
-use crate::text::excerpt;
+use crate::record::Record;
+use crate::support::error::problem;
+use crate::support::text::excerpt;
 
 /// After this many failures in a row, a known-good kernel is judged.
 const FAILURES_IN_A_ROW: usize = 3;

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::error::notice;
-use crate::files::{claim_dated_path, read_bytes, read_text, replace_file, shown};
 use crate::memory::PRIVATE;
+use crate::os::files::{claim_dated_path, read_bytes, read_text, replace_file, shown};
+use crate::support::error::notice;
 
 /// Holds a hash of each result file that was written to the run's folder.
 const WRITTEN: &str = "outputs";

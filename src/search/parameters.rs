@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::generate::llm::ModelFlags;
-use super::generate::llm::meter::Caps;
 use super::generate::prompt::PromptFlags;
 use super::generate::tuner::Strategy;
+use crate::commands::example::built_in::Example;
+use crate::commands::values::{self, count, not_negative, slots};
 use crate::evaluate::Options;
-use crate::examples::Example;
+use crate::llm::ModelFlags;
+use crate::llm::meter::Caps;
 use crate::policy::parent;
-use crate::values::{self, count, not_negative, slots};
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
 pub struct ParentFlags {

@@ -2,10 +2,11 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::error::notice;
-use crate::memory::{Memory, Record, Status};
+use crate::memory::Memory;
+use crate::record::{Record, Status};
 use crate::report::numbers::time_and_speedup;
-use crate::text::one_line;
+use crate::support::error::notice;
+use crate::support::text::one_line;
 
 pub struct Progress {
     bar: ProgressBar,

@@ -12,7 +12,7 @@ use super::generate::{Draft, Writer};
 use super::judge::Judge;
 use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
-use crate::text::excerpt;
+use crate::support::text::excerpt;
 
 pub enum End {
     /// With the moment at which its judging began.

@@ -7,13 +7,14 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::finalists::{FINALISTS, standings};
-use super::generate::llm::Usage;
 use super::outputs;
-use crate::files::{read_text, replace_file};
-use crate::memory::{Memory, Record, Status};
+use crate::llm::Usage;
+use crate::memory::Memory;
+use crate::os::files::{read_text, replace_file};
+use crate::record::{Record, Status};
 use crate::report::lineage;
 use crate::report::numbers::time_and_speedup;
-use crate::text::one_line;
+use crate::support::text::one_line;
 
 pub const LOGS: &str = "logs";
 

@@ -1,8 +1,7 @@
-use std::fmt;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
 use serde_json::Value;
 
@@ -184,7 +183,7 @@ pub fn eventually(condition: impl Fn() -> bool) {
 
 #[track_caller]
 pub fn assert_ends(pid: u32) {
-    eventually(|| duse::process::tree::Process::find(pid).is_none());
+    eventually(|| duse::os::process::tree::Process::find(pid).is_none());
 }
 
 /// The stock trainer's progress lines up to a percentage, with a summary if that is 100.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use duse::memory::{Record, RescueEntry};
+use duse::record::{Record, RescueEntry};
 use regex::Regex;
 use serde_json::{Value, json};
 

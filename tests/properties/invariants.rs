@@ -2,22 +2,24 @@
 
 use std::path::Path;
 
-use duse::campaign::brief::{Brief, Here};
-use duse::campaign::turn;
-use duse::choose;
-use duse::curve::{Curve, LogReader};
+use duse::decide::choose;
 use duse::import::{Results, Wishes};
-use duse::memory::{Dimensions, Form, Memory, Metric, stock_file};
+use duse::llm::protocol::Assembly;
+use duse::memory::settings::Settings;
+use duse::memory::{Form, Memory, stock_file};
+use duse::night::brief::{Brief, Here};
+use duse::night::proposal::agent;
 use duse::policy::gate::{self, Align, Axis};
 use duse::policy::learned::{History, Precedent};
 use duse::policy::{dimension, lead, parent};
+use duse::record::curve::Curve;
+use duse::record::{Dimensions, Metric};
 use duse::report::summary::Summary;
 use duse::report::{html, lineage};
-use duse::search::generate::knobs::Space;
-use duse::search::generate::llm::protocol::Assembly;
 use duse::search::generate::prompt::fenced;
 use duse::search::generate::reply;
-use duse::settings::Settings;
+use duse::trainlog::LogReader;
+use duse::tune::knobs::Space;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -99,7 +101,7 @@ fn reply(text: &str) {
         let again = reply::read(&fenced(&answer.code)).unwrap();
         assert!(again.code.split_whitespace().eq(answer.code.split_whitespace()));
     }
-    if let turn::Reply::Change { delta, .. } = turn::Reply::read(text, &Dimensions::extended()) {
+    if let agent::Reply::Change { delta, .. } = agent::Reply::read(text, &Dimensions::extended()) {
         assert!(!delta.contains(char::is_control));
     }
     let mut assembly = Assembly::default();

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use duse::files::read_text;
+use duse::os::files::read_text;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 

@@ -1,11 +1,11 @@
 use std::collections::HashSet;
 
-use duse::curve::{Curve, Kind, Point, Position};
 use duse::policy::dimension::{self, Reward, Try};
 use duse::policy::gate::{self, Align, Axis, Verdict};
 use duse::policy::learned::{History, Precedent};
 use duse::policy::surrogate::Surrogate;
 use duse::policy::{inspiration, noise, parent, suggestion};
+use duse::record::curve::{Curve, Kind, Point, Position};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;

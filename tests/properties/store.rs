@@ -3,8 +3,9 @@
 use std::fs;
 
 use anyhow::{Result, bail};
-use duse::choose::Siblings;
-use duse::memory::{Change, EXPERIMENTS, Location, Memory, Outcome, Refunds, Status, Store};
+use duse::decide::choose::Siblings;
+use duse::memory::{Change, EXPERIMENTS, Location, Memory, Outcome, Refunds, Store};
+use duse::record::Status;
 use proptest::prelude::*;
 use proptest::sample::Index;
 

@@ -7,10 +7,10 @@ use anyhow::Result;
 use clap::{Args, FromArgMatches};
 use serde_json::{Map, Value};
 
-use crate::error::problem;
-use crate::files::{read_bytes, replace_file, shown};
 use crate::memory::Store;
+use crate::os::files::{read_bytes, replace_file, shown};
 use crate::search::parameters::RunSettings;
+use crate::support::error::problem;
 
 const SAVED: &str = "run.json";
 

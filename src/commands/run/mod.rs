@@ -5,22 +5,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::example::built_in::Example;
 use super::{Answer, Context};
-use crate::error::{Exit, misuse, notice, problem};
 use crate::evaluate::{ExecutorKind, Task};
-use crate::examples::Example;
 use crate::memory::{Location, Store};
-use crate::process::interrupt;
-use crate::process::limits::allow_open_files;
-use crate::process::lock::Lock;
-use crate::process::scratch::Scratch;
+use crate::os::files::{claim_dated_path, replace_file, shown};
+use crate::os::interrupt;
+use crate::os::lock::Lock;
+use crate::os::process::limits::allow_open_files;
+use crate::os::scratch::Scratch;
 use crate::report::numbers::counted;
 use crate::search::controller::Stop;
-
-use crate::files::{claim_dated_path, replace_file, shown};
 use crate::search::parameters::RunSettings;
 use crate::search::session::{self, Means, Session};
 use crate::search::{aikg, batch};
+use crate::support::error::{Exit, misuse, notice, problem};
 
 const RUNS: &str = "duse-runs";
 /// Pipes, a lock, scratch files and a connection, with room to spare.

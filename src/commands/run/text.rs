@@ -1,12 +1,12 @@
 //! What `run` prints at its end.
 
-use crate::files::shown;
 use crate::memory::Memory;
+use crate::os::files::shown;
 use crate::report::numbers::{self, ABSENT};
-use crate::report::table::table;
 use crate::search::batch::{Batch, Entry};
 use crate::search::summary::{Implementation, Summary};
-use crate::text::{one_line, shell_word};
+use crate::support::table::table;
+use crate::support::text::{one_line, shell_word};
 
 pub fn search(memory: &Memory, summary: &Summary) -> String {
     let Summary {

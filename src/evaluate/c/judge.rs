@@ -10,8 +10,8 @@ use super::reference::{Learned, Reference};
 use super::trial::Trial;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::{Measurement, Rejection};
+use crate::os::sandbox::Rules;
 use crate::policy::timing::Timing;
-use crate::process::sandbox::Rules;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {

@@ -27,11 +27,12 @@ use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::plan::Plan;
 use super::verdict::Failure;
 use super::{Facts, INTERRUPTED, Measured, Measurement, Profile, Rejection, RejectionKind};
-use crate::error::problem;
-use crate::files::{read_source, shown};
+use crate::os::files::{read_source, shown};
+use crate::os::process::{self, Finished, keeper};
+use crate::os::sandbox::Policy;
+use crate::os::{interrupt, machine, system};
 use crate::policy::timing::Effort;
-use crate::process::sandbox::Policy;
-use crate::process::{self, Finished, interrupt, keeper, machine, system};
+use crate::support::error::problem;
 
 const LIBRARY: &str = "kernel.so";
 const REORDERED: &str = "reordered.so";

@@ -117,8 +117,8 @@ pub fn nudged(
 mod tests {
     use rand::SeedableRng;
 
-    use super::super::buffers::Element;
     use super::*;
+    use crate::evaluate::c::buffers::Element;
 
     #[test]
     fn every_pattern_keeps_an_input_within_its_range() {

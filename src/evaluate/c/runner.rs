@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::process::sandbox::Rules;
-use crate::process::usage::Usage;
-use crate::process::worker::Parent;
+use crate::os::process::usage::Usage;
+use crate::os::process::worker::Parent;
+use crate::os::sandbox::Rules;
 
 pub const MOST_BUFFERS: usize = 16;
 const CACHE_LINE: usize = 64;

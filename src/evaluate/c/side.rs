@@ -11,10 +11,10 @@ use super::buffers::{Buffer, Contents};
 use super::runner::glimpse;
 use crate::evaluate::Rejection;
 use crate::evaluate::RejectionKind::{Build, Crash, Violation};
+use crate::os::process::worker::Worker;
+use crate::os::process::{describe_exit, myself};
+use crate::os::sandbox::Rules;
 use crate::policy::timing::Sample;
-use crate::process::sandbox::Rules;
-use crate::process::worker::Worker;
-use crate::process::{describe_exit, myself};
 
 const GUARD: usize = 4096;
 

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::files::shown;
 use crate::memory::PRIVATE;
-use crate::process::scratch::{self, Scratch};
+use crate::os::files::shown;
+use crate::os::scratch::{self, Scratch};
 
 /// The folder's entries are rebuilt, those with the fewest files first, up to this many files.
 const MOST_FILES: usize = 5000;

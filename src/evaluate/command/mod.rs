@@ -13,13 +13,14 @@ use super::devices::{Device, Devices, gpu_variable, visible_in};
 use super::evaluator::{Evaluator, Job, Resources};
 use super::verdict::Failure;
 use super::{Facts, Measured, Options, Profile, Rejection, RejectionKind};
-use crate::error::problem;
-use crate::files::{read_bytes, read_source};
+use crate::os::files::{read_bytes, read_source};
+use crate::os::process::limits::Limits;
+use crate::os::process::{self, Finished};
+use crate::os::sandbox::Policy;
+use crate::os::{device, machine};
 use crate::policy::timing::Timing;
-use crate::process::limits::Limits;
-use crate::process::sandbox::Policy;
-use crate::process::{self, Finished, device, machine};
-use crate::text::excerpt;
+use crate::support::error::problem;
+use crate::support::text::excerpt;
 
 const NO_TIME: &str =
     "the evaluator's last line is not {\"gen_time\": MICROSECONDS} with times above 0. It";

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::error::misuse;
 use crate::evaluate::c::CEvaluator;
 use crate::evaluate::command::CommandEvaluator;
 use crate::evaluate::confinement::Confinement;
@@ -15,9 +14,10 @@ use crate::evaluate::{
     Candidate, EvalContext, Measurement, Origin, Precision, Profile, Rejection, Task, TaskKind,
     Verdict,
 };
-use crate::process::interrupt;
-use crate::process::limits::Limits;
-use crate::process::scratch::Scratch;
+use crate::os::interrupt;
+use crate::os::process::limits::Limits;
+use crate::os::scratch::Scratch;
+use crate::support::error::misuse;
 
 pub struct LocalExecutor {
     evaluator: Box<dyn Evaluator>,

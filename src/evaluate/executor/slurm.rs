@@ -9,17 +9,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::local::LocalExecutor;
-use crate::error::{Portable, notice, problem};
 use crate::evaluate::confinement::remove_keys;
 use crate::evaluate::{
     Candidate, EvalContext, INTERRUPTED, Measurement, Options, Origin, Profile, Rejection,
     RejectionKind, Task, Verdict,
 };
-use crate::files::shown;
-use crate::process::scratch::Scratch;
-use crate::process::slurm::{self, Mishap, Retries};
-use crate::process::{self, Ending, Finished, interrupt, keeper, machine};
-use crate::text::excerpt;
+use crate::os::files::shown;
+use crate::os::process::{self, Ending, Finished, keeper};
+use crate::os::scratch::Scratch;
+use crate::os::slurm::{self, Mishap, Retries};
+use crate::os::{interrupt, machine};
+use crate::support::error::{Portable, notice, problem};
+use crate::support::text::excerpt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Starts the reply's line, because a cluster's prolog may print too.

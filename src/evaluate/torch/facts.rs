@@ -5,7 +5,7 @@ use serde_json::json;
 use super::messages::{DeviceKind, Machine, TaskFacts};
 use super::workers::Workers;
 use crate::evaluate::Facts;
-use crate::process::machine;
+use crate::os::machine;
 
 pub fn of(Workers { python, source, setting, .. }: &Workers, task: &TaskFacts) -> Facts {
     let Machine { kind, name, details, capability, torch, triton, threads, .. } = &python.machine;

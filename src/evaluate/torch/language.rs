@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::messages::{DeviceKind, Machine};
-use crate::error::{misuse, problem};
-use crate::process::toolchain::find_program;
+use crate::os::toolchain::find_program;
+use crate::support::error::{misuse, problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Language {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::evaluate::plan::Plan;
 use crate::evaluate::{Precision, Rejection};
-use crate::process::sandbox::Rules;
+use crate::os::sandbox::Rules;
 
 pub type Environment = BTreeMap<String, String>;
 

@@ -27,11 +27,11 @@ use super::devices::{Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::verdict::Failure;
 use super::{EvalContext, Launch, Measured, Measurement, Profile, Rejection, RejectionKind};
-use crate::error::problem;
-use crate::files::read_source;
+use crate::os::files::read_source;
+use crate::os::machine;
+use crate::os::process::limits::Watch;
 use crate::policy::timing::{self, Timing};
-use crate::process::limits::Watch;
-use crate::process::machine;
+use crate::support::error::problem;
 
 /// Each runner that is built, or waits for its turn, has a context on the device.
 const MOST_WAITING: usize = 8;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::messages::Environment;
-use crate::process::hugging_face;
-use crate::secrets::is_secret;
+use crate::os::hugging_face;
+use crate::os::secrets::is_secret;
 
 /// A download goes through these too.
 const NETWORK_VARIABLES: [&str; 8] = [

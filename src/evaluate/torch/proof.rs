@@ -4,13 +4,14 @@ use anyhow::{Result, anyhow};
 
 use super::messages::{DeviceKind, Fault, Request, Sharing};
 use super::workers::{Model, ResidentJudge, Setback, Workers, crash};
-use crate::error::problem;
 use crate::evaluate::confinement::blame_sandbox;
 use crate::evaluate::evaluator::Proof;
 use crate::evaluate::{INTERRUPTED, Measurement};
-use crate::files::shown;
+use crate::os::files::shown;
+use crate::os::interrupt;
+use crate::os::process::Ending;
 use crate::policy::timing::{Effort, Round};
-use crate::process::{Ending, interrupt};
+use crate::support::error::problem;
 
 /// The reference against itself must give a speedup whose interval reaches into this range.
 const LEVEL: [f64; 2] = [0.85, 1.18];

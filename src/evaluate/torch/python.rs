@@ -9,15 +9,16 @@ use tempfile::TempDir;
 
 use super::language::{Language, TRITON_CUDA};
 use super::messages::{self, DeviceKind, Environment, Fault, Look, Machine, Role};
-use crate::error::problem;
 use crate::evaluate::Options;
 use crate::evaluate::devices::{CPU, gpu_variable, visible_in};
 use crate::evaluate::evaluator::Resources;
-use crate::files::shown;
-use crate::process::fork_server::{Fork, ForkServer};
-use crate::process::limits::Watch;
-use crate::process::scratch::Scratch;
-use crate::process::{describe_exit, keeper, system};
+use crate::os::files::shown;
+use crate::os::process::fork_server::{Fork, ForkServer};
+use crate::os::process::limits::Watch;
+use crate::os::process::{describe_exit, keeper};
+use crate::os::scratch::Scratch;
+use crate::os::system;
+use crate::support::error::problem;
 
 const PACKAGE: &str = "duse_harness";
 const INTERPRET: &str = "TRITON_INTERPRET";

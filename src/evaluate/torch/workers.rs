@@ -14,12 +14,13 @@ use super::python::Python;
 use crate::evaluate::evaluator::Resources;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::{Rejection, RejectionKind};
-use crate::process::fork_server::{Exit, Fork, Silence};
-use crate::process::limits::{Limits, Watch};
-use crate::process::sandbox::{Policy, scratch_environment};
-use crate::process::toolchain::holds_users_files;
-use crate::process::tree::Process;
-use crate::process::{Ending, describe_exit, hugging_face, machine};
+use crate::os::process::fork_server::{Exit, Fork, Silence};
+use crate::os::process::limits::{Limits, Watch};
+use crate::os::process::tree::Process;
+use crate::os::process::{Ending, describe_exit};
+use crate::os::sandbox::{Policy, scratch_environment};
+use crate::os::toolchain::holds_users_files;
+use crate::os::{hugging_face, machine};
 
 /// Why a step of judging did not succeed.
 #[derive(Debug)]

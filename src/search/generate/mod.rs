@@ -1,7 +1,5 @@
 //! Where candidates come from.
 
-pub mod knobs;
-pub mod llm;
 pub mod model;
 pub mod prompt;
 pub mod reply;
@@ -12,8 +10,9 @@ use rand::rngs::StdRng;
 use serde_json::{Map, Value};
 
 use crate::evaluate::Candidate;
-use crate::memory::{Memory, Record};
+use crate::memory::Memory;
 use crate::policy::inspiration::Tier;
+use crate::record::Record;
 
 /// What the two bandits chose. With no parent, it asks for an initial task.
 #[derive(Clone, Debug, Default)]

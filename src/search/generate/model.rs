@@ -8,14 +8,15 @@ use anyhow::{Context, Result};
 use rand::rngs::StdRng;
 use serde_json::Map;
 
-use super::llm::meter::Meter;
-use super::llm::{Message, Reply, Voice, transcript};
 use super::prompt::{Prompter, fenced};
 use super::{Draft, Generator, Offer, Proposal, Writer, reply};
 use crate::evaluate::Candidate;
-use crate::files::{read_text, shown};
-use crate::memory::{Memory, Record};
-use crate::text::excerpt;
+use crate::llm::meter::Meter;
+use crate::llm::{Message, Reply, Voice, transcript};
+use crate::memory::Memory;
+use crate::os::files::{read_text, shown};
+use crate::record::Record;
+use crate::support::text::excerpt;
 
 const REPAIR: &str = include_str!("text/repair.md");
 const ERROR_WIDTH: usize = 4000;

@@ -11,14 +11,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Offer;
-use crate::error::problem;
+use crate::commands::values;
 use crate::evaluate::{Facts, Task};
-use crate::files::{read_source, shown};
-use crate::memory::{Memory, Record, Status, same_name};
+use crate::memory::Memory;
+use crate::os::files::{read_source, shown};
 use crate::policy::suggestion;
+use crate::record::{Record, Status, same_name};
 use crate::report::numbers::time_and_speedup;
-use crate::text::excerpt;
-use crate::values;
+use crate::support::error::problem;
+use crate::support::text::excerpt;
 
 const TEMPLATE: &str = include_str!("text/prompt.md");
 const META_PROMPTS: &str = include_str!("text/kinds.md");

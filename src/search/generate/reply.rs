@@ -1,6 +1,6 @@
 //! Takes the candidate out of a model's reply.
 
-use crate::text::one_line;
+use crate::support::text::one_line;
 
 #[derive(Debug, PartialEq)]
 pub struct Answer {

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::Map;
 
-use super::knobs::{Configuration, Space};
 use super::{Draft, Generator, Offer, Proposal, Writer};
 use crate::evaluate::Candidate;
-use crate::memory::{Memory, Record, Status};
+use crate::memory::Memory;
 use crate::policy::surrogate::{self, Surrogate};
+use crate::record::{Record, Status};
+use crate::tune::knobs::{Configuration, Space};
 
 const KNOBS_KEY: &str = "knobs";
 

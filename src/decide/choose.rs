@@ -1,0 +1,103 @@
+//! Asks the two bandits about a memory. The small commands and the drivers all decide through here.
+
+use anyhow::Result;
+use rand::Rng;
+
+use crate::memory::{Change, Memory};
+use crate::policy::dimension::{self, Scores, Try};
+use crate::policy::inspiration::{self, Tier};
+use crate::policy::parent::{self, Member, Score};
+use crate::record::{Dimensions, Status};
+
+pub struct DimensionChoice {
+    pub dimensions: Dimensions,
+    pub rule: dimension::Rule,
+    pub scores: Scores,
+}
+
+impl DimensionChoice {
+    pub fn selected(&self) -> &str {
+        &self.dimensions[self.scores.selected].name
+    }
+}
+
+pub fn dimension(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
+    let dimensions = memory.dimensions();
+    let mut histories = vec![Vec::new(); dimensions.iter().len()];
+    let mut add = |name: &str, attempt| {
+        if let Some(index) = dimensions.position(name) {
+            histories[index].push(attempt);
+        }
+    };
+    let mut passes = memory.passes.iter().peekable();
+    for record in &memory.records {
+        while let Some(pass) = passes.next_if(|pass| pass.after < record.id) {
+            add(&pass.dimension, Try::Pass);
+        }
+        if let Some(name) = &record.dimension {
+            // A record that was compared with nothing is kept without having gained anything.
+            let compared = record.baseline.or(record.improvement).is_some();
+            let kept = record.status == Status::Keep && compared;
+            add(name, Try::Run { improvement: record.improvement.unwrap_or(0.0), kept });
+        }
+    }
+    passes.for_each(|pass| add(&pass.dimension, Try::Pass));
+    DimensionChoice { scores: dimension::score(&histories, rule), dimensions, rule }
+}
+
+pub struct ParentChoice {
+    pub parent: Option<u64>,
+    pub inspirations: Vec<(u64, Tier)>,
+    pub total_selections: u64,
+    /// In order of rank.
+    pub scores: Vec<Score>,
+}
+
+/// Counts nothing: that is up to whoever uses the choice.
+pub fn parent(
+    memory: &Memory,
+    rule: parent::Rule,
+    inspirations: usize,
+    rng: &mut impl Rng,
+) -> ParentChoice {
+    let mut pool: Vec<Member> = memory
+        .ranked()
+        .iter()
+        .map(|record| Member { id: record.id, count: record.selection_count.unwrap_or(0) })
+        .collect();
+    let choice = parent::choose(&pool, rule, rng);
+    let parent = choice.chosen.map(|index| pool.remove(index).id);
+    let positions = inspiration::sample(pool.len(), inspirations);
+    ParentChoice {
+        parent,
+        inspirations: positions
+            .into_iter()
+            .map(|(position, tier)| (pool[position].id, tier))
+            .collect(),
+        total_selections: choice.total_selections,
+        scores: choice.scores,
+    }
+}
+
+/// The children of one selection. Their parent is counted once, when the first is opened.
+#[derive(Default)]
+pub struct Siblings {
+    /// The parent and the id of its first child.
+    selection: Option<(u64, u64)>,
+}
+
+impl Siblings {
+    /// A child of another parent starts a selection of its own.
+    pub fn open(&mut self, memory: &mut Memory, change: Change) -> Result<u64> {
+        let parent = change.parent;
+        let id = memory.open(change)?;
+        if let Some(parent) = parent {
+            if self.selection.is_none_or(|(counted, _)| counted != parent) {
+                memory.count_selection(parent)?;
+                self.selection = Some((parent, id));
+            }
+            memory.get_mut(id)?.selection = self.selection.map(|(_, first)| first);
+        }
+        Ok(id)
+    }
+}

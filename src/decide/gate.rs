@@ -1,0 +1,133 @@
+//! Puts a memory to the gate: the finished runs to learn from, and whether a stop is carried out.
+
+use std::collections::HashMap;
+
+use crate::memory::Memory;
+use crate::policy::gate::{self, Align, Axis, Rule, Ruling, Verdict};
+use crate::policy::learned::{History, Precedent};
+use crate::record::Record;
+use crate::record::curve::Curve;
+
+/// Of winners, and of losers, so that a streak of losers does not push a comeback out.
+const MOST_PRECEDENTS: usize = 50;
+/// After this many stops, the next run that would be stopped finishes, to show its outcome.
+const STOPS_BETWEEN_AUDITS: usize = 9;
+
+pub struct Gatekeeper<'a> {
+    baseline: Option<&'a Curve>,
+    history: History,
+    align: Align,
+    budget_seconds: f64,
+}
+
+impl<'a> Gatekeeper<'a> {
+    pub fn new(
+        memory: &Memory,
+        baseline: Option<&'a Curve>,
+        dimension: Option<String>,
+        rule: Rule,
+        align: Align,
+    ) -> Self {
+        let learns = rule == Rule::Learned && baseline.is_some();
+        let can_teach =
+            |record: &&Record| learns && record.measured().is_some() && record.curve.is_some();
+        let finished = memory.records.iter().rev().filter(can_teach);
+        let (winners, losers): (Vec<_>, Vec<_>) =
+            finished.partition(|record| record.is_measured_keep());
+        let latest =
+            [winners, losers].into_iter().flat_map(|own| own.into_iter().take(MOST_PRECEDENTS));
+        let mut baselines = HashMap::new();
+        let precedents =
+            latest.filter_map(|record| precedent(memory, record, align, &mut baselines)).collect();
+        Self {
+            baseline,
+            history: History { precedents, dimension },
+            align,
+            budget_seconds: memory.settings.budget(),
+        }
+    }
+
+    pub fn judge(&self, run: &Curve) -> Ruling {
+        gate::judge(run, self.baseline, &self.history, self.align, self.budget_seconds)
+    }
+
+    /// What is to be done. A run that is spared for trailing is still stopped if it diverges later.
+    pub fn decide(&self, run: &Curve, leniency: Leniency) -> Ruling {
+        if leniency != Leniency::None && run.divergence.is_some() {
+            return gate::judge(run, None, &self.history, self.align, self.budget_seconds);
+        }
+        leniency.soften(self.judge(run))
+    }
+}
+
+/// `baselines` holds the curves read so far, since many runs share one.
+fn precedent(
+    memory: &Memory,
+    record: &Record,
+    align: Align,
+    baselines: &mut HashMap<u64, Option<Curve>>,
+) -> Option<Precedent> {
+    let compared_with = record.baseline?;
+    let is_baseline = |other: &&Record| {
+        other.id < record.id && other.is_measured_keep() && other.value == record.baseline
+    };
+    let keep = memory.records.iter().rev().find(is_baseline)?;
+    let baseline =
+        baselines.entry(keep.id).or_insert_with(|| memory.curve_of(keep).ok()?).as_ref()?;
+    let lost_by = -record.improvement? / compared_with.abs().max(f64::EPSILON);
+    let axis = Axis::new(align, memory.settings.budget(), Some(baseline));
+    Precedent::new(
+        record.id,
+        record.dimension.clone(),
+        lost_by,
+        &memory.curve_of(record).ok()??,
+        baseline,
+        axis,
+    )
+}
+
+/// Whether a run that trails is left to finish all the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leniency {
+    None,
+    Shadow,
+    Audit,
+}
+
+impl Leniency {
+    pub fn of(memory: &Memory) -> Self {
+        if memory.settings.gate_shadow { Self::Shadow } else { Self::None }
+    }
+
+    /// Only a supervisor can record how an audit went.
+    pub fn when_supervised(memory: &Memory) -> Self {
+        let since_audit =
+            memory.records.iter().rev().take_while(|record| record.would_stop_at.is_none());
+        let is_due =
+            since_audit.filter(|record| record.was_aborted()).count() >= STOPS_BETWEEN_AUDITS;
+        match Self::of(memory) {
+            Self::None if is_due && memory.settings.gate_rule == Rule::Learned => Self::Audit,
+            usual => usual,
+        }
+    }
+
+    pub fn reason(self) -> Option<&'static str> {
+        match self {
+            Self::None => None,
+            Self::Shadow => Some("in shadow mode"),
+            Self::Audit => Some("as a check on the gate"),
+        }
+    }
+
+    /// A divergence, which has no loss, still aborts.
+    pub fn soften(self, ruling: Ruling) -> Ruling {
+        match self.reason().filter(|_| ruling.verdict == Verdict::Abort && ruling.loss.is_some()) {
+            Some(why) => {
+                let reason =
+                    format!("{why}; otherwise it would be aborted, because {}", ruling.reason);
+                Ruling { verdict: Verdict::Continue, reason, ..ruling }
+            }
+            None => ruling,
+        }
+    }
+}

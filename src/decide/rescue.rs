@@ -1,0 +1,48 @@
+//! Rescue entries that nobody has to write.
+
+use anyhow::Result;
+
+use crate::memory::Memory;
+use crate::policy::lead;
+use crate::record::curve::Curve;
+use crate::record::{RescueEntry, Status};
+use crate::support::text::one_line;
+
+/// Adds an entry for a discarded run that was ahead of its baseline for a while.
+pub fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve, baseline: &Curve) -> Result<()> {
+    let record = memory.get(id)?;
+    let Some(dimension) = record.dimension.clone().filter(|_| record.status == Status::Discard)
+    else {
+        return Ok(());
+    };
+    let Some(lead) = lead::find(curve, baseline, memory.settings.budget()) else {
+        return Ok(());
+    };
+    let reuse_signal = match (lead.from, lead.to) {
+        (_, 0.9..) => {
+            "it ended ahead on loss and still lost: pair it with something that helps it generalise or fit the limits"
+        }
+        (..0.15, _) => {
+            "it learns faster at first: use it early in the run only, or with a longer or lower-ending cool-down"
+        }
+        _ => {
+            "it gains in the middle of the run: use it there only, or tune the end of the schedule for it"
+        }
+    };
+    let mechanism = format!(
+        "led the baseline's {} loss by {:.1}% from {:.0}% to {:.0}% of the budget: {}",
+        lead.kind.as_str(),
+        100.0 * lead.mean,
+        100.0 * lead.from,
+        100.0 * lead.to,
+        one_line(&record.delta, 200),
+    );
+    memory.rescue.push(RescueEntry {
+        from_experiment: id,
+        dimension,
+        mechanism,
+        reuse_signal: reuse_signal.to_owned(),
+        ..RescueEntry::default()
+    });
+    Ok(())
+}

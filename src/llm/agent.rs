@@ -1,0 +1,76 @@
+//! Asks a coding agent, or a command.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::meter::Meter;
+use super::presets::{self, Role};
+use super::{Reply, retry};
+use crate::os::process::{self, Ending, Finished, keeper};
+use crate::support::error::problem;
+use crate::support::text::{excerpt, one_line};
+
+pub struct Agent {
+    command: String,
+    limit: Duration,
+    has_answered: AtomicBool,
+    is_failing: AtomicBool,
+}
+
+impl Agent {
+    pub fn new(command: String, limit: Duration) -> Self {
+        Self { command, limit, has_answered: false.into(), is_failing: false.into() }
+    }
+
+    /// One failure may be the prompt's. Two in a row are an outage or a rate limit, and cost no task.
+    pub fn ask(
+        &self,
+        prompt: &str,
+        meter: &Meter,
+        hide: impl Fn(&str) -> String,
+    ) -> Result<Option<Reply>> {
+        for attempt in 1.. {
+            let finished = self.run(prompt)?;
+            let account = excerpt(&hide(&finished.account("the agent")), 600);
+            match finished.ending {
+                Ending::Interrupted => break,
+                Ending::Exited(keeper::NOT_FOUND) => {
+                    return Err(problem(account, "install the agent, or correct --agent"));
+                }
+                _ => {}
+            }
+            let has_failed = !finished.succeeded();
+            let has_answered = self.has_answered.fetch_or(!has_failed, Relaxed);
+            let was_failing = self.is_failing.swap(has_failed, Relaxed);
+            if !has_failed || !was_failing && attempt == 1 {
+                let flaw = has_failed.then_some(account);
+                return Ok(Some(Reply { flaw, text: finished.stdout, ..Reply::default() }));
+            }
+            if attempt >= retry::most_attempts(has_answered) {
+                meter.halt();
+                let hint = "check the agent; `duse run --resume` goes on from here";
+                return Err(problem(format!("after {attempt} attempts, {account}"), hint));
+            }
+            if !retry::pause(&one_line(&account, 200), attempt, None, meter) {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// A preset runs in an empty folder, and a command in the current one.
+    fn run(&self, prompt: &str) -> Result<Finished> {
+        let scratch = tempfile::tempdir().context("cannot create a scratch folder")?;
+        let file = scratch.path().join("prompt.md");
+        std::fs::write(&file, prompt)?;
+        let here = std::env::current_dir()?;
+        let folder = if presets::is_preset(&self.command) { scratch.path() } else { &here };
+        process::run(
+            presets::command(&self.command, Role::Answer, &file, folder)?,
+            self.limit.into(),
+        )
+    }
+}

@@ -1,0 +1,203 @@
+//! Sends a request until it is answered, or cannot be.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Result;
+use ureq::http::HeaderMap;
+
+use super::endpoint::{Endpoint, Protocol};
+use super::meter::Meter;
+use super::protocol::{self, Assembly, Failure};
+use super::{Message, Reply, Usage, retry};
+use crate::os::files::decode_lossy;
+use crate::os::interrupt;
+use crate::os::process::TICK;
+use crate::support::error::problem;
+
+/// A stream wraps each token in a few hundred bytes.
+const LONGEST_STREAM: usize = 256 << 20;
+const LONGEST_EVENT: usize = 16 << 20;
+
+pub struct Client {
+    pub endpoint: Endpoint,
+    http: ureq::Agent,
+    has_answered: AtomicBool,
+}
+
+impl Client {
+    pub fn new(endpoint: Endpoint, limit: Duration) -> Self {
+        // A redirect could carry the key to another host.
+        let mut config = ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0);
+        config = config.timeout_global(Some(limit)).timeout_connect(Some(Duration::from_secs(20)));
+        if endpoint.is_local {
+            config = config.proxy(None);
+        }
+        Self { endpoint, http: config.build().into(), has_answered: AtomicBool::new(false) }
+    }
+
+    pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
+        let body = protocol::request(&self.endpoint, messages).to_string();
+        let hide = |message: String| {
+            self.endpoint.key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
+        };
+        let fatal = |message| {
+            meter.halt();
+            problem(
+                format!("{}: {}", self.endpoint.url, hide(message)),
+                "check --model, --base-url, the key and its quota; `duse run --resume` goes on from here",
+            )
+        };
+        for attempt in 1.. {
+            let Some((outcome, assembly)) = self.send_unless_interrupted(body.clone()) else {
+                break;
+            };
+            if let Some(usage) = assembly.usage_so_far(&body).filter(|_| outcome.is_err()) {
+                meter.record(logs, usage)?;
+            }
+            self.has_answered.fetch_or(!matches!(outcome, Err(Failure::Unreachable(_))), Relaxed);
+
+            let (message, named_pause) = match outcome {
+                Ok(()) => return Ok(Some(assembly.reply)),
+                Err(Failure::Prompt(message)) => {
+                    return Ok(Some(Reply {
+                        flaw: Some(hide(message)),
+                        is_refusal: true,
+                        usage: Some(Usage::default()),
+                        ..Reply::default()
+                    }));
+                }
+                Err(Failure::Fatal(message)) => return Err(fatal(message)),
+                Err(Failure::Passing(message, pause)) => (message, pause),
+                Err(Failure::Unreachable(message)) => (message, None),
+            };
+            if attempt >= retry::most_attempts(self.has_answered.load(Relaxed)) {
+                return Err(fatal(format!("{message}, after {attempt} attempts")));
+            }
+            if !retry::pause(&hide(message), attempt, named_pause, meter) {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// A blocked read cannot be cancelled, so it gets a thread that is left behind on Ctrl-C.
+    fn send_unless_interrupted(&self, body: String) -> Option<(Result<(), Failure>, Assembly)> {
+        let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut assembly = Assembly::default();
+            let _ = sender.send((send(&http, &endpoint, &body, &mut assembly), assembly));
+        });
+        loop {
+            match receiver.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) if !interrupt::requested() => {}
+                outcome => return outcome.ok(),
+            }
+        }
+    }
+}
+
+fn send(
+    http: &ureq::Agent,
+    endpoint: &Endpoint,
+    body: &str,
+    assembly: &mut Assembly,
+) -> Result<(), Failure> {
+    let mut request = http.post(&endpoint.url).content_type("application/json");
+    if endpoint.protocol == Protocol::Anthropic {
+        request = request.header("anthropic-version", "2023-06-01");
+    }
+    request = match (&endpoint.key, endpoint.protocol) {
+        (Some(key), Protocol::Anthropic) => request.header("x-api-key", key),
+        (Some(key), Protocol::Openai) => request.header("authorization", format!("Bearer {key}")),
+        (None, _) => request,
+    };
+    let (head, body) = request.send(body).map_err(unanswered)?.into_parts();
+    let mut reader = BufReader::new(body.into_reader().take(LONGEST_STREAM as u64));
+    let dropped =
+        |cause: std::io::Error| Failure::Passing(format!("the connection broke: {cause}"), None);
+    let is_stream = head.status.is_success()
+        && header(&head.headers, "content-type").is_some_and(|kind| kind.contains("event-stream"));
+    let mut bytes = Vec::new();
+    if is_stream {
+        while reader
+            .by_ref()
+            .take(LONGEST_EVENT as u64)
+            .read_until(b'\n', &mut bytes)
+            .map_err(dropped)?
+            > 0
+        {
+            if bytes.len() == LONGEST_EVENT {
+                return Err(Failure::too_long(LONGEST_EVENT));
+            } else if reader.get_ref().limit() == 0 {
+                return Err(Failure::too_long(LONGEST_STREAM));
+            }
+            // The other lines name an event, or only keep the connection alive.
+            let line = decode_lossy(&bytes).0;
+            if let Some(data) =
+                line.strip_prefix("data:").map(str::trim).filter(|data| !data.is_empty())
+            {
+                assembly.add(data)?;
+            }
+            bytes.clear();
+        }
+    } else {
+        let read = reader.take(LONGEST_EVENT as u64).read_to_end(&mut bytes);
+        let text = decode_lossy(&bytes).0;
+        if !head.status.is_success() {
+            return Err(protocol::classify(
+                head.status.as_u16(),
+                &text,
+                retry_after(&head.headers),
+            ));
+        }
+        if read.map_err(dropped)? == LONGEST_EVENT {
+            return Err(Failure::too_long(LONGEST_EVENT));
+        }
+        if text.trim_start().starts_with('<') {
+            return Err(Failure::Fatal(
+                "the server sent a web page, and not an API's answer".to_owned(),
+            ));
+        }
+        assembly.add(text.trim())?;
+    }
+    assembly.finish(is_stream)
+}
+
+fn unanswered(error: ureq::Error) -> Failure {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    match &error {
+        ureq::Error::Io(cause)
+            if matches!(
+                cause.kind(),
+                BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+            ) =>
+        {
+            Failure::Passing(format!("the connection broke: {cause}"), None)
+        }
+        _ => Failure::Unreachable(format!("no answer: {error}")),
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// In seconds, or as a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = header(headers, "retry-after")?;
+    let until_date = || {
+        (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now())
+            .to_std()
+            .ok()
+    };
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .or_else(until_date)
+}

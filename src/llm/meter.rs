@@ -1,0 +1,126 @@
+//! Counts tokens, and says when a cap on tokens, money or time is reached.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::Usage;
+use crate::commands::values;
+use crate::os::files::{read_text, shown};
+use crate::os::interrupt;
+
+const LEDGER: &str = "usage.jsonl";
+
+#[derive(Clone, Debug, Default, Serialize, clap::Args)]
+#[command(next_help_heading = "Caps")]
+pub struct Caps {
+    /// Send no request once this many tokens are spent, in and out together
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    pub max_tokens: Option<usize>,
+    /// Send no request once this much is spent, at the two prices
+    #[arg(long, value_name = "MONEY", value_parser = values::positive)]
+    pub max_cost: Option<f64>,
+    /// The price of a million input tokens
+    #[arg(long, value_name = "MONEY", value_parser = values::not_negative)]
+    pub input_price: Option<f64>,
+    /// The price of a million output tokens
+    #[arg(long, value_name = "MONEY", value_parser = values::not_negative)]
+    pub output_price: Option<f64>,
+    /// Start no task after this many hours
+    #[arg(long, value_name = "H", value_parser = values::positive)]
+    pub hours: Option<f64>,
+}
+
+impl Caps {
+    pub fn cost(&self, usage: Usage) -> Option<f64> {
+        Some(
+            (usage.input_tokens as f64 * self.input_price?
+                + usage.output_tokens as f64 * self.output_price?)
+                / 1e6,
+        )
+    }
+}
+
+pub struct Meter {
+    pub caps: Caps,
+    began: Instant,
+    input_tokens: AtomicU64,
+    output_tokens: AtomicU64,
+    halted: AtomicBool,
+}
+
+impl Meter {
+    pub fn new(caps: Caps) -> Self {
+        Self {
+            caps,
+            began: Instant::now(),
+            input_tokens: 0.into(),
+            output_tokens: 0.into(),
+            halted: false.into(),
+        }
+    }
+
+    /// What the run with this log folder has spent, over all its starts.
+    pub fn spent_in(logs: &Path) -> Usage {
+        let ledger = read_text(&logs.join(LEDGER)).unwrap_or_default();
+        let entries = ledger.lines().filter_map(|line| serde_json::from_str::<Usage>(line).ok());
+        entries.fold(Usage::default(), |sum, entry| Usage {
+            input_tokens: sum.input_tokens.saturating_add(entry.input_tokens),
+            output_tokens: sum.output_tokens.saturating_add(entry.output_tokens),
+        })
+    }
+
+    pub fn count(&self, usage: Usage) {
+        self.input_tokens.fetch_add(usage.input_tokens, Relaxed);
+        self.output_tokens.fetch_add(usage.output_tokens, Relaxed);
+    }
+
+    pub fn record(&self, logs: &Path, usage: Usage) -> Result<()> {
+        self.count(usage);
+        let (path, line) = (logs.join(LEDGER), serde_json::to_string(&usage)? + "\n");
+        let file = OpenOptions::new().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(line.as_bytes()))
+            .with_context(|| format!("cannot write {}", shown(&path)))
+    }
+
+    /// The flag of the cap that is reached.
+    pub fn reached_cap(&self) -> Option<&'static str> {
+        let Caps { max_tokens, max_cost, hours, .. } = self.caps;
+        let usage = Usage {
+            input_tokens: self.input_tokens.load(Relaxed),
+            output_tokens: self.output_tokens.load(Relaxed),
+        };
+        let caps = [
+            (
+                "max_tokens",
+                max_tokens.is_some_and(|most| {
+                    usage.input_tokens.saturating_add(usage.output_tokens) >= most as u64
+                }),
+            ),
+            (
+                "max_cost",
+                max_cost.zip(self.caps.cost(usage)).is_some_and(|(most, cost)| cost >= most),
+            ),
+            (
+                "hours",
+                hours.is_some_and(|most| self.began.elapsed().as_secs_f64() >= 3600.0 * most),
+            ),
+        ];
+        caps.into_iter().find(|(_, is_reached)| *is_reached).map(|(name, _)| name)
+    }
+
+    /// Stops the other slots from asking, after one has met an error that ends the run.
+    pub fn halt(&self) {
+        self.halted.store(true, Relaxed);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.halted.load(Relaxed) || interrupt::requested() || self.reached_cap().is_some()
+    }
+}

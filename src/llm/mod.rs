@@ -1,0 +1,129 @@
+//! Asking a language model, or an agent, for text.
+
+mod agent;
+mod client;
+mod endpoint;
+pub mod keys;
+pub mod meter;
+pub mod presets;
+pub mod protocol;
+mod retry;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use self::agent::Agent;
+use self::client::Client;
+pub use self::endpoint::ModelFlags;
+use self::meter::Meter;
+use crate::os::secrets::is_secret;
+/// For a server or an agent that does not count.
+const BYTES_PER_TOKEN: u64 = 4;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Message {
+    pub role: &'static str,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub text: String,
+    /// Why the text is not a whole answer.
+    pub flaw: Option<String>,
+    /// The prompt itself was turned down, so no repair can help.
+    pub is_refusal: bool,
+    pub usage: Option<Usage>,
+}
+
+impl Usage {
+    fn estimated(prompt_bytes: usize, reply_bytes: usize) -> Self {
+        Self {
+            input_tokens: prompt_bytes as u64 / BYTES_PER_TOKEN,
+            output_tokens: reply_bytes as u64 / BYTES_PER_TOKEN,
+        }
+    }
+}
+
+pub enum Voice {
+    Model(Box<Client>),
+    Agent(Agent),
+}
+
+impl Voice {
+    /// None if the flags name neither a model nor an agent.
+    pub fn new(flags: &ModelFlags) -> Result<Option<Self>> {
+        let limit = Duration::from_secs_f64(flags.request_timeout);
+        Ok(match (&flags.agent, flags.endpoint()?) {
+            (Some(command), _) => Some(Self::Agent(Agent::new(command.clone(), limit))),
+            (None, endpoint) => {
+                endpoint.map(|endpoint| Self::Model(Box::new(Client::new(endpoint, limit))))
+            }
+        })
+    }
+
+    pub fn key_variable(&self) -> Option<String> {
+        if let Self::Model(client) = self { client.endpoint.key_variable.clone() } else { None }
+    }
+
+    /// Counts the tokens in the ledger in `logs`. None if the run stopped first; an error ends it.
+    pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
+        let (prompt, hide) = (transcript(messages), |text: &str| self.without_secrets(text));
+        let reply = match self {
+            Self::Model(client) => client.ask(messages, meter, logs)?,
+            Self::Agent(agent) => agent.ask(&prompt, meter, hide)?,
+        };
+        if let Some(reply) = &reply {
+            meter.record(
+                logs,
+                reply.usage.unwrap_or(Usage::estimated(prompt.len(), reply.text.len())),
+            )?;
+        }
+        Ok(reply.map(|reply| Reply {
+            text: hide(&reply.text),
+            flaw: reply.flaw.as_deref().map(hide),
+            ..reply
+        }))
+    }
+
+    /// An agent can read its environment, and a server may echo a key.
+    fn without_secrets(&self, text: &str) -> String {
+        let own = self.key_variable();
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let is_key = |name: &String, value: &str| {
+            value.trim().len()
+                >= if Some(name) == own.as_ref() {
+                    8
+                } else if is_secret(name) {
+                    16
+                } else {
+                    usize::MAX
+                }
+        };
+        variables
+            .filter(|(name, value)| is_key(name, value))
+            .fold(text.to_owned(), |text, (name, value)| {
+                text.replace(value.trim(), &format!("[{name}]"))
+            })
+    }
+}
+
+/// A conversation as one text, for an agent and for the log.
+pub fn transcript(messages: &[Message]) -> String {
+    let part = |message: &Message| match message.role {
+        "assistant" => format!("# Your earlier answer\n\n{}", message.content),
+        _ => message.content.clone(),
+    };
+    messages.iter().map(part).collect::<Vec<_>>().join("\n\n") + "\n"
+}

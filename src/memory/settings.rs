@@ -1,0 +1,80 @@
+//! `duse.toml`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::os::files::{read_text, read_toml, shown};
+use crate::record::{Dimensions, Metric};
+use crate::trainlog::Patterns;
+
+pub const FILE: &str = "duse.toml";
+const DEFAULT_BUDGET_SECONDS: f64 = 300.0;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "metric_name")]
+    pub metric: Option<String>,
+    pub higher_is_better: Option<bool>,
+    pub command: Option<String>,
+    #[serde(deserialize_with = "seconds")]
+    pub budget_seconds: Option<f64>,
+    #[serde(deserialize_with = "seconds")]
+    pub timeout_seconds: Option<f64>,
+    pub protected: Vec<String>,
+    pub rerun_marginal_wins: bool,
+    pub gate_rule: crate::policy::gate::Rule,
+    pub gate_shadow: bool,
+    pub limits: IndexMap<String, f64>,
+    pub dimensions: Option<Dimensions>,
+    pub log: Patterns,
+}
+
+impl Settings {
+    pub fn budget(&self) -> f64 {
+        self.budget_seconds.unwrap_or(DEFAULT_BUDGET_SECONDS)
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        if path.exists() { read_toml(path) } else { Ok(Self::default()) }
+    }
+}
+
+/// The file's text with the metric, and any dimensions, set. Its comments and other keys stay.
+pub fn amended(path: &Path, metric: &Metric, dimensions: Option<&Dimensions>) -> Result<String> {
+    let text = if path.exists() { read_text(path)? } else { String::new() };
+    let mut document: toml_edit::DocumentMut =
+        text.parse().with_context(|| format!("cannot edit {}", shown(path)))?;
+    set_metric(&mut document, metric);
+    if let Some(dimensions) = dimensions {
+        document["dimensions"] = toml_edit::Item::Table(table_of(dimensions));
+    }
+    Ok(document.to_string())
+}
+
+pub fn set_metric(document: &mut toml_edit::DocumentMut, metric: &Metric) {
+    document["metric"] = toml_edit::value(&metric.name);
+    document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+}
+
+pub fn table_of(dimensions: &Dimensions) -> toml_edit::Table {
+    dimensions.iter().map(|dimension| (&dimension.name, &dimension.covers)).collect()
+}
+
+/// A year, which keeps every deadline far from overflowing.
+pub const LONGEST_SECONDS: f64 = 365.0 * 86_400.0;
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(deserializer)? {
+        seconds if seconds > 0.0 && seconds <= LONGEST_SECONDS => Ok(Some(seconds)),
+        _ => Err(de::Error::custom("expected a number of seconds above 0, and at most a year")),
+    }
+}
+
+fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let metric = Metric::named(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+    Ok(Some(metric.name))
+}

@@ -1,0 +1,248 @@
+//! What an agent needs for its next experiment, in a bounded size.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use crate::decide::choose::DimensionChoice;
+use crate::memory::{Memory, Noise};
+use crate::record::{Record, RescueEntry, Status, Uses};
+use crate::report::numbers::{self, counted, number};
+use crate::report::records::{View, dimension, rescue_line};
+use crate::support::table::table;
+use crate::support::text::one_line;
+
+/// Leaves room within 6,000 characters for the line that names the next command.
+const LONGEST: usize = 5600;
+const SCORES: usize = 12;
+const TRIED: usize = 12;
+const RECENT: usize = 8;
+const RESCUES: usize = 3;
+const STALL: usize = 10;
+const CRASH_STREAK: usize = 3;
+
+/// How the memory relates to the worktree that asks.
+pub enum Here<'a> {
+    /// There is no repository, or no command to run in it.
+    Unknown,
+    NoBaseline,
+    Baseline(&'a Record),
+}
+
+#[derive(Serialize)]
+pub struct Brief<'a> {
+    #[serde(skip)]
+    memory: &'a Memory,
+    #[serde(skip)]
+    choice: &'a DimensionChoice,
+    pub needs_baseline: bool,
+    total: usize,
+    best: Option<View<'a>>,
+    baseline: Option<View<'a>>,
+    noise: Option<Noise>,
+    selected: &'a str,
+    scores: Vec<Score<'a>>,
+    /// The newest in the selected dimension.
+    tried: Vec<View<'a>>,
+    recent: Vec<View<'a>>,
+    rescue: Vec<&'a RescueEntry>,
+    #[serde(skip)]
+    uses: Uses<'a>,
+    stall: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Score<'a> {
+    name: &'a str,
+    n: usize,
+    reward: f64,
+    bonus: f64,
+    score: f64,
+}
+
+impl<'a> Brief<'a> {
+    pub fn new(memory: &'a Memory, choice: &'a DimensionChoice, here: &Here<'a>) -> Self {
+        let view = |record| View(memory, record);
+        let newest = |records: Vec<&'a Record>, count: usize| {
+            records[records.len().saturating_sub(count)..].iter().copied().map(view).collect()
+        };
+        let selected = choice.selected();
+        let baseline = if let Here::Baseline(record) = here { Some(*record) } else { None };
+        let mut scores: Vec<Score<'_>> = choice
+            .dimensions
+            .iter()
+            .zip(&choice.scores.arms)
+            .map(|(dimension, arm)| Score {
+                name: &dimension.name,
+                n: arm.n,
+                reward: arm.reward,
+                bonus: arm.bonus,
+                score: arm.score,
+            })
+            .collect();
+        scores.sort_by(|one, other| other.score.total_cmp(&one.score).then(one.n.cmp(&other.n)));
+        scores.truncate(SCORES);
+        let mut rescue: Vec<&RescueEntry> =
+            memory.rescue.iter().rev().filter(|entry| entry.is_in(selected)).take(50).collect();
+        let uses = memory.rescue_uses();
+        rescue.sort_by_key(|entry| !uses.of(entry).is_empty());
+        rescue.truncate(RESCUES);
+        Self {
+            memory,
+            choice,
+            needs_baseline: matches!(here, Here::NoBaseline),
+            total: memory.records.len(),
+            best: memory.best_keep().map(view),
+            baseline: baseline.map(view),
+            noise: memory.noise(baseline.and_then(|record| record.setup.as_deref())),
+            selected,
+            scores,
+            tried: newest(
+                memory.records.iter().filter(|record| record.is_in(selected)).collect(),
+                TRIED,
+            ),
+            recent: newest(memory.records.iter().collect(), RECENT),
+            rescue,
+            uses,
+            stall: stall(memory, baseline),
+        }
+    }
+
+    /// Descriptions are cut shorter until the whole fits.
+    pub fn text(&self) -> String {
+        let mut fitting = [200, 140, 100, 70, 40, 20].into_iter().map(|width| self.render(width));
+        fitting
+            .find(|text| text.chars().count() <= LONGEST)
+            .unwrap_or_else(|| self.render(10).chars().take(LONGEST).collect())
+    }
+
+    fn render(&self, width: usize) -> String {
+        let metric = &self.memory.metric;
+        let result = |View(_, record): &View<'_>| {
+            format!(
+                "#{} {}, {}",
+                record.id,
+                numbers::value(metric, record.value),
+                one_line(&record.delta, width)
+            )
+        };
+        let mut text =
+            format!("{} of {}\n", counted(self.total, "record"), one_line(&metric.describe(), 100));
+        text.extend(self.best.iter().map(|best| format!("best: {}\n", result(best))));
+        match (&self.baseline, &self.best) {
+            (Some(baseline), Some(best)) if baseline.1.id == best.1.id => {}
+            (Some(baseline), _) => text += &format!("to beat here: {}\n", result(baseline)),
+            (None, _) if self.needs_baseline => {
+                text += "to beat here: nothing yet; measure a baseline first\n"
+            }
+            (None, _) => {}
+        }
+        text += &match self.noise {
+            Some(noise) => format!(
+                "noise: {} between runs of the same code, from {}\n",
+                number(noise.size),
+                counted(noise.repeats, "repeat")
+            ),
+            None => "noise: not measured\n".to_owned(),
+        };
+        text.extend(self.stall.iter().map(|stall| format!("stall: {stall}\n")));
+
+        let row = |score: &Score<'_>| {
+            [
+                one_line(score.name, 30),
+                score.n.to_string(),
+                format!("{:.3}", score.reward),
+                format!("{:.3}", score.bonus),
+                format!("{:.3}", score.score),
+            ]
+        };
+        text += &format!(
+            "\n{}",
+            table(["dimension", ">n", ">reward", ">bonus", ">score"], self.scores.iter().map(row))
+        );
+        let covers = &self.choice.dimensions[self.choice.scores.selected].covers;
+        let selected = one_line(self.selected, 100);
+        text += &format!("selected: {selected} ({})\n", one_line(covers, 200));
+
+        let in_all =
+            self.memory.records.iter().filter(|record| record.is_in(self.selected)).count();
+        text += &match in_all {
+            0 => format!("\nnothing was tried in {selected} yet\n"),
+            _ => format!("\ntried in {selected}, the newest {} of {in_all}:\n", self.tried.len()),
+        };
+        text.extend(self.tried.iter().map(|view| line(view, width, false)));
+        text.extend(
+            self.rescue
+                .iter()
+                .map(|entry| format!("rescue {}", rescue_line(&self.uses, entry, width + 70))),
+        );
+        if !self.recent.is_empty() {
+            text += "\nrecent:\n";
+            text.extend(self.recent.iter().map(|view| line(view, width, true)));
+        }
+        text
+    }
+}
+
+fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> String {
+    let mut line = format!("#{} {}", record.id, record.verdict());
+    match (record.improvement, record.measured()) {
+        (Some(_), Some(_)) => {
+            line += &format!(" {}", numbers::gain(&memory.metric, record.improvement))
+        }
+        (None, Some(_)) => line += &format!(" {}", numbers::value(&memory.metric, record.value)),
+        _ => {}
+    }
+    if record.status == Status::Keep && record.exceeds_noise == Some(false) {
+        line += " (within the noise)";
+    }
+    if with_dimension && record.dimension.is_some() {
+        line += &format!(" [{}]", dimension(record));
+    }
+    line += &format!(" {}", one_line(&record.delta, width));
+    if let Some(reason) = record.reason.as_ref().filter(|_| !record.was_aborted()) {
+        line += &format!(" | {}", one_line(reason, width));
+    }
+    line + "\n"
+}
+
+/// With a baseline, only the experiments on it and its ancestors count: other branches have their own.
+fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
+    let ancestry = std::iter::successors(baseline, |record| memory.get(record.parent?).ok());
+    let ancestry: HashSet<u64> =
+        ancestry.take(memory.records.len()).map(|record| record.id).collect();
+    let is_here = |record: &&Record| {
+        baseline.is_none() || ancestry.contains(&record.parent.unwrap_or(record.id))
+    };
+    let ended = || {
+        memory
+            .records
+            .iter()
+            .rev()
+            .filter(is_here)
+            .filter(|record| record.status != Status::Running && record.repeat_of.is_none())
+    };
+    let crashes = ended().take_while(|record| record.status == Status::Crash).count();
+    let since_gain = ended()
+        .take_while(|record| record.status != Status::Keep || record.exceeds_noise == Some(false))
+        .count();
+    if crashes >= CRASH_STREAK {
+        Some(format!(
+            "the last {crashes} experiments crashed. Read their reasons, and make a smaller change"
+        ))
+    } else {
+        (since_gain >= STALL).then(|| {
+            format!("no clear gain in {since_gain} experiments. Small steps have stopped paying: make a bolder change, or reuse a rescue entry")
+        })
+    }
+}
+
+impl super::checkout::Workspace {
+    pub fn here<'a>(&self, memory: &'a Memory) -> Here<'a> {
+        match self.setup(&memory.settings, None).and_then(|setup| self.baseline(memory, &setup)) {
+            Ok(Some(record)) => Here::Baseline(record),
+            Ok(None) => Here::NoBaseline,
+            Err(_) => Here::Unknown,
+        }
+    }
+}

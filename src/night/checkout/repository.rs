@@ -1,0 +1,221 @@
+//! Trees and commits. All of it goes through an index of duse's own, so that the user's index and
+//! files change only where a function says so, and no hook can alter what was measured.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::os::files::shown;
+use crate::os::git::Git;
+use crate::support::error::problem;
+
+const FROM_STDIN: [&str; 2] = ["--pathspec-from-file=-", "--pathspec-file-nul"];
+
+const ADD_ANY: [&str; 4] = ["-c", "core.sparseCheckout=false", "add", "--force"];
+
+/// One worktree. Paths are relative to its root, and a tree may be named by a commit.
+#[derive(Clone, Debug)]
+pub struct Repository {
+    pub root: PathBuf,
+    /// This worktree's own part of `.git`.
+    pub git_dir: PathBuf,
+    pub git: Git,
+}
+
+impl Repository {
+    pub fn containing(folder: &Path) -> Result<Self> {
+        let found = Git::at(folder).run(&["rev-parse", "--show-toplevel", "--absolute-git-dir"]);
+        let found = found.map_err(|cause| {
+            let is_none = cause.to_string().contains("not a git repository");
+            problem(
+                format!("cannot use {} as a git repository: {cause:#}", shown(folder)),
+                if is_none {
+                    "run `git init`, and commit the trainer"
+                } else {
+                    "see that `git status` works there"
+                },
+            )
+        })?;
+        let (root, git_dir) = found.split_once('\n').context("git named no work tree")?;
+        Ok(Self { root: root.into(), git_dir: git_dir.into(), git: Git::at(Path::new(root)) })
+    }
+
+    pub fn head(&self) -> Result<String> {
+        self.git
+            .run(&["rev-parse", "--verify", "HEAD"])
+            .map_err(|_| problem("the repository has no commit yet", "commit the trainer first"))
+    }
+
+    /// None when HEAD is detached.
+    pub fn branch(&self) -> Option<String> {
+        self.git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok()
+    }
+
+    pub fn is_ancestor_of_head(&self, commit: &str) -> bool {
+        self.git.run(&["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok()
+    }
+
+    pub fn is_merging(&self) -> bool {
+        let unfinished =
+            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        unfinished.iter().any(|name| self.git_dir.join(name).exists())
+            || self.git.run(&["ls-files", "--unmerged"]).is_ok_and(|paths| !paths.is_empty())
+    }
+
+    pub fn untracked(&self) -> Result<Vec<String>> {
+        let paths = self.git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        // A path that ends in a slash is another repository.
+        Ok(paths.into_iter().filter(|path| !path.ends_with('/')).collect())
+    }
+
+    /// The files that git was told not to look at, so that it could neither commit nor undo an edit.
+    pub fn unwatched(&self) -> Result<Vec<String>> {
+        let listing = self.git.paths(&["ls-files", "-z", "-v"])?;
+        let marked = listing
+            .iter()
+            .filter(|line| line.starts_with(|tag: char| tag == 'S' || tag.is_lowercase()));
+        Ok(marked
+            .map(|line| line[2..].to_owned())
+            .filter(|path| self.root.join(path).is_file())
+            .collect())
+    }
+
+    /// Starts from a copy of the user's index, or from nothing. Needs the worktree's lock.
+    fn own_index(&self, copied: bool) -> Result<Git> {
+        let (theirs, own) = (self.git_dir.join("index"), self.git_dir.join("duse-index"));
+        for stale in [own.with_extension("lock"), own.clone()] {
+            let _ = fs::remove_file(stale);
+        }
+        if copied && let Ok(written) = fs::metadata(&theirs).and_then(|index| index.modified()) {
+            // Git goes by the index's age to notice a file that changed within the same second.
+            fs::copy(&theirs, &own)
+                .and_then(|_| fs::File::options().write(true).open(&own)?.set_modified(written))
+                .with_context(|| format!("cannot write {}", shown(&own)))?;
+        }
+        Ok(self.git.with("GIT_INDEX_FILE", own))
+    }
+
+    /// The tree of the tracked and staged files as they are now, with `also` and without `except`.
+    pub fn snapshot(&self, also: &[String], except: &[String]) -> Result<String> {
+        let git = self.own_index(true)?;
+        let excluded: Vec<String> =
+            except.iter().map(|path| format!(":(exclude,literal){path}")).collect();
+        git.feed(
+            &["add", "--update", FROM_STDIN[0], FROM_STDIN[1]],
+            joined([":/".to_owned()].iter().chain(&excluded), "").as_bytes(),
+        )?;
+        let present: Vec<&String> =
+            also.iter().filter(|path| fs::symlink_metadata(self.root.join(path)).is_ok()).collect();
+        on_paths(&git, &ADD_ANY, present)?;
+        git.run(&["write-tree"])
+    }
+
+    pub fn changed(&self, from: &str, to: &str) -> Result<Vec<String>> {
+        let paths = self
+            .git
+            .feed(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to], b"")?;
+        let paths = String::from_utf8(paths)
+            .map_err(|_| problem("a changed file has a name that is not UTF-8", "rename it"))?;
+        Ok(paths.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// The tree `target`, with `paths` as they are in `source`.
+    pub fn overlay(&self, target: &str, source: &str, paths: &[String]) -> Result<String> {
+        let git = self.own_index(false)?;
+        git.run(&["read-tree", target])?;
+        on_paths(&git, &["reset", "--quiet", source], paths)?;
+        git.run(&["write-tree"])
+    }
+
+    pub fn patch(&self, from: &str, to: &str) -> Result<Vec<u8>> {
+        self.git.feed(&["diff-tree", "-r", "--patch", "--binary", "--no-renames", from, to], b"")
+    }
+
+    pub fn patched(&self, tree: &str, patch: &[u8]) -> Result<String> {
+        let git = self.own_index(false)?;
+        git.run(&["read-tree", tree])?;
+        // To merge a file that the patch creates, git compares it with the one on disk.
+        git.run(&["update-index", "-q", "--ignore-missing", "--refresh"])?;
+        // Before 2.32, git cannot merge into an index alone.
+        let apply = |more: &[&str]| {
+            git.feed(&[&["apply", "--cached", "--whitespace=nowarn"], more].concat(), patch)
+        };
+        apply(&[]).or_else(|_| apply(&["--3way"]))?;
+        git.run(&["write-tree"])
+    }
+
+    /// Makes a commit on top of `parent`, and moves no branch.
+    pub fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
+        let mut git = self.git.clone();
+        if git
+            .run(&["var", "GIT_COMMITTER_IDENT"])
+            .and(git.run(&["var", "GIT_AUTHOR_IDENT"]))
+            .is_err()
+        {
+            git = git.with("GIT_AUTHOR_NAME", "duse").with("GIT_AUTHOR_EMAIL", "duse@localhost");
+            git = git
+                .with("GIT_COMMITTER_NAME", "duse")
+                .with("GIT_COMMITTER_EMAIL", "duse@localhost");
+        }
+        let commit = git.feed(
+            &["commit-tree", "--no-gpg-sign", "-p", parent, tree],
+            message.replace('\0', "").as_bytes(),
+        )?;
+        Ok(String::from_utf8(commit)?.trim().to_owned())
+    }
+
+    /// Moves HEAD from `parent` on to its child `commit`. The index follows; the files stay.
+    pub fn advance(&self, parent: &str, commit: &str) -> Result<()> {
+        self.git.run(&["update-ref", "-m", "duse", "HEAD", commit, parent])?;
+        self.unstage(&self.changed(parent, commit)?)
+    }
+
+    pub fn unstage(&self, paths: &[String]) -> Result<()> {
+        on_paths(&self.git, &["reset", "--quiet", "HEAD"], paths)
+    }
+
+    pub fn stage(&self, paths: &[String]) -> Result<()> {
+        on_paths(&self.git, &ADD_ANY, paths)
+    }
+
+    /// Overwrites or deletes files, which are as in the tree `now`, to make them as in `wanted`.
+    pub fn check_out(&self, now: &str, wanted: &str) -> Result<()> {
+        // The copy spares git from reading every file. Work inside a submodule is saved nowhere, so it stays.
+        let git = self.own_index(true)?;
+        // What the user staged for these may no longer say how the files stand.
+        git.feed(
+            &["update-index", "--force-remove", "-z", "--stdin"],
+            joined(&self.changed(now, wanted)?, "").as_bytes(),
+        )?;
+        git.run(&["read-tree", "--reset", "-i", "--no-recurse-submodules", now])?;
+        git.run(&["update-index", "-q", "--ignore-submodules", "--ignore-missing", "--refresh"])?;
+        git.run(&[
+            "read-tree",
+            "-m",
+            "-u",
+            "--no-recurse-submodules",
+            "--no-sparse-checkout",
+            now,
+            wanted,
+        ])
+        .map(drop)
+    }
+}
+
+/// Does nothing for no paths, which git would take to mean all of them.
+fn on_paths<'a>(
+    git: &Git,
+    arguments: &[&str],
+    paths: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    let pathspecs = joined(paths, ":(literal)");
+    if !pathspecs.is_empty() {
+        git.feed(&[arguments, &FROM_STDIN, &["--"]].concat(), pathspecs.as_bytes())?;
+    }
+    Ok(())
+}
+
+fn joined<'a>(paths: impl IntoIterator<Item = &'a String>, magic: &str) -> String {
+    paths.into_iter().map(|path| format!("{magic}{path}\0")).collect()
+}

@@ -1,0 +1,178 @@
+//! The files by which other processes know of a supervised experiment, and what they do when its
+//! supervisor has died. A supervisor is alive while it holds its lock, whatever its process id.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::plan::Plan;
+use crate::memory::{Memory, Outcome, Refunds, Store};
+use crate::night::checkout::Workspace;
+use crate::os::files::{read_bytes, read_text, shown};
+use crate::os::lock::Lock;
+use crate::os::machine;
+use crate::record::Status;
+use crate::support::error::notice;
+use crate::support::text::one_line;
+use crate::trainlog::LogReader;
+
+pub const ABANDONED: &str = "duse ended before the run did";
+const FOLDER: &str = "supervisors";
+/// A supervisor writes its progress every second. The rest allows for caches and for clocks.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+pub struct Post {
+    pub id: u64,
+    folder: PathBuf,
+}
+
+impl Post {
+    pub fn of(store: &Store, id: u64) -> Self {
+        Self { id, folder: store.private().join(FOLDER) }
+    }
+
+    /// The experiments that are running, or that were left unfinished.
+    pub fn all(store: &Store) -> Vec<Self> {
+        let names = fs::read_dir(store.private().join(FOLDER))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
+        let mut ids: Vec<u64> =
+            names.filter_map(|name| name.to_str()?.strip_suffix(".json")?.parse().ok()).collect();
+        ids.sort_unstable();
+        ids.into_iter().map(|id| Self::of(store, id)).collect()
+    }
+
+    fn file(&self, extension: &str) -> PathBuf {
+        self.folder.join(format!("{}.{extension}", self.id))
+    }
+
+    /// Takes the lock, and has the plan written along with the running record.
+    pub fn take(&self, memory: &mut Memory, plan: &Plan) -> Result<Lock> {
+        fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot create {}", shown(&self.folder)))?;
+        memory.attach(&format!("{FOLDER}/{}.json", self.id), serde_json::to_vec(plan)?);
+        Lock::try_acquire(&self.file("lock"))?
+            .with_context(|| format!("another experiment still runs as #{}", self.id))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.file("json").exists()
+    }
+
+    /// Holds the lock if no supervisor does.
+    fn claim(&self) -> Option<Lock> {
+        let may_be_dead = self.exists() && self.plan_on_another_host().is_none();
+        may_be_dead.then(|| Lock::try_acquire(&self.file("lock")).ok()?)?
+    }
+
+    /// Of a supervisor that shows signs of life there. Its lock may not reach this host.
+    pub fn plan_on_another_host(&self) -> Option<Plan> {
+        let is_fresh = |extension| {
+            let written =
+                fs::File::open(self.file(extension)).and_then(|file| file.metadata()?.modified());
+            written.is_ok_and(|time| time.elapsed().unwrap_or_default() < LONGEST_SILENCE)
+        };
+        self.plan().filter(|plan| {
+            plan.host != machine::name() && (is_fresh("json") || is_fresh("progress"))
+        })
+    }
+
+    pub fn is_manned(&self) -> bool {
+        self.exists() && self.claim().is_none()
+    }
+
+    pub fn plan(&self) -> Option<Plan> {
+        serde_json::from_slice(&read_bytes(&self.file("json")).ok()?).ok()
+    }
+
+    /// Where a detached supervisor's stderr goes.
+    pub fn errors(&self) -> PathBuf {
+        self.file("errors")
+    }
+
+    pub fn set_progress(&self, line: &str) {
+        let _ = fs::write(self.file("progress"), line);
+    }
+
+    pub fn progress(&self) -> String {
+        let line = read_text(&self.file("progress")).ok().filter(|line| !line.is_empty());
+        line.unwrap_or_else(|| format!("#{} running", self.id))
+    }
+
+    pub fn leave(&self) {
+        for extension in ["json", "progress", "errors", "lock"] {
+            let _ = fs::remove_file(self.file(extension));
+        }
+    }
+
+    fn close_as_crash(&self, store: &Store) -> Result<()> {
+        let errors = read_text(&self.errors()).unwrap_or_default();
+        let cause = errors
+            .lines()
+            .find(|line| line.starts_with("error: "))
+            .map(|line| format!(" ({})", one_line(line, 300)));
+        store.update(|memory| {
+            let Ok(record) = memory.get_mut(self.id).map(|record| {
+                // The idea got no verdict, so trying it again repeats nothing.
+                record.patch_id = None;
+                record.clone()
+            }) else {
+                return Ok(());
+            };
+            let reader = LogReader::new(&memory.metric, &memory.settings);
+            let reading =
+                record.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
+            let outcome = Outcome {
+                reason: Some(format!("{ABANDONED}{}", cause.clone().unwrap_or_default())),
+                curve: reading.map(|reading| reading.curve),
+                ..Outcome::default()
+            };
+            memory.close(self.id, outcome, Refunds::Always)
+        })
+    }
+}
+
+/// What to do with the edit of an experiment that died, if it is still as it ran.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DeadEdit {
+    /// The caller is about to run the files as they are.
+    Leave,
+    Undo,
+}
+
+/// Closes the records of dead supervisors. With a workspace, whose lock the caller holds, it also
+/// makes the commit or the undo that one of them left undone there.
+pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadEdit) -> Result<()> {
+    for post in Post::all(store) {
+        let (Some(_lock), plan) = (post.claim(), post.plan()) else {
+            continue;
+        };
+        if store.read()?.get(post.id).is_ok_and(|record| record.status == Status::Running) {
+            post.close_as_crash(store)?;
+            notice(format_args!(
+                "#{} is recorded as a crash: {ABANDONED}{}",
+                post.id,
+                if dead_edit == DeadEdit::Leave { ", and did not undo its edit" } else { "" }
+            ));
+        }
+        let memory = store.read()?;
+        match (plan, workspace, memory.get(post.id)) {
+            (Some(plan), Some(workspace), Ok(record)) if plan.worktree == workspace.root() => {
+                let may_undo = dead_edit == DeadEdit::Undo
+                    && workspace.is_in_place(&plan.edit).unwrap_or(false);
+                if record.status == Status::Keep || may_undo {
+                    workspace.settle(&plan, record)?;
+                }
+                post.leave();
+            }
+            // Its own worktree finishes the rest.
+            (Some(plan), _, Ok(_)) if plan.worktree.exists() => {}
+            _ => post.leave(),
+        }
+    }
+    Ok(())
+}

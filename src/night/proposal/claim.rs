@@ -1,0 +1,47 @@
+//! While an agent thinks, its experiment has no running record yet. A claim stands in for one, so
+//! that the loops of several worktrees spread over the dimensions.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::decide::choose::{self, DimensionChoice};
+use crate::memory::{Memory, Store};
+use crate::os::files::shown;
+use crate::os::lock::Lock;
+use crate::policy::dimension::Rule;
+
+pub struct Claim {
+    file: PathBuf,
+    _held: Lock,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.file);
+    }
+}
+
+/// Gives the memory as the choice saw it: with the other claims as tries that gained nothing yet.
+pub fn choose_dimension(store: &Store) -> Result<(Memory, DimensionChoice, Claim)> {
+    let folder = store.private().join("claims");
+    let unwritable = || format!("cannot write in {}", shown(&folder));
+    fs::create_dir_all(&folder).with_context(unwritable)?;
+    let _turn = Lock::acquire(&folder.with_extension("lock"), Duration::from_secs(120))?;
+    let mut memory = store.read()?;
+    for entry in fs::read_dir(&folder)?.flatten() {
+        if Lock::try_acquire(&entry.path())?.is_some() {
+            let _ = fs::remove_file(entry.path());
+        } else if let Ok(dimension) = fs::read_to_string(entry.path()) {
+            // Another worktree may have dimensions that this one lacks.
+            let _ = memory.pass(&dimension, None);
+        }
+    }
+    let choice = choose::dimension(&memory, Rule::default());
+    let file = folder.join(format!("{:016x}", rand::random::<u64>()));
+    fs::write(&file, choice.selected()).with_context(unwritable)?;
+    let held = Lock::acquire(&file, Duration::ZERO)?;
+    Ok((memory, choice, Claim { file, _held: held }))
+}

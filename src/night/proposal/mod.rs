@@ -1,0 +1,5 @@
+//! Where an edit comes from.
+
+pub mod agent;
+pub mod claim;
+pub mod guard;

@@ -1,0 +1,109 @@
+//! The user's `git` program.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::process::shield_from_interrupt;
+
+/// An editor or an agent may hold one of git's locks for a moment.
+const LOCK_RETRIES: u32 = 20;
+
+/// No hook may alter what was measured, and the output is always UTF-8.
+const SETTINGS: [&str; 3] =
+    ["core.hooksPath=/dev/null", "core.safecrlf=false", "i18n.logOutputEncoding=UTF-8"];
+/// These would point git at another repository than the folder's, or change what a path means.
+const IGNORED_VARIABLES: [&str; 7] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+];
+
+#[derive(Clone, Debug)]
+pub struct Git {
+    folder: PathBuf,
+    environment: Vec<(&'static str, std::ffi::OsString)>,
+}
+
+impl Git {
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), environment: Vec::new() }
+    }
+
+    pub fn with(&self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
+        let mut git = self.clone();
+        git.environment.push((variable, value.as_ref().to_owned()));
+        git
+    }
+
+    /// What git printed, without the closing newline.
+    pub fn run(&self, arguments: &[&str]) -> Result<String> {
+        let output = self.feed(arguments, b"")?;
+        Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+    }
+
+    /// The paths that a command with `-z` printed.
+    pub fn paths(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        Ok(self.run(arguments)?.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut retries = 0;
+        loop {
+            let output = self.output(arguments, input).context("cannot start git")?;
+            if output.status.success() {
+                return Ok(output.stdout);
+            }
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            if retries == LOCK_RETRIES || !complaint.contains(".lock': File exists") {
+                let name =
+                    arguments.iter().find(|word| !word.starts_with('-') && !word.contains('='));
+                bail!("git {} failed: {}", name.unwrap_or(&""), complaint.trim());
+            }
+            retries += 1;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn output(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Output> {
+        let mut command = Command::new("git");
+        for variable in IGNORED_VARIABLES {
+            command.env_remove(variable);
+        }
+        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        command.args(arguments).current_dir(&self.folder).envs(self.environment.iter().cloned());
+        command.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = shield_from_interrupt(&mut command).spawn()?;
+        let stdin = child.stdin.take();
+        std::thread::scope(|scope| {
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            child.wait_with_output()
+        })
+    }
+
+    /// The id of this content of the file, if git has ever stored it.
+    pub fn stored_blob(&self, file: &str, content: &[u8]) -> Result<Option<String>> {
+        let blob =
+            String::from_utf8(self.feed(&["hash-object", "--stdin", "--path", file], content)?)?;
+        let found = self.feed(&["cat-file", "--batch-check"], blob.as_bytes())?;
+        Ok((!found.ends_with(b" missing\n")).then(|| blob.trim().to_owned()))
+    }
+
+    /// When a commit first gave the file this content, in seconds since 1970.
+    pub fn first_committed(&self, file: &str, blob: &str) -> Option<u64> {
+        let wanted = format!("--find-object={blob}");
+        let times = self
+            .run(&["log", "--all", "--reflog", "--no-patch", "--format=%ct", &wanted, "--", file])
+            .ok()?;
+        times.lines().filter_map(|time| time.parse().ok()).min()
+    }
+}

@@ -1,0 +1,184 @@
+//! A child runs under a keeper: duse started again, which adopts the child's orphans and ends them
+//! all when the child exits or its lifeline to duse closes. A process group would miss workers that
+//! call `setsid`, and a parent-death signal would miss grandchildren.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use signal_hook::iterator::Signals;
+
+use super::tree::{Family, Process};
+use super::{exit_code, myself};
+use crate::os::sandbox::Rules;
+use crate::os::{interrupt, system};
+use crate::support::error::notice;
+
+/// As a shell reports a program that it cannot start.
+pub const NOT_FOUND: i32 = 127;
+/// Where orphans cannot be adopted, how often new descendants are noted.
+const CENSUS_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A command that runs `program` under a keeper. Arguments added to it go to the program.
+pub fn command(program: impl AsRef<OsStr>, stdin: Option<&Path>) -> Command {
+    with_option(program, stdin.map(|file| ("--stdin", file.into())))
+}
+
+/// The same, with the program in the sandbox if there are rules.
+pub fn confined(program: impl AsRef<OsStr>, rules: Option<&Rules>) -> Result<Command> {
+    Ok(with_option(
+        program,
+        rules.map(serde_json::to_string).transpose()?.map(|rules| ("--rules", rules.into())),
+    ))
+}
+
+fn with_option(program: impl AsRef<OsStr>, option: Option<(&str, OsString)>) -> Command {
+    let mut command = myself("keeper");
+    if let Some((flag, value)) = option {
+        command.arg(flag).arg(value);
+    }
+    // Its own group keeps Ctrl-C away from it, so that duse decides when the child stops.
+    command.arg("--").arg(program).stdin(Stdio::piped()).process_group(0);
+    command
+}
+
+/// A shell command under a keeper.
+pub fn shell(script: &str, stdin: Option<&Path>) -> Command {
+    let mut command = command("sh", stdin);
+    command.arg("-c").arg(script).arg("sh");
+    command
+}
+
+/// A running keeper. Dropping it ends the whole tree.
+pub struct Kept(pub(super) Child);
+
+impl Kept {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        command.spawn().map(Self).context("cannot start a child process")
+    }
+
+    pub fn exit_code(&mut self) -> Result<Option<i32>> {
+        Ok(self.0.try_wait().context("cannot wait for a child process")?.map(exit_code))
+    }
+
+    /// Closes the lifeline, and waits until the tree is gone.
+    pub fn end(&mut self) -> Result<i32> {
+        Ok(exit_code(self.0.wait().context("cannot wait for a child process")?))
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+/// Makes this process the heir of a keeper that is itself killed.
+pub fn adopt_strays() -> Result<()> {
+    Ok(system::adopt_orphans()?)
+}
+
+/// For a process that should have no children left.
+pub fn end_strays() {
+    if reap_and_look_for_more() {
+        Process::find(std::process::id()).map(Process::end_tree);
+        reap_and_look_for_more();
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    stdin: Option<PathBuf>,
+    #[arg(long)]
+    rules: Option<Rules>,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// The keeper's side. It exits as the child did.
+pub fn keep(arguments: &Arguments) -> ! {
+    let code = supervise(arguments).unwrap_or_else(|error| {
+        notice(format_args!("{error:#}"));
+        NOT_FOUND
+    });
+    std::process::exit(code)
+}
+
+fn supervise(arguments: &Arguments) -> Result<i32> {
+    adopt_strays()?;
+    let me = Process::find(std::process::id()).context("cannot list the processes")?;
+    let mut signals = Signals::new(interrupt::signals())?;
+    let program = &arguments.command[0];
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]).process_group(0);
+    command.stdin(
+        arguments
+            .stdin
+            .as_ref()
+            .map_or(Ok(Stdio::null()), |file| File::open(file).map(Stdio::from))?,
+    );
+    if let Some(rules) = arguments.rules.clone() {
+        // SAFETY: this process has one thread so far, so its fork may allocate.
+        unsafe { command.pre_exec(move || rules.enforce()) };
+    }
+    // SAFETY: it allocates nothing. This covers a keeper that is itself killed.
+    unsafe { command.pre_exec(system::end_with_parent) };
+    let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
+
+    let census = (!system::ADOPTS_ORPHANS).then(|| keep_census(me));
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        me.end_tree();
+    });
+    std::thread::spawn(move || signals.forever().next().map(|_| me.end_tree()));
+
+    let code = loop {
+        match wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == Pid::from_child(&child) => {
+                break status
+                    .exit_status()
+                    .unwrap_or(128 + status.terminating_signal().unwrap_or(0));
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    };
+    if let Some(family) = census {
+        family.lock().unwrap_or_else(PoisonError::into_inner).end();
+        // For those that were orphaned between two looks.
+        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    }
+    end_strays();
+    Ok(code)
+}
+
+fn keep_census(root: Process) -> Arc<Mutex<Family>> {
+    let family = Arc::new(Mutex::new(Family::of(root)));
+    let shared = Arc::clone(&family);
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(CENSUS_INTERVAL);
+            shared.lock().unwrap_or_else(PoisonError::into_inner).refresh();
+        }
+    });
+    family
+}
+
+fn reap_and_look_for_more() -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Ending a process together with everything that it started.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+
+use crate::os::system;
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(700);
+/// srun has to reach Slurm's controller first, or its job would keep its GPU.
+const SRUN_GRACE: Duration = Duration::from_secs(25);
+/// A process inside a driver call cannot be killed until the call returns.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The start time tells a process from a later one with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    id: u32,
+    started: u64,
+}
+
+impl Process {
+    /// None if there is no such process, or only its zombie.
+    pub fn find(id: u32) -> Option<Self> {
+        system::process(id).map(|entry| Self { id, started: entry.started })
+    }
+
+    pub fn is_alive(self) -> bool {
+        Self::find(self.id) == Some(self)
+    }
+
+    pub fn is_ours_to_end(self) -> bool {
+        self.id > 1 && self.pid().is_some_and(|pid| test_kill_process(pid).is_ok())
+    }
+
+    fn pid(self) -> Option<Pid> {
+        Pid::from_raw(self.id.try_into().ok()?)
+    }
+
+    fn signal(self, signal: Signal) {
+        if let Some(pid) = self.pid() {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    fn grace(self) -> Duration {
+        let is_srun = system::process(self.id).is_some_and(|entry| entry.name == "srun");
+        if is_srun { SRUN_GRACE } else { GRACE }
+    }
+
+    /// The ids of some processes and their descendants.
+    pub fn trees(roots: impl IntoIterator<Item = Self>) -> Vec<u32> {
+        let mut family = Family { members: roots.into_iter().collect() };
+        family.refresh();
+        family.members.into_iter().map(|process| process.id).collect()
+    }
+
+    /// Ends this process and its descendants, sparing the caller. Says whether all are gone.
+    pub fn end_tree(self) -> bool {
+        Family::of(self).end()
+    }
+}
+
+/// A process and its descendants. One that was seen stays a member when it is orphaned.
+pub(super) struct Family {
+    members: HashSet<Process>,
+}
+
+impl Family {
+    pub fn of(root: Process) -> Self {
+        Self { members: HashSet::from([root]) }
+    }
+
+    /// Drops the dead, and adds the new descendants of the others.
+    pub fn refresh(&mut self) {
+        let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
+        let mut found = Vec::new();
+        for id in system::process_ids() {
+            let Some(entry) = system::process(id) else { continue };
+            let process = Process { id, started: entry.started };
+            if self.members.contains(&process) {
+                found.push(process);
+            } else {
+                children.entry(entry.parent).or_default().push(process);
+            }
+        }
+        let mut next = 0;
+        while let Some(process) = found.get(next) {
+            found.extend(children.remove(&process.id).unwrap_or_default());
+            next += 1;
+        }
+        self.members = found.into_iter().collect();
+    }
+
+    /// Spares the caller. Says whether all others are gone.
+    pub fn end(&mut self) -> bool {
+        let (began, mut warned) = (Instant::now(), HashSet::new());
+        loop {
+            self.refresh();
+            let others = || self.members.iter().filter(|process| process.id != std::process::id());
+            if others().next().is_none() || began.elapsed() > PATIENCE {
+                return others().next().is_none();
+            }
+            for &process in others() {
+                if warned.insert(process) && began.elapsed() <= process.grace() {
+                    process.signal(Signal::TERM);
+                    process.signal(Signal::CONT);
+                } else if began.elapsed() > process.grace() {
+                    process.signal(Signal::KILL);
+                }
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn an_orphan_that_was_seen_is_ended() {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "sleep 600 & echo $!; read _"]);
+        let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let id = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let orphan = Process::find(id.parse().unwrap()).unwrap();
+        let mut family = Family::of(Process::find(shell.id()).unwrap());
+        family.refresh();
+        shell.wait().unwrap();
+        assert!(orphan.is_alive() && family.end() && !orphan.is_alive());
+    }
+}

@@ -1,0 +1,5 @@
+//! What every layer uses: errors, text and numbers, back-off and cancellation.
+
+pub mod error;
+pub mod table;
+pub mod text;

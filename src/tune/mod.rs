@@ -1,0 +1,3 @@
+//! Knobs in a source file, and the search over their values.
+
+pub mod knobs;
