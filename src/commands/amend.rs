@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::measurement::Measurement;
+use super::measurement::ValueFlags;
 use super::{Answer, Context, values};
 use crate::record::Status;
 use crate::support::error::{misuse, problem};
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(short = 'm', long, value_parser = values::text, allow_hyphen_values = true)]
     delta: Option<String>,
     #[command(flatten)]
-    measurement: Measurement,
+    value: ValueFlags,
     /// What the result is compared with
     #[arg(long, value_name = "X", value_parser = values::finite, allow_hyphen_values = true)]
     baseline: Option<f64>,
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let (id, value) = (args.id, args.measurement.given());
+    let (id, value) = (args.id, args.value.given());
     let rejudges = value.is_some() || args.baseline.is_some() || args.status.is_some();
     if !(rejudges
         || args.no_dimension
@@ -58,7 +58,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 format!("`duse log --finish {id}` closes one"),
             ));
         }
-        args.measurement.adopt_metric(memory)?;
+        args.value.adopt_metric(memory)?;
         if args.dimension.is_some() || args.no_dimension {
             record.dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
             record.dimension_guessed = None;

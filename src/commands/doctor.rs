@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Answer, Context, values};
 use crate::doctor::{self, Condition, Finding};
-use crate::evaluate::{Options, parse_device};
+use crate::evaluate::{EvalOptions, parse_device};
 use crate::os::interrupt;
 use crate::support::error::Exit;
 
@@ -25,7 +25,8 @@ pub struct Args {
 
 pub fn run(cx: &Context, Args { python, devices, no_sandbox }: Args) -> Result<Answer> {
     interrupt::listen()?;
-    let findings = doctor::examine(&Options { python, devices, no_sandbox, ..Options::default() })?;
+    let findings =
+        doctor::examine(&EvalOptions { python, devices, no_sandbox, ..EvalOptions::default() })?;
     let has_failure = findings.iter().any(|finding| finding.state == Condition::Fails);
     let json = json!({"healthy": !has_failure, "parts": findings});
     let answer = cx.answer(&json, || findings.iter().map(describe).collect())?;

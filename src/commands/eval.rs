@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Answer, Context};
 use crate::evaluate::{
-    Candidate, EvalContext, INTERRUPTED, Measured, Measurement, Options, Origin, PreparedTask,
+    Candidate, EvalContext, EvalOptions, INTERRUPTED, Measured, Measurement, Origin, PreparedTask,
     Task, Verdict,
 };
 use crate::os::files::read_source;
@@ -24,7 +24,7 @@ pub struct Args {
     /// The candidate's source file
     candidate: PathBuf,
     #[command(flatten)]
-    options: Options,
+    options: EvalOptions,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {

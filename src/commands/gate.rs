@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::{Answer, Context, values};
-use crate::decide::gate::{Gatekeeper, Leniency};
+use crate::decide::gate::{Gate, GateMode};
 use crate::memory::Memory;
 use crate::os::files::shown;
 use crate::os::process::tree::Process;
-use crate::policy::gate::{self, Align, CHECKPOINT, Rule, Ruling, Verdict};
+use crate::policy::gate::{self, Align, CHECKPOINT, Decision, Rule, Ruling};
 use crate::record::curve::{Curve, Kind};
 use crate::support::error::{Exit, problem};
 use crate::support::text::shell_word;
@@ -73,11 +73,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let budget = memory.settings.budget();
     let rule = args.rule.unwrap_or(memory.settings.gate_rule);
     // It reads the finished runs' curves, which --loss has no use for.
-    let keeper = LazyCell::new(|| {
-        Gatekeeper::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align)
+    let gate = LazyCell::new(|| {
+        Gate::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align)
     });
-    let leniency = Leniency::of(&memory);
-    let judge = |run: &Curve| keeper.decide(run, leniency);
+    let mode = GateMode::of(&memory);
+    let judge = |run: &Curve| gate.decide(run, mode);
     let loss = args.loss.unwrap_or_default();
     let mut has_result = false;
     let ruling = match (&args.log, args.baseline_loss) {
@@ -87,7 +87,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             has_result = reading.metric.is_some();
             judge(&reading.curve)
         }
-        (None, Some(baseline_loss)) => leniency.soften(gate::compare(loss, baseline_loss, None)),
+        (None, Some(baseline_loss)) => mode.apply(gate::compare(loss, baseline_loss, None)),
         (None, None) => {
             let kind = if args.validation { Kind::Validation } else { Kind::Training };
             let stated = memory
@@ -95,11 +95,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 .budget_seconds
                 .or(baseline.as_ref().and_then(|curve| curve.budget_seconds));
             let share = args.at.map_or(CHECKPOINT, |seconds| seconds / stated.unwrap_or(budget));
-            leniency.soften(gate::judge_loss(loss, share, kind, baseline.as_ref(), budget))
+            mode.apply(gate::judge_loss(loss, share, kind, baseline.as_ref(), budget))
         }
     };
 
-    let aborts = ruling.verdict == Verdict::Abort;
+    let aborts = ruling.verdict == Decision::Abort;
     let answer = cx.answer(&ruling, || {
         let from_log =
             args.log.as_ref().map(|log| format!(" --from-log {}", shell_word(&shown(log))));
@@ -140,7 +140,7 @@ fn follow(
         ));
     }
     let settings = &memory.settings;
-    let patience = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
+    let timeout = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
     let mut follower = Follower::new(log, LogReader::new(&memory.metric, settings));
     let mut last_growth = Instant::now();
     loop {
@@ -152,20 +152,20 @@ fn follow(
         }
         let reading = if trainer_is_gone { follower.finish() } else { follower.reading() };
         let ruling = judge(&reading.curve);
-        let fell_silent = last_growth.elapsed().as_secs_f64() > patience;
+        let fell_silent = last_growth.elapsed().as_secs_f64() > timeout;
         let is_over = if pid.is_some() {
             trainer_is_gone
         } else {
-            reading.ended || ruling.verdict == Verdict::Continue && ruling.is_last_look
+            reading.ended || ruling.verdict == Decision::Continue && ruling.is_last_look
         };
-        if ruling.verdict == Verdict::Abort {
+        if ruling.verdict == Decision::Abort {
             ensure!(
                 trainer.is_none_or(Process::end_tree),
                 "the run is to be aborted, but its process would not end"
             );
         } else if fell_silent && !is_over {
             return Err(problem(
-                format!("{} has not grown for {patience} s", shown(log)),
+                format!("{} has not grown for {timeout} s", shown(log)),
                 "if the run hangs, end it and log it as a crash",
             ));
         } else if !is_over {

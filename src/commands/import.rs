@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::import::{ALREADY_PRESENT, Results, Wishes};
+use crate::import::{ALREADY_PRESENT, ImportOptions, Results};
 use crate::report::numbers::counted;
 
 const LINES_SHOWN: usize = 12;
@@ -28,11 +28,11 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let mut wishes = Wishes { metric: args.metric, ..Wishes::of(&store.read()?) };
+    let mut options = ImportOptions { metric: args.metric, ..ImportOptions::of(&store.read()?) };
     if args.higher_is_better || args.lower_is_better {
-        wishes.higher_is_better = Some(args.higher_is_better);
+        options.higher_is_better = Some(args.higher_is_better);
     }
-    let results = Results::read(&args.file, &wishes)?;
+    let results = Results::read(&args.file, &options)?;
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
 let report = results.add_to(memory)?;

@@ -2,10 +2,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context, values};
-use crate::import::{Results, Wishes};
+use crate::import::{ImportOptions, Results};
 use crate::memory::STOCK_FILE;
 use crate::night::checkout::Workspace;
-use crate::night::init::{self, Choices};
+use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
 use crate::record::Metric;
 use crate::report::numbers::counted;
@@ -58,24 +58,24 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         (memory.settings.metric, memory.settings.higher_is_better) = (None, None);
         memory.adopt(metric)?;
     }
-    let mut wishes = Wishes::of(&memory);
-    wishes.settled = metric.clone().or(wishes.settled);
+    let mut options = ImportOptions::of(&memory);
+    options.settled = metric.clone().or(options.settled);
     let stock_file = store.folder().join(STOCK_FILE);
     let is_new = !args.kernel
         && stock_file.metadata().is_ok_and(|file| file.len() > 0)
         && !store.keeps_stock_file();
-    let results = is_new.then(|| Results::read(&stock_file, &wishes)).transpose()?;
+    let results = is_new.then(|| Results::read(&stock_file, &options)).transpose()?;
     results.as_ref().map(|results| results.add_to(&mut memory)).transpose()?;
 
     let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));
-    let choices = Choices {
+    let options = InitOptions {
         kernel: args.kernel,
         command: args.command,
         metric,
         budget_seconds: args.budget_seconds,
         protected: args.protected,
     };
-    let written = init::write(&init::files(&folder, &store.location.settings_file, &choices)?)?;
+    let written = init::write(&init::files(&folder, &store.location.settings_file, &options)?)?;
     workspace.as_ref().map(Workspace::hide_memory_from_git).transpose()?;
     let (imported, settings) = store.update(|memory| {
         memory.keeps_stock_file |= !args.kernel;

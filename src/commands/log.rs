@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::measurement::Measurement;
+use super::measurement::ValueFlags;
 use super::{Answer, Context, next_round, values};
 use crate::decide::rescue;
 use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Store};
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(short = 'm', long, required_unless_present = "finish", value_parser = values::text, allow_hyphen_values = true)]
     delta: Option<String>,
     #[command(flatten)]
-    measurement: Measurement,
+    value: ValueFlags,
     /// A training log: stores its loss curve and reads its final metric; with none, it is a crash
     #[arg(long, value_name = "FILE")]
     from_log: Option<PathBuf>,
@@ -64,7 +64,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
     let outcome = args.outcome(&store)?;
     store.update(|memory| {
-        args.measurement.adopt_metric(memory)?;
+        args.value.adopt_metric(memory)?;
         if args.base_time.is_some() && outcome.value.is_some() && !memory.metric.is_kernel_time() {
             return Err(misuse("--base-time is for kernel times", "give the result as --gen-time"));
         }
@@ -94,7 +94,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 impl Args {
     /// Reads the files before the memory is locked.
     fn outcome(&self, store: &Store) -> Result<Outcome> {
-        let given = self.measurement.given();
+        let given = self.value.given();
         let has_outcome =
             given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
         if self.status == Some(Status::Running)

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Answer, Context, values};
 use crate::night::checkout::Workspace;
-use crate::night::coordinator::{self, Options};
+use crate::night::coordinator::{self, NightOptions};
 use crate::os::interrupt;
 use crate::record::Status;
 use crate::report::numbers::{self, counted};
@@ -35,7 +35,7 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let workspace = Workspace::open(cx.store()?)?;
-    let options = Options {
+    let options = NightOptions {
         agent: args.agent,
         max: args.max,
         duration: args.hours.and_then(|hours| Duration::try_from_secs_f64(3600.0 * hours).ok()),

@@ -8,7 +8,7 @@ use crate::record::Metric;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "measurement", multiple = false)]
-pub struct Measurement {
+pub struct ValueFlags {
     /// The result, in a memory of validation bits per byte
     #[arg(long, value_name = "X", value_parser = finite, allow_hyphen_values = true)]
     val_bpb: Option<f64>,
@@ -20,7 +20,7 @@ pub struct Measurement {
     value: Option<f64>,
 }
 
-impl Measurement {
+impl ValueFlags {
     pub fn given(&self) -> Option<f64> {
         self.val_bpb.or(self.gen_time).or(self.value)
     }

@@ -27,14 +27,14 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
                 format!("`duse wait {id}` or `duse log --finish {id}` ends it"),
             ));
         }
-        let copy = store.keep_dated(
+        let copy = store.save_dated(
             "replaced",
             &format!("record-{id}.json"),
             &serde_json::to_vec_pretty(&View(memory, &record))?,
         )?;
         // The next record may take this id, and with it these files' names.
 for file in record.files().filter_map(|path| memory.stored_file(path)) {
-    store.keep_dated("replaced", &file.file_name().unwrap_or_default().to_string_lossy(), &read_bytes(&file)?)?;
+    store.save_dated("replaced", &file.file_name().unwrap_or_default().to_string_lossy(), &read_bytes(&file)?)?;
 }
 if record.status == Status::Keep && record.setup.is_some() {
     notice("warning: its change is still committed; revert it, or run `duse try --new-baseline`");

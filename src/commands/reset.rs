@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::night::experiment::lease::Post;
+use crate::night::experiment::lease::RunLease;
 use crate::os::files::shown;
 use crate::support::error::problem;
 use crate::support::text::shell_word;
@@ -13,10 +13,10 @@ pub struct Args {}
 
 pub fn run(cx: &Context, _: Args) -> Result<Answer> {
     let store = cx.store()?;
-    if let Some(post) = Post::all(&store).into_iter().find(Post::is_manned) {
+    if let Some(lease) = RunLease::all(&store).into_iter().find(RunLease::is_alive) {
         return Err(problem(
-            format!("experiment {} is still running", post.id),
-            format!("`duse wait {}` waits for it", post.id),
+            format!("experiment {} is still running", lease.id),
+            format!("`duse wait {}` waits for it", lease.id),
         ));
     }
     let archive = shown(&store.reset()?);

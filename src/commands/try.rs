@@ -73,10 +73,10 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let plan = workspace.plan(&workspace.store.read()?, request)?.map_err(Refusal::into_error)?;
     interrupt::listen()?;
     let experiment = Experiment::open(&workspace, plan)?;
-    let id = experiment.post.id;
+    let id = experiment.lease.id;
     if args.detach {
         let memory = workspace.store.read()?;
-        let errors = File::create(experiment.post.errors()).context("cannot write in .duse")?;
+        let errors = File::create(experiment.lease.errors()).context("cannot write in .duse")?;
         if let Side::Caller = detach(&errors)? {
             return cx.answer(&View(&memory, memory.get(id)?), || {
                 format!("#{id} running\n{}", cx.next(&format!("wait {id} --timeout 50")))

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Answer, Context, values};
 use crate::night::checkout::Workspace;
 use crate::night::experiment::PROGRESS_INTERVAL;
-use crate::night::experiment::lease::{DeadEdit, Post, clear_dead};
+use crate::night::experiment::lease::{DeadEdit, RunLease, clear_dead};
 use crate::record::Status;
 use crate::report::records::View;
 use crate::support::error::{Exit, notice, problem};
@@ -29,15 +29,15 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let id = args
         .id
         .or_else(|| workspace.as_ref()?.latest())
-        .or_else(|| Some(Post::all(&store).pop()?.id));
+        .or_else(|| Some(RunLease::all(&store).pop()?.id));
     let id = id.ok_or_else(|| {
         problem("no experiment was started here", "start one with `duse try --detach`")
     })?;
-    let post = Post::of(&store, id);
+    let lease = RunLease::of(&store, id);
     let (began, mut last_report) = (Instant::now(), Instant::now());
     loop {
-        if !post.is_manned() {
-            if post.exists() {
+        if !lease.is_alive() {
+            if lease.exists() {
                 let lock = workspace.as_ref().and_then(|workspace| workspace.lock().ok());
                 clear_dead(&store, workspace.as_ref().filter(|_| lock.is_some()), DeadEdit::Undo)?;
             }
@@ -52,12 +52,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             let next =
                 cx.next(&format!("wait {id} --timeout {}", args.timeout.unwrap_or_default()));
             let answer = cx.answer(&View(&memory, memory.get(id)?), || {
-                format!("{}\n{next}", post.progress())
+                format!("{}\n{next}", lease.progress())
             })?;
             return Ok(answer.exit_if(true, Exit::StillRunning));
         }
         if last_report.elapsed() >= PROGRESS_INTERVAL {
-            notice(post.progress());
+            notice(lease.progress());
             last_report = Instant::now();
         }
         std::thread::sleep(POLL);

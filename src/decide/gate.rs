@@ -3,24 +3,24 @@
 use std::collections::HashMap;
 
 use crate::memory::Memory;
-use crate::policy::gate::{self, Align, Axis, Rule, Ruling, Verdict};
-use crate::policy::learned::{History, Precedent};
+use crate::policy::gate::{self, Align, Axis, Decision, Rule, Ruling};
+use crate::policy::learned::{History, PastRun};
 use crate::record::Record;
 use crate::record::curve::Curve;
 
 /// Of winners, and of losers, so that a streak of losers does not push a comeback out.
-const MOST_PRECEDENTS: usize = 50;
+const MOST_PAST_RUNS: usize = 50;
 /// After this many stops, the next run that would be stopped finishes, to show its outcome.
 const STOPS_BETWEEN_AUDITS: usize = 9;
 
-pub struct Gatekeeper<'a> {
+pub struct Gate<'a> {
     baseline: Option<&'a Curve>,
     history: History,
     align: Align,
     budget_seconds: f64,
 }
 
-impl<'a> Gatekeeper<'a> {
+impl<'a> Gate<'a> {
     pub fn new(
         memory: &Memory,
         baseline: Option<&'a Curve>,
@@ -35,13 +35,13 @@ impl<'a> Gatekeeper<'a> {
         let (winners, losers): (Vec<_>, Vec<_>) =
             finished.partition(|record| record.is_measured_keep());
         let latest =
-            [winners, losers].into_iter().flat_map(|own| own.into_iter().take(MOST_PRECEDENTS));
+            [winners, losers].into_iter().flat_map(|own| own.into_iter().take(MOST_PAST_RUNS));
         let mut baselines = HashMap::new();
-        let precedents =
-            latest.filter_map(|record| precedent(memory, record, align, &mut baselines)).collect();
+        let past_runs =
+            latest.filter_map(|record| past_run(memory, record, align, &mut baselines)).collect();
         Self {
             baseline,
-            history: History { precedents, dimension },
+            history: History { past_runs, dimension },
             align,
             budget_seconds: memory.settings.budget(),
         }
@@ -52,21 +52,21 @@ impl<'a> Gatekeeper<'a> {
     }
 
     /// What is to be done. A run that is spared for trailing is still stopped if it diverges later.
-    pub fn decide(&self, run: &Curve, leniency: Leniency) -> Ruling {
-        if leniency != Leniency::None && run.divergence.is_some() {
+    pub fn decide(&self, run: &Curve, mode: GateMode) -> Ruling {
+        if mode != GateMode::Enforce && run.divergence.is_some() {
             return gate::judge(run, None, &self.history, self.align, self.budget_seconds);
         }
-        leniency.soften(self.judge(run))
+        mode.apply(self.judge(run))
     }
 }
 
 /// `baselines` holds the curves read so far, since many runs share one.
-fn precedent(
+fn past_run(
     memory: &Memory,
     record: &Record,
     align: Align,
     baselines: &mut HashMap<u64, Option<Curve>>,
-) -> Option<Precedent> {
+) -> Option<PastRun> {
     let compared_with = record.baseline?;
     let is_baseline = |other: &&Record| {
         other.id < record.id && other.is_measured_keep() && other.value == record.baseline
@@ -76,7 +76,7 @@ fn precedent(
         baselines.entry(keep.id).or_insert_with(|| memory.curve_of(keep).ok()?).as_ref()?;
     let lost_by = -record.improvement? / compared_with.abs().max(f64::EPSILON);
     let axis = Axis::new(align, memory.settings.budget(), Some(baseline));
-    Precedent::new(
+    PastRun::new(
         record.id,
         record.dimension.clone(),
         lost_by,
@@ -88,15 +88,15 @@ fn precedent(
 
 /// Whether a run that trails is left to finish all the same.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Leniency {
-    None,
+pub enum GateMode {
+    Enforce,
     Shadow,
     Audit,
 }
 
-impl Leniency {
+impl GateMode {
     pub fn of(memory: &Memory) -> Self {
-        if memory.settings.gate_shadow { Self::Shadow } else { Self::None }
+        if memory.settings.gate_shadow { Self::Shadow } else { Self::Enforce }
     }
 
     /// Only a supervisor can record how an audit went.
@@ -106,26 +106,26 @@ impl Leniency {
         let is_due =
             since_audit.filter(|record| record.was_aborted()).count() >= STOPS_BETWEEN_AUDITS;
         match Self::of(memory) {
-            Self::None if is_due && memory.settings.gate_rule == Rule::Learned => Self::Audit,
+            Self::Enforce if is_due && memory.settings.gate_rule == Rule::Learned => Self::Audit,
             usual => usual,
         }
     }
 
     pub fn reason(self) -> Option<&'static str> {
         match self {
-            Self::None => None,
+            Self::Enforce => None,
             Self::Shadow => Some("in shadow mode"),
             Self::Audit => Some("as a check on the gate"),
         }
     }
 
     /// A divergence, which has no loss, still aborts.
-    pub fn soften(self, ruling: Ruling) -> Ruling {
-        match self.reason().filter(|_| ruling.verdict == Verdict::Abort && ruling.loss.is_some()) {
+    pub fn apply(self, ruling: Ruling) -> Ruling {
+        match self.reason().filter(|_| ruling.verdict == Decision::Abort && ruling.loss.is_some()) {
             Some(why) => {
                 let reason =
                     format!("{why}; otherwise it would be aborted, because {}", ruling.reason);
-                Ruling { verdict: Verdict::Continue, reason, ..ruling }
+                Ruling { verdict: Decision::Continue, reason, ..ruling }
             }
             None => ruling,
         }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Findings;
 use crate::evaluate::{
-    Candidate, DeviceKind, EvalContext, Machine, Measured, Measurement, Options, Origin,
+    Candidate, DeviceKind, EvalContext, EvalOptions, Machine, Measured, Measurement, Origin,
     PreparedTask, RejectionKind, Sharing, Task, Verdict,
 };
 use crate::os::scratch::Scratch;
@@ -42,12 +42,12 @@ impl Probes {
         Ok(Self(scratch))
     }
 
-    fn prepare(&self, file: &str, options: &Options) -> Result<PreparedTask> {
+    fn prepare(&self, file: &str, options: &EvalOptions) -> Result<PreparedTask> {
         let task = Task::load(&self.0.path().join(file))?;
         PreparedTask::prepare(&task, &EvalContext::new(options, Origin::Unknown)?)
     }
 
-    pub fn try_c(&self, options: &Options, findings: &mut Findings) {
+    pub fn try_c(&self, options: &EvalOptions, findings: &mut Findings) {
         match self.prepare("task.toml", options) {
             Ok(task) => try_kernels("C", &task, IN_C, findings),
             Err(error) => _ = findings.note("C: judge", Err(error)),
@@ -59,7 +59,7 @@ impl Probes {
         device: &str,
         machine: &Machine,
         has_nvcc: bool,
-        options: &Options,
+        options: &EvalOptions,
         findings: &mut Findings,
     ) {
         let part = if machine.kind == DeviceKind::Cpu {
@@ -70,7 +70,7 @@ impl Probes {
         let has_triton = machine.triton.is_some();
         let uses_nvcc = machine.kind == DeviceKind::Cuda && has_nvcc;
         let dsl = (uses_nvcc && !has_triton).then(|| "cuda_c".to_owned());
-        let task = match self.prepare("task.py", &Options { dsl, ..options.clone() }) {
+        let task = match self.prepare("task.py", &EvalOptions { dsl, ..options.clone() }) {
             Ok(task) => task,
             Err(error) => {
                 findings.note(format!("{part}: judge"), Err(error));

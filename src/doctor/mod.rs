@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 
 use self::kernels::Probes;
-use crate::evaluate::{self, DeviceKind, EvalContext, INTERRUPTED, Machine, Options, Origin};
+use crate::evaluate::{self, DeviceKind, EvalContext, EvalOptions, INTERRUPTED, Machine, Origin};
 use crate::os::process::{self, keeper};
 use crate::os::scratch::Scratch;
 use crate::os::{interrupt, machine, sandbox};
@@ -64,7 +64,7 @@ impl Findings {
     }
 }
 
-pub fn examine(options: &Options) -> Result<Vec<Finding>> {
+pub fn examine(options: &EvalOptions) -> Result<Vec<Finding>> {
     let (mut findings, mut options) = (Findings::default(), options.clone());
     let (version, memory) = (env!("CARGO_PKG_VERSION"), machine::memory_bytes() >> 30);
     findings.note("duse", Ok(format!("{version} on {}", machine::describe_system())));
@@ -95,14 +95,14 @@ pub fn examine(options: &Options) -> Result<Vec<Finding>> {
     options.no_sandbox |= !findings.note_optional("sandbox", sandbox.map(|()| in_use.to_owned()));
     let compiler = version_of(&evaluate::c::compiler(), "install gcc or clang, or name one in CC");
     if findings.note_optional("C compiler", compiler) {
-        probes.try_c(&Options { devices: Vec::new(), ..options.clone() }, &mut findings);
+        probes.try_c(&EvalOptions { devices: Vec::new(), ..options.clone() }, &mut findings);
     }
     examine_python(&options, &probes, &mut findings);
     ensure!(!interrupt::requested(), INTERRUPTED);
     Ok(findings.0)
 }
 
-fn examine_python(options: &Options, probes: &Probes, findings: &mut Findings) {
+fn examine_python(options: &EvalOptions, probes: &Probes, findings: &mut Findings) {
     let found = EvalContext::new(options, Origin::Unknown).and_then(|own| own.look_at_python());
     let (machine, devices) = match found {
         Ok(found) => found,
@@ -129,7 +129,7 @@ fn examine_python(options: &Options, probes: &Probes, findings: &mut Findings) {
     }
     for device in devices {
         let given = if machine.kind == DeviceKind::Cpu { Vec::new() } else { vec![device.clone()] };
-        let options = Options { devices: given, ..options.clone() };
+        let options = EvalOptions { devices: given, ..options.clone() };
         probes.try_device(&device, &machine, has_nvcc, &options, findings);
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::INTERRUPTED;
-use crate::os::folders::meeting_folder;
+use crate::os::folders::user_lock_folder;
 use crate::os::lock::Lock;
 use crate::os::{device, interrupt};
 use crate::support::error::notice;
@@ -104,7 +104,7 @@ impl Devices {
 
     /// Takes for each device the name to lend it under, and the name that selects its card.
     pub fn aliased(names: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
-        let folder = meeting_folder()?;
+        let folder = user_lock_folder()?;
         let with_lock = |(name, card): (String, String)| {
             let identity = if card == CPU { card } else { device::identity(&card) };
             (name, folder.join(format!("device-{identity}.lock")))

@@ -24,7 +24,7 @@ pub use self::confinement::Origin;
 pub use self::devices::parse_name as parse_device;
 use self::executor::Executor;
 pub use self::measurement::Measurement;
-pub use self::options::{ExecutorKind, Options, Precision};
+pub use self::options::{EvalOptions, ExecutorKind, Precision};
 pub use self::task::{Task, TaskKind};
 use self::torch::Pythons;
 pub use self::torch::{DeviceKind, Machine, Sharing};
@@ -73,14 +73,14 @@ pub struct Profile {
 
 /// What the tasks of one command share.
 pub struct EvalContext {
-    options: Options,
+    options: EvalOptions,
     origin: Origin,
     pythons: Pythons,
     scratch: Arc<Scratch>,
 }
 
 impl EvalContext {
-    pub fn new(options: &Options, origin: Origin) -> Result<Self> {
+    pub fn new(options: &EvalOptions, origin: Origin) -> Result<Self> {
         let scratch = Arc::new(Scratch::new()?);
         Ok(Self { options: options.clone(), origin, pythons: Pythons::default(), scratch })
     }

@@ -35,7 +35,7 @@ pub enum Precision {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Evaluation")]
-pub struct Options {
+pub struct EvalOptions {
     /// The candidates' language: triton_cuda, cuda_c, cpp or triton_ascend for a PyTorch task [default: by the device]
     #[arg(long, value_name = "NAME", value_parser = values::text)]
     pub dsl: Option<String>,
@@ -112,7 +112,7 @@ fn parse_srun_option(text: &str) -> Result<String, String> {
         .ok_or_else(|| "expected one option, with `=` before its value, as in --time=10".to_owned())
 }
 
-impl Options {
+impl EvalOptions {
     pub(super) fn limits(&self, is_torch: bool) -> Limits {
         let seconds = self.timeout.unwrap_or(if is_torch { 600.0 } else { 60.0 });
         let given = self.memory_limit.map(|size| (size * f64::from(1 << 30)) as u64);

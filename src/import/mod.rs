@@ -17,8 +17,8 @@ use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::guess::Guesser;
-pub use self::sheet::Wishes;
-use crate::memory::{Form, Memory};
+pub use self::sheet::ImportOptions;
+use crate::memory::{Memory, StoredForm};
 use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
 use crate::record::{Metric, Record, Status};
 use crate::support::error::notice;
@@ -67,7 +67,7 @@ pub struct Imported {
 }
 
 impl Results {
-    pub fn read(path: &Path, wishes: &Wishes) -> Result<Self> {
+    pub fn read(path: &Path, options: &ImportOptions) -> Result<Self> {
         let bytes = read_at_most(path, LARGEST_RESULTS)?;
         let (text, malformed) = decode_lossy(&bytes);
         if let Some(line) = malformed {
@@ -76,19 +76,19 @@ impl Results {
                 shown(path)
             ));
         }
-        Self::parse(&text, wishes)
+        Self::parse(&text, options)
             .map_err(|error| error.context(format!("cannot import {}", shown(path))))
     }
 
-    pub fn parse(text: &str, wishes: &Wishes) -> Result<Self> {
+    pub fn parse(text: &str, options: &ImportOptions) -> Result<Self> {
         ensure!(!text.trim().is_empty(), "the file is empty");
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let sheet = if json_rows::is_json(&text) {
             json_rows::read(&text)?
         } else {
-            table::read(&text, wishes.metric.as_deref())?
+            table::read(&text, options.metric.as_deref())?
         };
-        sheet.interpret(wishes)
+        sheet.interpret(options)
     }
 
     pub fn add_to(&self, memory: &mut Memory) -> Result<Imported> {
@@ -148,7 +148,7 @@ impl Results {
     }
 
     fn record(&self, row: &Row, id: u64, parent: Option<&Record>) -> Record {
-        let form = Form::of(&self.metric);
+        let form = StoredForm::of(&self.metric);
         let renamed = |(key, value): (&String, &Value)| {
             (
                 if form.uses_key(key) { format!("imported_{key}") } else { key.clone() },

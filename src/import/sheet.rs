@@ -11,7 +11,7 @@ use super::columns::{
 };
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
-use crate::memory::{Form, Memory};
+use crate::memory::{Memory, StoredForm};
 use crate::record::{Metric, Status};
 use crate::support::error::{notice, problem};
 use crate::support::text::one_line;
@@ -22,14 +22,14 @@ const SUMMARY_LABELS: [&str; 9] =
 
 /// What the user, and the memory, say about the metric.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub struct ImportOptions {
     pub metric: Option<String>,
     pub higher_is_better: Option<bool>,
     /// The memory's metric, once something has fixed it.
     pub settled: Option<Metric>,
 }
 
-impl Wishes {
+impl ImportOptions {
     pub fn of(memory: &Memory) -> Self {
         let is_settled = memory.settings.metric.is_some()
             || memory.records.iter().any(|record| record.value.is_some());
@@ -100,12 +100,12 @@ impl Sheet {
         self.skipped.push(Skipped { line, reason: reason.into() });
     }
 
-    pub fn interpret(mut self, wishes: &Wishes) -> Result<Results> {
+    pub fn interpret(mut self, options: &ImportOptions) -> Result<Results> {
         self.ensure_any_row(self.rows.len())?;
-        let column = self.metric_column(wishes)?;
-        let mut metric = self.metric_of(column, wishes)?;
+        let column = self.metric_column(options)?;
+        let mut metric = self.metric_of(column, options)?;
         let find = |names| columns::find(&self.columns, names);
-        let form = Form::of(&metric);
+        let form = StoredForm::of(&metric);
         let roles = Roles {
             value: column,
             baseline: self
@@ -132,7 +132,7 @@ impl Sheet {
             }
         }
         self.ensure_any_row(rows.len())?;
-        metric.higher_is_better = self.direction(&metric, wishes, &rows);
+        metric.higher_is_better = self.direction(&metric, options, &rows);
         for row in &mut rows {
             // Where lower is better, people write 0 for a run that gave no result.
             let is_result =
@@ -153,20 +153,20 @@ impl Sheet {
         }
     }
 
-    fn metric_column(&self, wishes: &Wishes) -> Result<usize> {
+    fn metric_column(&self, options: &ImportOptions) -> Result<usize> {
         let named = |name: &str| columns::find(&self.columns, &[&columns::normalised(name)]);
         let declared = || self.declared.as_ref().and_then(|_| named("metric"));
-        let column = match &wishes.metric {
+        let column = match &options.metric {
             Some(name) if self.declared.as_ref().is_some_and(|declared| declared.name == *name) => {
                 declared()
             }
             Some(name) => named(name),
             None => declared()
-                .or_else(|| named(&wishes.settled.as_ref()?.name))
+                .or_else(|| named(&options.settled.as_ref()?.name))
                 .or_else(|| columns::find_metric(&self.columns)),
         };
         column.ok_or_else(|| {
-            let missing = wishes
+            let missing = options
                 .metric
                 .as_ref()
                 .map_or("that looks like a metric".to_owned(), |name| format!("`{name}`"));
@@ -177,10 +177,10 @@ impl Sheet {
         })
     }
 
-    fn metric_of(&self, column: usize, wishes: &Wishes) -> Result<Metric> {
+    fn metric_of(&self, column: usize, options: &ImportOptions) -> Result<Metric> {
         let name = columns::normalised(&self.columns[column]);
         let generic = GENERIC_METRIC.contains(&name.as_str());
-        match (&self.declared, &wishes.settled) {
+        match (&self.declared, &options.settled) {
             (Some(declared), _) if generic => Metric::named(&declared.name),
             (_, Some(settled)) if generic || columns::normalised(&settled.name) == name => {
                 Ok(settled.clone())
@@ -189,11 +189,11 @@ impl Sheet {
         }
     }
 
-    fn direction(&self, metric: &Metric, wishes: &Wishes, rows: &[Row]) -> bool {
+    fn direction(&self, metric: &Metric, options: &ImportOptions, rows: &[Row]) -> bool {
         let same = |name: &str| name == metric.name;
         let declared = self.declared.as_ref().filter(|declared| same(&declared.name));
-        let settled = wishes.settled.as_ref().filter(|settled| same(&settled.name));
-        let stated = wishes
+        let settled = options.settled.as_ref().filter(|settled| same(&settled.name));
+        let stated = options
             .higher_is_better
             .or(declared.and_then(|declared| declared.higher_is_better))
             .or(settled.map(|settled| settled.higher_is_better));

@@ -11,7 +11,7 @@ fn empty() -> Memory {
 }
 
 fn add(text: &str, memory: &mut Memory) -> Imported {
-    Results::parse(text, &Wishes::default()).unwrap().add_to(memory).unwrap()
+    Results::parse(text, &ImportOptions::default()).unwrap().add_to(memory).unwrap()
 }
 
 fn imported(text: &str) -> Memory {
@@ -139,7 +139,8 @@ fn a_new_config_line_starts_a_new_comparison() {
 
 #[test]
 fn an_ambiguous_number_is_an_error_that_names_it() {
-    let error = Results::parse("score\tstatus\n1,250\tkeep\n", &Wishes::default()).unwrap_err();
+    let error =
+        Results::parse("score\tstatus\n1,250\tkeep\n", &ImportOptions::default()).unwrap_err();
     assert_eq!(error.to_string(), "line 2: the comma in `1,250` may mark decimals or thousands");
 }
 

@@ -54,12 +54,12 @@ impl Usage {
     }
 }
 
-pub enum Voice {
+pub enum LlmBackend {
     Model(Box<Client>),
     Agent(Agent),
 }
 
-impl Voice {
+impl LlmBackend {
     /// None if the flags name neither a model nor an agent.
     pub fn new(flags: &ModelFlags) -> Result<Option<Self>> {
         let limit = Duration::from_secs_f64(flags.request_timeout);

@@ -11,13 +11,13 @@ pub const FILE: &str = "state.json";
 const FORMAT: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct Header {
     format: u32,
     #[serde(flatten)]
     pub metric: Metric,
 }
 
-impl State {
+impl Header {
     pub fn of(metric: &Metric) -> Self {
         Self { format: FORMAT, metric: metric.clone() }
     }
@@ -37,11 +37,11 @@ impl State {
 }
 
 /// What the settings say, with any gap filled from what the memory was last written in.
-pub fn metric_asked_for(settings: &Settings, state: Option<&State>) -> Result<Metric> {
-    let mut metric = match (&settings.metric, state) {
-        (Some(name), Some(state)) if *name == state.metric.name => state.metric.clone(),
+pub fn metric_asked_for(settings: &Settings, header: Option<&Header>) -> Result<Metric> {
+    let mut metric = match (&settings.metric, header) {
+        (Some(name), Some(header)) if *name == header.metric.name => header.metric.clone(),
         (Some(name), _) => Metric::named(name)?,
-        (None, Some(state)) => state.metric.clone(),
+        (None, Some(header)) => header.metric.clone(),
         (None, None) => Metric::val_bpb(),
     };
     metric.higher_is_better = settings.higher_is_better.unwrap_or(metric.higher_is_better);

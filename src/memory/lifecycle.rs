@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::{Form, Memory};
+use super::{Memory, StoredForm};
 use crate::record::curve::Curve;
 use crate::record::{Record, Status};
 use crate::support::error::{misuse, problem};
@@ -105,7 +105,7 @@ impl Memory {
         record.early_abort = outcome.early_abort.then_some(true);
         record.reason = outcome.reason;
         record.base_time = outcome.base_time;
-        let form = Form::of(&self.metric);
+        let form = StoredForm::of(&self.metric);
         record
             .extra
             .extend(outcome.numbers.clone().into_iter().filter(|(key, _)| !form.uses_key(key)));

@@ -1,12 +1,12 @@
 //! The experiments and the rescue pool, and the only code that touches their files.
 
-mod batch;
 mod header;
 mod lifecycle;
 mod location;
 mod patience;
 mod recovery;
 pub mod settings;
+mod staged_write;
 pub mod stock_file;
 mod store;
 pub mod stored;
@@ -23,7 +23,7 @@ pub use self::location::Location;
 pub use self::patience::Patience;
 use self::settings::Settings;
 pub use self::store::Store;
-pub use self::stored::Form;
+pub use self::stored::StoredForm;
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
 use crate::record::curve::Curve;

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PRIVATE;
-use super::batch::{Batch, unwritable};
+use super::staged_write::{StagedWrite, unwritable};
 use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
@@ -168,7 +168,12 @@ impl<'a> GuardedFile<'a> {
     }
 
     /// Makes both the file and its copy hold `bytes`.
-    pub fn stage(&self, batch: &mut Batch<'_>, before: &Version, bytes: &[u8]) -> Result<()> {
+    pub fn stage(
+        &self,
+        staged: &mut StagedWrite<'_>,
+        before: &Version,
+        bytes: &[u8],
+    ) -> Result<()> {
         if bytes.len() as u64 > LARGEST_FILE {
             return Err(problem(
                 format!("{} would grow past {} MiB", shown(&self.path()), LARGEST_FILE >> 20),
@@ -185,7 +190,7 @@ impl<'a> GuardedFile<'a> {
                 let saved = claim_dated_path(&folder, "", &format!("-{}", self.name), |path| {
                     fs::File::create_new(path).map(drop)
                 })?;
-                batch.stage(&saved, replaced)?;
+                staged.stage(&saved, replaced)?;
                 self.note_hash(&before.bytes)?;
                 notice(format_args!(
                     "{} was edited by hand, and the edit stands{}; the version before it is {}",
@@ -202,9 +207,9 @@ impl<'a> GuardedFile<'a> {
             }
         }
         if changed || matches!(before.origin, Origin::Restored { .. }) {
-            batch.stage(&self.path(), bytes)?;
+            staged.stage(&self.path(), bytes)?;
         }
-        batch.stage(&self.copy(), bytes)?;
+        staged.stage(&self.copy(), bytes)?;
         if changed { self.note_hash(bytes) } else { Ok(()) }
     }
 

@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::batch::{Batch, unwritable};
-use super::header::{self, State};
+use super::header::{self, Header};
 use super::patience::Patience;
 use super::recovery::{GuardedFile, Version};
 use super::settings::{self, Settings};
-use super::stored::{Form, stray_metric};
+use super::staged_write::{StagedWrite, unwritable};
+use super::stored::{StoredForm, stray_metric};
 use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, stock_file};
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
@@ -21,7 +21,7 @@ use crate::os::interrupt;
 use crate::record::{Metric, Status};
 use crate::support::error::{notice, problem};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(120);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const PASSES: &str = "passes.json";
 
 /// What `reset` moves to the archive, beside the two JSON files.
@@ -37,7 +37,7 @@ pub struct Store {
 struct Found {
     experiments: Version,
     rescue_pool: Version,
-    state: Option<State>,
+    header: Option<Header>,
     passes: usize,
 }
 
@@ -64,7 +64,7 @@ impl Store {
     }
 
     /// Saves something that would otherwise be lost, under a dated name in a folder of `.duse/`.
-    pub fn keep_dated(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+    pub fn save_dated(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         let folder = self.private().join(folder);
         let path = claim_dated_path(&folder, "", &format!("-{name}"), |path| {
             fs::File::create_new(path).map(drop)
@@ -84,7 +84,7 @@ impl Store {
     pub fn read(&self) -> Result<Memory> {
         let path = self.private().join("lock");
         let writable = fs::OpenOptions::new().append(true).open(&path).is_ok();
-        let lock = writable.then(|| ClusterLock::acquire(&path, LOCK_PATIENCE)).transpose()?;
+        let lock = writable.then(|| ClusterLock::acquire(&path, LOCK_TIMEOUT)).transpose()?;
         let (memory, found) = self.load()?;
         if let Some(lock) = &lock
             && let Err(cause) = self.settle(lock, &found)
@@ -137,7 +137,7 @@ impl Store {
         let Some((theirs, ours)) = edited.filter(|(theirs, ours)| theirs != ours) else {
             return Ok(false);
         };
-        self.keep_dated("refused", EXPERIMENTS, &theirs)?;
+        self.save_dated("refused", EXPERIMENTS, &theirs)?;
         replace_file(&file.path(), &ours).map(|()| true)
     }
 
@@ -152,7 +152,7 @@ impl Store {
         let lock = &self.lock()?;
         let archive =
             claim_dated_path(&self.private().join("archive"), "", "", |path| fs::create_dir(path))?;
-        let mut saving = Batch::new(lock, &self.private());
+        let mut saving = StagedWrite::new(lock, &self.private());
         let mut versions = Vec::new();
         for name in [EXPERIMENTS, RESCUE_POOL] {
             let file = GuardedFile::new(self.folder(), name);
@@ -168,7 +168,7 @@ impl Store {
         saving.stage(&archive.join(PRIVATE).join(".gitignore"), b"*\n")?;
         saving.commit()?;
 
-        let mut emptying = Batch::new(lock, &self.private());
+        let mut emptying = StagedWrite::new(lock, &self.private());
         for (file, version) in &versions {
             file.stage(&mut emptying, version, b"[]\n")?;
         }
@@ -195,23 +195,23 @@ impl Store {
 
     fn lock(&self) -> Result<ClusterLock> {
         self.create()?;
-        ClusterLock::acquire(&self.private().join("lock"), LOCK_PATIENCE)
+        ClusterLock::acquire(&self.private().join("lock"), LOCK_TIMEOUT)
     }
 
     fn load(&self) -> Result<(Memory, Found)> {
         cluster_lock::refresh(self.folder());
         let settings = Settings::load(&self.location.settings_file)?;
-        let state = self.read_private::<State>(header::FILE)?;
-        if let Some(state) = &state {
-            state.check_format()?;
+        let header = self.read_private::<Header>(header::FILE)?;
+        if let Some(header) = &header {
+            header.check_format()?;
         }
-        let wanted = header::metric_asked_for(&settings, state.as_ref())?;
-        let stored = state.as_ref().map_or(&wanted, |state| &state.metric).clone();
+        let wanted = header::metric_asked_for(&settings, header.as_ref())?;
+        let stored = header.as_ref().map_or(&wanted, |header| &header.metric).clone();
 
         let experiments = self.experiments().current()?;
         let rescue_pool = self.rescue_pool().current()?;
         let mut memory = Memory::empty(self.folder(), stored, settings);
-        let form = Form::of(&memory.metric);
+        let form = StoredForm::of(&memory.metric);
         memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
         memory.rescue =
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
@@ -229,19 +229,19 @@ impl Store {
             ));
         }
         if memory.metric.name != wanted.name {
-            let form = Form::of(&wanted);
+            let form = StoredForm::of(&wanted);
             memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
-            let old = Form::of(&memory.metric);
+            let old = StoredForm::of(&memory.metric);
             for record in &mut memory.records {
                 record.extra.retain(|key, value| !(value.is_null() && old.uses_key(key)));
             }
         }
         memory.metric = wanted;
-        if state.is_none() {
+        if header.is_none() {
             self.check_for_stray_metric(&memory)?;
         }
         let passes = memory.passes.len();
-        Ok((memory, Found { experiments, rescue_pool, state, passes }))
+        Ok((memory, Found { experiments, rescue_pool, header, passes }))
     }
 
     fn check_for_stray_metric(&self, memory: &Memory) -> Result<()> {
@@ -281,50 +281,50 @@ impl Store {
 
     /// Brings each file and its copy back into agreement, without reformatting a hand edit.
     fn settle(&self, lock: &ClusterLock, found: &Found) -> Result<()> {
-        let mut batch = Batch::new(lock, &self.private());
-        self.experiments().stage(&mut batch, &found.experiments, found.experiments.bytes())?;
-        self.rescue_pool().stage(&mut batch, &found.rescue_pool, found.rescue_pool.bytes())?;
-        batch.commit()
+        let mut staged = StagedWrite::new(lock, &self.private());
+        self.experiments().stage(&mut staged, &found.experiments, found.experiments.bytes())?;
+        self.rescue_pool().stage(&mut staged, &found.rescue_pool, found.rescue_pool.bytes())?;
+        staged.commit()
     }
 
     /// Whatever a record points to moves into place before the record does.
     fn save(&self, lock: &ClusterLock, memory: &Memory, found: &Found) -> Result<()> {
-        let mut batch = Batch::new(lock, &self.private());
+        let mut staged = StagedWrite::new(lock, &self.private());
         let unnoted = memory.settings.metric.is_none() && memory.metric != Metric::val_bpb();
         if unnoted || memory.dimensions_changed {
             let file = &self.location.settings_file;
             let dimensions =
                 memory.settings.dimensions.as_ref().filter(|_| memory.dimensions_changed);
-            batch.stage(file, settings::amended(file, &memory.metric, dimensions)?.as_bytes())?;
+            staged.stage(file, settings::amended(file, &memory.metric, dimensions)?.as_bytes())?;
         }
-        let state = State::of(&memory.metric);
-        if found.state.as_ref() != Some(&state) {
-            batch.stage(&self.private().join(header::FILE), &pretty(&state, 0)?)?;
+        let header = Header::of(&memory.metric);
+        if found.header.as_ref() != Some(&header) {
+            staged.stage(&self.private().join(header::FILE), &pretty(&header, 0)?)?;
         }
         for (path, bytes) in &memory.attachments {
-            batch.stage(&self.folder().join(path), bytes)?;
+            staged.stage(&self.folder().join(path), bytes)?;
         }
-        let form = Form::of(&memory.metric);
+        let form = StoredForm::of(&memory.metric);
         let records: Vec<_> = memory.records.iter().map(|record| form.stored(record)).collect();
         let bytes = pretty(&records, found.experiments.bytes().len())?;
-        self.experiments().stage(&mut batch, &found.experiments, &bytes)?;
+        self.experiments().stage(&mut staged, &found.experiments, &bytes)?;
         if !memory.rescue.is_empty() || !found.rescue_pool.is_absent() {
             self.rescue_pool().stage(
-                &mut batch,
+                &mut staged,
                 &found.rescue_pool,
                 &pretty(&memory.rescue, 0)?,
             )?;
         }
         if memory.passes.len() != found.passes {
-            batch.stage(&self.private().join(PASSES), &pretty(&memory.passes, 0)?)?;
+            staged.stage(&self.private().join(PASSES), &pretty(&memory.passes, 0)?)?;
         }
         if memory.keeps_stock_file {
-            self.stage_stock_file(&mut batch, memory)?;
+            self.stage_stock_file(&mut staged, memory)?;
         }
-        batch.commit()
+        staged.commit()
     }
 
-    fn stage_stock_file(&self, batch: &mut Batch<'_>, memory: &Memory) -> Result<()> {
+    fn stage_stock_file(&self, staged: &mut StagedWrite<'_>, memory: &Memory) -> Result<()> {
         let (file, copy) = (self.folder().join(STOCK_FILE), self.private().join(STOCK_FILE));
         let wanted = stock_file::render(memory, &memory.records)?.into_bytes();
         let (present, written) = (read_bytes_if_present(&file)?, read_bytes_if_present(&copy)?);
@@ -332,7 +332,7 @@ impl Store {
             .as_ref()
             .filter(|present| **present != wanted && Some(*present) != written.as_ref())
         {
-            let saved = self.keep_dated("replaced", STOCK_FILE, theirs)?;
+            let saved = self.save_dated("replaced", STOCK_FILE, theirs)?;
             let advice = if written.is_some() {
                 ", and `duse import` adds any new rows from it"
             } else {
@@ -348,7 +348,7 @@ impl Store {
             .iter()
             .filter(|(_, bytes)| bytes.as_ref() != Some(&wanted))
         {
-            batch.stage(path, &wanted)?;
+            staged.stage(path, &wanted)?;
         }
         Ok(())
     }

@@ -105,12 +105,12 @@ pub fn is_record_key(key: &str) -> bool {
 }
 
 /// How the records of one metric are stored.
-pub struct Form<'a> {
+pub struct StoredForm<'a> {
     metric: &'a Metric,
     baseline_key: String,
 }
 
-impl<'a> Form<'a> {
+impl<'a> StoredForm<'a> {
     pub fn of(metric: &'a Metric) -> Self {
         let stem = if metric.name == Metric::VAL_BPB { "bpb" } else { &metric.name };
         Self { metric, baseline_key: format!("baseline_{stem}") }
@@ -142,7 +142,7 @@ pub fn stray_metric(record: &Record) -> Option<&str> {
 }
 
 struct Stored<'a> {
-    form: &'a Form<'a>,
+    form: &'a StoredForm<'a>,
     record: &'a Record,
 }
 
@@ -167,7 +167,7 @@ impl Serialize for Stored<'_> {
     }
 }
 
-struct ArrayReader<'a>(&'a Form<'a>);
+struct ArrayReader<'a>(&'a StoredForm<'a>);
 
 impl<'de> Visitor<'de> for ArrayReader<'_> {
     type Value = Vec<Record>;
@@ -192,7 +192,7 @@ impl<'de> Visitor<'de> for ArrayReader<'_> {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct RecordReader<'a>(&'a Form<'a>);
+struct RecordReader<'a>(&'a StoredForm<'a>);
 
 impl<'de> DeserializeSeed<'de> for RecordReader<'_> {
     type Value = Record;
@@ -210,7 +210,7 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Record, A::Error> {
-        let Form { metric, baseline_key } = self.0;
+        let StoredForm { metric, baseline_key } = self.0;
         let mut record = Record::default();
         let (mut id, mut status) = (None, None);
         let mut absent = [Some("dimension"), Some("delta"), Some(&metric.name), Some(baseline_key)];
@@ -254,7 +254,7 @@ mod tests {
     use super::*;
 
     fn rewritten(metric: &Metric, file: &Value) -> Value {
-        let form = Form::of(metric);
+        let form = StoredForm::of(metric);
         let records = form.parse(&file.to_string()).unwrap();
         json!([form.stored(&records[0])])
     }
@@ -287,14 +287,14 @@ mod tests {
         let record = &rewritten(&Metric::val_bpb(), &file)[0];
         assert_eq!((&record["parent"], &record["early_abort"]), (&json!(1), &json!(true)));
         let file = json!([{"id": 1, "status": "keep", "Val_BPB": 1.0}]).to_string();
-        let error = Form::of(&Metric::val_bpb()).parse(&file).unwrap_err();
+        let error = StoredForm::of(&Metric::val_bpb()).parse(&file).unwrap_err();
         assert!(error.to_string().starts_with("the key `Val_BPB` must be spelt `val_bpb`"));
     }
 
     #[test]
     fn a_repeated_id_is_damage() {
         let file = json!([{"id": 1, "status": "crash"}, {"id": 1, "status": "crash"}]);
-        let error = Form::of(&Metric::val_bpb()).parse(&file.to_string()).unwrap_err();
+        let error = StoredForm::of(&Metric::val_bpb()).parse(&file.to_string()).unwrap_err();
         assert!(error.to_string().starts_with("two records have the id 1 at line 1"));
     }
 }

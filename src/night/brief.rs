@@ -22,11 +22,11 @@ const STALL: usize = 10;
 const CRASH_STREAK: usize = 3;
 
 /// How the memory relates to the worktree that asks.
-pub enum Here<'a> {
+pub enum LocalBaseline<'a> {
     /// There is no repository, or no command to run in it.
     Unknown,
-    NoBaseline,
-    Baseline(&'a Record),
+    Missing,
+    Found(&'a Record),
 }
 
 #[derive(Serialize)]
@@ -61,13 +61,13 @@ struct Score<'a> {
 }
 
 impl<'a> Brief<'a> {
-    pub fn new(memory: &'a Memory, choice: &'a DimensionChoice, here: &Here<'a>) -> Self {
+    pub fn new(memory: &'a Memory, choice: &'a DimensionChoice, here: &LocalBaseline<'a>) -> Self {
         let view = |record| View(memory, record);
         let newest = |records: Vec<&'a Record>, count: usize| {
             records[records.len().saturating_sub(count)..].iter().copied().map(view).collect()
         };
         let selected = choice.selected();
-        let baseline = if let Here::Baseline(record) = here { Some(*record) } else { None };
+        let baseline = if let LocalBaseline::Found(record) = here { Some(*record) } else { None };
         let mut scores: Vec<Score<'_>> = choice
             .dimensions
             .iter()
@@ -90,7 +90,7 @@ impl<'a> Brief<'a> {
         Self {
             memory,
             choice,
-            needs_baseline: matches!(here, Here::NoBaseline),
+            needs_baseline: matches!(here, LocalBaseline::Missing),
             total: memory.records.len(),
             best: memory.best_keep().map(view),
             baseline: baseline.map(view),
@@ -238,11 +238,11 @@ fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
 }
 
 impl super::checkout::Workspace {
-    pub fn here<'a>(&self, memory: &'a Memory) -> Here<'a> {
+    pub fn here<'a>(&self, memory: &'a Memory) -> LocalBaseline<'a> {
         match self.setup(&memory.settings, None).and_then(|setup| self.baseline(memory, &setup)) {
-            Ok(Some(record)) => Here::Baseline(record),
-            Ok(None) => Here::NoBaseline,
-            Err(_) => Here::Unknown,
+            Ok(Some(record)) => LocalBaseline::Found(record),
+            Ok(None) => LocalBaseline::Missing,
+            Err(_) => LocalBaseline::Unknown,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::checkout::{Workspace, some_of};
 use super::experiment::Experiment;
 use super::experiment::lease::{DeadEdit, clear_dead};
 use super::experiment::plan::{Refusal, Request};
-use super::proposal::agent::{self, Reply};
+use super::proposal::agent::{self, AgentAnswer};
 use super::proposal::claim;
 use super::proposal::guard::Guard;
 use crate::os::files::shown;
@@ -26,7 +26,7 @@ const MOST_CRASHES: usize = 10;
 /// Exists while an agent is at work, and names HEAD and the baseline's commit.
 const TURN: &str = "turn";
 
-pub struct Options {
+pub struct NightOptions {
     pub agent: String,
     pub max: Option<usize>,
     pub duration: Option<Duration>,
@@ -52,7 +52,7 @@ enum Round {
 
 struct Loop<'a> {
     workspace: &'a Workspace,
-    options: &'a Options,
+    options: &'a NightOptions,
     began: Instant,
     experiments: Vec<u64>,
     passes: usize,
@@ -61,7 +61,7 @@ struct Loop<'a> {
     warned_of: Option<u64>,
 }
 
-pub fn run(workspace: &Workspace, options: &Options) -> Result<Night> {
+pub fn run(workspace: &Workspace, options: &NightOptions) -> Result<Night> {
     let _worktree = workspace.lock()?;
     let mut state = Loop {
         workspace,
@@ -260,15 +260,17 @@ impl Loop<'_> {
             }
             return Ok(Round::Failed(cause));
         }
-        let (dimension, delta, recombines) = match Reply::read(&finished.stdout, &choice.dimensions)
-        {
-            Reply::Change { dimension, delta, recombines } => (dimension, delta, recombines),
-            Reply::Pass { why } => {
-                notice(withdraw(format!("the agent passed on {}", choice.selected()))?);
-                workspace.store.update(|memory| memory.pass(choice.selected(), why.clone()))?;
-                return Ok(Round::Passed);
-            }
-        };
+        let (dimension, delta, recombines) =
+            match AgentAnswer::read(&finished.stdout, &choice.dimensions) {
+                AgentAnswer::Change { dimension, delta, recombines } => {
+                    (dimension, delta, recombines)
+                }
+                AgentAnswer::Pass { why } => {
+                    notice(withdraw(format!("the agent passed on {}", choice.selected()))?);
+                    workspace.store.update(|memory| memory.pass(choice.selected(), why.clone()))?;
+                    return Ok(Round::Passed);
+                }
+            };
         // Checked against the baseline, because the agent may have committed its change.
         let edit = workspace.capture(&base, &new_files)?;
         let protected =
@@ -324,7 +326,7 @@ impl Loop<'_> {
         if edit.paths.is_empty() {
             return Ok(cause);
         }
-        let saved = self.workspace.store.keep_dated(
+        let saved = self.workspace.store.save_dated(
             "refused",
             "edit.patch",
             &self.workspace.patch(&edit)?,

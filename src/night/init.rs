@@ -27,7 +27,7 @@ const END: &str = "<!-- duse: end -->";
 const REPLACED_HEADINGS: [&str; 3] = ["Output format", "Logging results", "The experiment loop"];
 
 #[derive(Debug, Default)]
-pub struct Choices {
+pub struct InitOptions {
     pub kernel: bool,
     pub command: Option<String>,
     pub metric: Option<Metric>,
@@ -39,13 +39,13 @@ pub struct Choices {
 pub fn files(
     folder: &Path,
     settings_file: &Path,
-    choices: &Choices,
+    options: &InitOptions,
 ) -> Result<Vec<(PathBuf, String)>> {
-    let instructions = if choices.kernel { KERNEL_INSTRUCTIONS } else { EXPERIMENT_INSTRUCTIONS };
+    let instructions = if options.kernel { KERNEL_INSTRUCTIONS } else { EXPERIMENT_INSTRUCTIONS };
     let program = folder.join(PROGRAM);
     let existing = read_bytes_if_present(&program)?.unwrap_or_default();
     let mut files = vec![
-        (settings_file.to_owned(), settings_text(folder, settings_file, choices)?),
+        (settings_file.to_owned(), settings_text(folder, settings_file, options)?),
         (program.clone(), with_instructions(&decode(&existing, &program)?, instructions)),
     ];
     files.extend(
@@ -69,19 +69,19 @@ pub fn write(files: &[(PathBuf, String)]) -> Result<Vec<PathBuf>> {
 }
 
 /// A flag replaces a setting. What is found in the folder only fills a gap.
-fn settings_text(folder: &Path, path: &Path, choices: &Choices) -> Result<String> {
+fn settings_text(folder: &Path, path: &Path, options: &InitOptions) -> Result<String> {
     let existing = Settings::load(path)?;
     let mut document: DocumentMut =
         if path.exists() { read_text(path)? } else { String::new() }.parse()?;
-    if let Some(metric) = &choices.metric {
+    if let Some(metric) = &options.metric {
         settings::set_metric(&mut document, metric);
     }
-    if choices.kernel {
+    if options.kernel {
         return Ok(document.to_string());
     }
     let has = |name: &str| folder.join(name).is_file();
     let stock_command = if has("pyproject.toml") { "uv run train.py" } else { "python3 train.py" };
-    let command = choices
+    let command = options
         .command
         .as_deref()
         .or(existing.command.as_deref())
@@ -95,15 +95,15 @@ fn settings_text(folder: &Path, path: &Path, choices: &Choices) -> Result<String
     if existing.command.as_deref() != Some(command) {
         document["command"] = value(command);
     }
-    if let Some(seconds) = choices
+    if let Some(seconds) = options
         .budget_seconds
         .or_else(|| stock_budget(folder).filter(|_| existing.budget_seconds.is_none()))
     {
         document["budget_seconds"] =
             if seconds.fract() == 0.0 { value(seconds as i64) } else { value(seconds) };
     }
-    if !choices.protected.is_empty() {
-        document["protected"] = value(Array::from_iter(&choices.protected));
+    if !options.protected.is_empty() {
+        document["protected"] = value(Array::from_iter(&options.protected));
     } else if !document.contains_key("protected") {
         document["protected"] = value(Array::from_iter(has("prepare.py").then_some("prepare.py")));
     }

@@ -36,17 +36,17 @@ pub struct ClusterLock {
 }
 
 impl ClusterLock {
-    pub fn acquire(path: &Path, patience: Duration) -> Result<Self> {
-        Self::acquire_as(&machine::name(), path, patience, ABANDONED_AFTER)
+    pub fn acquire(path: &Path, timeout: Duration) -> Result<Self> {
+        Self::acquire_as(&machine::name(), path, timeout, ABANDONED_AFTER)
     }
 
     fn acquire_as(
         host: &str,
         path: &Path,
-        patience: Duration,
+        timeout: Duration,
         abandoned_after: Duration,
     ) -> Result<Self> {
-        let (began, _within_host) = (Instant::now(), Lock::acquire(path, patience)?);
+        let (began, _within_host) = (Instant::now(), Lock::acquire(path, timeout)?);
         let link = path.with_extension("host");
         let mark = Path::new(host).join(format!("{:016x}", rand::random::<u64>()));
         let mut last_seen = (PathBuf::new(), Instant::now());
@@ -77,7 +77,7 @@ impl ClusterLock {
             } else {
                 std::thread::sleep(Duration::from_millis(rand::random_range(1..20)));
             }
-            ensure!(began.elapsed() <= patience, locked_too_long(&link, patience));
+            ensure!(began.elapsed() <= timeout, locked_too_long(&link, timeout));
         }
     }
 

@@ -14,7 +14,7 @@ pub fn is_shared_folder(folder: &Path) -> bool {
 }
 
 /// A folder that all of this user's duse processes on this machine agree on.
-pub fn meeting_folder() -> Result<PathBuf> {
+pub fn user_lock_folder() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     // Not TMPDIR, which differs between one user's shells and jobs.
     let folder = Path::new(&std::env::var_os("DUSE_LOCK_DIR").unwrap_or("/tmp".into()))

@@ -19,10 +19,10 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn acquire(path: &Path, patience: Duration) -> Result<Self> {
-        let deadline = Instant::now() + patience;
+    pub fn acquire(path: &Path, timeout: Duration) -> Result<Self> {
+        let deadline = Instant::now() + timeout;
         Self::acquire_unless(path, || Instant::now() > deadline)?
-            .ok_or_else(|| locked_too_long(path, patience))
+            .ok_or_else(|| locked_too_long(path, timeout))
     }
 
     pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
@@ -59,9 +59,9 @@ impl Lock {
     }
 }
 
-pub(super) fn locked_too_long(path: &Path, patience: Duration) -> anyhow::Error {
+pub(super) fn locked_too_long(path: &Path, timeout: Duration) -> anyhow::Error {
     problem(
-        format!("{} has been locked for {} s", shown(path), patience.as_secs()),
+        format!("{} has been locked for {} s", shown(path), timeout.as_secs()),
         "another duse is stopped or stuck; resume or end it",
     )
 }

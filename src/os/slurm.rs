@@ -53,7 +53,7 @@ pub fn own_gpus() -> Option<String> {
 
 /// Why a job did not run to its own end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
+pub enum SlurmFailure {
     Preempted,
     NodeLost,
     TimeLimit,
@@ -67,19 +67,22 @@ pub enum Mishap {
     BadRequest,
 }
 
-impl Mishap {
+impl SlurmFailure {
     /// Only the messages tell: after a node's failure, srun can exit with 0.
     pub fn in_output(output: &str) -> Option<Self> {
-        const SIGNS: [(Mishap, &[&str]); 9] = [
-            (Mishap::Preempted, &["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"]),
-            (Mishap::NodeLost, &["DUE TO NODE FAILURE", "Node failure on"]),
-            (Mishap::TimeLimit, &["DUE TO TIME LIMIT"]),
-            (Mishap::OutOfMemory, &["Out Of Memory"]),
-            (Mishap::Cancelled, &["CANCELLED AT", "has been cancelled", "has been revoked"]),
-            (Mishap::QueueFull, &["SubmitJob", "job queue full"]),
-            (Mishap::ControllerDown, &["Unable to contact slurm controller", "Socket timed out"]),
-            (Mishap::PartitionDown, &["Required partition not available"]),
-            (Mishap::BadRequest, &["Unable to allocate resources", "Unable to create step"]),
+        const SIGNS: [(SlurmFailure, &[&str]); 9] = [
+            (SlurmFailure::Preempted, &["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"]),
+            (SlurmFailure::NodeLost, &["DUE TO NODE FAILURE", "Node failure on"]),
+            (SlurmFailure::TimeLimit, &["DUE TO TIME LIMIT"]),
+            (SlurmFailure::OutOfMemory, &["Out Of Memory"]),
+            (SlurmFailure::Cancelled, &["CANCELLED AT", "has been cancelled", "has been revoked"]),
+            (SlurmFailure::QueueFull, &["SubmitJob", "job queue full"]),
+            (
+                SlurmFailure::ControllerDown,
+                &["Unable to contact slurm controller", "Socket timed out"],
+            ),
+            (SlurmFailure::PartitionDown, &["Required partition not available"]),
+            (SlurmFailure::BadRequest, &["Unable to allocate resources", "Unable to create step"]),
         ];
         let is_slurms = |line: &&str| line.contains("srun: ") || line.contains("error: *** ");
         // Under --kill-on-bad-exit, one task's own failure cancels the others.
@@ -96,11 +99,11 @@ impl Mishap {
             }));
         }
         let is_there = |sign: &&str| lines.iter().any(|line| line.contains(sign));
-        SIGNS.iter().find(|(_, signs)| signs.iter().any(is_there)).map(|(mishap, _)| *mishap)
+        SIGNS.iter().find(|(_, signs)| signs.iter().any(is_there)).map(|(failure, _)| *failure)
     }
 
     /// Whether the job's own code may have brought it about.
-    pub fn is_own_doing(self) -> bool {
+    pub fn is_jobs_fault(self) -> bool {
         matches!(self, Self::TimeLimit | Self::OutOfMemory)
     }
 
@@ -149,20 +152,20 @@ impl Retries {
         Self { shares_queue: true, ..Self::default() }
     }
 
-    /// Gives notice and pauses, or says that it is time to give up. Slurm may have named no mishap.
-    pub fn wait_for_next(&mut self, mishap: Option<Mishap>, failure: &str) -> bool {
-        let Some(pause) = self.pause_after(mishap) else { return false };
-        notice(format_args!("warning: {failure}; submitting it again"));
+    /// Gives notice and pauses, or says that it is time to give up. Slurm may have named no failure.
+    pub fn wait_for_next(&mut self, failure: Option<SlurmFailure>, account: &str) -> bool {
+        let Some(pause) = self.pause_after(failure) else { return false };
+        notice(format_args!("warning: {account}; submitting it again"));
         sleep_unless(pause, interrupt::requested);
         true
     }
 
-    fn pause_after(&mut self, mishap: Option<Mishap>) -> Option<Duration> {
-        match mishap {
-            Some(Mishap::BadRequest) => return None,
-            Some(Mishap::Preempted) => {}
-            Some(Mishap::QueueFull) if self.shares_queue => {}
-            Some(mishap) if mishap.is_refusal() => self.refusals += 1,
+    fn pause_after(&mut self, failure: Option<SlurmFailure>) -> Option<Duration> {
+        match failure {
+            Some(SlurmFailure::BadRequest) => return None,
+            Some(SlurmFailure::Preempted) => {}
+            Some(SlurmFailure::QueueFull) if self.shares_queue => {}
+            Some(failure) if failure.is_refusal() => self.refusals += 1,
             _ => self.faults += 1,
         }
         self.in_all += 1;
@@ -224,33 +227,38 @@ mod tests {
     #[test]
     fn only_slurms_own_lines_name_a_mishap() {
         let step = "slurmstepd: error: *** STEP 4.0 ON n1 CANCELLED AT 2026-01-02T03:04:05";
-        for (output, mishap) in [
-            (format!("loss: 3.1    {step} DUE TO PREEMPTION ***"), Some(Mishap::Preempted)),
-            (format!("{step} DUE TO TIME LIMIT ***"), Some(Mishap::TimeLimit)),
-            (format!("{step} ***\nsrun: error: Node failure on n1"), Some(Mishap::NodeLost)),
-            (format!("{step} ***"), Some(Mishap::Cancelled)),
+        for (output, failure) in [
+            (format!("loss: 3.1    {step} DUE TO PREEMPTION ***"), Some(SlurmFailure::Preempted)),
+            (format!("{step} DUE TO TIME LIMIT ***"), Some(SlurmFailure::TimeLimit)),
+            (format!("{step} ***\nsrun: error: Node failure on n1"), Some(SlurmFailure::NodeLost)),
+            (format!("{step} ***"), Some(SlurmFailure::Cancelled)),
             (format!("srun: error: n1: task 1: Exited with exit code 1\n{step} ***"), None),
-            ("srun: error: n1: task 0: Out Of Memory".into(), Some(Mishap::OutOfMemory)),
+            ("srun: error: n1: task 0: Out Of Memory".into(), Some(SlurmFailure::OutOfMemory)),
             (
                 "srun: error: Unable to allocate resources: Invalid account".into(),
-                Some(Mishap::BadRequest),
+                Some(SlurmFailure::BadRequest),
             ),
-            ("srun: error: QOSMaxSubmitJobPerUserLimit".into(), Some(Mishap::QueueFull)),
+            ("srun: error: QOSMaxSubmitJobPerUserLimit".into(), Some(SlurmFailure::QueueFull)),
             ("srun: error: n1: task 0: Exited with exit code 1\nOut Of Memory".into(), None),
         ] {
-            assert_eq!(Mishap::in_output(&output), mishap, "{output}");
+            assert_eq!(SlurmFailure::in_output(&output), failure, "{output}");
         }
     }
 
     #[test]
     fn a_fault_ends_the_tries_and_a_preemption_never_does() {
-        let tries = |mishap| {
+        let tries = |failure| {
             let mut retries = Retries::default();
-            (0..100).take_while(|_| retries.pause_after(mishap).is_some()).count()
+            (0..100).take_while(|_| retries.pause_after(failure).is_some()).count()
         };
         assert_eq!(
-            [None, Some(Mishap::NodeLost), Some(Mishap::QueueFull), Some(Mishap::Preempted)]
-                .map(tries),
+            [
+                None,
+                Some(SlurmFailure::NodeLost),
+                Some(SlurmFailure::QueueFull),
+                Some(SlurmFailure::Preempted)
+            ]
+            .map(tries),
             [4, 4, 20, 100]
         );
     }

@@ -35,13 +35,13 @@ pub enum Align {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Decision {
     Abort,
     Continue,
     Wait,
 }
 
-impl Verdict {
+impl Decision {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Abort => "abort",
@@ -53,7 +53,7 @@ impl Verdict {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ruling {
-    pub verdict: Verdict,
+    pub verdict: Decision,
     pub reason: String,
     pub at_fraction: Option<f64>,
     pub loss: Option<f64>,
@@ -66,7 +66,7 @@ pub struct Ruling {
 impl Ruling {
     pub(super) fn wait(reason: impl Into<String>) -> Self {
         Self {
-            verdict: Verdict::Wait,
+            verdict: Decision::Wait,
             reason: reason.into(),
             at_fraction: None,
             loss: None,
@@ -130,7 +130,7 @@ pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Rulin
         .unwrap_or_default();
     let relation = if over { "over" } else { "within" };
     Ruling {
-        verdict: if over { Verdict::Abort } else { Verdict::Continue },
+        verdict: if over { Decision::Abort } else { Decision::Continue },
         reason: format!(
             "the loss is {loss:.4}{when}, {relation} the limit of {limit:.4} (the baseline's {baseline_loss:.4} plus 5%)"
         ),
@@ -142,7 +142,7 @@ pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Rulin
 }
 
 fn diverged(reason: String, at_fraction: Option<f64>) -> Ruling {
-    Ruling { verdict: Verdict::Abort, at_fraction, ..Ruling::wait(reason) }
+    Ruling { verdict: Decision::Abort, at_fraction, ..Ruling::wait(reason) }
 }
 
 /// By the learned rule if `history` is enough for it. A divergence aborts at any time.
@@ -162,7 +162,7 @@ pub fn judge(
         return by_losses(&run.points);
     };
     match by_losses(&run.points[..divergence.after_points]) {
-        earlier if earlier.verdict == Verdict::Abort => earlier,
+        earlier if earlier.verdict == Decision::Abort => earlier,
         _ => diverged(divergence.describe(), axis.place(&divergence.at)),
     }
 }
@@ -293,33 +293,33 @@ mod tests {
         curve
     }
 
-    fn ruling(run: &Curve, baseline: &Curve) -> (Verdict, Option<f64>) {
+    fn ruling(run: &Curve, baseline: &Curve) -> (Decision, Option<f64>) {
         let ruling = judge(run, Some(baseline), &History::default(), Align::Time, 300.0);
         (ruling.verdict, ruling.at_fraction)
     }
 
     #[test]
     fn five_percent_is_the_limit_on_either_side_of_zero() {
-        assert_eq!(compare(3.15, 3.0, None).verdict, Verdict::Continue);
-        assert_eq!(compare(3.151, 3.0, None).verdict, Verdict::Abort);
-        assert_eq!(compare(-3.0, -3.0, None).verdict, Verdict::Continue);
-        assert_eq!(compare(-2.8, -3.0, None).verdict, Verdict::Abort);
+        assert_eq!(compare(3.15, 3.0, None).verdict, Decision::Continue);
+        assert_eq!(compare(3.151, 3.0, None).verdict, Decision::Abort);
+        assert_eq!(compare(-3.0, -3.0, None).verdict, Decision::Continue);
+        assert_eq!(compare(-2.8, -3.0, None).verdict, Decision::Abort);
     }
 
     #[test]
     fn the_rule_looks_once() {
         let late_loser = curve(100, Kind::Training, |share| if share > 0.3 { 2.0 } else { 1.0 });
-        assert_eq!(ruling(&late_loser, &training(100, 1.0)), (Verdict::Continue, Some(0.3)));
-        assert_eq!(ruling(&training(8, 1.1), &training(100, 1.0)), (Verdict::Abort, Some(0.375)));
+        assert_eq!(ruling(&late_loser, &training(100, 1.0)), (Decision::Continue, Some(0.3)));
+        assert_eq!(ruling(&training(8, 1.1), &training(100, 1.0)), (Decision::Abort, Some(0.375)));
     }
 
     #[test]
     fn time_spares_a_smaller_batch_that_steps_would_stop() {
         let (run, baseline) = (training(200, 0.99), training(100, 1.0));
-        assert_eq!(ruling(&run, &baseline).0, Verdict::Continue);
+        assert_eq!(ruling(&run, &baseline).0, Decision::Continue);
         assert_eq!(
             judge(&run, Some(&baseline), &History::default(), Align::Step, 300.0).verdict,
-            Verdict::Abort
+            Decision::Abort
         );
     }
 
@@ -327,15 +327,15 @@ mod tests {
     fn validation_decides_where_both_runs_print_it_in_time() {
         let baseline = with_validation(training(100, 1.0), 4, 1.0);
         let regularised = with_validation(training(100, 1.2), 4, 1.0);
-        assert_eq!(ruling(&regularised, &baseline), (Verdict::Continue, Some(0.5)));
-        assert_eq!(ruling(&training(100, 1.2), &baseline), (Verdict::Abort, Some(0.3)));
+        assert_eq!(ruling(&regularised, &baseline), (Decision::Continue, Some(0.5)));
+        assert_eq!(ruling(&training(100, 1.2), &baseline), (Decision::Abort, Some(0.3)));
         assert_eq!(
             ruling(&regularised, &with_validation(training(100, 1.0), 1, 1.0)).0,
-            Verdict::Abort
+            Decision::Abort
         );
         assert_eq!(
             ruling(&training(100, 2.0), &curve(4, Kind::Validation, |_| 1.0)).0,
-            Verdict::Wait
+            Decision::Wait
         );
     }
 
@@ -346,8 +346,8 @@ mod tests {
             run.divergence = Some(Divergence { at: run.points[step].at, after_points: step });
             run
         };
-        assert_eq!(ruling(&diverging(1.0, 60), &training(100, 1.0)), (Verdict::Abort, Some(0.6)));
-        assert_eq!(ruling(&diverging(1.1, 60), &training(100, 1.0)), (Verdict::Abort, Some(0.3)));
+        assert_eq!(ruling(&diverging(1.0, 60), &training(100, 1.0)), (Decision::Abort, Some(0.6)));
+        assert_eq!(ruling(&diverging(1.1, 60), &training(100, 1.0)), (Decision::Abort, Some(0.3)));
         assert_eq!(
             judge(&diverging(1.0, 5), None, &History::default(), Align::Time, 300.0).reason,
             "diverged at step 5"

@@ -1,12 +1,12 @@
 //! The gate that learns: it stops a run that is further behind than any near-winner has been.
 
-use super::gate::{Axis, Ruling, Verdict};
+use super::gate::{Axis, Decision, Ruling};
 use crate::record::curve::{Curve, Kind, Point};
 
 /// A look every 5% of the budget, from 20% to 90%.
 const LOOKS: std::ops::RangeInclusive<usize> = 4..=18;
 const LOOKS_IN_A_RUN: f64 = 20.0;
-const FEWEST_PRECEDENTS: usize = 3;
+const FEWEST_PAST_RUNS: usize = 3;
 const FEWEST_POINTS: usize = 10;
 const STANDARD_ERRORS: f64 = 3.0;
 /// The least margin at a share t of the budget is `STEADY + EARLY * (1 - t) / t`.
@@ -45,7 +45,7 @@ impl Look {
 }
 
 /// A run that finished, and so shows what its gaps meant.
-pub struct Precedent {
+pub struct PastRun {
     id: u64,
     dimension: Option<String>,
     looks: Vec<Look>,
@@ -53,7 +53,7 @@ pub struct Precedent {
     lost_by: f64,
 }
 
-impl Precedent {
+impl PastRun {
     pub fn new(
         id: u64,
         dimension: Option<String>,
@@ -69,7 +69,7 @@ impl Precedent {
 
 #[derive(Default)]
 pub struct History {
-    pub precedents: Vec<Precedent>,
+    pub past_runs: Vec<PastRun>,
     /// Of the run that is judged.
     pub dimension: Option<String>,
 }
@@ -77,7 +77,7 @@ pub struct History {
 impl History {
     /// None where there is too little to go by, and the published rule decides.
     pub(super) fn judge(&self, run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling> {
-        if self.precedents.len() < FEWEST_PRECEDENTS {
+        if self.past_runs.len() < FEWEST_PAST_RUNS {
             return None;
         }
         let mut latest =
@@ -88,7 +88,7 @@ impl History {
                 before_cool_down = look.gap;
             }
             latest = self.rule_on(&look, look.gap - before_cool_down);
-            if latest.verdict == Verdict::Abort {
+            if latest.verdict == Decision::Abort {
                 break;
             }
         }
@@ -104,7 +104,7 @@ impl History {
         let ((margin, cause), least) = (self.margin(look), look.least_gap() - closing);
         let percent = |share: f64| format!("{:.2}%", 100.0 * share);
         Ruling {
-            verdict: if least > margin { Verdict::Abort } else { Verdict::Continue },
+            verdict: if least > margin { Decision::Abort } else { Decision::Continue },
             reason: format!(
                 "the gap to the baseline is {} at {:.1}% of the budget; less {} for noise and {} for its trend, it is {} the margin of {}{}",
                 percent(look.gap),
@@ -124,15 +124,15 @@ impl History {
 
     /// History can only widen it, so stopped runs cannot teach the gate to be stricter.
     fn margin(&self, look: &Look) -> (f64, Option<u64>) {
-        let comeback = |precedent: &Precedent| {
-            let then = precedent.looks.iter().find(|own| own.number == look.number)?;
-            let is_own = precedent.dimension == self.dimension;
-            let unexplained = then.least_gap() - EXPLAINED * precedent.lost_by;
-            Some((unexplained * if is_own { BEYOND_OWN } else { BEYOND_OTHER }, Some(precedent.id)))
+        let comeback = |past_run: &PastRun| {
+            let then = past_run.looks.iter().find(|own| own.number == look.number)?;
+            let is_own = past_run.dimension == self.dimension;
+            let unexplained = then.least_gap() - EXPLAINED * past_run.lost_by;
+            Some((unexplained * if is_own { BEYOND_OWN } else { BEYOND_OTHER }, Some(past_run.id)))
         };
         let least = (STEADY + EARLY * (1.0 - look.share) / look.share, None);
         let wider = |one: (f64, _), other: (f64, _)| if other.0 > one.0 { other } else { one };
-        self.precedents.iter().filter_map(comeback).fold(least, wider)
+        self.past_runs.iter().filter_map(comeback).fold(least, wider)
     }
 }
 
@@ -235,8 +235,8 @@ mod tests {
 
     /// After three schedule changes that trailed by `gap` and lost by `lost_by`.
     fn history(dimension: &str, gap: f64, lost_by: f64) -> History {
-        let precedent = |id| {
-            Precedent::new(
+        let past_run = |id| {
+            PastRun::new(
                 id,
                 Some("schedule".into()),
                 lost_by,
@@ -246,14 +246,14 @@ mod tests {
             )
         };
         History {
-            precedents: (1..=3).filter_map(precedent).collect(),
+            past_runs: (1..=3).filter_map(past_run).collect(),
             dimension: Some(dimension.into()),
         }
     }
 
     fn stop(history: &History, run: &Curve) -> Option<f64> {
         let ruling = history.judge(&run.points, &behind(|_| 0.0), AXIS).unwrap();
-        ruling.at_fraction.filter(|_| ruling.verdict == Verdict::Abort)
+        ruling.at_fraction.filter(|_| ruling.verdict == Decision::Abort)
     }
 
     #[test]
@@ -289,7 +289,7 @@ mod tests {
             curve
         });
         let ruling = history("optimizer", 0.0, 0.0).judge(&run.points, &baseline, AXIS);
-        assert_eq!(ruling.unwrap().verdict, Verdict::Continue);
+        assert_eq!(ruling.unwrap().verdict, Decision::Continue);
     }
 
     #[test]
@@ -309,6 +309,6 @@ mod tests {
         let falling = |scale: f64| curve(|share| 2.0 * (-60.0 * share).exp() + 0.01 * scale);
         let ruling =
             history("optimizer", 0.0, 0.0).judge(&falling(1.1).points, &falling(1.0), AXIS);
-        assert_eq!(ruling.unwrap().verdict, Verdict::Continue);
+        assert_eq!(ruling.unwrap().verdict, Decision::Continue);
     }
 }

@@ -21,7 +21,7 @@ use crate::support::text::{excerpt, one_line, printable};
 const TEMPLATE: &str = include_str!("page.html");
 const LONGEST_DIFF: usize = 32 << 10;
 /// Two long files with little in common take quadratic time. After this, the diff is less tidy.
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 /// Keeps come first; past this, a diff is left to `duse show`.
 const ALL_DIFFS: usize = 12 << 20;
 /// Past this many records, diffs lose their colours, which cost an element a line.
@@ -187,7 +187,7 @@ fn diff(memory: &Memory, record: &Record) -> Option<String> {
         );
         Some(
             similar::TextDiff::configure()
-                .timeout(DIFF_PATIENCE)
+                .timeout(DIFF_TIMEOUT)
                 .diff_lines(&before, &after)
                 .unified_diff()
                 .context_radius(2)

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Serialize, Serializer};
 
 use super::numbers::{self, ABSENT};
-use crate::memory::{Form, Memory};
+use crate::memory::{Memory, StoredForm};
 use crate::os::files::shown;
 use crate::record::{Record, RescueEntry, Status, Uses};
 use crate::support::table::table;
@@ -23,7 +23,7 @@ impl Serialize for View<'_> {
         if record.files().next().is_some() {
             record.to_mut().files_mut().for_each(|path| *path = shown(&memory.folder.join(&*path)));
         }
-        Form::of(&memory.metric).stored(&record).serialize(serializer)
+        StoredForm::of(&memory.metric).stored(&record).serialize(serializer)
     }
 }
 

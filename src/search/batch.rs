@@ -6,9 +6,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::controller::Stop;
+use super::controller::StopReason;
 use super::outputs;
-use super::session::{Means, Session};
+use super::session::{SearchContext, Session};
 use super::summary::Summary;
 use crate::evaluate::Task;
 use crate::memory::{Location, Store};
@@ -39,7 +39,7 @@ pub struct Batch {
 
 /// Each task gets a memory of its own under `folder`. An error that ends the batch comes with it.
 pub fn run(
-    means: &Means<'_>,
+    context: &SearchContext<'_>,
     tasks: &[PathBuf],
     folder: &Path,
 ) -> Result<(Batch, Option<anyhow::Error>)> {
@@ -58,12 +58,12 @@ pub fn run(
         let store = Store::new(Location::at(&folder.join(&*name))?);
         let is_over = fatal.is_some()
             || interrupt::requested()
-            || (means.meter.is_closed() && !store.exists());
+            || (context.meter.is_closed() && !store.exists());
         let search =
-            || Task::load(path).and_then(|task| Session::prepare(means, &task)?.run(&store));
+            || Task::load(path).and_then(|task| Session::prepare(context, &task)?.run(&store));
         match (!is_over).then(search) {
             None => {
-                entry.error = Some(match means.meter.reached_cap() {
+                entry.error = Some(match context.meter.reached_cap() {
                     Some(cap) => format!("not reached within {cap}; --resume goes on"),
                     None => "not reached; --resume goes on".to_owned(),
                 })
@@ -74,10 +74,10 @@ pub fn run(
             }
             Some(Ok((summary, stop))) => {
                 entry.result = Some(summary);
-                fatal = if let Stop::Error(error) = stop { Some(error) } else { None };
+                fatal = if let StopReason::Error(error) = stop { Some(error) } else { None };
             }
         }
-        let allow_framework = means.settings.allow_framework;
+        let allow_framework = context.settings.allow_framework;
         // What an earlier start found still counts.
         let earlier = (is_over && store.exists()).then(|| store.read()).transpose()?;
         let earlier = earlier.map(|memory| Summary::of(&memory, &name, allow_framework, true));

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use super::generate::{Generator, Offer, Proposal, Writer};
 use super::judge::{Judge, note_measurement};
 use super::parameters::Parameters;
-use super::slot::{self, Done, End, Seen};
+use super::slot::{self, SeenCode, TaskEnd, TaskResult};
 use crate::decide::choose::{self, Siblings};
 use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
@@ -25,7 +25,7 @@ const SAME_FAILURES: usize = 10;
 const REASON_WIDTH: usize = 2000;
 
 #[derive(Debug)]
-pub enum Stop {
+pub enum StopReason {
     Budget,
     SpaceUsedUp,
     StarterFailed,
@@ -36,7 +36,7 @@ pub enum Stop {
     Error(anyhow::Error),
 }
 
-impl Stop {
+impl StopReason {
     pub fn describe(&self) -> String {
         match self {
             Self::Budget => "max_total_tasks reached".to_owned(),
@@ -65,7 +65,7 @@ pub struct Search<'a> {
     pub parameters: &'a Parameters,
     pub generator: &'a mut dyn Generator,
     pub judge: &'a dyn Judge,
-    pub reason_to_stop: &'a dyn Fn() -> Option<Stop>,
+    pub reason_to_stop: &'a dyn Fn() -> Option<StopReason>,
     /// Sees each finished record once it is on disk.
     pub on_result: &'a mut dyn FnMut(&Record),
 }
@@ -79,13 +79,13 @@ struct Controller<'a> {
     /// How often each failure has come, until a task succeeds.
     failures: Option<HashMap<String, usize>>,
     /// The tasks that have failed with nothing passing afterwards, and when. The machine may be to blame.
-    suspects: Vec<(u64, Instant)>,
+    unconfirmed_failures: Vec<(u64, Instant)>,
     /// Once the machine is known to be broken, no failure is a verdict.
     is_broken: bool,
     submitted: usize,
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
     awaited_starter: Option<u64>,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
 }
 
 struct Unsaved {
@@ -98,7 +98,7 @@ struct Unsaved {
 
 impl Search<'_> {
     /// Returns once every submitted task has its record.
-    pub fn run(self) -> Result<Stop> {
+    pub fn run(self) -> Result<StopReason> {
         let (store, judge) = (self.store, self.judge);
         let rng = self.parameters.parent.rng();
         let mut controller = Controller {
@@ -108,7 +108,7 @@ impl Search<'_> {
             running: 0,
             unsaved: Vec::new(),
             failures: None,
-            suspects: Vec::new(),
+            unconfirmed_failures: Vec::new(),
             is_broken: false,
             submitted: 0,
             awaited_starter: None,
@@ -117,8 +117,8 @@ impl Search<'_> {
 
         let (sender, receiver) = mpsc::channel();
         store.create()?;
-        let seen =
-            &store.update(|memory| controller.take_up(memory).map(|()| Seen::in_memory(memory)))?;
+        let seen = &store
+            .update(|memory| controller.take_up(memory).map(|()| SeenCode::in_memory(memory)))?;
         std::thread::scope(|scope| {
             loop {
                 let finished = controller.write_patiently().inspect_err(|_| {
@@ -132,7 +132,7 @@ impl Search<'_> {
                 finished.iter().for_each(&mut controller.search.on_result);
                 if controller.running == 0 {
                     controller.check_last_failures()?;
-                    return Ok(controller.stop.take().unwrap_or(Stop::Budget));
+                    return Ok(controller.stop.take().unwrap_or(StopReason::Budget));
                 }
                 controller
                     .collect(receiver.recv().into_iter().chain(receiver.try_iter()).collect());
@@ -170,7 +170,7 @@ impl Controller<'_> {
         Ok(())
     }
 
-    fn collect(&mut self, done: Vec<Done>) {
+    fn collect(&mut self, done: Vec<TaskResult>) {
         if let Some(stop) = (self.search.reason_to_stop)() {
             self.halt(stop);
         }
@@ -182,19 +182,19 @@ impl Controller<'_> {
         while self.stop.as_ref().is_some_and(|stop| !stop.drains())
             && let Some((id, _)) = self.queue.pop_front()
         {
-            self.end_task(Done { id, candidate: None, delta: None, end: End::CutShort });
+            self.end_task(TaskResult { id, candidate: None, delta: None, end: TaskEnd::CutShort });
         }
     }
 
-    fn halt(&mut self, stop: Stop) {
-        let is_first_error =
-            matches!(stop, Stop::Error(_)) && !matches!(self.stop, Some(Stop::Error(_)));
-        if is_first_error || self.stop.as_ref().is_none_or(Stop::drains) {
+    fn halt(&mut self, stop: StopReason) {
+        let is_first_error = matches!(stop, StopReason::Error(_))
+            && !matches!(self.stop, Some(StopReason::Error(_)));
+        if is_first_error || self.stop.as_ref().is_none_or(StopReason::drains) {
             self.stop = Some(stop);
         }
     }
 
-    fn end_task(&mut self, Done { id, candidate, delta, end }: Done) {
+    fn end_task(&mut self, TaskResult { id, candidate, delta, end }: TaskResult) {
         let source = candidate.map(|candidate| Source {
             file_name: candidate.file_name,
             bytes: candidate.code.into_bytes(),
@@ -208,26 +208,26 @@ impl Controller<'_> {
         };
         let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
         match end {
-            End::Correct(measured, began) => {
+            TaskEnd::Correct(measured, began) => {
                 let timing = measured.timing;
                 (result.outcome.value, result.outcome.base_time) =
                     (Some(timing.gen_time), timing.base_time);
                 (result.measured, self.failures) = (Some(measured), None);
-                self.suspects.retain(|(_, failed)| *failed > began);
+                self.unconfirmed_failures.retain(|(_, failed)| *failed > began);
             }
-            End::Failed(rejection) if !self.is_broken => {
+            TaskEnd::Failed(rejection) if !self.is_broken => {
                 if was_starter {
-                    self.halt(Stop::StarterFailed);
+                    self.halt(StopReason::StarterFailed);
                 } else if self.count_failure(&rejection) == SAME_FAILURES {
-                    self.halt(Stop::SameFailure);
+                    self.halt(StopReason::SameFailure);
                 }
-                self.suspects.push((id, Instant::now()));
+                self.unconfirmed_failures.push((id, Instant::now()));
                 result.outcome.reason = Some(excerpt(&rejection.message, REASON_WIDTH));
             }
             unfinished => {
-                self.is_broken |= matches!(unfinished, End::Broken(_));
-                if let End::Error(error) | End::Broken(error) = unfinished {
-                    self.halt(Stop::Error(error));
+                self.is_broken |= matches!(unfinished, TaskEnd::Broken(_));
+                if let TaskEnd::Error(error) | TaskEnd::Broken(error) = unfinished {
+                    self.halt(StopReason::Error(error));
                 }
                 (result.outcome.reason, result.cut_short) = (Some(self.lack_of_verdict()), true);
             }
@@ -236,19 +236,19 @@ impl Controller<'_> {
     }
 
     fn lack_of_verdict(&self) -> String {
-        let cause = self.stop.as_ref().map_or("the run stopped".to_owned(), Stop::describe);
+        let cause = self.stop.as_ref().map_or("the run stopped".to_owned(), StopReason::describe);
         excerpt(&format!("no verdict: {cause}"), REASON_WIDTH)
     }
 
     /// A search that ends on a few failures has yet to show that they are the kernels' own.
     fn check_last_failures(&mut self) -> Result<()> {
-        let is_stopped = matches!(self.stop, Some(Stop::Interrupted));
+        let is_stopped = matches!(self.stop, Some(StopReason::Interrupted));
         if !is_stopped
-            && !self.suspects.is_empty()
+            && !self.unconfirmed_failures.is_empty()
             && let Err(error) = self.search.judge.check_machine()
         {
             self.is_broken = true;
-            self.halt(Stop::Error(error));
+            self.halt(StopReason::Error(error));
             self.write_patiently()?;
         }
         Ok(())
@@ -280,7 +280,7 @@ impl Controller<'_> {
             (_, self.submitted, self.awaited_starter) = before;
             let is_hopeless = self.unsaved.is_empty() && self.running == 0;
             if is_hopeless
-                || matches!((self.search.reason_to_stop)(), Some(Stop::Interrupted))
+                || matches!((self.search.reason_to_stop)(), Some(StopReason::Interrupted))
                 || !patience.waits_after(&error)
             {
                 return Err(error);
@@ -311,7 +311,7 @@ impl Controller<'_> {
                 if *cut_short { Refunds::InARow(0) } else { REFUNDS },
             )?;
         }
-        for (id, _) in self.suspects.iter().filter(|_| self.is_broken) {
+        for (id, _) in self.unconfirmed_failures.iter().filter(|_| self.is_broken) {
             let record = memory.get_mut(*id)?;
             (record.cut_short, record.reason) = (Some(true), Some(self.lack_of_verdict()));
         }
@@ -374,8 +374,8 @@ impl Controller<'_> {
     ) -> Result<()> {
         match self.search.generator.propose(offer, memory, &mut self.rng) {
             Ok(Some(proposal)) => _ = self.submit(memory, proposal, siblings)?,
-            Ok(None) => self.halt(Stop::SpaceUsedUp),
-            Err(error) => self.halt(Stop::Error(error)),
+            Ok(None) => self.halt(StopReason::SpaceUsedUp),
+            Err(error) => self.halt(StopReason::Error(error)),
         }
         Ok(())
     }

@@ -80,7 +80,7 @@ fn search_until(
     generator: &mut Scripted,
     judge: &dyn Judge,
     interrupted: &dyn Fn() -> bool,
-) -> (Stop, Vec<Record>) {
+) -> (StopReason, Vec<Record>) {
     let line = format!("run --seed 1 --random-factor 0 {flags}");
     let matches =
         Parameters::augment_args(clap::Command::new("run")).get_matches_from(line.split(' '));
@@ -95,7 +95,7 @@ fn search_until(
         parameters,
         generator,
         judge,
-        reason_to_stop: &|| interrupted().then_some(Stop::Interrupted),
+        reason_to_stop: &|| interrupted().then_some(StopReason::Interrupted),
         on_result,
     }
     .run()
@@ -106,7 +106,7 @@ fn search_until(
     (stop, records)
 }
 
-fn search(flags: &str, generator: &mut Scripted) -> (Stop, Vec<Record>) {
+fn search(flags: &str, generator: &mut Scripted) -> (StopReason, Vec<Record>) {
     search_until(flags, generator, &Clock(|_: &str| {}), &|| false)
 }
 
@@ -131,7 +131,7 @@ fn the_budget_is_spent_exactly_and_the_queue_is_first_in_first_out() {
     let flags =
         "--max-total-tasks 10 --max-concurrent 1 --initial-task-count 3 --tasks-per-parent 4";
     let (stop, records) = search_until(flags, &mut ever_faster(), &judge, &|| false);
-    assert!(matches!(stop, Stop::Budget));
+    assert!(matches!(stop, StopReason::Budget));
     assert_eq!(order.into_inner().unwrap(), Vec::from_iter(1..=10));
     let parents: Vec<u64> = records.iter().map(|record| record.parent.unwrap_or(0)).collect();
     assert_eq!(parents, [0, 0, 0, 3, 3, 3, 3, 7, 7, 7]);
@@ -214,13 +214,13 @@ fn a_duplicate_never_reaches_the_device() {
 fn a_failing_starter_is_the_only_record() {
     let mut generator = Scripted { has_starter: true, ..Scripted::new(|_| "wrong".into()) };
     let (stop, records) = search("--max-total-tasks 9", &mut generator);
-    assert!(matches!((stop, records.len()), (Stop::StarterFailed, 1)));
+    assert!(matches!((stop, records.len()), (StopReason::StarterFailed, 1)));
 }
 
 #[test]
 fn a_used_up_space_still_runs_what_is_queued() {
     let (stop, records) = search("--max-concurrent 1", &mut Scripted { limit: 5, ..ever_faster() });
-    assert!(matches!(stop, Stop::SpaceUsedUp));
+    assert!(matches!(stop, StopReason::SpaceUsedUp));
     assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 5);
 }
 
@@ -230,7 +230,7 @@ fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
     let judge = Clock(|code: &str| pressed.store(code.ends_with(" 2"), SeqCst));
     let (stop, records) =
         search_until("--max-concurrent 1", &mut ever_faster(), &judge, &|| pressed.load(SeqCst));
-    assert!(matches!(stop, Stop::Interrupted));
+    assert!(matches!(stop, StopReason::Interrupted));
     assert_eq!((records.len(), records[1].value), (8, Some(998.0)));
     assert_eq!(records[2].reason.as_deref(), Some("no verdict: interrupted"));
 }
@@ -246,10 +246,10 @@ fn a_broken_machine_stops_the_search() {
 fn ten_equal_failures_stop_a_search_only_before_its_first_success() {
     let flags = "--max-concurrent 1 --initial-task-count 1 --max-total-tasks 15";
     let (stop, records) = search(flags, &mut Scripted::new(|_| "error in line {n}".into()));
-    assert!(matches!((stop, records.len()), (Stop::SameFailure, 10)));
+    assert!(matches!((stop, records.len()), (StopReason::SameFailure, 10)));
     let (stop, _) = search(
         flags,
         &mut Scripted::new(|number| if number == 1 { "5" } else { "error in line {n}" }.into()),
     );
-    assert!(matches!(stop, Stop::Budget));
+    assert!(matches!(stop, StopReason::Budget));
 }

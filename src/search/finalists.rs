@@ -17,7 +17,7 @@ pub const FINALISTS: usize = 5;
 const MOST_MEASURED: usize = 2 * FINALISTS;
 
 /// Best first. A kernel that only calls the framework comes after all others, unless it may win.
-pub fn standings(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
+pub fn leaderboard(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
     let mut ranked = memory.ranked();
     ranked.sort_by_key(|record| record.framework_only == Some(true) && !framework_may_win);
     ranked
@@ -47,13 +47,13 @@ impl Finals<'_> {
     /// Gives each leader a second measurement, which replaces the first.
     pub fn confirm(&self) -> Result<()> {
         self.measure_leaders(|record| {
-            record.first_time.is_none() || !self.judge.vouches_for(record)
+            record.first_time.is_none() || !self.judge.has_current_checks(record)
         })
     }
 
     /// Judges the leaders again that only an earlier release's judge has passed.
     pub fn recheck(&self) -> Result<()> {
-        self.measure_leaders(|record| !self.judge.vouches_for(record))
+        self.measure_leaders(|record| !self.judge.has_current_checks(record))
     }
 
     /// Goes on until no leader is due, since others move up as leaders fall back.
@@ -61,7 +61,7 @@ impl Finals<'_> {
         let mut budget = MOST_MEASURED;
         while budget > 0 {
             let memory = self.store.read()?;
-            let leaders = standings(&memory, self.framework_may_win).into_iter().take(FINALISTS);
+            let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(FINALISTS);
             let new = Vec::from_iter(leaders.filter(|record| is_due(record)).take(budget));
             if self.measure_again(&memory, &new)?.is_empty() {
                 break;
@@ -75,7 +75,7 @@ impl Finals<'_> {
     /// the pool, because they cannot be compared with new ones. Says whether it got to the end.
     pub fn renew(&self) -> Result<bool> {
         let memory = self.store.read()?;
-        let leaders = standings(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
+        let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
         let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
         if interrupt::requested() {
             return Ok(false);

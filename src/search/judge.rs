@@ -59,7 +59,7 @@ impl<'a> SearchJudge<'a> {
             evaluator_noise: Mutex::default(),
             health: Mutex::default(),
         };
-        let leaders = memory.ranked().into_iter().filter(|record| judge.vouches_for(record));
+        let leaders = memory.ranked().into_iter().filter(|record| judge.has_current_checks(record));
         let known_good = leaders.filter_map(|record| candidate_of(memory, record, file_name));
         lock(&judge.health).known_good = known_good.take(KNOWN_GOOD).collect();
         judge
@@ -67,7 +67,7 @@ impl<'a> SearchJudge<'a> {
 
     /// Whether a measured record has had today's checks. The built-in judge of 0.1.0 made fewer,
     /// and gave no uncertainty.
-    pub fn vouches_for(&self, record: &Record) -> bool {
+    pub fn has_current_checks(&self, record: &Record) -> bool {
         record.uncertainty.is_some() || self.task.reference().is_none()
     }
 
@@ -86,10 +86,10 @@ impl<'a> SearchJudge<'a> {
     pub fn measure_again(&self, candidate: &Candidate) -> Result<Verdict> {
         let verdict = self.measure(candidate, Effort::Careful)?;
         let Verdict::Rejected(rejection) = &verdict else { return Ok(verdict) };
-        let has_witness = self.ensure_another_passes(&mut lock(&self.health), Some(candidate))?;
+        let has_control = self.ensure_another_passes(&mut lock(&self.health), Some(candidate))?;
         match rejection.kind {
             RejectionKind::Interrupted => Ok(verdict),
-            _ if !has_witness => Err(problem(
+            _ if !has_control => Err(problem(
                 format!(
                     "the only correct kernel fails when measured again: {}",
                     excerpt(&rejection.message, 600)
@@ -152,13 +152,13 @@ impl<'a> SearchJudge<'a> {
         health.failures_in_a_row = 0;
         let quick = Measurement::new(Effort::Quick);
         let others = health.known_good.iter().filter(|other| Some(*other) != failed);
-        let mut witnesses = Vec::from_iter(others.map(|other| (other.clone(), quick)));
-        if witnesses.is_empty() {
+        let mut controls = Vec::from_iter(others.map(|other| (other.clone(), quick)));
+        if controls.is_empty() {
             let as_reference = Measurement { is_reference: true, ..quick };
-            witnesses.extend(self.task.reference().map(|own| (own, as_reference)));
+            controls.extend(self.task.reference().map(|own| (own, as_reference)));
         }
-        for (witness, measurement) in &witnesses {
-            health.fault = match self.task.measure(witness, *measurement)? {
+        for (control, measurement) in &controls {
+            health.fault = match self.task.measure(control, *measurement)? {
                 Verdict::Rejected(own) if own.kind != RejectionKind::Interrupted => {
                     Some(own.message)
                 }
@@ -168,7 +168,7 @@ impl<'a> SearchJudge<'a> {
                 break;
             }
         }
-        health.ensure_no_fault().map(|()| !witnesses.is_empty())
+        health.ensure_no_fault().map(|()| !controls.is_empty())
     }
 }
 

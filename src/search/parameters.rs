@@ -8,7 +8,7 @@ use super::generate::prompt::PromptFlags;
 use super::generate::tuner::Strategy;
 use crate::commands::example::built_in::Example;
 use crate::commands::values::{self, count, not_negative, slots};
-use crate::evaluate::Options;
+use crate::evaluate::EvalOptions;
 use crate::llm::ModelFlags;
 use crate::llm::meter::Caps;
 use crate::policy::parent;
@@ -104,5 +104,5 @@ pub struct RunSettings {
     pub caps: Caps,
     #[command(flatten)]
     #[serde(flatten)]
-    pub options: Options,
+    pub options: EvalOptions,
 }

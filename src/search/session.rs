@@ -7,10 +7,10 @@ use std::time::Instant;
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::controller::{Search, Stop};
+use super::controller::{Search, StopReason};
 use super::finalists::{Finals, candidate_of};
 use super::generate::Generator;
-use super::generate::model::{Desk, ModelGenerator};
+use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::Tuner;
 use super::judge::SearchJudge;
@@ -18,7 +18,7 @@ use super::parameters::RunSettings;
 use super::progress::Progress;
 use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
-use crate::llm::Voice;
+use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
 use crate::memory::Store;
 use crate::os::files::{claim_dated_path, read_source, read_text, replace_file, shown};
@@ -32,32 +32,32 @@ use crate::tune::knobs::Space;
 const CONDITIONS: &str = "conditions";
 
 /// What the tasks of one command share.
-pub struct Means<'a> {
+pub struct SearchContext<'a> {
     pub settings: &'a RunSettings,
     /// Without one, the tuner makes the candidates.
-    voice: Option<Arc<Voice>>,
+    backend: Option<Arc<LlmBackend>>,
     pub meter: Arc<Meter>,
-    context: EvalContext,
+    evaluation: EvalContext,
 }
 
-impl<'a> Means<'a> {
+impl<'a> SearchContext<'a> {
     /// Fails if a key is missing.
     pub fn new(settings: &'a RunSettings) -> Result<Self> {
-        let voice = Voice::new(&settings.model)?.map(Arc::new);
+        let backend = LlmBackend::new(&settings.model)?.map(Arc::new);
         let origin =
-            voice.as_ref().map_or(Origin::Tuner, |voice| Origin::Model(voice.key_variable()));
+            backend.as_ref().map_or(Origin::Tuner, |backend| Origin::Model(backend.key_variable()));
         Ok(Self {
             settings,
-            voice,
+            backend,
             meter: Arc::new(Meter::new(settings.caps.clone())),
-            context: EvalContext::new(&settings.options, origin)?,
+            evaluation: EvalContext::new(&settings.options, origin)?,
         })
     }
 }
 
 /// A task that is ready to be searched. Nothing has been written or spent yet.
 pub struct Session<'a> {
-    means: &'a Means<'a>,
+    context: &'a SearchContext<'a>,
     task: &'a Task,
     began: Instant,
     prepared: PreparedTask,
@@ -67,7 +67,7 @@ pub struct Session<'a> {
 
 enum Author {
     Tuner(Space),
-    Model(Arc<Voice>, Box<Prompter>),
+    Model(Arc<LlmBackend>, Box<Prompter>),
 }
 
 pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
@@ -96,30 +96,30 @@ pub fn knobs_of(starter: Option<&Candidate>) -> Result<Space> {
 }
 
 impl<'a> Session<'a> {
-    pub fn prepare(means: &'a Means<'a>, task: &'a Task) -> Result<Self> {
-        let (settings, began) = (means.settings, Instant::now());
+    pub fn prepare(context: &'a SearchContext<'a>, task: &'a Task) -> Result<Self> {
+        let (settings, began) = (context.settings, Instant::now());
         let starter = read_starter(task, settings.starter.as_deref())?;
-        let (prepared, author) = match &means.voice {
+        let (prepared, author) = match &context.backend {
             None => {
                 let space = knobs_of(starter.as_ref())?;
                 (
-                    PreparedTask::prepare(task, &means.context)?.print_warnings(),
+                    PreparedTask::prepare(task, &context.evaluation)?.print_warnings(),
                     Author::Tuner(space),
                 )
             }
-            Some(voice) => {
-                let prepared = PreparedTask::prepare(task, &means.context)?.print_warnings();
+            Some(backend) => {
+                let prepared = PreparedTask::prepare(task, &context.evaluation)?.print_warnings();
                 let prompter = Prompter::new(task, &prepared.profile.facts, &settings.prompt)?;
-                (prepared, Author::Model(Arc::clone(voice), Box::new(prompter)))
+                (prepared, Author::Model(Arc::clone(backend), Box::new(prompter)))
             }
         };
-        Ok(Self { means, task, began, prepared, starter, author })
+        Ok(Self { context, task, began, prepared, starter, author })
     }
 
-    /// The caller holds the folder's lock. An error in the search itself is in the [`Stop`].
-    pub fn run(self, store: &Store) -> Result<(Summary, Stop)> {
-        let (Means { settings, meter, .. }, task, prepared) =
-            (self.means, self.task, &self.prepared);
+    /// The caller holds the folder's lock. An error in the search itself is in the [`StopReason`].
+    pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
+        let (SearchContext { settings, meter, .. }, task, prepared) =
+            (self.context, self.task, &self.prepared);
         let logs = store.folder().join(LOGS);
         let memory = store
             .update(|memory| {
@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
             framework_may_win: settings.allow_framework,
         };
         let is_renewed = self.renew_if_changed(&finals)?;
-        let is_outdated = memory.ranked().iter().any(|record| !judge.vouches_for(record));
+        let is_outdated = memory.ranked().iter().any(|record| !judge.has_current_checks(record));
         if is_outdated {
             finals.recheck()?;
         }
@@ -187,16 +187,16 @@ impl<'a> Session<'a> {
                 budget = budget.min(tuner.untried().saturating_add(memory.records.len()));
                 Box::new(tuner)
             }
-            Author::Model(voice, prompter) => {
-                let desk = Desk {
-                    voice,
+            Author::Model(backend, prompter) => {
+                let context = GeneratorContext {
+                    backend,
                     meter: Arc::clone(meter),
                     logs: logs.clone(),
                     file_name: file_name.clone(),
                     repairs: settings.prompt.repairs,
                 };
                 Box::new(ModelGenerator {
-                    desk: Arc::new(desk),
+                    context: Arc::new(context),
                     prompter: *prompter,
                     starter: self.starter.clone(),
                 })
@@ -218,9 +218,9 @@ impl<'a> Session<'a> {
             judge,
             reason_to_stop: &|| {
                 if interrupt::requested() {
-                    Some(Stop::Interrupted)
+                    Some(StopReason::Interrupted)
                 } else {
-                    meter.reached_cap().map(Stop::Cap)
+                    meter.reached_cap().map(StopReason::Cap)
                 }
             },
             on_result: &mut |record: &Record| progress.add(record),
@@ -229,7 +229,7 @@ impl<'a> Session<'a> {
         drop(progress);
         let confirmed = finals.confirm();
         let is_final = confirmed.is_ok() && !interrupt::requested();
-        let stop = confirmed.map_or_else(Stop::Error, |()| stop);
+        let stop = confirmed.map_or_else(StopReason::Error, |()| stop);
 
         let memory = store.read()?;
         let mut summary = Summary::of(&memory, &task.name, settings.allow_framework, is_final);
@@ -242,7 +242,9 @@ impl<'a> Session<'a> {
         }) {
             summary.speedup_over_torch_compile = prepared.speedup_over_compiled(&candidate)?;
         }
-        if matches!(stop, Stop::StarterFailed | Stop::SameFailure) && prepared.profile.is_confined {
+        if matches!(stop, StopReason::StarterFailed | StopReason::SameFailure)
+            && prepared.profile.is_confined
+        {
             notice(
                 "candidates run in a sandbox; if it is in the way, open a path with --readable, or with `writable` in task.toml",
             );

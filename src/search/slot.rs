@@ -14,7 +14,7 @@ use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
 use crate::support::text::excerpt;
 
-pub enum End {
+pub enum TaskEnd {
     /// With the moment at which its judging began.
     Correct(Measured, Instant),
     Failed(Rejection),
@@ -26,18 +26,18 @@ pub enum End {
     Error(anyhow::Error),
 }
 
-pub struct Done {
+pub struct TaskResult {
     pub id: u64,
     pub candidate: Option<Candidate>,
     pub delta: Option<String>,
-    pub end: End,
+    pub end: TaskEnd,
 }
 
 /// The first task that produced each piece of code, and why that code failed if it did.
 #[derive(Default)]
-pub struct Seen(Mutex<HashMap<u128, (u64, Option<String>)>>);
+pub struct SeenCode(Mutex<HashMap<u128, (u64, Option<String>)>>);
 
-impl Seen {
+impl SeenCode {
     pub fn in_memory(memory: &Memory) -> Self {
         let seen = Self::default();
         for record in memory.records.iter().filter(|record| record.cut_short.is_none()) {
@@ -73,28 +73,28 @@ fn hash(code: &str) -> u128 {
     xxh3_128(code.trim().as_bytes())
 }
 
-pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &Seen) -> Done {
-    let mut done = Done { id, candidate: None, delta: None, end: End::CutShort };
+pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &SeenCode) -> TaskResult {
+    let mut done = TaskResult { id, candidate: None, delta: None, end: TaskEnd::CutShort };
     let attempts = AssertUnwindSafe(|| attempt_and_repair(&mut done, &mut writer, judge, seen));
     // The controller waits for every task, so even a panic has to answer.
     let end = catch_unwind(attempts).unwrap_or_else(|_| Err(anyhow!("task {id} panicked")));
-    Done { end: end.unwrap_or_else(End::Error), ..done }
+    TaskResult { end: end.unwrap_or_else(TaskEnd::Error), ..done }
 }
 
 fn attempt_and_repair(
-    done: &mut Done,
+    done: &mut TaskResult,
     writer: &mut Writer,
     judge: &dyn Judge,
-    seen: &Seen,
-) -> Result<End> {
+    seen: &SeenCode,
+) -> Result<TaskEnd> {
     let unusable = |reason| Rejection::new(RejectionKind::Unusable, reason);
     let mut failure: Option<Rejection> = None;
     for _ in 0..=writer.repairs {
         let candidate = match (writer.draft)(failure.as_ref().map(|own| own.message.as_str()))? {
-            Draft::Withheld => return Ok(End::CutShort),
+            Draft::Withheld => return Ok(TaskEnd::CutShort),
             Draft::Refused(reason) => {
                 let earlier = failure.map(|earlier| format!("{earlier}\nThen "));
-                return Ok(End::Failed(unusable(earlier.unwrap_or_default() + &reason)));
+                return Ok(TaskEnd::Failed(unusable(earlier.unwrap_or_default() + &reason)));
             }
             Draft::Unusable(reason) => {
                 failure = Some(unusable(reason));
@@ -109,18 +109,18 @@ fn attempt_and_repair(
         if failure.is_none() {
             let began = Instant::now();
             match judge.judge(candidate) {
-                Ok(Verdict::Correct(measured)) => return Ok(End::Correct(measured, began)),
+                Ok(Verdict::Correct(measured)) => return Ok(TaskEnd::Correct(measured, began)),
                 Ok(Verdict::Rejected(rejection))
                     if rejection.kind == RejectionKind::Interrupted =>
                 {
-                    return Ok(End::CutShort);
+                    return Ok(TaskEnd::CutShort);
                 }
                 Ok(Verdict::Rejected(rejection)) => {
                     seen.note_failure(&candidate.code, &failure.insert(rejection).message)
                 }
-                Err(error) => return Ok(End::Broken(error)),
+                Err(error) => return Ok(TaskEnd::Broken(error)),
             }
         }
     }
-    Ok(End::Failed(failure.unwrap_or_else(|| unusable(String::new()))))
+    Ok(TaskEnd::Failed(failure.unwrap_or_else(|| unusable(String::new()))))
 }

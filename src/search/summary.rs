@@ -6,7 +6,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::finalists::{FINALISTS, standings};
+use super::finalists::{FINALISTS, leaderboard};
 use super::outputs;
 use crate::llm::Usage;
 use crate::memory::Memory;
@@ -62,7 +62,7 @@ impl Summary {
     /// Fills in what the memory knows. After whole finals, only kernels that were in them are named.
     pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool, is_final: bool) -> Self {
         let folder = &memory.folder;
-        let mut leaders = standings(memory, framework_may_win);
+        let mut leaders = leaderboard(memory, framework_may_win);
         if is_final && leaders.iter().any(|record| record.first_time.is_some()) {
             leaders.retain(|record| record.first_time.is_some());
         }

@@ -55,12 +55,12 @@ fn with_exit(message: impl Display, hint: impl Display, exit: Exit) -> anyhow::E
 
 /// An error on its way from another process.
 #[derive(Serialize, Deserialize)]
-pub struct Portable {
+pub struct SerializedError {
     message: String,
     way_out: Option<(String, Exit)>,
 }
 
-impl Portable {
+impl SerializedError {
     pub fn of(error: anyhow::Error) -> Self {
         let way_out = error.downcast_ref().map(|own: &Problem| (own.hint.clone(), own.exit));
         Self { message: format!("{error:#}"), way_out }

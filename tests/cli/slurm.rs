@@ -124,14 +124,14 @@ fn the_queue_does_not_count_against_the_time_limit_and_the_run_does() {
 #[test]
 #[ignore = "needs Slurm"]
 fn a_job_that_slurm_ends_is_submitted_again() {
-    for (mishap, warning) in
+    for (failure, warning) in
         [(PREEMPT, "pre-empted"), (LOSE_NODE, "node was lost"), ("scancel --me", "cancelled")]
     {
         let folder = Folder::new().on_test_cluster();
         write_sum_task(&folder, 2, HANG_ONCE);
         let search = folder.start(&format!("{RUN} --max-concurrent 1 --max-total-tasks 2"));
         eventually(|| folder.has("hanging"));
-        folder.sh(mishap).exits(0);
+        folder.sh(failure).exits(0);
         assert_eq!(finish(search).exits(0).says(warning).json()["total_success"], 2);
     }
 }
@@ -217,13 +217,13 @@ fn a_training_job_waits_in_the_queue_off_the_clock_and_on_unchanged_files() {
 #[ignore = "needs Slurm"]
 fn a_lost_training_job_runs_again_and_its_last_evaluation_is_no_result() {
     let folder = Folder::night_on_slurm();
-    for (scale, mishap) in [(0.9, PREEMPT), (0.8, LOSE_NODE)] {
+    for (scale, failure) in [(0.9, PREEMPT), (0.8, LOSE_NODE)] {
         // Like a trainer that evaluates and exits cleanly when it is told to stop.
         let hang = r#"[ -e ../hanging ] || { echo; echo step 49 val_bpb 0.1; trap "echo ---; echo val_bpb: 0.2; exit" TERM; touch ../hanging; sleep 600; }"#;
         folder.edit(scale, &format!("HALFWAY='{hang}'"));
         let experiment = folder.start("try -d optimizer -m better --json");
         eventually(|| folder.has("../hanging"));
-        folder.sh(mishap).exits(0);
+        folder.sh(failure).exits(0);
         assert_eq!(
             finish(experiment).exits(0).says("submitting it again").json()["val_bpb"],
             scale

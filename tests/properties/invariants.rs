@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use duse::decide::choose;
-use duse::import::{Results, Wishes};
+use duse::import::{ImportOptions, Results};
 use duse::llm::protocol::Assembly;
 use duse::memory::settings::Settings;
-use duse::memory::{Form, Memory, stock_file};
-use duse::night::brief::{Brief, Here};
+use duse::memory::{Memory, StoredForm, stock_file};
+use duse::night::brief::{Brief, LocalBaseline};
 use duse::night::proposal::agent;
 use duse::policy::gate::{self, Align, Axis};
-use duse::policy::learned::{History, Precedent};
+use duse::policy::learned::{History, PastRun};
 use duse::policy::{dimension, lead, parent};
 use duse::record::curve::Curve;
 use duse::record::{Dimensions, Metric};
@@ -42,17 +42,17 @@ fn log(text: &str) {
     let stored: Curve = serde_json::from_str(&serde_json::to_string(run).unwrap()).unwrap();
     assert_eq!(*run, stored, "a replay must see the curve of the live run");
     for align in [Align::Time, Align::Step] {
-        let precedent =
-            |id| Precedent::new(id, None, 0.0, run, run, Axis::new(align, 300.0, Some(run)));
+        let past_run =
+            |id| PastRun::new(id, None, 0.0, run, run, Axis::new(align, 300.0, Some(run)));
         let history =
-            History { precedents: (1..=3).filter_map(precedent).collect(), dimension: None };
+            History { past_runs: (1..=3).filter_map(past_run).collect(), dimension: None };
         assert!(!gate::judge(run, Some(run), &history, align, 300.0).reason.is_empty());
     }
     assert!(lead::find(run, run, 300.0).is_none_or(|lead| lead.from < lead.to));
 }
 
 fn results(text: &str) {
-    let Ok(results) = Results::parse(text, &Wishes::default()) else { return };
+    let Ok(results) = Results::parse(text, &ImportOptions::default()) else { return };
     let mut memory = empty();
     let Ok(first) = results.add_to(&mut memory) else { return };
     let again = results.add_to(&mut memory).unwrap();
@@ -62,14 +62,14 @@ fn results(text: &str) {
 
 fn memory(text: &str) {
     let mut memory = empty();
-    let Ok(records) = Form::of(&memory.metric).parse(text) else { return };
+    let Ok(records) = StoredForm::of(&memory.metric).parse(text) else { return };
     memory.records = records;
     is_usable(&memory);
 }
 
 /// It can be stored and read again, both bandits can choose, and its text stays text.
 pub fn is_usable(memory: &Memory) {
-    let form = Form::of(&memory.metric);
+    let form = StoredForm::of(&memory.metric);
     let stored = |records: &[_]| {
         serde_json::to_string(&Vec::from_iter(records.iter().map(|own| form.stored(own)))).unwrap()
     };
@@ -79,7 +79,7 @@ pub fn is_usable(memory: &Memory) {
     let choice = choose::dimension(memory, dimension::Rule::default());
     let parent = choose::parent(memory, parent::Rule::default(), 3, &mut StdRng::seed_from_u64(1));
     assert_eq!(parent.parent.is_some(), memory.records.iter().any(|own| own.measured().is_some()));
-    assert!(Brief::new(memory, &choice, &Here::Unknown).text().chars().count() <= 6000);
+    assert!(Brief::new(memory, &choice, &LocalBaseline::Unknown).text().chars().count() <= 6000);
 
     let table = stock_file::render(memory, &memory.records).unwrap();
     for row in table.lines() {
@@ -101,7 +101,9 @@ fn reply(text: &str) {
         let again = reply::read(&fenced(&answer.code)).unwrap();
         assert!(again.code.split_whitespace().eq(answer.code.split_whitespace()));
     }
-    if let agent::Reply::Change { delta, .. } = agent::Reply::read(text, &Dimensions::extended()) {
+    if let agent::AgentAnswer::Change { delta, .. } =
+        agent::AgentAnswer::read(text, &Dimensions::extended())
+    {
         assert!(!delta.contains(char::is_control));
     }
     let mut assembly = Assembly::default();

@@ -1,8 +1,8 @@
 use std::collections::HashSet;
 
 use duse::policy::dimension::{self, Reward, Try};
-use duse::policy::gate::{self, Align, Axis, Verdict};
-use duse::policy::learned::{History, Precedent};
+use duse::policy::gate::{self, Align, Axis, Decision};
+use duse::policy::learned::{History, PastRun};
 use duse::policy::surrogate::Surrogate;
 use duse::policy::{inspiration, noise, parent, suggestion};
 use duse::record::curve::{Curve, Kind, Point, Position};
@@ -52,11 +52,11 @@ fn curve(gaps: &[f64]) -> Curve {
 /// Where the gate stops the run, after these winners.
 fn stop(run: &Curve, winners: &[Vec<f64>]) -> Option<f64> {
     let (baseline, axis) = (curve(&[0.0; 201]), Axis::Time { budget_seconds: 300.0 });
-    let precedent = |gaps: &Vec<f64>| Precedent::new(1, None, 0.0, &curve(gaps), &baseline, axis);
+    let past_run = |gaps: &Vec<f64>| PastRun::new(1, None, 0.0, &curve(gaps), &baseline, axis);
     let history =
-        History { precedents: winners.iter().filter_map(precedent).collect(), dimension: None };
+        History { past_runs: winners.iter().filter_map(past_run).collect(), dimension: None };
     let ruling = gate::judge(run, Some(&baseline), &history, Align::Time, 300.0);
-    ruling.at_fraction.filter(|_| ruling.verdict == Verdict::Abort)
+    ruling.at_fraction.filter(|_| ruling.verdict == Decision::Abort)
 }
 
 proptest! {

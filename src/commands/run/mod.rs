@@ -15,9 +15,9 @@ use crate::os::lock::Lock;
 use crate::os::process::limits::allow_open_files;
 use crate::os::scratch::Scratch;
 use crate::report::numbers::counted;
-use crate::search::controller::Stop;
+use crate::search::controller::StopReason;
 use crate::search::parameters::RunSettings;
-use crate::search::session::{self, Means, Session};
+use crate::search::session::{self, SearchContext, Session};
 use crate::search::{aikg, batch};
 use crate::support::error::{Exit, misuse, notice, problem};
 
@@ -81,7 +81,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     settings.parameters.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
-    let means = &Means::new(&settings)?;
+    let context = &SearchContext::new(&settings)?;
     interrupt::listen()?;
 
     let stopped = |error: anyhow::Error, store: &Store| {
@@ -92,13 +92,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let Some(task) = &task else {
         let (store, _lock) = open_folder(cx, resumed, "batch", &settings)?;
-        let (batch, fatal) = batch::run(means, &members, store.folder())?;
+        let (batch, fatal) = batch::run(context, &members, store.folder())?;
         fatal.map_or(Ok(()), |error| Err(stopped(error, &store)))?;
         return Ok(cx
             .answer(&batch, || text::batch(&batch))?
             .exit_if(batch.fast_p[0] == 0.0, Exit::NoCorrectKernel));
     };
-    let session = Session::prepare(means, task)?;
+    let session = Session::prepare(context, task)?;
     let (store, _lock) = open_folder(cx, resumed, &task.name, &settings)?;
     settings
         .example
@@ -106,7 +106,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .map(|example| example.write(&store.folder().join("task")))
         .transpose()?;
     let (summary, stop) = session.run(&store)?;
-    if let Stop::Error(error) = stop {
+    if let StopReason::Error(error) = stop {
         return Err(stopped(error, &store));
     }
     let memory = store.read()?;

@@ -216,7 +216,7 @@ impl<'a> Reference<'a> {
             self.outputs().zip(first).map(fill).collect()
         };
         let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
-        let mut suspects = vec![
+        let mut unconfirmed_failures = vec![
             ("zeros", Some(constant(&|_| 0.0))),
             ("a constant", Some(constant(&mean))),
             ("its output for other inputs", Some(first.clone())),
@@ -226,15 +226,15 @@ impl<'a> Reference<'a> {
         for _ in 0..self.request.plan.sample {
             let contents = self.draw();
             let expected = self.expect(&contents)?.outputs;
-            suspects.retain(|(_, answer)| match answer {
+            unconfirmed_failures.retain(|(_, answer)| match answer {
                 Some(answer) => self.difference(&expected, answer, allowances).is_none(),
                 None => self.is_copy_of_input(&expected, &contents, allowances),
             });
-            if suspects.is_empty() {
+            if unconfirmed_failures.is_empty() {
                 break;
             }
         }
-        Ok(suspects.first().map(|(name, _)| *name))
+        Ok(unconfirmed_failures.first().map(|(name, _)| *name))
     }
 
     fn is_copy_of_input(

@@ -12,7 +12,7 @@ use self::copy::Copier;
 use super::devices::{Device, Devices, gpu_variable, visible_in};
 use super::evaluator::{Evaluator, Job, Resources};
 use super::verdict::Failure;
-use super::{Facts, Measured, Options, Profile, Rejection, RejectionKind};
+use super::{EvalOptions, Facts, Measured, Profile, Rejection, RejectionKind};
 use crate::os::files::{read_bytes, read_source};
 use crate::os::process::limits::Limits;
 use crate::os::process::{self, Finished};
@@ -62,7 +62,7 @@ impl CommandEvaluator {
     pub fn new(
         folder: &Path,
         task: &CommandTask,
-        options: &Options,
+        options: &EvalOptions,
         resources: Resources,
     ) -> Result<Self> {
         let (names, devices) = if options.devices.is_empty() {

@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::local::LocalExecutor;
 use crate::evaluate::confinement::remove_keys;
 use crate::evaluate::{
-    Candidate, EvalContext, INTERRUPTED, Measurement, Options, Origin, Profile, Rejection,
+    Candidate, EvalContext, EvalOptions, INTERRUPTED, Measurement, Origin, Profile, Rejection,
     RejectionKind, Task, Verdict,
 };
 use crate::os::files::shown;
 use crate::os::process::{self, Ending, Finished, keeper};
 use crate::os::scratch::Scratch;
-use crate::os::slurm::{self, Mishap, Retries};
+use crate::os::slurm::{self, Retries, SlurmFailure};
 use crate::os::{interrupt, machine};
-use crate::support::error::{Portable, notice, problem};
+use crate::support::error::{SerializedError, notice, problem};
 use crate::support::text::excerpt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -32,16 +32,16 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 struct Request {
     version: String,
     task: PathBuf,
-    options: Options,
+    options: EvalOptions,
     origin: Origin,
     /// Without one, the task is to prove itself.
     candidate: Option<(Candidate, Measurement)>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Reply {
+struct Response {
     node: String,
-    outcome: Result<(Profile, Option<Verdict>), Portable>,
+    outcome: Result<(Profile, Option<Verdict>), SerializedError>,
 }
 
 pub struct SlurmExecutor {
@@ -78,12 +78,14 @@ impl SlurmExecutor {
         loop {
             let (reply, finished) = self.submit(&self.request)?;
             ensure!(!interrupt::requested(), INTERRUPTED);
-            match (reply, Mishap::in_output(&finished.stderr)) {
-                (Some(Reply { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
-                (_, Some(mishap)) if !mishap.is_own_doing() && mishap != Mishap::BadRequest => {
-                    pause(&mut retries, Some(mishap), mishap.describe())?
+            match (reply, SlurmFailure::in_output(&finished.stderr)) {
+                (Some(Response { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
+                (_, Some(failure))
+                    if !failure.is_jobs_fault() && failure != SlurmFailure::BadRequest =>
+                {
+                    pause(&mut retries, Some(failure), failure.describe())?
                 }
-                (Some(Reply { node, outcome: Err(error) }), _) => {
+                (Some(Response { node, outcome: Err(error) }), _) => {
                     return Err(error.into_error().context(format!("on the node {node}")));
                 }
                 (None, _) => {
@@ -103,28 +105,30 @@ impl SlurmExecutor {
             (Request { candidate, ..self.request.clone() }, Retries::among_other_jobs());
         while !interrupt::requested() {
             let (reply, finished) = self.submit(&request)?;
-            let mishap = Mishap::in_output(&finished.stderr);
-            let failure = match (reply, mishap) {
-                (Some(Reply { node, outcome: Ok((profile, Some(verdict))) }), _)
+            let failure = SlurmFailure::in_output(&finished.stderr);
+            let account = match (reply, failure) {
+                (Some(Response { node, outcome: Ok((profile, Some(verdict))) }), _)
                     if matches!(verdict, Verdict::Correct(_))
-                        || mishap.is_none_or(Mishap::is_own_doing) =>
+                        || failure.is_none_or(SlurmFailure::is_jobs_fault) =>
                 {
                     return self.ensure_same_hardware(&node, &profile).map(|()| verdict);
                 }
                 _ if finished.ending == Ending::Interrupted => break,
-                (_, Some(mishap)) if mishap.is_own_doing() => {
+                (_, Some(failure)) if failure.is_jobs_fault() => {
                     return Ok(Verdict::Rejected(Rejection::new(
                         RejectionKind::Limit,
-                        mishap.describe(),
+                        failure.describe(),
                     )));
                 }
-                (_, Some(mishap)) if mishap != Mishap::BadRequest => mishap.describe().to_owned(),
-                (Some(Reply { node, outcome: Err(error) }), None) => {
+                (_, Some(failure)) if failure != SlurmFailure::BadRequest => {
+                    failure.describe().to_owned()
+                }
+                (Some(Response { node, outcome: Err(error) }), None) => {
                     format!("on the node {node}: {}", error.into_error())
                 }
                 _ => excerpt(&finished.account("srun"), 600),
             };
-            pause(&mut retries, mishap, &failure)?;
+            pause(&mut retries, failure, &account)?;
         }
         Ok(Verdict::Rejected(Rejection::interrupted()))
     }
@@ -144,7 +148,7 @@ impl SlurmExecutor {
     }
 
     /// The job enforces the limits itself, so its time in the queue counts against none.
-    fn submit(&self, request: &Request) -> Result<(Option<Reply>, Finished)> {
+    fn submit(&self, request: &Request) -> Result<(Option<Response>, Finished)> {
         let mut file = tempfile::NamedTempFile::new_in(self.scratch.path())
             .context("cannot create a scratch file")?;
         file.write_all(&serde_json::to_vec(request)?)?;
@@ -165,11 +169,11 @@ impl SlurmExecutor {
     }
 }
 
-fn pause(retries: &mut Retries, mishap: Option<Mishap>, failure: &str) -> Result<()> {
+fn pause(retries: &mut Retries, failure: Option<SlurmFailure>, account: &str) -> Result<()> {
     ensure!(
-        retries.wait_for_next(mishap, failure),
+        retries.wait_for_next(failure, account),
         problem(
-            format!("a job keeps failing; the last time, {failure}"),
+            format!("a job keeps failing; the last time, {account}"),
             "see `sinfo`; `duse run --resume` goes on, and --srun-arg=--exclude=NODE avoids a bad node"
         )
     );
@@ -185,7 +189,7 @@ pub fn serve() -> Result<String> {
         std::thread::sleep(SIGNAL_DELAY);
         ensure!(!interrupt::requested(), INTERRUPTED);
     }
-    let reply = Reply { node: machine::name(), outcome: outcome.map_err(Portable::of) };
+    let reply = Response { node: machine::name(), outcome: outcome.map_err(SerializedError::of) };
     Ok(format!("\n{MARK}{}\n", serde_json::to_string(&reply)?))
 }
 

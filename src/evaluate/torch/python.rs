@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::language::{Language, TRITON_CUDA};
 use super::messages::{self, DeviceKind, Environment, Fault, Look, Machine, Role};
-use crate::evaluate::Options;
+use crate::evaluate::EvalOptions;
 use crate::evaluate::devices::{CPU, gpu_variable, visible_in};
 use crate::evaluate::evaluator::Resources;
 use crate::os::files::shown;
@@ -74,7 +74,12 @@ pub struct Pythons(Mutex<HashMap<Wanted, Arc<Python>>>);
 
 impl Pythons {
     /// Fails if Python, torch, the device or a compiler is missing.
-    pub fn get(&self, wanted: Wanted, options: &Options, with: &Resources) -> Result<Arc<Python>> {
+    pub fn get(
+        &self,
+        wanted: Wanted,
+        options: &EvalOptions,
+        with: &Resources,
+    ) -> Result<Arc<Python>> {
         let mut started = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !started.contains_key(&wanted) {
             let python = Python::start(&wanted, options, with)?;
@@ -100,7 +105,7 @@ pub struct Python {
 }
 
 impl Python {
-    pub fn start(wanted: &Wanted, options: &Options, resources: &Resources) -> Result<Self> {
+    pub fn start(wanted: &Wanted, options: &EvalOptions, resources: &Resources) -> Result<Self> {
         let (dsl, harness) = (wanted.dsl.as_deref(), resources.scratch.folder()?);
         let server = start_server(harness.path(), options, resources)?;
         let ascend = "ASCEND_RT_VISIBLE_DEVICES";
@@ -187,7 +192,7 @@ impl Python {
     }
 }
 
-fn start_server(folder: &Path, options: &Options, resources: &Resources) -> Result<ForkServer> {
+fn start_server(folder: &Path, options: &EvalOptions, resources: &Resources) -> Result<ForkServer> {
     if !system::RUNS_PYTORCH_TASKS {
         return Err(problem(
             "a PyTorch task needs Linux",

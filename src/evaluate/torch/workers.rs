@@ -14,7 +14,7 @@ use super::python::Python;
 use crate::evaluate::evaluator::Resources;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::{Rejection, RejectionKind};
-use crate::os::process::fork_server::{Exit, Fork, Silence};
+use crate::os::process::fork_server::{Exit, Fork, NoReply};
 use crate::os::process::limits::{Limits, Watch};
 use crate::os::process::tree::Process;
 use crate::os::process::{Ending, describe_exit};
@@ -95,8 +95,8 @@ fn ask<T: DeserializeOwned>(
 ) -> Result<T, Setback> {
     match judge.channel.ask(request, runner.map(|runner| runner.channel.as_fd()), watch) {
         Ok(answer) => Result::map_err(answer, Setback::Fault),
-        Err(Silence::Stopped(ending)) => Err(Setback::Stopped(ending)),
-        Err(Silence::Closed) => Err(Setback::JudgeLost),
+        Err(NoReply::Stopped(ending)) => Err(Setback::Stopped(ending)),
+        Err(NoReply::Closed) => Err(Setback::JudgeLost),
     }
 }
 
@@ -209,8 +209,8 @@ impl Workers {
                 Ok(Err(fault @ (Fault::Device { .. } | Fault::Sharing { .. }))) => {
                     return Err(Setback::Fault(fault));
                 }
-                Err(Silence::Stopped(ending)) => return Err(Setback::Stopped(ending)),
-                Ok(Err(_)) | Err(Silence::Closed) => crash(who, &runner.end()),
+                Err(NoReply::Stopped(ending)) => return Err(Setback::Stopped(ending)),
+                Ok(Err(_)) | Err(NoReply::Closed) => crash(who, &runner.end()),
             };
         Err(match is_reference {
             true => Setback::of_task(rejection.message),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::os::files::{read_text, replace_file};
-use crate::os::folders::meeting_folder;
+use crate::os::folders::user_lock_folder;
 use crate::os::process::keeper;
 
 /// What an agent is asked for, and so what it may do.
@@ -103,7 +103,7 @@ pub fn command(agent: &str, role: Role, prompt: &Path, folder: &Path) -> Result<
 fn restrict_gemini(command: &mut Command, role: Role, prompt: &Path) -> Result<()> {
     // Not beside the prompt, because Gemini CLI splits a path at its commas.
     let (name, text) = GEMINI_POLICIES[role as usize];
-    let policy = meeting_folder()?.join(name);
+    let policy = user_lock_folder()?.join(name);
     replace_file(&policy, text.as_bytes())?;
     command.arg("--policy").arg(policy);
     // The flag takes the place of the user's own policies.

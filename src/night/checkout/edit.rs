@@ -72,7 +72,7 @@ impl Workspace {
             true => None,
             false => {
                 let later = repository.overlay(&edit.tree, &now, &changed_since)?;
-                Some(self.store.keep_dated(
+                Some(self.store.save_dated(
                     "replaced",
                     "edit.patch",
                     &repository.patch(&edit.base, &later)?,

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use self::repository::Repository;
-use super::experiment::lease::Post;
+use super::experiment::lease::RunLease;
 use super::init::{PROGRAM, SKILL_FOLDERS};
 use crate::memory::settings::{self, Settings};
 use crate::memory::{EXPERIMENTS, PRIVATE, RESCUE_POOL, STOCK_FILE, Store};
@@ -63,7 +63,7 @@ impl Workspace {
     /// One experiment at a time can own a worktree's files.
     pub fn lock(&self) -> Result<Lock> {
         let mut elsewhere =
-            Post::all(&self.store).into_iter().filter_map(|post| post.plan_on_another_host());
+            RunLease::all(&self.store).into_iter().filter_map(|lease| lease.plan_on_another_host());
         let is_free = elsewhere.all(|plan| plan.worktree != self.root());
         Lock::try_acquire(&self.state_file("lock"))?.filter(|_| is_free).ok_or_else(|| {
             problem(

@@ -23,12 +23,12 @@ const FOLDER: &str = "supervisors";
 /// A supervisor writes its progress every second. The rest allows for caches and for clocks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
-pub struct Post {
+pub struct RunLease {
     pub id: u64,
     folder: PathBuf,
 }
 
-impl Post {
+impl RunLease {
     pub fn of(store: &Store, id: u64) -> Self {
         Self { id, folder: store.private().join(FOLDER) }
     }
@@ -81,7 +81,7 @@ impl Post {
         })
     }
 
-    pub fn is_manned(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         self.exists() && self.claim().is_none()
     }
 
@@ -103,7 +103,7 @@ impl Post {
         line.unwrap_or_else(|| format!("#{} running", self.id))
     }
 
-    pub fn leave(&self) {
+    pub fn release(&self) {
         for extension in ["json", "progress", "errors", "lock"] {
             let _ = fs::remove_file(self.file(extension));
         }
@@ -147,31 +147,31 @@ pub enum DeadEdit {
 /// Closes the records of dead supervisors. With a workspace, whose lock the caller holds, it also
 /// makes the commit or the undo that one of them left undone there.
 pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadEdit) -> Result<()> {
-    for post in Post::all(store) {
-        let (Some(_lock), plan) = (post.claim(), post.plan()) else {
+    for lease in RunLease::all(store) {
+        let (Some(_lock), plan) = (lease.claim(), lease.plan()) else {
             continue;
         };
-        if store.read()?.get(post.id).is_ok_and(|record| record.status == Status::Running) {
-            post.close_as_crash(store)?;
+        if store.read()?.get(lease.id).is_ok_and(|record| record.status == Status::Running) {
+            lease.close_as_crash(store)?;
             notice(format_args!(
                 "#{} is recorded as a crash: {ABANDONED}{}",
-                post.id,
+                lease.id,
                 if dead_edit == DeadEdit::Leave { ", and did not undo its edit" } else { "" }
             ));
         }
         let memory = store.read()?;
-        match (plan, workspace, memory.get(post.id)) {
+        match (plan, workspace, memory.get(lease.id)) {
             (Some(plan), Some(workspace), Ok(record)) if plan.worktree == workspace.root() => {
                 let may_undo = dead_edit == DeadEdit::Undo
                     && workspace.is_in_place(&plan.edit).unwrap_or(false);
                 if record.status == Status::Keep || may_undo {
                     workspace.settle(&plan, record)?;
                 }
-                post.leave();
+                lease.release();
             }
             // Its own worktree finishes the rest.
             (Some(plan), _, Ok(_)) if plan.worktree.exists() => {}
-            _ => post.leave(),
+            _ => lease.release(),
         }
     }
     Ok(())

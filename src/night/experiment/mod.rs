@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::lease::{ABANDONED, Post};
+use self::lease::{ABANDONED, RunLease};
 use self::plan::Plan;
-use self::trainer::{End, Run, Trainer, last_lines};
+use self::trainer::{Run, Trainer, TrainerEnd, last_lines};
 use super::checkout::edit::patch_id;
 use super::checkout::{Workspace, some_of};
-use crate::decide::gate::{Gatekeeper, Leniency};
+use crate::decide::gate::{Gate, GateMode};
 use crate::decide::rescue;
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Refunds};
 use crate::os::interrupt;
 use crate::os::lock::Lock;
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
-use crate::policy::gate::{Align, Ruling, Verdict};
+use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::{Curve, Point};
 use crate::record::{Record, Status};
 use crate::report::numbers::number;
@@ -39,8 +39,8 @@ pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 pub struct Experiment<'a> {
     workspace: &'a Workspace,
     plan: Plan,
-    pub post: Post,
-    _manned: Lock,
+    pub lease: RunLease,
+    _lock: Lock,
 }
 
 impl<'a> Experiment<'a> {
@@ -49,7 +49,7 @@ impl<'a> Experiment<'a> {
         let request = &plan.request;
         let commit = workspace.commit_of(&plan.edit, &plan.head, &plan.head, &request.delta)?;
         workspace.store.create()?;
-        let (post, manned) = workspace.store.update(|memory| {
+        let (lease, lock) = workspace.store.update(|memory| {
             let id = memory.open(Change {
                 dimension: request.dimension.clone(),
                 delta: request.delta.clone(),
@@ -70,15 +70,15 @@ impl<'a> Experiment<'a> {
             record.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
             record.repeat_of = plan.baseline.filter(|_| request.repeat);
             record.log = Some(format!("{PRIVATE}/logs/{id}.log"));
-            let post = Post::of(&workspace.store, id);
-            post.take(memory, &plan).map(|manned| (post, manned))
+            let lease = RunLease::of(&workspace.store, id);
+            lease.take(memory, &plan).map(|lock| (lease, lock))
         })?;
-        workspace.note_started(post.id)?;
-        Ok(Self { workspace, plan, post, _manned: manned })
+        workspace.note_started(lease.id)?;
+        Ok(Self { workspace, plan, lease, _lock: lock })
     }
 
     pub fn run(self) -> Result<u64> {
-        let (id, workspace) = (self.post.id, self.workspace);
+        let (id, workspace) = (self.lease.id, self.workspace);
         let memory = workspace.store.read()?;
         let baseline = self.plan.baseline.map(|id| memory.get(id)).transpose()?;
         let baseline_curve = baseline
@@ -87,19 +87,18 @@ impl<'a> Experiment<'a> {
             .transpose()?
             .flatten();
         let (dimension, rule) = (memory.get(id)?.dimension.clone(), memory.settings.gate_rule);
-        let keeper =
-            Gatekeeper::new(&memory, baseline_curve.as_ref(), dimension, rule, Align::Time);
-        let leniency = Leniency::when_supervised(&memory);
+        let gate = Gate::new(&memory, baseline_curve.as_ref(), dimension, rule, Align::Time);
+        let mode = GateMode::when_supervised(&memory);
         let is_gated =
             baseline.is_some() && !self.plan.request.no_gate && !self.plan.request.repeat;
 
-        let in_force = |curve: &Curve| keeper.decide(curve, leniency);
+        let in_force = |curve: &Curve| gate.decide(curve, mode);
         let run = self.train(&memory, "", is_gated.then_some(&in_force))?;
         let mut remarks = self.plan.remarks.clone();
         let mut would_stop_at = None;
-        if let Some(why) = leniency.reason().filter(|_| is_gated)
-            && let Ruling { verdict: Verdict::Abort, reason, at_fraction, loss: Some(_), .. } =
-                keeper.judge(&run.reading.curve)
+        if let Some(why) = mode.reason().filter(|_| is_gated)
+            && let Ruling { verdict: Decision::Abort, reason, at_fraction, loss: Some(_), .. } =
+                gate.judge(&run.reading.curve)
         {
             remarks.push(format!("it was left to finish {why}, though {reason}"));
             would_stop_at = at_fraction;
@@ -120,12 +119,12 @@ impl<'a> Experiment<'a> {
 
         if baseline.is_none()
             && outcome.value.is_none()
-            && matches!(run.end, End::Process(Ending::Exited(0)))
+            && matches!(run.end, TrainerEnd::Process(Ending::Exited(0)))
         {
             remarks.push("if the trainer prints its result under another name, give that to `duse init --metric`".to_owned());
         }
         // srun does not say when Slurm suspends its job.
-        let may_have_been_suspended = matches!(run.end, End::Process(Ending::TimedOut(_)))
+        let may_have_been_suspended = matches!(run.end, TrainerEnd::Process(Ending::TimedOut(_)))
             && slurm::is_job(&self.plan.setup.command);
         let record = workspace
             .store
@@ -165,7 +164,7 @@ impl<'a> Experiment<'a> {
                 record.status
             )
         })?;
-        self.post.leave();
+        self.lease.release();
         Ok(id)
     }
 
@@ -175,7 +174,7 @@ impl<'a> Experiment<'a> {
         suffix: &str,
         gate: Option<&dyn Fn(&Curve) -> Ruling>,
     ) -> Result<Run> {
-        let (id, budget) = (self.post.id, self.plan.setup.budget_seconds);
+        let (id, budget) = (self.lease.id, self.plan.setup.budget_seconds);
         let (began, mut last_written, mut last_printed) = (Instant::now(), f64::MIN, 0.0);
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
             let seconds = began.elapsed().as_secs_f64();
@@ -183,7 +182,7 @@ impl<'a> Experiment<'a> {
                 return;
             }
             let line = progress_line(id, job, curve, budget);
-            self.post.set_progress(&line);
+            self.lease.set_progress(&line);
             last_written = seconds;
             if seconds - last_printed >= PROGRESS_INTERVAL.as_secs_f64() {
                 notice(line);
@@ -204,9 +203,9 @@ impl<'a> Experiment<'a> {
                 is_in_place,
             }
             .run()?;
-            let End::Slurm(mishap) = run.end else { return Ok(run) };
-            let tries_again =
-                run.end.is_inconclusive() && retries.wait_for_next(Some(mishap), mishap.describe());
+            let TrainerEnd::Slurm(failure) = run.end else { return Ok(run) };
+            let tries_again = run.end.is_inconclusive()
+                && retries.wait_for_next(Some(failure), failure.describe());
             if !tries_again || interrupt::requested() || !is_in_place() {
                 return Ok(run);
             }
@@ -214,7 +213,7 @@ impl<'a> Experiment<'a> {
     }
 
     fn log(&self, suffix: &str) -> std::path::PathBuf {
-        self.workspace.store.private().join(format!("logs/{}{suffix}.log", self.post.id))
+        self.workspace.store.private().join(format!("logs/{}{suffix}.log", self.lease.id))
     }
 
     /// Leaves the status open for a run that measured something fairly.
@@ -226,7 +225,7 @@ impl<'a> Experiment<'a> {
             ..Outcome::default()
         };
         let failure = match &run.end {
-            End::Gate(ruling) => {
+            TrainerEnd::Gate(ruling) => {
                 let reason = Some(ruling.reason.clone());
                 return Ok(Outcome {
                     early_abort: true,
@@ -236,23 +235,25 @@ impl<'a> Experiment<'a> {
                     ..outcome
                 });
             }
-            End::Slurm(mishap) => {
+            TrainerEnd::Slurm(failure) => {
                 outcome.value = None;
-                Some(mishap.describe().to_owned())
+                Some(failure.describe().to_owned())
             }
-            End::ChangedInQueue => {
+            TrainerEnd::ChangedInQueue => {
                 outcome.value = None;
                 Some("the files changed while the job was in the queue".to_owned())
             }
             // A clean exit vouches for a result that came before the budget's end.
-            End::Process(Ending::Exited(0)) => {
+            TrainerEnd::Process(Ending::Exited(0)) => {
                 outcome.value = reading.last_metric;
                 reading.failure.clone().filter(|_| outcome.value.is_none())
             }
-            End::Process(Ending::Exited(1)) if reading.ended && reading.failure.is_some() => {
+            TrainerEnd::Process(Ending::Exited(1))
+                if reading.ended && reading.failure.is_some() =>
+            {
                 reading.failure.clone()
             }
-            End::Process(ending) => {
+            TrainerEnd::Process(ending) => {
                 let detail = reading.failure.as_ref().map(|failure| format!("; {failure}"));
                 Some(format!("the trainer {}{}", ending.describe(), detail.unwrap_or_default()))
             }
@@ -328,7 +329,7 @@ impl<'a> Experiment<'a> {
 
     /// Adds what depends on the verdict: a keep's commit and its flag, a crash's last lines.
     fn finish_record(&self, memory: &mut Memory, baseline: Option<&Record>) -> Result<Record> {
-        let mut record = memory.get(self.post.id)?.clone();
+        let mut record = memory.get(self.lease.id)?.clone();
         if record.status == Status::Crash {
             record.last_lines =
                 Some(last_lines(&self.log(""), ERROR_LINES)).filter(|lines| !lines.is_empty());

@@ -10,16 +10,16 @@ use anyhow::{Context, Result};
 use crate::os::files::{decode_lossy, shown};
 use crate::os::interrupt;
 use crate::os::process::Ending;
-use crate::os::process::keeper::{self, Kept};
-use crate::os::slurm::{self, JobClock, Mishap};
-use crate::policy::gate::{Ruling, Verdict};
+use crate::os::process::keeper::{self, KeptChild};
+use crate::os::slurm::{self, JobClock, SlurmFailure};
+use crate::policy::gate::{Decision, Ruling};
 use crate::record::curve::Curve;
 use crate::support::text::one_line;
 use crate::trainlog::{Follower, LogReader, Reading};
 
 /// How often the process is looked at, and how often its log.
-const GLANCE: Duration = Duration::from_millis(125);
-const POLL: Duration = Duration::from_millis(250);
+const PROCESS_POLL: Duration = Duration::from_millis(125);
+const LOG_POLL: Duration = Duration::from_millis(250);
 const QUEUED_FILES_POLL: Duration = Duration::from_secs(3);
 /// Of a longer log, the start and the end are kept.
 const LONGEST_LOG: u64 = 16 << 20;
@@ -37,18 +37,18 @@ pub struct Trainer<'a> {
     pub is_in_place: &'a dyn Fn() -> bool,
 }
 
-pub enum End {
+pub enum TrainerEnd {
     Process(Ending),
     Gate(Ruling),
-    Slurm(Mishap),
+    Slurm(SlurmFailure),
     ChangedInQueue,
 }
 
-impl End {
+impl TrainerEnd {
     /// Whether the run ended through no fault of the edit, which so has had no verdict.
     pub fn is_inconclusive(&self) -> bool {
         match self {
-            Self::Slurm(mishap) => !mishap.is_own_doing(),
+            Self::Slurm(failure) => !failure.is_jobs_fault(),
             Self::ChangedInQueue | Self::Process(Ending::Interrupted) => true,
             Self::Process(_) | Self::Gate(_) => false,
         }
@@ -56,7 +56,7 @@ impl End {
 }
 
 pub struct Run {
-    pub end: End,
+    pub end: TrainerEnd,
     pub reading: Reading,
     pub wall_seconds: f64,
 }
@@ -82,28 +82,28 @@ impl Trainer<'_> {
         }
         let mut follower = Follower::new(self.log, self.reader);
         keeper::adopt_strays()?;
-        let mut kept = Kept::spawn(&mut command)?;
+        let mut kept = KeptChild::spawn(&mut command)?;
         let (mut last_poll, mut reading, mut unsettled) =
             (Instant::now(), Reading::default(), false);
         let mut last_check = last_poll;
         let mut end = loop {
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(PROCESS_POLL);
             if let Some(code) = kept.exit_code()? {
-                break End::Process(Ending::Exited(code));
+                break TrainerEnd::Process(Ending::Exited(code));
             } else if interrupt::requested() {
-                break End::Process(Ending::Interrupted);
-            } else if last_poll.elapsed() < POLL {
+                break TrainerEnd::Process(Ending::Interrupted);
+            } else if last_poll.elapsed() < LOG_POLL {
                 continue;
             }
             last_poll = Instant::now();
             let grew = follower.poll()?;
             if follower.job.is_past(self.timeout, self.command) {
-                break End::Process(Ending::TimedOut(self.timeout));
+                break TrainerEnd::Process(Ending::TimedOut(self.timeout));
             } else if follower.job.is_queued() && last_check.elapsed() > QUEUED_FILES_POLL {
                 last_check = Instant::now();
                 // The job may have started during the look, and written a file itself.
                 if !(self.is_in_place)() && follower.poll().map(|_| follower.job.is_queued())? {
-                    break End::ChangedInQueue;
+                    break TrainerEnd::ChangedInQueue;
                 }
             }
             // One more look after the last growth takes in a line that has no ending yet.
@@ -111,8 +111,8 @@ impl Trainer<'_> {
                 reading = follower.reading();
                 // A run that has ended by itself has a result or an error, which says more than an abort.
                 let ruling = self.gate.filter(|_| !reading.ended).map(|gate| gate(&reading.curve));
-                if let Some(ruling) = ruling.filter(|ruling| ruling.verdict == Verdict::Abort) {
-                    break End::Gate(ruling);
+                if let Some(ruling) = ruling.filter(|ruling| ruling.verdict == Decision::Abort) {
+                    break TrainerEnd::Gate(ruling);
                 }
             }
             (self.on_progress)(&follower.job, &reading.curve);
@@ -120,16 +120,16 @@ impl Trainer<'_> {
         let wall_seconds = follower.job.elapsed().as_millis() as f64 / 1e3;
         kept.end()?;
         keeper::end_strays();
-        if !matches!(end, End::Gate(_)) {
+        if !matches!(end, TrainerEnd::Gate(_)) {
             follower.poll()?;
             reading = follower.finish();
         }
         // A trainer that Slurm cut short may still evaluate, print a result and exit with 0.
-        if let End::Process(Ending::Exited(code)) = end
-            && let Some(mishap) = Mishap::in_output(&end_of(self.log))
-            && (!mishap.is_refusal() || code != 0 && reading.curve.is_empty())
+        if let TrainerEnd::Process(Ending::Exited(code)) = end
+            && let Some(failure) = SlurmFailure::in_output(&end_of(self.log))
+            && (!failure.is_refusal() || code != 0 && reading.curve.is_empty())
         {
-            end = End::Slurm(mishap);
+            end = TrainerEnd::Slurm(failure);
         }
         // A log that cannot be shortened is still a log.
         let _ = shorten(self.log);

@@ -8,7 +8,7 @@ use minijinja::context;
 use crate::decide::choose::DimensionChoice;
 use crate::llm::presets::{self, Role};
 use crate::memory::Memory;
-use crate::night::brief::{Brief, Here};
+use crate::night::brief::{Brief, LocalBaseline};
 use crate::night::checkout::Workspace;
 use crate::os::files::replace_file;
 use crate::os::process::{self, Finished};
@@ -29,7 +29,7 @@ pub fn prompt(
         command => memory.settings.command.clone(),
         budget => memory.settings.budget_seconds.map(|seconds| seconds.to_string()),
         protected => memory.settings.protected.clone(),
-        brief => Brief::new(memory, choice, &Here::Baseline(baseline)).text(),
+        brief => Brief::new(memory, choice, &LocalBaseline::Found(baseline)).text(),
         dimension => choice.selected(),
         dimensions => choice.dimensions.iter().map(|dimension| dimension.name.clone()).collect::<Vec<_>>(),
         feedback => feedback,
@@ -46,7 +46,7 @@ impl Workspace {
         dimension: &str,
         limit: Duration,
     ) -> Result<Finished> {
-        let prompt_file = self.store.keep_dated("agent", "prompt.md", prompt.as_bytes())?;
+        let prompt_file = self.store.save_dated("agent", "prompt.md", prompt.as_bytes())?;
         let mut command = presets::command(agent, Role::Edit, &prompt_file, self.work_folder())?;
         command.env("DUSE_DIMENSION", dimension);
         let finished = process::run(command, limit.into())?;
@@ -59,12 +59,12 @@ impl Workspace {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Reply {
+pub enum AgentAnswer {
     Pass { why: Option<String> },
     Change { dimension: Option<String>, delta: String, recombines: Option<u64> },
 }
 
-impl Reply {
+impl AgentAnswer {
     /// Models dress their last line up as Markdown, which is taken off.
     pub fn read(output: &str, dimensions: &Dimensions) -> Self {
         let is_dressing = |c: char| c.is_whitespace() || "*`\"".contains(c);
@@ -104,8 +104,8 @@ mod tests {
 
     #[test]
     fn the_last_line_describes_relabels_or_passes() {
-        let read = |output| Reply::read(output, &Dimensions::extended());
-        let change = |dimension: Option<&str>, delta: &str, recombines| Reply::Change {
+        let read = |output| AgentAnswer::read(output, &Dimensions::extended());
+        let change = |dimension: Option<&str>, delta: &str, recombines| AgentAnswer::Change {
             dimension: dimension.map(Into::into),
             delta: delta.into(),
             recombines,
@@ -119,7 +119,7 @@ mod tests {
             read("pass the mask to attention"),
             change(None, "pass the mask to attention", None)
         );
-        assert_eq!(read("`PASS`"), Reply::Pass { why: None });
-        assert_eq!(read("pass: all tuned"), Reply::Pass { why: Some("all tuned".into()) });
+        assert_eq!(read("`PASS`"), AgentAnswer::Pass { why: None });
+        assert_eq!(read("pass: all tuned"), AgentAnswer::Pass { why: Some("all tuned".into()) });
     }
 }

@@ -70,7 +70,7 @@ impl<'a> Guard<'a> {
                 continue;
             }
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            now.map(|bytes| store.keep_dated("refused", &name, &bytes)).transpose()?;
+            now.map(|bytes| store.save_dated("refused", &name, &bytes)).transpose()?;
             match before {
                 Some(bytes) => replace_file(path, bytes)?,
                 None => fs::remove_file(path)?,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::keeper::Kept;
+use super::keeper::KeptChild;
 use super::limits::{Limits, MOST_PROCESSES, Watch};
 use super::{TICK, describe_exit};
 
@@ -73,7 +73,7 @@ impl Finished {
 
 /// `command` comes from [`super::keeper`].
 pub fn run(mut command: Command, limits: Limits) -> Result<Finished> {
-    let mut kept = Kept::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let mut kept = KeptChild::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let mut streams = [Stream::new(kept.0.stdout.take()), Stream::new(kept.0.stderr.take())];
     let mut watch = Watch::new(&[kept.0.id()], limits);
     let mut cut_short = None;

@@ -15,7 +15,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::keeper::Kept;
+use super::keeper::KeptChild;
 use super::limits::Watch;
 use super::tree::Process;
 use super::{Ending, TICK, describe_exit};
@@ -30,7 +30,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// Why there was no reply.
 #[derive(Debug)]
-pub enum Silence {
+pub enum NoReply {
     /// The other end has gone, or has sent something that is no reply.
     Closed,
     /// A limit was reached, or duse was interrupted.
@@ -47,8 +47,8 @@ impl Channel {
         request: &impl Serialize,
         attachment: Option<BorrowedFd<'_>>,
         watch: &mut Watch,
-    ) -> Result<T, Silence> {
-        self.send(request, attachment).map_err(|_| Silence::Closed)?;
+    ) -> Result<T, NoReply> {
+        self.send(request, attachment).map_err(|_| NoReply::Closed)?;
         let (mut line, mut buffer) = (Vec::new(), [0; 1 << 14]);
         let tick = Timespec::try_from(TICK).ok();
         while !line.ends_with(b"\n") {
@@ -57,14 +57,14 @@ impl Channel {
                     Ok(count @ 1..) if line.len() < LONGEST_MESSAGE => {
                         line.extend(&buffer[..count])
                     }
-                    _ => return Err(Silence::Closed),
+                    _ => return Err(NoReply::Closed),
                 }
             }
             if let Some(ending) = watch.reason_to_end() {
-                return Err(Silence::Stopped(ending));
+                return Err(NoReply::Stopped(ending));
             }
         }
-        serde_json::from_slice(&line).map_err(|_| Silence::Closed)
+        serde_json::from_slice(&line).map_err(|_| NoReply::Closed)
     }
 
     fn send(&self, request: &impl Serialize, attachment: Option<BorrowedFd<'_>>) -> Result<()> {
@@ -86,7 +86,7 @@ impl AsFd for Channel {
 }
 
 pub struct ForkServer {
-    _kept: Kept,
+    _kept: KeptChild,
     _folder: File,
     socket: PathBuf,
     log: PathBuf,
@@ -97,7 +97,7 @@ impl ForkServer {
     pub fn start(mut command: Command, folder: &Path) -> Result<Self> {
         let log = folder.join("server.log");
         let file = File::create(&log)?;
-        let mut kept = Kept::spawn(
+        let mut kept = KeptChild::spawn(
             command.arg(SOCKET).current_dir(folder).stderr(file.try_clone()?).stdout(file),
         )?;
         while !folder.join(SOCKET).exists() {
@@ -138,8 +138,8 @@ impl ForkServer {
         let control = Channel(UnixStream::connect(&self.socket).with_context(died)?);
         match control.ask(request, attachment, &mut Watch::new(&[], LONGEST_WAIT.into())) {
             Ok(reply) => Ok((control, reply)),
-            Err(Silence::Closed) => Err(anyhow!(died())),
-            Err(Silence::Stopped(ending)) => Err(anyhow!("Python {}", ending.describe())),
+            Err(NoReply::Closed) => Err(anyhow!(died())),
+            Err(NoReply::Stopped(ending)) => Err(anyhow!("Python {}", ending.describe())),
         }
     }
 }

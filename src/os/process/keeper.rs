@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use signal_hook::iterator::Signals;
 
-use super::tree::{Family, Process};
+use super::tree::{Process, ProcessTree};
 use super::{exit_code, myself};
 use crate::os::sandbox::Rules;
 use crate::os::{interrupt, system};
@@ -25,7 +25,7 @@ use crate::support::error::notice;
 /// As a shell reports a program that it cannot start.
 pub const NOT_FOUND: i32 = 127;
 /// Where orphans cannot be adopted, how often new descendants are noted.
-const CENSUS_INTERVAL: Duration = Duration::from_millis(200);
+const TRACKING_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A command that runs `program` under a keeper. Arguments added to it go to the program.
 pub fn command(program: impl AsRef<OsStr>, stdin: Option<&Path>) -> Command {
@@ -58,9 +58,9 @@ pub fn shell(script: &str, stdin: Option<&Path>) -> Command {
 }
 
 /// A running keeper. Dropping it ends the whole tree.
-pub struct Kept(pub(super) Child);
+pub struct KeptChild(pub(super) Child);
 
-impl Kept {
+impl KeptChild {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         command.spawn().map(Self).context("cannot start a child process")
     }
@@ -75,7 +75,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for KeptChild {
     fn drop(&mut self) {
         let _ = self.end();
     }
@@ -134,7 +134,7 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
     unsafe { command.pre_exec(system::end_with_parent) };
     let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
 
-    let census = (!system::ADOPTS_ORPHANS).then(|| keep_census(me));
+    let tracked = (!system::ADOPTS_ORPHANS).then(|| track_descendants(me));
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         me.end_tree();
@@ -152,8 +152,8 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
             Err(error) => return Err(error.into()),
         }
     };
-    if let Some(family) = census {
-        family.lock().unwrap_or_else(PoisonError::into_inner).end();
+    if let Some(tree) = tracked {
+        tree.lock().unwrap_or_else(PoisonError::into_inner).end();
         // For those that were orphaned between two looks.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     }
@@ -161,16 +161,16 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
     Ok(code)
 }
 
-fn keep_census(root: Process) -> Arc<Mutex<Family>> {
-    let family = Arc::new(Mutex::new(Family::of(root)));
-    let shared = Arc::clone(&family);
+fn track_descendants(root: Process) -> Arc<Mutex<ProcessTree>> {
+    let tree = Arc::new(Mutex::new(ProcessTree::of(root)));
+    let shared = Arc::clone(&tree);
     std::thread::spawn(move || {
         loop {
-            std::thread::sleep(CENSUS_INTERVAL);
+            std::thread::sleep(TRACKING_INTERVAL);
             shared.lock().unwrap_or_else(PoisonError::into_inner).refresh();
         }
     });
-    family
+    tree
 }
 
 fn reap_and_look_for_more() -> bool {

@@ -12,7 +12,7 @@ const GRACE: Duration = Duration::from_millis(700);
 /// srun has to reach Slurm's controller first, or its job would keep its GPU.
 const SRUN_GRACE: Duration = Duration::from_secs(25);
 /// A process inside a driver call cannot be killed until the call returns.
-const PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The start time tells a process from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,23 +52,23 @@ impl Process {
 
     /// The ids of some processes and their descendants.
     pub fn trees(roots: impl IntoIterator<Item = Self>) -> Vec<u32> {
-        let mut family = Family { members: roots.into_iter().collect() };
-        family.refresh();
-        family.members.into_iter().map(|process| process.id).collect()
+        let mut tree = ProcessTree { members: roots.into_iter().collect() };
+        tree.refresh();
+        tree.members.into_iter().map(|process| process.id).collect()
     }
 
     /// Ends this process and its descendants, sparing the caller. Says whether all are gone.
     pub fn end_tree(self) -> bool {
-        Family::of(self).end()
+        ProcessTree::of(self).end()
     }
 }
 
 /// A process and its descendants. One that was seen stays a member when it is orphaned.
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     members: HashSet<Process>,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn of(root: Process) -> Self {
         Self { members: HashSet::from([root]) }
     }
@@ -100,7 +100,7 @@ impl Family {
         loop {
             self.refresh();
             let others = || self.members.iter().filter(|process| process.id != std::process::id());
-            if others().next().is_none() || began.elapsed() > PATIENCE {
+            if others().next().is_none() || began.elapsed() > KILL_TIMEOUT {
                 return others().next().is_none();
             }
             for &process in others() {
@@ -130,9 +130,9 @@ mod tests {
         let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let id = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let orphan = Process::find(id.parse().unwrap()).unwrap();
-        let mut family = Family::of(Process::find(shell.id()).unwrap());
-        family.refresh();
+        let mut tree = ProcessTree::of(Process::find(shell.id()).unwrap());
+        tree.refresh();
         shell.wait().unwrap();
-        assert!(orphan.is_alive() && family.end() && !orphan.is_alive());
+        assert!(orphan.is_alive() && tree.end() && !orphan.is_alive());
     }
 }

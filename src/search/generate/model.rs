@@ -12,7 +12,7 @@ use super::prompt::{Prompter, fenced};
 use super::{Draft, Generator, Offer, Proposal, Writer, reply};
 use crate::evaluate::Candidate;
 use crate::llm::meter::Meter;
-use crate::llm::{Message, Reply, Voice, transcript};
+use crate::llm::{LlmBackend, Message, Reply, transcript};
 use crate::memory::Memory;
 use crate::os::files::{read_text, shown};
 use crate::record::Record;
@@ -22,8 +22,8 @@ const REPAIR: &str = include_str!("text/repair.md");
 const ERROR_WIDTH: usize = 4000;
 
 /// What all tasks of a run share.
-pub struct Desk {
-    pub voice: Arc<Voice>,
+pub struct GeneratorContext {
+    pub backend: Arc<LlmBackend>,
     pub meter: Arc<Meter>,
     /// Every prompt and reply is kept here.
     pub logs: PathBuf,
@@ -33,7 +33,7 @@ pub struct Desk {
 }
 
 pub struct ModelGenerator {
-    pub desk: Arc<Desk>,
+    pub context: Arc<GeneratorContext>,
     pub prompter: Prompter,
     pub starter: Option<Candidate>,
 }
@@ -41,13 +41,13 @@ pub struct ModelGenerator {
 impl ModelGenerator {
     fn writer(&self, id: u64, prompt: String) -> Writer {
         let mut conversation = Conversation {
-            desk: Arc::clone(&self.desk),
+            context: Arc::clone(&self.context),
             id,
             attempt: 0,
             messages: vec![Message { role: "user", content: prompt }],
         };
         Writer {
-            repairs: self.desk.repairs,
+            repairs: self.context.repairs,
             draft: Box::new(move |failure| conversation.next(failure)),
         }
     }
@@ -90,7 +90,7 @@ impl Generator for ModelGenerator {
             dimension: record.dimension.clone(),
             inspirations: Vec::new(),
         };
-        let prompt = read_text(&log_file(&self.desk.logs, record.id, 1, "prompt"));
+        let prompt = read_text(&log_file(&self.context.logs, record.id, 1, "prompt"));
         Ok(self.writer(
             record.id,
             prompt.or_else(|_| self.prompter.render(record.id, &offer, memory, rng))?,
@@ -103,7 +103,7 @@ fn log_file(logs: &Path, id: u64, attempt: usize, what: &str) -> PathBuf {
 }
 
 struct Conversation {
-    desk: Arc<Desk>,
+    context: Arc<GeneratorContext>,
     id: u64,
     attempt: usize,
     /// The prompt and the latest reply only, so that repairs do not outgrow the model's context.
@@ -131,7 +131,7 @@ impl Conversation {
             Err(reason) => Draft::Unusable(reason),
             Ok(answer) => {
                 let file_name = self
-                    .desk
+                    .context
                     .file_name
                     .clone()
                     .unwrap_or_else(|| format!("candidate.{}", extension(&answer.tag)));
@@ -142,7 +142,7 @@ impl Conversation {
 
     /// A whole reply that an earlier start of the run has paid for is used again.
     fn ask(&self) -> Result<Option<Reply>> {
-        let Desk { voice, meter, logs, .. } = &*self.desk;
+        let GeneratorContext { backend, meter, logs, .. } = &*self.context;
         let file = |what| log_file(logs, self.id, self.attempt, what);
         if let Ok(text) = read_text(&file("reply")) {
             return Ok(Some(Reply { text, ..Reply::default() }));
@@ -150,17 +150,17 @@ impl Conversation {
         if meter.is_closed() {
             return Ok(None);
         }
-        keep(&file("prompt"), &transcript(&self.messages))?;
-        let Some(reply) = voice.ask(&self.messages, meter, logs)? else {
+        save(&file("prompt"), &transcript(&self.messages))?;
+        let Some(reply) = backend.ask(&self.messages, meter, logs)? else {
             return Ok(None);
         };
-        keep(&file(if reply.flaw.is_none() { "reply" } else { "unfinished-reply" }), &reply.text)?;
+        save(&file(if reply.flaw.is_none() { "reply" } else { "unfinished-reply" }), &reply.text)?;
         Ok(Some(reply))
     }
 }
 
 /// Whole or absent, without the wait for the disk that would idle the slot.
-fn keep(path: &Path, text: &str) -> Result<()> {
+fn save(path: &Path, text: &str) -> Result<()> {
     let partial = path.with_extension("partial");
     fs::write(&partial, text)
         .and_then(|()| fs::rename(&partial, path))

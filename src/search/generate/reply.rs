@@ -3,7 +3,7 @@
 use crate::support::text::one_line;
 
 #[derive(Debug, PartialEq)]
-pub struct Answer {
+pub struct CodeBlock {
     pub code: String,
     /// The word after the opening fence.
     pub tag: String,
@@ -21,10 +21,10 @@ pub fn without_reasoning(reply: &str) -> &str {
 }
 
 /// The last fenced block is the whole candidate. The error says what is missing.
-pub fn read(reply: &str) -> Result<Answer, &'static str> {
+pub fn read(reply: &str) -> Result<CodeBlock, &'static str> {
     let text = without_reasoning(reply);
     let mut prose = Vec::new();
-    let mut open: Option<(&str, usize, Answer)> = None;
+    let mut open: Option<(&str, usize, CodeBlock)> = None;
     let mut last = None;
     for line in text.lines() {
         let bare = line.trim_start();
@@ -42,7 +42,7 @@ pub fn read(reply: &str) -> Result<Answer, &'static str> {
                 open = Some((
                     fence,
                     line.len() - bare.len(),
-                    Answer { code: String::new(), tag, summary: None },
+                    CodeBlock { code: String::new(), tag, summary: None },
                 ));
             }
             (None, _) => prose.push(line),
@@ -61,7 +61,7 @@ pub fn read(reply: &str) -> Result<Answer, &'static str> {
         _ if text.trim().is_empty() => Err("the reply is empty"),
         _ if open.is_some() => Err("the reply is cut off inside a code block"),
         Some(answer) if !answer.code.trim().is_empty() => {
-            Ok(Answer { summary: summary(&prose), ..answer })
+            Ok(CodeBlock { summary: summary(&prose), ..answer })
         }
         _ => Err("the reply has no fenced code block"),
     }
@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn the_last_block_outside_the_reasoning_is_the_candidate() {
         let reply = "<think>```c\ndraft\n```</think>Sure.\n```\nold\n```\n**Change:** tiled\r\n  ````Python\r\n  a = '''\n  ```\n    b\n  ````\nDone, see ```x```.";
-        let expected = Answer {
+        let expected = CodeBlock {
             code: "a = '''\n```\n  b\n".into(),
             tag: "python".into(),
             summary: Some("tiled".into()),

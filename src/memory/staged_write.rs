@@ -13,13 +13,13 @@ use crate::os::system;
 use crate::support::error::problem;
 
 /// The staged files have fixed names, so that killed writers leave no pile of them behind.
-pub struct Batch<'a> {
+pub struct StagedWrite<'a> {
     lock: &'a ClusterLock,
     staging: PathBuf,
     staged: Vec<(PathBuf, PathBuf)>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> StagedWrite<'a> {
     pub fn new(lock: &'a ClusterLock, staging: &Path) -> Self {
         Self { lock, staging: staging.to_owned(), staged: Vec::new() }
     }
@@ -58,7 +58,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-impl Drop for Batch<'_> {
+impl Drop for StagedWrite<'_> {
     fn drop(&mut self) {
         for (staged, _) in self.staged.iter().filter(|_| self.lock.ensure_held().is_ok()) {
             let _ = fs::remove_file(staged);
