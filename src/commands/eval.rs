@@ -12,8 +12,8 @@ use crate::os::files::read_source;
 use crate::os::interrupt;
 use crate::policy::timing::Effort;
 use crate::record::Metric;
-use crate::report::numbers;
 use crate::support::error::Exit;
+use crate::support::numbers;
 use crate::support::text::excerpt;
 
 /// Check and time one candidate; exit 4 if it is rejected
@@ -72,7 +72,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 }
 
 fn describe(measured: &Measured, over_compiled: Option<f64>) -> String {
-    let (timing, time) = (measured.timing, |time| numbers::value(&Metric::gen_time(), Some(time)));
+    let (timing, time) = (measured.timing, numbers::microseconds);
     let mut text = format!("correct: {} us", time(timing.gen_time));
     text.extend(timing.spread.map(|_| format!(" (spread {})", numbers::spread(timing.spread))));
     text.extend(timing.base_time.map(|base| {

@@ -64,7 +64,7 @@ pub struct Args {
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let memory = cx.store()?.read()?;
     let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
-    let reader = LogReader::new(&memory.metric, &memory.settings);
+    let reader = memory.log_reader();
     let baseline = match (&args.baseline_log, memory.last_keep()) {
         (Some(log), _) => Some(reader.clone().read_file(log)?.curve),
         (None, Some(keep)) => memory.curve_of(keep)?,
@@ -141,7 +141,7 @@ fn follow(
     }
     let settings = &memory.settings;
     let timeout = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
-    let mut follower = Follower::new(log, LogReader::new(&memory.metric, settings));
+    let mut follower = Follower::new(log, memory.log_reader());
     let mut last_growth = Instant::now();
     loop {
         // Sleeping first gives the trainer's shell time to empty the previous run's log.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Answer, Context};
 use crate::import::{ALREADY_PRESENT, ImportOptions, Results};
-use crate::report::numbers::counted;
+use crate::support::numbers::counted;
 
 const LINES_SHOWN: usize = 12;
 

@@ -3,13 +3,13 @@ use serde_json::json;
 
 use super::{Answer, Context, values};
 use crate::import::{ImportOptions, Results};
-use crate::memory::STOCK_FILE;
+use crate::memory::{STOCK_FILE, storable_metric};
 use crate::night::checkout::Workspace;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
 use crate::record::Metric;
-use crate::report::numbers::counted;
 use crate::support::error::notice;
+use crate::support::numbers::counted;
 
 /// Prepare a repository: duse.toml, the instructions in program.md, and the agent skill
 ///
@@ -49,7 +49,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let named = if args.kernel {
         Some(Metric::gen_time())
     } else {
-        args.metric.as_deref().map(Metric::named).transpose()?
+        args.metric.as_deref().map(storable_metric).transpose()?
     };
     let mut metric = named.or(args.higher_is_better.then(|| memory.metric.clone()));
     if let Some(metric) = &mut metric {

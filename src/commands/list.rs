@@ -1,11 +1,11 @@
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::memory::stock_file;
+use crate::memory::{View, stock_file};
 use crate::record::{Record, Status};
 use crate::report::breakdown::{breakdown_table, by_dimension};
-use crate::report::numbers::{self, counted};
-use crate::report::records::{View, record_table};
+use crate::report::records::record_table;
+use crate::support::numbers::{self, counted};
 
 const ROWS_SHOWN: usize = 20;
 
@@ -76,7 +76,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 "\nbest keep: #{}, {} {}\n",
                 best.id,
                 memory.metric.name,
-                numbers::value(&memory.metric, best.value)
+                memory.metric.format_value(best.value)
             );
             text += &cx.next(&format!("show {}", best.id));
         }

@@ -114,7 +114,7 @@ impl Args {
         let reading = match &self.from_log {
             Some(log) => {
                 let memory = store.read()?;
-                LogReader::new(&memory.metric, &memory.settings).read_file(log)?
+                memory.log_reader().read_file(log)?
             }
             None => Reading::default(),
         };

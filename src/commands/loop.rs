@@ -4,12 +4,12 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context, values};
+use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::coordinator::{self, NightOptions};
 use crate::os::interrupt;
 use crate::record::Status;
-use crate::report::numbers::{self, counted};
-use crate::report::records::View;
+use crate::support::numbers::{self, counted};
 
 /// Drive a coding agent through experiments, with a fresh context for each
 ///
@@ -58,7 +58,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let json = json!({ "experiments": night.experiments, "kept": kept.len(), "passes": night.passes, "best": best, "stop_reason": stop_reason });
     cx.answer(&json, || {
         let progress = kept.first().zip(kept.last()).map(|(first, last)| {
-            let value = |value| numbers::value(&memory.metric, value);
+            let value = |value| memory.metric.format_value(value);
             format!(
                 ", {} from {} to {}",
                 memory.metric.name,

@@ -35,11 +35,11 @@ use serde::Serialize;
 
 use crate::evaluate::c::{judge, runner};
 use crate::evaluate::executor::slurm;
-use crate::memory::{EXPERIMENTS, Location, Memory, Store};
+use crate::memory::{EXPERIMENTS, Location, Memory, Store, View};
 use crate::os::files::shown;
 use crate::os::process::keeper;
 use crate::record::Record;
-use crate::report::records::{View, experiment_account, verdict};
+use crate::report::records::{experiment_account, verdict};
 use crate::support::error::{Exit, notice};
 use crate::support::text::{printable, shell_word};
 

@@ -1,9 +1,9 @@
 use anyhow::Result;
 
 use super::{Answer, Context, values};
+use crate::memory::View;
 use crate::os::files::{read_bytes, shown};
 use crate::record::Status;
-use crate::report::records::View;
 use crate::support::error::{notice, problem};
 
 /// Take a record out of the memory, such as one logged by mistake

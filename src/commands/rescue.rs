@@ -1,8 +1,9 @@
 use anyhow::Result;
 
 use super::{Answer, Context, values};
+use crate::memory::describe::rescue_line;
 use crate::record::RescueEntry;
-use crate::report::records::{RescueView, rescue_line};
+use crate::report::records::RescueView;
 use crate::support::error::misuse;
 
 /// Keep the promising part of a failed experiment, or list what was kept

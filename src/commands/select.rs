@@ -4,15 +4,14 @@ use serde_json::json;
 
 use super::{Answer, Context, values};
 use crate::decide::choose::{self, ParentChoice, Siblings};
-use crate::memory::{Change, Memory};
+use crate::memory::{Change, Memory, View};
 use crate::os::files::shown;
 use crate::policy::dimension;
 use crate::policy::inspiration::Tier;
 use crate::record::Record;
-use crate::report::numbers;
-use crate::report::records::View;
 use crate::report::scores::parent_table;
 use crate::search::parameters::ParentFlags;
+use crate::support::numbers;
 use crate::support::text::one_line;
 
 const SCORES_SHOWN: usize = 20;
@@ -164,7 +163,7 @@ impl Args {
 fn line(memory: &Memory, label: &str, record: &Record) -> String {
     let source =
         record.source.as_ref().map(|path| format!("  {}", shown(&memory.folder.join(path))));
-    let value = numbers::value(&memory.metric, record.value);
+    let value = memory.metric.format_value(record.value);
     format!(
         "{label}: #{} {value}  {}{}\n",
         record.id,

@@ -2,9 +2,10 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Answer, Context, values};
+use crate::memory::View;
+use crate::memory::describe::rescue_line;
 use crate::os::files::read_text;
-use crate::report::numbers::ABSENT;
-use crate::report::records::{View, rescue_line};
+use crate::support::numbers::ABSENT;
 use crate::support::text::excerpt;
 
 const LONGEST_DIFF: usize = 20_000;

@@ -3,13 +3,13 @@ use std::fs::File;
 use anyhow::{Context as _, Result};
 
 use super::{Answer, Context, values};
+use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::experiment::Experiment;
 use crate::night::experiment::lease::{DeadEdit, clear_dead};
 use crate::night::experiment::plan::{Refusal, Request};
 use crate::os::interrupt;
 use crate::os::process::detach::{Side, detach};
-use crate::report::records::View;
 
 /// Run the edit as one experiment: gate it, record it, then commit or undo it
 ///

@@ -5,9 +5,10 @@ use serde_json::json;
 use super::{Answer, Context, values};
 use crate::decide::choose::{self, DimensionChoice};
 use crate::memory::Memory;
+use crate::memory::describe::rescue_line;
 use crate::policy::dimension::{Arm, Reward, Rule};
 use crate::record::{RescueEntry, Uses};
-use crate::report::records::{RescueView, rescue_line};
+use crate::report::records::RescueView;
 use crate::report::scores::dimension_table;
 use crate::support::text::shell_word;
 

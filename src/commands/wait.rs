@@ -3,11 +3,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Answer, Context, values};
+use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::experiment::PROGRESS_INTERVAL;
 use crate::night::experiment::lease::{DeadEdit, RunLease, clear_dead};
 use crate::record::Status;
-use crate::report::records::View;
 use crate::support::error::{Exit, notice, problem};
 
 const POLL: Duration = Duration::from_millis(100);

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::memory::Memory;
+use crate::policy::gate::learned::{History, PastRun};
 use crate::policy::gate::{self, Align, Axis, Decision, Rule, Ruling};
-use crate::policy::learned::{History, PastRun};
 use crate::record::Record;
 use crate::record::curve::Curve;
 

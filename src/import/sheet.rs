@@ -11,7 +11,7 @@ use super::columns::{
 };
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
-use crate::memory::{Memory, StoredForm};
+use crate::memory::{Memory, StoredForm, storable_metric};
 use crate::record::{Metric, Status};
 use crate::support::error::{notice, problem};
 use crate::support::text::one_line;
@@ -181,11 +181,11 @@ impl Sheet {
         let name = columns::normalised(&self.columns[column]);
         let generic = GENERIC_METRIC.contains(&name.as_str());
         match (&self.declared, &options.settled) {
-            (Some(declared), _) if generic => Metric::named(&declared.name),
+            (Some(declared), _) if generic => storable_metric(&declared.name),
             (_, Some(settled)) if generic || columns::normalised(&settled.name) == name => {
                 Ok(settled.clone())
             }
-            _ => Metric::named(&name),
+            _ => storable_metric(&name),
         }
     }
 

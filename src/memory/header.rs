@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::settings::Settings;
+use super::storable_metric;
 use crate::record::Metric;
 use crate::support::error::problem;
 
@@ -40,7 +41,7 @@ impl Header {
 pub fn metric_asked_for(settings: &Settings, header: Option<&Header>) -> Result<Metric> {
     let mut metric = match (&settings.metric, header) {
         (Some(name), Some(header)) if *name == header.metric.name => header.metric.clone(),
-        (Some(name), _) => Metric::named(name)?,
+        (Some(name), _) => storable_metric(name)?,
         (None, Some(header)) => header.metric.clone(),
         (None, None) => Metric::val_bpb(),
     };

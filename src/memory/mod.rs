@@ -1,5 +1,6 @@
 //! The experiments and the rescue pool, and the only code that touches their files.
 
+pub mod describe;
 mod header;
 mod lifecycle;
 mod location;
@@ -9,7 +10,7 @@ pub mod settings;
 mod staged_write;
 pub mod stock_file;
 mod store;
-pub mod stored;
+mod stored;
 mod timing;
 
 use std::collections::BTreeMap;
@@ -23,13 +24,14 @@ pub use self::location::Location;
 pub use self::patience::Patience;
 use self::settings::Settings;
 pub use self::store::Store;
-pub use self::stored::StoredForm;
+pub use self::stored::{StoredForm, View, storable_metric};
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
 use crate::record::curve::Curve;
 use crate::record::{Dimensions, Metric, Record, RescueEntry, Setup, Status, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
+use crate::trainlog::LogReader;
 
 pub const EXPERIMENTS: &str = "experiments.json";
 pub const RESCUE_POOL: &str = "rescue_pool.json";
@@ -84,6 +86,11 @@ impl Memory {
 
     pub fn dimensions(&self) -> Dimensions {
         self.settings.dimensions.clone().unwrap_or_else(|| Dimensions::default_for(&self.metric))
+    }
+
+    /// A reader for the logs of this memory's trainer.
+    pub fn log_reader(&self) -> LogReader {
+        LogReader::new(&self.metric, &self.settings.log, self.settings.budget_seconds)
     }
 
     pub fn replace_dimensions(&mut self, dimensions: Dimensions) {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, de};
 
+use super::storable_metric;
 use crate::os::files::{read_text, read_toml, shown};
 use crate::record::{Dimensions, Metric};
 use crate::trainlog::Patterns;
@@ -75,6 +76,6 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D:
 }
 
 fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let metric = Metric::named(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
+    let metric = storable_metric(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
     Ok(Some(metric.name))
 }

@@ -9,7 +9,10 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::record::{Metric, Record, Status};
+use super::Memory;
+use crate::os::files::shown;
+use crate::record::{Metric, MetricKind, Record, Status};
+use crate::support::error::problem;
 
 const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
 
@@ -100,7 +103,18 @@ fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
     })
 }
 
-pub fn is_record_key(key: &str) -> bool {
+/// The metric of a name that a user gave, unless records use that name as a key of their own.
+pub fn storable_metric(name: &str) -> anyhow::Result<Metric> {
+    if name.trim().is_empty() || is_record_key(name) {
+        return Err(problem(
+            format!("`{name}` cannot name a metric: records use that key for something else"),
+            "give the metric another name",
+        ));
+    }
+    Ok(Metric::named(name))
+}
+
+fn is_record_key(key: &str) -> bool {
     PUBLISHED_KEYS.contains(&key) || OPTIONAL_KEYS.contains(&key)
 }
 
@@ -112,7 +126,7 @@ pub struct StoredForm<'a> {
 
 impl<'a> StoredForm<'a> {
     pub fn of(metric: &'a Metric) -> Self {
-        let stem = if metric.name == Metric::VAL_BPB { "bpb" } else { &metric.name };
+        let stem = if metric.kind() == MetricKind::BitsPerByte { "bpb" } else { &metric.name };
         Self { metric, baseline_key: format!("baseline_{stem}") }
     }
 
@@ -247,11 +261,30 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
     }
 }
 
+/// A record in its stored form, with paths that open from the current folder.
+pub struct View<'a>(pub &'a Memory, pub &'a Record);
+
+impl Serialize for View<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(memory, record) = *self;
+        let mut record = Cow::Borrowed(record);
+        if record.files().next().is_some() {
+            record.to_mut().files_mut().for_each(|path| *path = shown(&memory.folder.join(&*path)));
+        }
+        StoredForm::of(&memory.metric).stored(&record).serialize(serializer)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_metric_cannot_take_the_name_of_a_records_key() {
+        assert!(storable_metric("status").is_err() && storable_metric("accuracy").is_ok());
+    }
 
     fn rewritten(metric: &Metric, file: &Value) -> Value {
         let form = StoredForm::of(metric);
@@ -278,7 +311,7 @@ mod tests {
     #[test]
     fn zero_is_a_value_of_other_metrics() {
         let file = json!([{"id": 1, "errors": 0.0, "baseline_errors": 2.0, "status": "keep"}]);
-        assert_eq!(rewritten(&Metric::named("errors").unwrap(), &file)[0]["errors"], 0.0);
+        assert_eq!(rewritten(&Metric::named("errors"), &file)[0]["errors"], 0.0);
     }
 
     #[test]

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::decide::choose::DimensionChoice;
-use crate::memory::{Memory, Noise};
+use crate::memory::describe::{dimension, rescue_line};
+use crate::memory::{Memory, Noise, View};
 use crate::record::{Record, RescueEntry, Status, Uses};
-use crate::report::numbers::{self, counted, number};
-use crate::report::records::{View, dimension, rescue_line};
+use crate::support::numbers::{self, counted, number};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -122,7 +122,7 @@ impl<'a> Brief<'a> {
             format!(
                 "#{} {}, {}",
                 record.id,
-                numbers::value(metric, record.value),
+                metric.format_value(record.value),
                 one_line(&record.delta, width)
             )
         };
@@ -188,9 +188,9 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
     let mut line = format!("#{} {}", record.id, record.verdict());
     match (record.improvement, record.measured()) {
         (Some(_), Some(_)) => {
-            line += &format!(" {}", numbers::gain(&memory.metric, record.improvement))
+            line += &format!(" {}", memory.metric.format_gain(record.improvement))
         }
-        (None, Some(_)) => line += &format!(" {}", numbers::value(&memory.metric, record.value)),
+        (None, Some(_)) => line += &format!(" {}", memory.metric.format_value(record.value)),
         _ => {}
     }
     if record.status == Status::Keep && record.exceeds_noise == Some(false) {

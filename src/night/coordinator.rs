@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::checkout::{Workspace, some_of};
+use super::checkout::Workspace;
 use super::experiment::Experiment;
 use super::experiment::lease::{DeadEdit, clear_dead};
 use super::experiment::plan::{Refusal, Request};
@@ -16,9 +16,9 @@ use crate::os::files::shown;
 use crate::os::interrupt;
 use crate::os::process::{Ending, keeper, sleep_unless};
 use crate::record::{Record, Status};
-use crate::report::numbers::counted;
 use crate::report::records::experiment_account;
 use crate::support::error::{notice, problem};
+use crate::support::numbers::{counted, some_of};
 use crate::support::text::excerpt;
 
 /// So many crashes in a row point to the machine, and not to the ideas.

@@ -4,7 +4,6 @@ pub mod dimension;
 pub mod gate;
 pub mod inspiration;
 pub mod lead;
-pub mod learned;
 pub mod noise;
 pub mod parent;
 pub mod suggestion;

@@ -14,9 +14,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::dimensions::{Dimension, Dimensions, same_name};
-pub use self::metric::Metric;
+pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses};
 pub use self::setup::Setup;
+use crate::support::numbers::{self, ABSENT};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -198,6 +199,13 @@ impl Record {
 
     pub fn number(&self, key: &str) -> Option<f64> {
         self.extra.get(key).and_then(Value::as_f64)
+    }
+
+    /// A kernel's time with its unit, and its speedup if it has one.
+    pub fn time_and_speedup(&self) -> String {
+        let time = self.value.map_or(ABSENT.to_owned(), numbers::microseconds);
+        let speedup = self.speedup.map(|_| format!(" ({})", numbers::speedup(self.speedup)));
+        format!("{time} us{}", speedup.unwrap_or_default())
     }
 
     /// The status as tables show it.

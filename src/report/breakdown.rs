@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::numbers;
 use crate::memory::Memory;
 use crate::record::{Record, Status};
+use crate::support::numbers;
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -55,7 +55,7 @@ pub fn breakdown_table(memory: &Memory, totals: &[Totals]) -> String {
             totals.kept.to_string(),
             totals.discarded.to_string(),
             totals.crashed.to_string(),
-            numbers::gain(&memory.metric, Some(totals.gain).filter(|_| totals.gain != 0.0)),
+            memory.metric.format_gain(Some(totals.gain).filter(|_| totals.gain != 0.0)),
         ]
     };
     table(

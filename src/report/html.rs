@@ -9,13 +9,13 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
-use super::numbers::{self, number};
 use super::plots;
-use super::records::{View, dimension, use_summary};
 use super::summary::{Spared, Summary};
-use crate::memory::Memory;
+use crate::memory::describe::{dimension, use_summary};
+use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
 use crate::record::{Record, Status};
+use crate::support::numbers::{self, number};
 use crate::support::text::{excerpt, one_line, printable};
 
 const TEMPLATE: &str = include_str!("page.html");
@@ -39,7 +39,7 @@ pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<Strin
             name => totals.dimension.as_deref().unwrap_or("(none)"),
             tries => totals.tries,
             kept => totals.kept,
-            gain => numbers::gain(metric, Some(totals.gain).filter(|gain| *gain != 0.0)),
+            gain => metric.format_gain(Some(totals.gain).filter(|gain| *gain != 0.0)),
             tries_width => format!("{:.1}", 100.0 * totals.tries as f64 / most_tries),
             kept_width => format!("{:.1}", 100.0 * totals.kept as f64 / totals.tries as f64),
             gain_width => format!("{:.1}", 100.0 * totals.gain.max(0.0) / most_gain),
@@ -70,7 +70,7 @@ pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<Strin
 }
 
 fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
-    let value = |value| numbers::value(&memory.metric, value);
+    let value = |value| memory.metric.format_value(value);
     let Summary { total, kept, discarded, aborted, crashed, .. } = summary;
     let mut tiles = vec![(
         total.to_string(),
@@ -148,8 +148,8 @@ fn records(memory: &Memory) -> Vec<Value> {
         context! {
             id => record.id,
             verdict => record.verdict(),
-            value => numbers::value(&memory.metric, record.value),
-            gain => numbers::gain(&memory.metric, record.improvement),
+            value => memory.metric.format_value(record.value),
+            gain => memory.metric.format_gain(record.improvement),
             within_noise => record.status == Status::Keep && record.exceeds_noise == Some(false),
             dimension => dimension(record),
             delta => one_line(&record.delta, 160),

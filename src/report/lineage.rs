@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::numbers::{self, ABSENT, counted};
 use crate::memory::Memory;
 use crate::record::Record;
+use crate::support::numbers::{self, ABSENT, counted};
 use crate::support::text::one_line;
 
 const GREEN: &str = "#90EE90";
@@ -32,7 +32,7 @@ pub fn markdown(memory: &Memory, title: &str) -> String {
             "| {} | {} | {} | {} | {} | {} | {} |\n",
             names[&record.id],
             record.generation.unwrap_or(0),
-            numbers::value(metric, record.value),
+            metric.format_value(record.value),
             numbers::speedup(record.speedup),
             record.parent.and_then(|parent| names.get(&parent)).map_or(ABSENT, String::as_str),
             record.selection_count.unwrap_or(0),
@@ -80,7 +80,7 @@ fn node_name(record: &Record) -> String {
 }
 
 fn label(memory: &Memory, record: &Record) -> String {
-    let mut label = numbers::value(&memory.metric, record.value);
+    let mut label = memory.metric.format_value(record.value);
     if memory.metric.is_kernel_time() {
         label += "us";
     }

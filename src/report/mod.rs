@@ -4,7 +4,6 @@ pub mod breakdown;
 mod chart;
 pub mod html;
 pub mod lineage;
-pub mod numbers;
 mod plots;
 pub mod records;
 pub mod scores;

@@ -1,10 +1,10 @@
 //! The report's three charts.
 
 use super::chart::{Chart, Link, Scale};
-use super::numbers;
 use crate::memory::Memory;
 use crate::record::curve::Kind;
 use crate::record::{Record, Status};
+use crate::support::numbers;
 use crate::support::text::one_line;
 
 /// With more, dots lose their links and are drawn as one path.
@@ -14,7 +14,7 @@ const POINTS_PER_CURVE: usize = 80;
 
 fn link(memory: &Memory, record: &Record) -> Option<Link> {
     let value =
-        record.measured().map(|value| format!(" {}", numbers::value(&memory.metric, Some(value))));
+        record.measured().map(|value| format!(" {}", memory.metric.format_value(Some(value))));
     let title = format!(
         "#{} {}{}: {}",
         record.id,

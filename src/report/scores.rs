@@ -1,11 +1,11 @@
 //! Both bandits' scores with every term, so that a reader can redo the sums.
 
-use super::numbers::{self, number};
 use crate::decide::choose::DimensionChoice;
 use crate::memory::Memory;
 use crate::policy::dimension::{Arm, Reward, UNTRIED};
 use crate::policy::parent::{self, Score};
 use crate::record::Dimension;
+use crate::support::numbers::{self, number};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -50,10 +50,7 @@ pub fn parent_table(
     let row = |score: &Score| {
         [
             score.id.to_string(),
-            numbers::value(
-                &memory.metric,
-                memory.get(score.id).ok().and_then(|record| record.value),
-            ),
+            memory.metric.format_value(memory.get(score.id).ok().and_then(|record| record.value)),
             score.rank.to_string(),
             format!("{:.4}", score.q),
             score.count.to_string(),

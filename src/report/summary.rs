@@ -3,10 +3,9 @@
 use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
-use super::numbers::{self, counted};
-use super::records::View;
-use crate::memory::{Memory, Noise};
+use crate::memory::{Memory, Noise, View};
 use crate::record::{Metric, Record, Status};
+use crate::support::numbers::{self, counted};
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -87,7 +86,7 @@ impl<'a> Summary<'a> {
     }
 
     pub fn sentence(&self, memory: &Memory) -> String {
-        let value = |value| numbers::value(&memory.metric, value);
+        let value = |value| memory.metric.format_value(value);
         let best = self.best.as_ref().map(|View(_, best)| {
             format!(
                 "; {} from {} to {} (#{})",

@@ -4,7 +4,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::memory::Memory;
 use crate::record::{Record, Status};
-use crate::report::numbers::time_and_speedup;
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
@@ -54,13 +53,13 @@ impl Progress {
             let line = format!(
                 "{count} best: #{} {}  {}",
                 record.id,
-                time_and_speedup(record),
+                record.time_and_speedup(),
                 one_line(&record.delta, 70)
             );
             self.bar.suspend(|| notice(line));
             self.best = Some(record.clone());
         }
-        let best = self.best.as_ref().map_or("none".to_owned(), time_and_speedup);
+        let best = self.best.as_ref().map_or("none".to_owned(), Record::time_and_speedup);
         let state = format!("{} failed, best {best}", self.failed);
         if self.bar.is_hidden() && !is_best && self.done.is_multiple_of(self.budget.div_ceil(5)) {
             notice(format_args!("{count} {state}"));

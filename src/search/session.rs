@@ -20,16 +20,19 @@ use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
-use crate::memory::Store;
+use crate::memory::{Memory, Store};
 use crate::os::files::{claim_dated_path, read_source, read_text, replace_file, shown};
 use crate::os::interrupt;
 use crate::record::{Metric, Record};
-use crate::report::numbers::counted;
 use crate::support::error::{misuse, notice, problem};
+use crate::support::numbers::counted;
 use crate::tune::knobs::Space;
 
 /// A hash of the task and the device that the memory's times were measured for.
 const CONDITIONS: &str = "conditions";
+
+/// Gives the lineage graph of a memory, under a title.
+pub type DrawLineage = fn(&Memory, &str) -> String;
 
 /// What the tasks of one command share.
 pub struct SearchContext<'a> {
@@ -38,11 +41,12 @@ pub struct SearchContext<'a> {
     backend: Option<Arc<LlmBackend>>,
     pub meter: Arc<Meter>,
     evaluation: EvalContext,
+    draw_lineage: DrawLineage,
 }
 
 impl<'a> SearchContext<'a> {
     /// Fails if a key is missing.
-    pub fn new(settings: &'a RunSettings) -> Result<Self> {
+    pub fn new(settings: &'a RunSettings, draw_lineage: DrawLineage) -> Result<Self> {
         let backend = LlmBackend::new(&settings.model)?.map(Arc::new);
         let origin =
             backend.as_ref().map_or(Origin::Tuner, |backend| Origin::Model(backend.key_variable()));
@@ -51,6 +55,7 @@ impl<'a> SearchContext<'a> {
             backend,
             meter: Arc::new(Meter::new(settings.caps.clone())),
             evaluation: EvalContext::new(&settings.options, origin)?,
+            draw_lineage,
         })
     }
 }
@@ -254,7 +259,7 @@ impl<'a> Session<'a> {
         summary.verified_on = prepared.profile.facts.conditions.clone();
         summary.stop_reason = stop.describe();
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
-        summary.write(&memory)?;
+        summary.write(&memory, &(self.context.draw_lineage)(&memory, &task.name))?;
         Ok((summary, stop))
     }
 

@@ -12,8 +12,6 @@ use crate::llm::Usage;
 use crate::memory::Memory;
 use crate::os::files::{read_text, replace_file};
 use crate::record::{Record, Status};
-use crate::report::lineage;
-use crate::report::numbers::time_and_speedup;
 use crate::support::text::one_line;
 
 pub const LOGS: &str = "logs";
@@ -99,7 +97,8 @@ impl Summary {
         }
     }
 
-    pub fn write(&mut self, memory: &Memory) -> Result<()> {
+    /// Writes the three files. `lineage` is the text of the graph.
+    pub fn write(&mut self, memory: &Memory, lineage: &str) -> Result<()> {
         if let Some(Implementation { id, source: Some(stored), .. }) =
             self.best_implementations.first()
         {
@@ -115,7 +114,7 @@ impl Summary {
                     .map(|(name, value)| format!("#   {name}: {}\n", one_line(value, 500)));
                 code = format!(
                     "# Verified by duse at {}, with:\n{}\n{code}",
-                    time_and_speedup(memory.get(*id)?),
+                    memory.get(*id)?.time_and_speedup(),
                     facts.collect::<String>()
                 );
             }
@@ -124,7 +123,7 @@ impl Summary {
             self.best_source = Some(copy);
         }
         let folder = &self.storage_dir;
-        replace_file(&self.lineage_graph, lineage::markdown(memory, &self.op_name).as_bytes())?;
+        replace_file(&self.lineage_graph, lineage.as_bytes())?;
         outputs::write(
             folder,
             &folder.join("result.json"),

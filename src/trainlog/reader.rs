@@ -9,7 +9,6 @@ use serde_json::{Map, Value};
 use super::line::{Line, LineParser};
 use super::progress::Progress;
 use super::{Patterns, Tail};
-use crate::memory::settings::Settings;
 use crate::record::Metric;
 use crate::record::curve::{Curve, Divergence, Kind, Point, Position};
 use crate::support::text::{one_line, without_colours, words};
@@ -84,12 +83,12 @@ struct Run {
 }
 
 impl LogReader {
-    pub fn new(metric: &Metric, settings: &Settings) -> Self {
+    pub fn new(metric: &Metric, patterns: &Patterns, budget_seconds: Option<f64>) -> Self {
         Self {
             metric: metric.clone(),
             parser: LineParser::new(&metric.name),
-            patterns: settings.log.clone(),
-            configured_budget: settings.budget_seconds,
+            patterns: patterns.clone(),
+            configured_budget: budget_seconds,
             lines: 0,
             sieve: None,
             run: Run::default(),

@@ -1,10 +1,20 @@
 use super::*;
 
+/// The keys of `duse.toml` that the reader goes by.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Settings {
+    log: Patterns,
+    budget_seconds: Option<f64>,
+}
+
 fn read_with(settings: &str, bytes: &[u8]) -> Reading {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    let settings = toml::from_str(settings).unwrap();
-    LogReader::new(&Metric::val_bpb(), &settings).read_file(file.path()).unwrap()
+    let settings: Settings = toml::from_str(settings).unwrap();
+    LogReader::new(&Metric::val_bpb(), &settings.log, settings.budget_seconds)
+        .read_file(file.path())
+        .unwrap()
 }
 
 fn read(text: &str) -> Reading {
@@ -116,7 +126,7 @@ fn a_long_log_is_thinned_without_changing_its_past() {
 #[test]
 fn another_number_under_the_same_name_does_not_replace_the_result() {
     let accuracy = |text: &str| {
-        let mut reader = LogReader::new(&Metric::named("accuracy").unwrap(), &Settings::default());
+        let mut reader = LogReader::new(&Metric::named("accuracy"), &Patterns::default(), None);
         text.lines().for_each(|line| reader.read_line(line, None));
         reader.reading("", None).metric
     };

@@ -9,8 +9,8 @@ use duse::memory::settings::Settings;
 use duse::memory::{Memory, StoredForm, stock_file};
 use duse::night::brief::{Brief, LocalBaseline};
 use duse::night::proposal::agent;
+use duse::policy::gate::learned::{History, PastRun};
 use duse::policy::gate::{self, Align, Axis};
-use duse::policy::learned::{History, PastRun};
 use duse::policy::{dimension, lead, parent};
 use duse::record::curve::Curve;
 use duse::record::{Dimensions, Metric};
@@ -18,7 +18,7 @@ use duse::report::summary::Summary;
 use duse::report::{html, lineage};
 use duse::search::generate::prompt::fenced;
 use duse::search::generate::reply;
-use duse::trainlog::LogReader;
+use duse::trainlog::{LogReader, Patterns};
 use duse::tune::knobs::Space;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -33,7 +33,7 @@ fn empty() -> Memory {
 }
 
 fn log(text: &str) {
-    let mut reader = LogReader::new(&Metric::val_bpb(), &Settings::default());
+    let mut reader = LogReader::new(&Metric::val_bpb(), &Patterns::default(), None);
     text.split(['\n', '\r']).for_each(|line| reader.read_line(line, None));
     let reading = reader.reading("", None);
     assert_eq!(reading.metric.is_none(), reading.failure.is_some());

@@ -1,8 +1,8 @@
 use std::collections::HashSet;
 
 use duse::policy::dimension::{self, Reward, Try};
+use duse::policy::gate::learned::{History, PastRun};
 use duse::policy::gate::{self, Align, Axis, Decision};
-use duse::policy::learned::{History, PastRun};
 use duse::policy::surrogate::Surrogate;
 use duse::policy::{inspiration, noise, parent, suggestion};
 use duse::record::curve::{Curve, Kind, Point, Position};

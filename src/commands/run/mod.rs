@@ -14,12 +14,13 @@ use crate::os::interrupt;
 use crate::os::lock::Lock;
 use crate::os::process::limits::allow_open_files;
 use crate::os::scratch::Scratch;
-use crate::report::numbers::counted;
+use crate::report::lineage;
 use crate::search::controller::StopReason;
 use crate::search::parameters::RunSettings;
 use crate::search::session::{self, SearchContext, Session};
 use crate::search::{aikg, batch};
 use crate::support::error::{Exit, misuse, notice, problem};
+use crate::support::numbers::counted;
 
 const RUNS: &str = "duse-runs";
 /// Pipes, a lock, scratch files and a connection, with room to spare.
@@ -81,7 +82,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     settings.parameters.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
-    let context = &SearchContext::new(&settings)?;
+    let context = &SearchContext::new(&settings, lineage::markdown)?;
     interrupt::listen()?;
 
     let stopped = |error: anyhow::Error, store: &Store| {

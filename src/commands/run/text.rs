@@ -2,9 +2,9 @@
 
 use crate::memory::Memory;
 use crate::os::files::shown;
-use crate::report::numbers::{self, ABSENT};
 use crate::search::batch::{Batch, Entry};
 use crate::search::summary::{Implementation, Summary};
+use crate::support::numbers::{self, ABSENT};
 use crate::support::table::table;
 use crate::support::text::{one_line, shell_word};
 
@@ -69,7 +69,7 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
         let kernel = format!("{mark}{}", one_line(knobs.as_ref().unwrap_or(&record.delta), 100));
         Some([
             best.id.to_string(),
-            numbers::value(&memory.metric, best.gen_time),
+            memory.metric.format_value(best.gen_time),
             numbers::spread(best.spread),
             numbers::speedup(best.speedup),
             numbers::interval(best.speedup_interval),

@@ -120,14 +120,3 @@ impl Workspace {
         })
     }
 }
-
-/// `a.py, b.py and 3 more`
-pub fn some_of(paths: &[String]) -> String {
-    let shown = &paths[..paths.len().min(5)];
-    let rest = if shown.len() < paths.len() {
-        format!(" and {} more", paths.len() - shown.len())
-    } else {
-        String::new()
-    };
-    shown.join(", ") + &rest
-}

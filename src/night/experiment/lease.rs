@@ -123,7 +123,7 @@ impl RunLease {
             }) else {
                 return Ok(());
             };
-            let reader = LogReader::new(&memory.metric, &memory.settings);
+            let reader = memory.log_reader();
             let reading =
                 record.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
             let outcome = Outcome {

@@ -12,10 +12,11 @@ use anyhow::{Context, Result};
 use self::lease::{ABANDONED, RunLease};
 use self::plan::Plan;
 use self::trainer::{Run, Trainer, TrainerEnd, last_lines};
+use super::checkout::Workspace;
 use super::checkout::edit::patch_id;
-use super::checkout::{Workspace, some_of};
 use crate::decide::gate::{Gate, GateMode};
 use crate::decide::rescue;
+use crate::memory::describe::headline;
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Refunds};
 use crate::os::interrupt;
 use crate::os::lock::Lock;
@@ -24,9 +25,8 @@ use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::{Curve, Point};
 use crate::record::{Record, Status};
-use crate::report::numbers::number;
-use crate::report::records::headline;
 use crate::support::error::notice;
+use crate::support::numbers::{number, some_of};
 use crate::support::text::one_line;
 use crate::trainlog::LogReader;
 
@@ -196,7 +196,7 @@ impl<'a> Experiment<'a> {
                 command: &self.plan.setup.command,
                 folder: self.workspace.work_folder(),
                 log: &self.log(suffix),
-                reader: LogReader::new(&memory.metric, &memory.settings),
+                reader: memory.log_reader(),
                 timeout: Duration::from_secs_f64(self.plan.timeout_seconds),
                 gate,
                 on_progress,

@@ -6,12 +6,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::Memory;
+use crate::memory::describe::headline;
+use crate::night::checkout::Workspace;
 use crate::night::checkout::edit::{Edit, patch_id};
-use crate::night::checkout::{Workspace, some_of};
 use crate::os::machine;
 use crate::record::{Record, Setup, Status};
-use crate::report::records::headline;
 use crate::support::error::{misuse, notice, problem};
+use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
 /// Start-up jitter would kill a run that takes a moment.

@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::plan::Plan;
-use crate::night::checkout::{Workspace, some_of};
+use crate::night::checkout::Workspace;
 use crate::os::files::shown;
 use crate::record::{Record, Status};
+use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
 impl Workspace {

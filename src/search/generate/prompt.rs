@@ -17,7 +17,6 @@ use crate::memory::Memory;
 use crate::os::files::{read_source, shown};
 use crate::policy::suggestion;
 use crate::record::{Record, Status, same_name};
-use crate::report::numbers::time_and_speedup;
 use crate::support::error::problem;
 use crate::support::text::excerpt;
 
@@ -118,7 +117,7 @@ impl Prompter {
             let code = memory.source_of(record)?;
             let framework_only = record.framework_only == Some(true);
             Some(
-                json!({"id": id, "time": time_and_speedup(record), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
+                json!({"id": id, "time": record.time_and_speedup(), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
             )
         };
         let dimensions = memory.dimensions();
@@ -141,7 +140,7 @@ impl Prompter {
         };
         let attempt = |record: &Record| {
             let outcome = record.reason.as_ref().map_or_else(
-                || format!("correct, but no faster: {}", time_and_speedup(record)),
+                || format!("correct, but no faster: {}", record.time_and_speedup()),
                 |reason| excerpt(reason, 400),
             );
             json!({"change": record.delta, "outcome": outcome})

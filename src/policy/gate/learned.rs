@@ -1,6 +1,7 @@
 //! The gate that learns: it stops a run that is further behind than any near-winner has been.
 
-use super::gate::{Axis, Decision, Ruling};
+use super::axis::Axis;
+use super::ruling::{Decision, Ruling};
 use crate::record::curve::{Curve, Kind, Point};
 
 /// A look every 5% of the budget, from 20% to 90%.

@@ -1,7 +1,5 @@
 //! Numbers for people. JSON always has them in full.
 
-use crate::record::{Metric, Record};
-
 pub const ABSENT: &str = "-";
 pub const BUSY: &str =
     "the machine was too busy to tell the times reliably; measure again when it is idle";
@@ -13,19 +11,6 @@ pub fn number(value: f64) -> String {
         100.0..1e9 => format!("{value:.2}"),
         _ => format!("{value:.4e}"),
     }
-}
-
-pub fn value(metric: &Metric, value: Option<f64>) -> String {
-    match value {
-        Some(time) if metric.is_kernel_time() && time.abs() >= 0.1 => format!("{time:.2}"),
-        Some(value) => number(value),
-        None => ABSENT.to_owned(),
-    }
-}
-
-pub fn gain(metric: &Metric, gain: Option<f64>) -> String {
-    let sign = if gain.is_some_and(|gain| gain > 0.0) { "+" } else { "" };
-    format!("{sign}{}", value(metric, gain))
 }
 
 fn ratio(value: f64) -> String {
@@ -44,12 +29,23 @@ pub fn spread(spread: Option<f64>) -> String {
     spread.map_or(ABSENT.to_owned(), |spread| format!("{:.1}%", 100.0 * spread))
 }
 
-pub fn time_and_speedup(record: &Record) -> String {
-    let time = format!("{} us", value(&Metric::gen_time(), record.value));
-    record.speedup.map_or(time.clone(), |_| format!("{time} ({})", speedup(record.speedup)))
-}
-
-/// `1 record`, `2 records`.
+/// A count with its noun, as in `1 record` and `2 records`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A kernel's time in microseconds, without the unit.
+pub fn microseconds(time: f64) -> String {
+    if time.abs() >= 0.1 { format!("{time:.2}") } else { number(time) }
+}
+
+/// The first few of a list, as in `a.py, b.py and 3 more`.
+pub fn some_of(names: &[String]) -> String {
+    let shown = &names[..names.len().min(5)];
+    let rest = if shown.len() < names.len() {
+        format!(" and {} more", names.len() - shown.len())
+    } else {
+        String::new()
+    };
+    shown.join(", ") + &rest
 }

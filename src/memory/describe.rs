@@ -1,0 +1,63 @@
+//! A record or a rescue entry in one line, for briefs, commit messages and tables.
+
+use super::Memory;
+use crate::record::{Record, RescueEntry, Uses};
+use crate::support::numbers::{self, ABSENT};
+use crate::support::text::one_line;
+
+/// The verdict and the numbers behind it.
+pub fn headline(memory: &Memory, record: &Record) -> String {
+    let value = |value| memory.metric.format_value(value);
+    let mut text = record.verdict().to_owned();
+    if record.value.is_some() {
+        text += &format!(": {} {}", memory.metric.name, value(record.value));
+        text += &match (record.baseline, record.improvement) {
+            (None, _) => ", with no baseline".to_owned(),
+            (baseline, None) => format!(" against {}", value(baseline)),
+            (baseline, gain) => {
+                format!(" against {} (gain {})", value(baseline), memory.metric.format_gain(gain))
+            }
+        };
+    }
+    if let Some((gain, noise)) = record.improvement.zip(record.noise) {
+        let relation = match gain {
+            _ if gain > noise => "which exceeds",
+            _ if gain < -noise => "a loss beyond",
+            _ => "which is within",
+        };
+        text += &format!(", {relation} the noise of {}", value(Some(noise)));
+    }
+    if record.speedup.is_some() {
+        text += &format!(", speedup {}", numbers::speedup(record.speedup));
+    }
+    text
+}
+
+/// A record's dimension, with a `?` if it was guessed.
+pub fn dimension(record: &Record) -> String {
+    let mark = if record.dimension_guessed == Some(true) { "?" } else { "" };
+    format!("{}{mark}", one_line(record.dimension.as_deref().unwrap_or(ABSENT), 30))
+}
+
+/// The newest few uses of an entry, and how they went.
+pub fn use_summary(uses: &Uses<'_>, entry: &RescueEntry) -> String {
+    let uses: Vec<String> = uses
+        .of(entry)
+        .iter()
+        .rev()
+        .take(3)
+        .map(|record| format!("#{} {}", record.id, record.verdict()))
+        .collect();
+    if uses.is_empty() { "unused".to_owned() } else { format!("used in {}", uses.join(", ")) }
+}
+
+pub fn rescue_line(uses: &Uses<'_>, entry: &RescueEntry, width: usize) -> String {
+    format!(
+        "from #{} [{}] {} | reuse: {} | {}\n",
+        entry.from_experiment,
+        one_line(&entry.dimension, 30),
+        one_line(&entry.mechanism, width),
+        one_line(&entry.reuse_signal, width),
+        use_summary(uses, entry),
+    )
+}

@@ -1,0 +1,68 @@
+//! Where two runs are compared: at the same training time, or at the same step.
+
+use clap::ValueEnum;
+
+use super::Ruling;
+use crate::record::curve::{Curve, Kind, Position};
+
+/// The published checkpoint: 90 s of 300.
+pub const CHECKPOINT: f64 = 0.3;
+/// A validation loss that comes later than this would leave nothing to save.
+const LAST_USEFUL: f64 = 0.9;
+/// Absorbs the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
+pub(super) const SLACK: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Align {
+    /// At the same training time
+    #[default]
+    Time,
+    /// At the same step, as published; for budgets that are counted in steps
+    Step,
+}
+
+/// Places a line of either log on the scale from 0 to 1.
+#[derive(Clone, Copy)]
+pub enum Axis {
+    Time { budget_seconds: f64 },
+    Step { last: Option<f64> },
+}
+
+impl Axis {
+    pub fn new(align: Align, budget_seconds: f64, baseline: Option<&Curve>) -> Self {
+        let steps =
+            baseline.into_iter().flat_map(|curve| &curve.points).filter_map(|point| point.at.step);
+        match align {
+            Align::Time => Self::Time { budget_seconds },
+            Align::Step => Self::Step { last: steps.reduce(f64::max).filter(|last| *last > 0.0) },
+        }
+    }
+
+    pub(super) fn place(self, at: &Position) -> Option<f64> {
+        match self {
+            Self::Time { budget_seconds } => at.share_of(budget_seconds),
+            Self::Step { last } => Some(at.step? / last?),
+        }
+    }
+
+    pub(super) fn series(self, curve: &Curve, kind: Kind) -> Vec<(f64, f64)> {
+        curve.of_kind(kind).filter_map(|point| Some((self.place(&point.at)?, point.loss))).collect()
+    }
+
+    pub(super) fn validates_in_time(self, curve: &Curve) -> bool {
+        self.series(curve, Kind::Validation)
+            .iter()
+            .any(|&(share, _)| is_due(share) && share <= LAST_USEFUL)
+    }
+
+    pub(super) fn missing_from(self, log: &str) -> Ruling {
+        Ruling::wait(match self {
+            Self::Time { .. } => format!("{log} says nothing of training time; try --align step"),
+            Self::Step { .. } => format!("{log} gives no steps; try --align time"),
+        })
+    }
+}
+
+pub(super) fn is_due(share: f64) -> bool {
+    share >= CHECKPOINT - SLACK
+}

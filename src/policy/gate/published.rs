@@ -1,0 +1,128 @@
+//! The published rule: one look at 30% of the budget, with a margin of 5%.
+
+use super::axis::{Axis, SLACK, is_due};
+use super::ruling::{Decision, Ruling, diverged};
+use crate::record::curve::{Curve, Kind, Point, Position};
+
+const MARGIN: f64 = 0.05;
+
+/// The published comparison of two losses.
+pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Ruling {
+    if !loss.is_finite() {
+        return diverged("the loss is not finite".to_owned(), at_fraction);
+    }
+    let limit = baseline_loss + MARGIN * baseline_loss.abs();
+    let over = loss > limit + SLACK * limit.abs();
+    let when = at_fraction
+        .map(|share| format!(" at {:.1}% of the budget", 100.0 * share))
+        .unwrap_or_default();
+    let relation = if over { "over" } else { "within" };
+    Ruling {
+        verdict: if over { Decision::Abort } else { Decision::Continue },
+        reason: format!(
+            "the loss is {loss:.4}{when}, {relation} the limit of {limit:.4} (the baseline's {baseline_loss:.4} plus 5%)"
+        ),
+        at_fraction,
+        loss: Some(loss),
+        baseline_loss: Some(baseline_loss),
+        is_last_look: true,
+    }
+}
+
+/// The published rule looks once, at the first line at or past the checkpoint.
+pub(super) fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis) -> Ruling {
+    let Some(baseline) = baseline.filter(|curve| !curve.is_empty()) else {
+        return Ruling::wait(
+            "there is no baseline curve: log a kept run with --from-log, or give --baseline-log",
+        );
+    };
+    let training = axis.series(baseline, Kind::Training);
+    let validation = axis.series(baseline, Kind::Validation);
+    let Some(baseline_end) =
+        training.iter().chain(&validation).map(|(share, _)| *share).reduce(f64::max)
+    else {
+        return axis.missing_from("the baseline's log");
+    };
+    if !is_due(baseline_end) {
+        return Ruling::wait(format!(
+            "the baseline's curve ends at {:.1}% of the budget; set budget_seconds in duse.toml to a run's length",
+            100.0 * baseline_end
+        ));
+    }
+    let validates_in_time = axis.validates_in_time(baseline);
+    let mut run_validates = false;
+    let mut latest = None;
+    for point in run {
+        let Some(share) = axis.place(&point.at) else { continue };
+        latest = Some((share, point.loss));
+        run_validates |= point.kind == Kind::Validation;
+        let by_validation = run_validates && (validates_in_time || training.is_empty());
+        let series = match point.kind {
+            Kind::Validation if by_validation => &validation,
+            Kind::Training if !by_validation => &training,
+            _ => continue,
+        };
+        if is_due(share)
+            && let Some(baseline_loss) = interpolate(series, share)
+        {
+            return compare(point.loss, baseline_loss, Some(share));
+        }
+    }
+    match latest {
+        None if run.is_empty() => Ruling::wait("the log shows no loss yet"),
+        None => axis.missing_from("the log"),
+        Some((share, loss)) if is_due(share) => Ruling {
+            at_fraction: Some(share),
+            loss: Some(loss),
+            ..Ruling::wait(
+                "since the checkpoint, the log has shown no loss of a kind that the baseline's has too",
+            )
+        },
+        Some((share, loss)) => too_early(share, loss),
+    }
+}
+
+/// Judges a loss that the caller read, at a share of the budget.
+pub fn judge_loss(
+    loss: f64,
+    share: f64,
+    kind: Kind,
+    baseline: Option<&Curve>,
+    budget_seconds: f64,
+) -> Ruling {
+    if !loss.is_finite() {
+        return compare(loss, 0.0, Some(share));
+    }
+    if !is_due(share) {
+        return too_early(share, loss);
+    }
+    let at = Position { fraction: Some(share), ..Position::default() };
+    let same_kind = baseline
+        .map(|curve| Curve { points: curve.of_kind(kind).copied().collect(), ..Curve::default() });
+    if baseline.is_some() && same_kind.as_ref().is_some_and(Curve::is_empty) {
+        return Ruling::wait(format!(
+            "the baseline's log has no {} loss; see --validation",
+            kind.as_str()
+        ));
+    }
+    at_checkpoint(&[Point { at, kind, loss }], same_kind.as_ref(), Axis::Time { budget_seconds })
+}
+
+fn too_early(share: f64, loss: f64) -> Ruling {
+    let reason =
+        format!("{:.1}% of the budget is spent, and the checkpoint is at 30%", 100.0 * share);
+    Ruling { at_fraction: Some(share), loss: Some(loss), ..Ruling::wait(reason) }
+}
+
+/// Linear between neighbours. Past the series' end its last loss holds; before its start, nothing.
+pub fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
+    let Some(next) = series.iter().position(|(at, _)| *at >= share - SLACK) else {
+        return series.last().filter(|(at, _)| is_due(*at)).map(|(_, loss)| *loss);
+    };
+    let (after, loss_after) = series[next];
+    if after <= share + SLACK {
+        return Some(loss_after);
+    }
+    let (before, loss_before) = series[next.checked_sub(1)?];
+    Some(loss_before + (loss_after - loss_before) * (share - before) / (after - before))
+}
