@@ -61,7 +61,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         args.value.adopt_metric(memory)?;
         if args.dimension.is_some() || args.no_dimension {
             record.dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
-            record.dimension_guessed = None;
+            record.import.dimension_guessed = None;
         }
         record.delta = args.delta.clone().unwrap_or(record.delta);
         if value.is_some() && record.failed() {

@@ -11,7 +11,6 @@ use crate::evaluate::{
 use crate::os::files::read_source;
 use crate::os::interrupt;
 use crate::policy::timing::Effort;
-use crate::record::Metric;
 use crate::support::error::Exit;
 use crate::support::numbers;
 use crate::support::text::excerpt;

@@ -13,7 +13,7 @@ use crate::policy::gate::{self, Align, CHECKPOINT, Decision, Rule, Ruling};
 use crate::record::curve::{Curve, Kind};
 use crate::support::error::{Exit, problem};
 use crate::support::text::shell_word;
-use crate::trainlog::{Follower, LogReader};
+use crate::trainlog::Follower;
 
 const POLL: Duration = Duration::from_millis(200);
 

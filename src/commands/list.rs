@@ -5,7 +5,7 @@ use crate::memory::{View, stock_file};
 use crate::record::{Record, Status};
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::records::record_table;
-use crate::support::numbers::{self, counted};
+use crate::support::numbers::counted;
 
 const ROWS_SHOWN: usize = 20;
 

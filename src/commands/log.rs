@@ -9,7 +9,7 @@ use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
 use crate::record::{Record, Status};
 use crate::support::error::{misuse, notice};
-use crate::trainlog::{LogReader, Reading};
+use crate::trainlog::Reading;
 
 /// Record an experiment, and say whether to keep it
 ///

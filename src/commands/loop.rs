@@ -9,7 +9,7 @@ use crate::night::checkout::Workspace;
 use crate::night::coordinator::{self, NightOptions};
 use crate::os::interrupt;
 use crate::record::Status;
-use crate::support::numbers::{self, counted};
+use crate::support::numbers::counted;
 
 /// Drive a coding agent through experiments, with a fresh context for each
 ///

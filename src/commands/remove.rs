@@ -36,7 +36,7 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
 for file in record.files().filter_map(|path| memory.stored_file(path)) {
     store.save_dated("replaced", &file.file_name().unwrap_or_default().to_string_lossy(), &read_bytes(&file)?)?;
 }
-if record.status == Status::Keep && record.setup.is_some() {
+if record.status == Status::Keep && record.training.setup.is_some() {
     notice("warning: its change is still committed; revert it, or run `duse try --new-baseline`");
 }
 memory.records.retain(|record| record.id != id);

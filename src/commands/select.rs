@@ -11,7 +11,6 @@ use crate::policy::inspiration::Tier;
 use crate::record::Record;
 use crate::report::scores::parent_table;
 use crate::search::parameters::ParentFlags;
-use crate::support::numbers;
 use crate::support::text::one_line;
 
 const SCORES_SHOWN: usize = 20;
@@ -162,7 +161,7 @@ impl Args {
 
 fn line(memory: &Memory, label: &str, record: &Record) -> String {
     let source =
-        record.source.as_ref().map(|path| format!("  {}", shown(&memory.folder.join(path))));
+        record.kernel.source.as_ref().map(|path| format!("  {}", shown(&memory.folder.join(path))));
     let value = memory.metric.format_value(record.value);
     format!(
         "{label}: #{} {value}  {}{}\n",

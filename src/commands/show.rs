@@ -23,6 +23,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let record = memory.get(args.id)?;
     let json = serde_json::to_value(View(&memory, record))?;
     let patch = record
+        .training
         .patch
         .as_ref()
         .and_then(|path| memory.stored_file(path))

@@ -29,8 +29,9 @@ impl<'a> Gate<'a> {
         align: Align,
     ) -> Self {
         let learns = rule == Rule::Learned && baseline.is_some();
-        let can_teach =
-            |record: &&Record| learns && record.measured().is_some() && record.curve.is_some();
+        let can_teach = |record: &&Record| {
+            learns && record.measured().is_some() && record.training.curve.is_some()
+        };
         let finished = memory.records.iter().rev().filter(can_teach);
         let (winners, losers): (Vec<_>, Vec<_>) =
             finished.partition(|record| record.is_measured_keep());
@@ -101,8 +102,11 @@ impl GateMode {
 
     /// Only a supervisor can record how an audit went.
     pub fn when_supervised(memory: &Memory) -> Self {
-        let since_audit =
-            memory.records.iter().rev().take_while(|record| record.would_stop_at.is_none());
+        let since_audit = memory
+            .records
+            .iter()
+            .rev()
+            .take_while(|record| record.training.would_stop_at.is_none());
         let is_due =
             since_audit.filter(|record| record.was_aborted()).count() >= STOPS_BETWEEN_AUDITS;
         match Self::of(memory) {

@@ -20,7 +20,7 @@ use self::guess::Guesser;
 pub use self::sheet::ImportOptions;
 use crate::memory::{Memory, StoredForm};
 use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
-use crate::record::{Metric, Record, Status};
+use crate::record::{Metric, Record, Status, TrainingDetails};
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
@@ -99,7 +99,7 @@ impl Results {
         let mut present: HashMap<String, Vec<u64>> = HashMap::new();
         for record in memory.records.iter().rev() {
             present
-                .entry(record.import_key.clone().unwrap_or_else(|| key_of(record)))
+                .entry(record.import.import_key.clone().unwrap_or_else(|| key_of(record)))
                 .or_default()
                 .push(record.id);
         }
@@ -134,10 +134,10 @@ impl Results {
                 None if record.baseline.is_none() => {}
                 None => {
                     record.dimension = guesser.guess(&record.delta).map(str::to_owned);
-                    record.dimension_guessed = record.dimension.is_some().then_some(true);
+                    record.import.dimension_guessed = record.dimension.is_some().then_some(true);
                 }
             }
-            record.import_key = Some(key);
+            record.import.import_key = Some(key);
             report.imported += 1;
             report.with_dimension += usize::from(record.dimension.is_some());
             memory.records.push(record);
@@ -161,7 +161,7 @@ impl Results {
             value: row.value,
             early_abort: row.early_abort.then_some(true),
             timestamp: row.timestamp.clone(),
-            commit: row.commit.clone(),
+            training: TrainingDetails { commit: row.commit.clone(), ..TrainingDetails::default() },
             parent: parent.map(|parent| parent.id),
             generation: parent.map(|parent| parent.generation.unwrap_or(0) + 1),
             reason: row.reason.clone(),
@@ -176,6 +176,7 @@ pub const ALREADY_PRESENT: &str = "already in the memory";
 /// Leaves out what `list --tsv` changes, so that a memory also knows its own export.
 fn key_of(record: &Record) -> String {
     let commit: String = record
+        .training
         .commit
         .iter()
         .flat_map(|commit| commit.trim_start_matches('\'').chars())

@@ -37,10 +37,13 @@ fn the_stock_file_gives_verdicts_gains_and_guesses() {
     );
     let last = &memory.records[2];
     assert_eq!(
-        (last.dimension.as_deref(), last.dimension_guessed),
+        (last.dimension.as_deref(), last.import.dimension_guessed),
         (Some("optimizer"), Some(true))
     );
-    assert_eq!((last.commit.as_deref(), last.number("memory_gb")), (Some("c3"), Some(2.5)));
+    assert_eq!(
+        (last.training.commit.as_deref(), last.number("memory_gb")),
+        (Some("c3"), Some(2.5))
+    );
 }
 
 #[test]

@@ -27,15 +27,15 @@ pub fn headline(memory: &Memory, record: &Record) -> String {
         };
         text += &format!(", {relation} the noise of {}", value(Some(noise)));
     }
-    if record.speedup.is_some() {
-        text += &format!(", speedup {}", numbers::speedup(record.speedup));
+    if record.kernel.speedup.is_some() {
+        text += &format!(", speedup {}", numbers::speedup(record.kernel.speedup));
     }
     text
 }
 
 /// A record's dimension, with a `?` if it was guessed.
 pub fn dimension(record: &Record) -> String {
-    let mark = if record.dimension_guessed == Some(true) { "?" } else { "" };
+    let mark = if record.import.dimension_guessed == Some(true) { "?" } else { "" };
     format!("{}{mark}", one_line(record.dimension.as_deref().unwrap_or(ABSENT), 30))
 }
 

@@ -104,7 +104,7 @@ impl Memory {
         }
         record.early_abort = outcome.early_abort.then_some(true);
         record.reason = outcome.reason;
-        record.base_time = outcome.base_time;
+        record.kernel.base_time = outcome.base_time;
         let form = StoredForm::of(&self.metric);
         record
             .extra
@@ -112,11 +112,12 @@ impl Memory {
         record.value = outcome.value;
         let curve_end =
             || outcome.curve.as_ref()?.points.last()?.at.share_of(self.settings.budget());
-        record.stopped_at = outcome.stopped_at.or_else(curve_end).filter(|_| outcome.early_abort);
+        record.training.stopped_at =
+            outcome.stopped_at.or_else(curve_end).filter(|_| outcome.early_abort);
         record.noise = self
-            .noise(record.setup.as_deref())
+            .noise(record.training.setup.as_deref())
             .map(|noise| noise.size)
-            .filter(|_| record.repeat_of.is_none());
+            .filter(|_| record.training.repeat_of.is_none());
         self.judge(&mut record, outcome.status)?;
         let is_tolerated = record
             .improvement
@@ -129,10 +130,10 @@ impl Memory {
         if let Some(source) = outcome.source {
             let extension = Path::new(&source.file_name).extension().and_then(|text| text.to_str());
             let name = format!("sources/{id}.{}", extension.unwrap_or("txt"));
-            record.source = Some(self.attach(&name, source.bytes));
+            record.kernel.source = Some(self.attach(&name, source.bytes));
         }
         if let Some(curve) = outcome.curve.filter(|curve| !curve.is_empty()) {
-            record.curve =
+            record.training.curve =
                 Some(self.attach(&format!("curves/{id}.json"), serde_json::to_vec(&curve)?));
         }
         let family = record.parent.zip(record.selection);
@@ -162,8 +163,8 @@ impl Memory {
             self.chance_gain(record).or(record.noise).filter(|_| record.improvement.is_some());
         record.exceeds_noise =
             record.improvement.zip(record.noise).map(|(gain, noise)| gain > noise);
-        if let Some(base_time) = record.base_time {
-            record.speedup = value.map(|time| base_time / time);
+        if let Some(base_time) = record.kernel.base_time {
+            record.kernel.speedup = value.map(|time| base_time / time);
         }
         record.status = match (given, value) {
             (Some(Status::Keep), None) => {
@@ -185,7 +186,7 @@ impl Memory {
                 Status::Discard
             }
             (None, Some(_))
-                if record.uncertainty.is_some() && record.exceeds_noise == Some(false) =>
+                if record.kernel.uncertainty.is_some() && record.exceeds_noise == Some(false) =>
             {
                 Status::Discard
             }

@@ -173,8 +173,8 @@ impl Memory {
         let mut groups: BTreeMap<u64, Vec<f64>> = BTreeMap::new();
         for record in &self.records {
             if let (Some(id), Some(value), Some(baseline)) =
-                (record.repeat_of, record.measured(), record.baseline)
-                && setup.is_none_or(|setup| record.setup.as_deref() == Some(setup))
+                (record.training.repeat_of, record.measured(), record.baseline)
+                && setup.is_none_or(|setup| record.training.setup.as_deref() == Some(setup))
             {
                 groups.entry(id).or_insert_with(|| vec![baseline]).push(value);
             }
@@ -213,7 +213,7 @@ impl Memory {
 
     /// Also of a record that was closed in this very update.
     pub fn source_of(&self, record: &Record) -> Option<String> {
-        let path = record.source.as_ref()?;
+        let path = record.kernel.source.as_ref()?;
         match self.attachments.iter().find(|(own, _)| own == path) {
             Some((_, bytes)) => Some(decode_lossy(bytes).0.into_owned()),
             None => read_text(&self.stored_file(path)?).ok(),
@@ -221,7 +221,8 @@ impl Memory {
     }
 
     pub fn curve_of(&self, record: &Record) -> Result<Option<Curve>> {
-        let Some(path) = record.curve.as_ref().and_then(|path| self.stored_file(path)) else {
+        let Some(path) = record.training.curve.as_ref().and_then(|path| self.stored_file(path))
+        else {
             return Ok(None);
         };
         serde_json::from_slice(&read_bytes(&path)?)

@@ -31,7 +31,7 @@ pub fn render<'a>(
         let gigabytes =
             record.number("memory_gb").or(megabytes.map(|megabytes| megabytes / 1024.0));
         let commit: String =
-            record.commit.iter().flat_map(|commit| commit.chars()).take(7).collect();
+            record.training.commit.iter().flat_map(|commit| commit.chars()).take(7).collect();
         let memory_gb = format!("{:.1}", gigabytes.unwrap_or(0.0));
         writer.write_record([
             &cell(&commit),

@@ -19,14 +19,14 @@ const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "s
 /// The keys that are written only where they apply. `#[serde(flatten)]` would do the same, at
 /// several times the cost on a large memory.
 macro_rules! optional_keys {
-    ($($key:ident),*) => {
+    ($($key:ident $(in $group:ident)?),*) => {
         const OPTIONAL_KEYS: &[&str] = &[$(stringify!($key)),*];
 
         /// A value of another type is someone else's use of the key, and is kept as it is.
         fn read_optional(record: &mut Record, key: &str, value: Value) {
             match key {
                 $(stringify!($key) => if let Some(typed) = typed(&value) {
-                    record.$key = Some(typed);
+                    record$(.$group)?.$key = Some(typed);
                     return;
                 })*
                 _ => {}
@@ -35,7 +35,7 @@ macro_rules! optional_keys {
         }
 
         fn write_optional<M: SerializeMap>(record: &Record, map: &mut M) -> Result<(), M::Error> {
-            $(if let Some(value) = &record.$key {
+            $(if let Some(value) = &record$(.$group)?.$key {
                 map.serialize_entry(stringify!($key), value)?;
             })*
             Ok(())
@@ -43,7 +43,7 @@ macro_rules! optional_keys {
 
         fn is_set(record: &Record, key: &str) -> bool {
             match key {
-                $(stringify!($key) => record.$key.is_some(),)*
+                $(stringify!($key) => record$(.$group)?.$key.is_some(),)*
                 _ => false,
             }
         }
@@ -53,42 +53,42 @@ macro_rules! optional_keys {
 optional_keys!(
     early_abort,
     timestamp,
-    commit,
+    commit in training,
     parent,
     generation,
     selection_count,
     selection,
-    base_time,
-    paired_base_time,
-    host_time,
-    speedup,
-    spread,
-    uncertainty,
-    busy,
-    sm_clock_mhz,
-    own_share,
-    first_time,
-    framework_only,
+    base_time in kernel,
+    paired_base_time in kernel,
+    host_time in kernel,
+    speedup in kernel,
+    spread in kernel,
+    uncertainty in kernel,
+    busy in kernel,
+    sm_clock_mhz in kernel,
+    own_share in kernel,
+    first_time in kernel,
+    framework_only in kernel,
     cut_short,
     reason,
     recombines,
-    dimension_guessed,
-    import_key,
-    stopped_at,
-    would_stop_at,
-    wall_seconds,
-    took_longer,
-    repeat_of,
+    dimension_guessed in import,
+    import_key in import,
+    stopped_at in training,
+    would_stop_at in training,
+    wall_seconds in training,
+    took_longer in training,
+    repeat_of in training,
     noise,
     exceeds_noise,
-    remarks,
-    last_lines,
-    setup,
-    patch_id,
-    patch,
-    log,
-    source,
-    curve
+    remarks in training,
+    last_lines in training,
+    setup in training,
+    patch_id in training,
+    patch in training,
+    log in training,
+    source in kernel,
+    curve in training
 );
 
 /// pandas saves a column of ids or of flags as floats, if any record lacks the key.

@@ -10,24 +10,25 @@ impl Record {
     pub fn timing(&self) -> Option<Timing> {
         Some(Timing {
             gen_time: self.value?,
-            base_time: self.paired_base_time.or(self.base_time),
-            host_time: self.host_time,
-            spread: self.spread,
-            uncertainty: self.uncertainty,
-            is_busy: self.busy == Some(true),
+            base_time: self.kernel.paired_base_time.or(self.kernel.base_time),
+            host_time: self.kernel.host_time,
+            spread: self.kernel.spread,
+            uncertainty: self.kernel.uncertainty,
+            is_busy: self.kernel.busy == Some(true),
         })
     }
 
     pub fn set_timing(&mut self, timing: &Timing) {
-        (self.value, self.host_time) = (Some(timing.gen_time), timing.host_time);
-        (self.base_time, self.paired_base_time) = (timing.base_time, timing.base_time);
-        (self.spread, self.uncertainty) = (timing.spread, timing.uncertainty);
-        self.busy = timing.is_busy.then_some(true);
+        (self.value, self.kernel.host_time) = (Some(timing.gen_time), timing.host_time);
+        (self.kernel.base_time, self.kernel.paired_base_time) =
+            (timing.base_time, timing.base_time);
+        (self.kernel.spread, self.kernel.uncertainty) = (timing.spread, timing.uncertainty);
+        self.kernel.busy = timing.is_busy.then_some(true);
     }
 
     /// The 95% interval of the speedup.
     pub fn speedup_interval(&self) -> Option<[f64; 2]> {
-        self.timing()?.speedup_interval(self.base_time)
+        self.timing()?.speedup_interval(self.kernel.base_time)
     }
 }
 
@@ -43,7 +44,7 @@ impl Memory {
     /// with its parent's current time, so that the time and its uncertainty are of one measurement.
     pub fn judge_family_again(&mut self, id: u64) -> Result<()> {
         let is_child = |own: &Record| {
-            own.parent == Some(id) && own.uncertainty.is_some() && own.measured().is_some()
+            own.parent == Some(id) && own.kernel.uncertainty.is_some() && own.measured().is_some()
         };
         let family = self.records.iter().filter(|record| record.id == id || is_child(record));
         for mut record in Vec::from_iter(family.cloned()) {
@@ -67,9 +68,10 @@ impl Memory {
     pub fn share_reference_time(&mut self, counts: impl Fn(&Record) -> bool) {
         let Some(shared) = timing::median(self.reference_times(counts)) else { return };
         for record in &mut self.records {
-            if let (Some(time), Some(own)) = (record.measured(), record.base_time) {
-                record.paired_base_time.get_or_insert(own);
-                (record.base_time, record.speedup) = (Some(shared), Some(shared / time));
+            if let (Some(time), Some(own)) = (record.measured(), record.kernel.base_time) {
+                record.kernel.paired_base_time.get_or_insert(own);
+                (record.kernel.base_time, record.kernel.speedup) =
+                    (Some(shared), Some(shared / time));
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::decide::choose::DimensionChoice;
 use crate::memory::describe::{dimension, rescue_line};
 use crate::memory::{Memory, Noise, View};
 use crate::record::{Record, RescueEntry, Status, Uses};
-use crate::support::numbers::{self, counted, number};
+use crate::support::numbers::{counted, number};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -94,7 +94,7 @@ impl<'a> Brief<'a> {
             total: memory.records.len(),
             best: memory.best_keep().map(view),
             baseline: baseline.map(view),
-            noise: memory.noise(baseline.and_then(|record| record.setup.as_deref())),
+            noise: memory.noise(baseline.and_then(|record| record.training.setup.as_deref())),
             selected,
             scores,
             tried: newest(
@@ -215,12 +215,9 @@ fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
         baseline.is_none() || ancestry.contains(&record.parent.unwrap_or(record.id))
     };
     let ended = || {
-        memory
-            .records
-            .iter()
-            .rev()
-            .filter(is_here)
-            .filter(|record| record.status != Status::Running && record.repeat_of.is_none())
+        memory.records.iter().rev().filter(is_here).filter(|record| {
+            record.status != Status::Running && record.training.repeat_of.is_none()
+        })
     };
     let crashes = ended().take_while(|record| record.status == Status::Crash).count();
     let since_gain = ended()

@@ -74,7 +74,7 @@ pub fn run(workspace: &Workspace, options: &NightOptions) -> Result<Night> {
     };
     clear_dead(&workspace.store, Some(workspace), DeadEdit::Undo)?;
     state.clear_dead_turn()?;
-    let run_length = state.ensure_baseline(true)?.wall_seconds.unwrap_or_default();
+    let run_length = state.ensure_baseline(true)?.training.wall_seconds.unwrap_or_default();
     let end = state.rounds(Duration::try_from_secs_f64(run_length).unwrap_or_default());
     Ok(Night { experiments: state.experiments, passes: state.passes, end })
 }
@@ -113,7 +113,7 @@ impl Loop<'_> {
             }
             Some(baseline)
                 if workspace
-                    .capture(baseline.commit.as_deref().unwrap_or_default(), &[])?
+                    .capture(baseline.training.commit.as_deref().unwrap_or_default(), &[])?
                     .paths
                     .is_empty() =>
             {
@@ -228,7 +228,7 @@ impl Loop<'_> {
     fn round(&mut self) -> Result<Round> {
         let workspace = self.workspace;
         let baseline = self.ensure_baseline(false)?;
-        let base = baseline.commit.clone().unwrap_or_default();
+        let base = baseline.training.commit.clone().unwrap_or_default();
         let (memory, choice, claim) = claim::choose_dimension(&workspace.store)?;
         let guard = Guard::before_turn(workspace, &memory.settings.protected)?;
         let (head, marker) = (workspace.repository.head()?, workspace.state_file(TURN));
@@ -337,7 +337,7 @@ impl Loop<'_> {
 }
 
 fn crash_feedback(record: &Record) -> Option<String> {
-    let lines = record.last_lines.as_ref()?.join("\n");
+    let lines = record.training.last_lines.as_ref()?.join("\n");
     Some(format!(
         "#{} crashed, and was undone. If that was a slip, you may make the change again, corrected, under its own dimension ({}). \
          The log ended with:\n\n{lines}",

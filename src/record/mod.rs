@@ -1,6 +1,7 @@
 //! One experiment: a change to a parent, in some dimension, with a measured value.
 
 pub mod curve;
+mod details;
 mod dimensions;
 mod metric;
 mod rescue;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+pub use self::details::{ImportDetails, KernelDetails, TrainingDetails};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses};
@@ -88,8 +90,6 @@ pub struct Record {
     pub early_abort: Option<bool>,
     /// When the record was made, in RFC 3339.
     pub timestamp: Option<String>,
-    /// The git commit of the code that ran.
-    pub commit: Option<String>,
     /// The id of the record that this one changes.
     pub parent: Option<u64>,
     /// The parent's generation plus 1, else 0.
@@ -98,67 +98,22 @@ pub struct Record {
     pub selection_count: Option<u64>,
     /// Shared by the children of one selection: the id of the first.
     pub selection: Option<u64>,
-    /// The reference kernel's time in microseconds. A search gives all its records the same one.
-    pub base_time: Option<f64>,
-    /// The reference's time in this kernel's own measurement.
-    pub paired_base_time: Option<f64>,
-    /// On an accelerator, the time of the same call by the host's clock.
-    pub host_time: Option<f64>,
-    /// `base_time` over `gen_time`.
-    pub speedup: Option<f64>,
-    /// The interquartile range of the timed calls, relative to their median.
-    pub spread: Option<f64>,
-    /// Half the width of the time's 95% interval, as a share of the time.
-    pub uncertainty: Option<f64>,
-    /// True if the machine was too busy for the time to be relied on.
-    pub busy: Option<bool>,
-    /// The rate of the card's multiprocessors just after the timing.
-    pub sm_clock_mhz: Option<f64>,
-    /// The share of a PyTorch candidate's time that is its own, and not PyTorch's.
-    pub own_share: Option<f64>,
-    /// The search's own `gen_time`, on a finalist whose `gen_time` was measured again.
-    pub first_time: Option<f64>,
-    /// True on a correct candidate that leaves all or nearly all of its work to the framework.
-    pub framework_only: Option<bool>,
     /// True on a task that had no verdict when its run stopped. `run --resume` takes it up.
     pub cut_short: Option<bool>,
     /// Why it failed, or was not kept.
     pub reason: Option<String>,
     /// The id of the experiment whose rescue entry this one used.
     pub recombines: Option<u64>,
-    /// True where `import` guessed the dimension from the description.
-    pub dimension_guessed: Option<bool>,
-    /// Identifies the imported row, so that it is not added twice.
-    pub import_key: Option<String>,
-    /// The share of the budget at which the gate stopped the run.
-    pub stopped_at: Option<f64>,
-    /// The share at which the gate would have stopped a run that was left to finish.
-    pub would_stop_at: Option<f64>,
-    /// How long the run took by the clock.
-    pub wall_seconds: Option<f64>,
-    /// True on a keep that took markedly longer than its baseline.
-    pub took_longer: Option<bool>,
-    /// The id of the baseline that this run repeated, to measure the noise.
-    pub repeat_of: Option<u64>,
     /// How far apart two runs of the same code were known to land.
     pub noise: Option<f64>,
     /// Whether the improvement is positive and larger than the noise.
     pub exceeds_noise: Option<bool>,
-    /// What else `try` had to say.
-    pub remarks: Option<Vec<String>>,
-    /// The end of a crashed run's log.
-    pub last_lines: Option<Vec<String>>,
-    pub setup: Option<Box<Setup>>,
-    /// The same for edits that change the same lines.
-    pub patch_id: Option<String>,
-    /// The stored edit, relative to the memory's folder.
-    pub patch: Option<String>,
-    /// The trainer's stored output, relative to the memory's folder.
-    pub log: Option<String>,
-    /// The stored code, relative to the memory's folder.
-    pub source: Option<String>,
-    /// The stored loss curve, relative to the memory's folder.
-    pub curve: Option<String>,
+    #[schemars(flatten)]
+    pub training: TrainingDetails,
+    #[schemars(flatten)]
+    pub kernel: KernelDetails,
+    #[schemars(flatten)]
+    pub import: ImportDetails,
     /// The trainer's other numbers, and whatever else was written into the file.
     #[schemars(skip)]
     pub extra: Map<String, Value>,
@@ -190,11 +145,20 @@ impl Record {
 
     /// The paths of what is stored beside the record.
     pub fn files(&self) -> impl Iterator<Item = &String> {
-        [&self.source, &self.curve, &self.patch, &self.log].into_iter().flatten()
+        [&self.kernel.source, &self.training.curve, &self.training.patch, &self.training.log]
+            .into_iter()
+            .flatten()
     }
 
     pub fn files_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        [&mut self.source, &mut self.curve, &mut self.patch, &mut self.log].into_iter().flatten()
+        [
+            &mut self.kernel.source,
+            &mut self.training.curve,
+            &mut self.training.patch,
+            &mut self.training.log,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn number(&self, key: &str) -> Option<f64> {
@@ -204,7 +168,8 @@ impl Record {
     /// A kernel's time with its unit, and its speedup if it has one.
     pub fn time_and_speedup(&self) -> String {
         let time = self.value.map_or(ABSENT.to_owned(), numbers::microseconds);
-        let speedup = self.speedup.map(|_| format!(" ({})", numbers::speedup(self.speedup)));
+        let speedup =
+            self.kernel.speedup.map(|_| format!(" ({})", numbers::speedup(self.kernel.speedup)));
         format!("{time} us{}", speedup.unwrap_or_default())
     }
 
@@ -212,7 +177,7 @@ impl Record {
     pub fn verdict(&self) -> &'static str {
         match self.status {
             Status::Discard if self.was_aborted() => "aborted",
-            Status::Discard if self.repeat_of.is_some() => "repeat",
+            Status::Discard if self.training.repeat_of.is_some() => "repeat",
             Status::Crash if self.cut_short.is_some() => "unfinished",
             status => status.as_str(),
         }

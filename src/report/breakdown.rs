@@ -5,7 +5,6 @@ use serde::Serialize;
 
 use crate::memory::Memory;
 use crate::record::{Record, Status};
-use crate::support::numbers;
 use crate::support::table::table;
 use crate::support::text::one_line;
 

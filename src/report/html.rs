@@ -84,10 +84,9 @@ fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
                 format!("best, in #{}; the first was {}", best.id, value(summary.first)),
             ),
         );
-        tiles.extend(
-            best.speedup
-                .map(|_| (numbers::speedup(best.speedup), "as fast as the reference".to_owned())),
-        );
+        tiles.extend(best.kernel.speedup.map(|_| {
+            (numbers::speedup(best.kernel.speedup), "as fast as the reference".to_owned())
+        }));
     }
     if !memory.metric.is_kernel_time() {
         let spent = if summary.hours_spent > 0.0 {
@@ -130,13 +129,13 @@ fn records(memory: &Memory) -> Vec<Value> {
         let notes = record
             .reason
             .iter()
-            .chain(record.remarks.iter().flatten())
-            .chain(record.last_lines.iter().flatten());
+            .chain(record.training.remarks.iter().flatten())
+            .chain(record.training.last_lines.iter().flatten());
         let mut notes: Vec<String> = notes.map(|note| excerpt(note, 2000)).collect();
         if record.delta.chars().count() > 70 || record.delta.contains('\n') {
             notes.insert(0, excerpt(&record.delta, 2000));
         }
-        if diff.is_none() && record.patch.is_some() {
+        if diff.is_none() && record.training.patch.is_some() {
             notes.push(format!("`duse show {}` has the diff", record.id));
         }
         let lines = diff.map(|diff| match memory.records.len() > MOST_COLOURED {
@@ -180,10 +179,10 @@ fn diff(memory: &Memory, record: &Record) -> Option<String> {
             .ok()?;
         Some(printable(&decode_lossy(&bytes).0))
     };
-    let diff = read(&record.patch, 4 * LONGEST_DIFF).or_else(|| {
+    let diff = read(&record.training.patch, 4 * LONGEST_DIFF).or_else(|| {
         let (before, after) = (
-            read(&memory.get(record.parent?).ok()?.source, 1 << 18)?,
-            read(&record.source, 1 << 18)?,
+            read(&memory.get(record.parent?).ok()?.kernel.source, 1 << 18)?,
+            read(&record.kernel.source, 1 << 18)?,
         );
         Some(
             similar::TextDiff::configure()

@@ -33,7 +33,7 @@ pub fn markdown(memory: &Memory, title: &str) -> String {
             names[&record.id],
             record.generation.unwrap_or(0),
             metric.format_value(record.value),
-            numbers::speedup(record.speedup),
+            numbers::speedup(record.kernel.speedup),
             record.parent.and_then(|parent| names.get(&parent)).map_or(ABSENT, String::as_str),
             record.selection_count.unwrap_or(0),
             escape(&record.delta),
@@ -84,8 +84,8 @@ fn label(memory: &Memory, record: &Record) -> String {
     if memory.metric.is_kernel_time() {
         label += "us";
     }
-    if record.speedup.is_some() {
-        label += &format!(" | {}", numbers::speedup(record.speedup));
+    if record.kernel.speedup.is_some() {
+        label += &format!(" | {}", numbers::speedup(record.kernel.speedup));
     }
     if let Some(count @ 1..) = record.selection_count {
         label += &format!("<br/>sel:{count}");
@@ -129,7 +129,10 @@ mod tests {
         let kernel = |id, time: f64, parent: Option<u64>| Record {
             id,
             value: Some(time),
-            speedup: Some(3.0 / time),
+            kernel: crate::record::KernelDetails {
+                speedup: Some(3.0 / time),
+                ..Default::default()
+            },
             status: Status::Keep,
             parent,
             generation: parent.map(|_| 1),

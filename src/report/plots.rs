@@ -4,7 +4,6 @@ use super::chart::{Chart, Link, Scale};
 use crate::memory::Memory;
 use crate::record::curve::Kind;
 use crate::record::{Record, Status};
-use crate::support::numbers;
 use crate::support::text::one_line;
 
 /// With more, dots lose their links and are drawn as one path.

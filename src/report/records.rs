@@ -1,14 +1,11 @@
 //! Records and rescue entries, as JSON and as text.
 
-use std::borrow::Cow;
+use serde::Serialize;
 
-use serde::{Serialize, Serializer};
-
+use crate::memory::Memory;
 use crate::memory::describe::{dimension, headline};
-use crate::memory::{Memory, StoredForm};
-use crate::os::files::shown;
 use crate::record::{Record, RescueEntry, Status, Uses};
-use crate::support::numbers::{self, ABSENT};
+use crate::support::numbers::{self};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -19,10 +16,20 @@ pub fn verdict(memory: &Memory, record: &Record) -> String {
     let mut text = format!("#{} {}\n", record.id, headline(memory, record));
     text.extend(record.reason.iter().map(|reason| format!("reason: {}\n", one_line(reason, 400))));
     text.extend(
-        record.last_lines.iter().flatten().map(|line| format!("  | {}\n", one_line(line, 240))),
+        record
+            .training
+            .last_lines
+            .iter()
+            .flatten()
+            .map(|line| format!("  | {}\n", one_line(line, 240))),
     );
     text.extend(
-        record.remarks.iter().flatten().map(|remark| format!("note: {}\n", one_line(remark, 400))),
+        record
+            .training
+            .remarks
+            .iter()
+            .flatten()
+            .map(|remark| format!("note: {}\n", one_line(remark, 400))),
     );
     let entry = memory.rescue.iter().rfind(|entry| entry.from_experiment == record.id);
     text.extend(entry.map(|entry| format!("rescued: {}\n", one_line(&entry.mechanism, 160))));
@@ -32,15 +39,17 @@ pub fn verdict(memory: &Memory, record: &Record) -> String {
 /// The verdict of a supervised experiment, and what became of its edit.
 pub fn experiment_account(memory: &Memory, record: &Record) -> String {
     let mut text = verdict(memory, record);
-    if let Some(noise) = record.repeat_of.and_then(|_| memory.noise(record.setup.as_deref())) {
+    if let Some(noise) =
+        record.training.repeat_of.and_then(|_| memory.noise(record.training.setup.as_deref()))
+    {
         text += &format!(
             "the noise is {}, from {}\n",
             numbers::number(noise.size),
             numbers::counted(noise.repeats, "repeat")
         );
     }
-    match (record.status, &record.commit, &record.patch) {
-        _ if record.setup.is_none() => {}
+    match (record.status, &record.training.commit, &record.training.patch) {
+        _ if record.training.setup.is_none() => {}
         (Status::Keep, Some(commit), _) => text += &format!("it is commit {commit:.7}\n"),
         (_, _, Some(_)) if record.parent.is_some() => {
             text += &format!("the edit is saved; `duse restore {}` brings it back\n", record.id)

@@ -5,7 +5,7 @@ use crate::memory::Memory;
 use crate::policy::dimension::{Arm, Reward, UNTRIED};
 use crate::policy::parent::{self, Score};
 use crate::record::Dimension;
-use crate::support::numbers::{self, number};
+use crate::support::numbers::number;
 use crate::support::table::table;
 use crate::support::text::one_line;
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::breakdown::{Totals, by_dimension};
 use crate::memory::{Memory, Noise, View};
 use crate::record::{Metric, Record, Status};
-use crate::support::numbers::{self, counted};
+use crate::support::numbers::counted;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -59,7 +59,7 @@ impl<'a> Summary<'a> {
             records.iter().filter_map(|record| seconds(record)).fold(0.0, |sum, own| sum + own)
                 / 3600.0
         };
-        let spared = || records.iter().filter(|record| record.would_stop_at.is_some());
+        let spared = || records.iter().filter(|record| record.training.would_stop_at.is_some());
         let best = memory.best_keep();
         Self {
             metric: &memory.metric,
@@ -70,14 +70,14 @@ impl<'a> Summary<'a> {
             crashed: count(Status::Crash),
             first: records.iter().find_map(|record| record.measured()),
             best: best.map(|record| View(memory, record)),
-            noise: memory.noise(best.and_then(|record| record.setup.as_deref())),
-            hours_spent: hours(&|record| record.wall_seconds),
+            noise: memory.noise(best.and_then(|record| record.training.setup.as_deref())),
+            hours_spent: hours(&|record| record.training.wall_seconds),
             hours_saved: hours(&|record| seconds_saved(memory, record)),
             spared: Spared {
                 runs: spared().count(),
                 kept: spared().filter(|record| record.status == Status::Keep).count(),
                 hours_it_would_have_saved: hours(&|record| {
-                    Some((1.0 - record.would_stop_at?) * memory.settings.budget())
+                    Some((1.0 - record.training.would_stop_at?) * memory.settings.budget())
                 }),
             },
             dimensions: by_dimension(memory, &records),
@@ -112,9 +112,10 @@ fn seconds_saved(memory: &Memory, record: &Record) -> Option<f64> {
     let whole = record
         .parent
         .filter(|_| record.was_aborted())
-        .and_then(|id| memory.get(id).ok()?.wall_seconds);
-    let by_clock = whole.zip(record.wall_seconds).map(|(whole, own)| whole - own);
+        .and_then(|id| memory.get(id).ok()?.training.wall_seconds);
+    let by_clock = whole.zip(record.training.wall_seconds).map(|(whole, own)| whole - own);
     let by_budget = record
+        .training
         .stopped_at
         .filter(|_| record.was_aborted())
         .map(|share| (1.0 - share) * memory.settings.budget());

@@ -158,7 +158,7 @@ impl Controller<'_> {
         let mut starter = starter.map(|proposal| proposal.write);
         for id in unfinished {
             let record = memory.get_mut(id)?;
-            (record.status, record.reason, record.cut_short, record.source) =
+            (record.status, record.reason, record.cut_short, record.kernel.source) =
                 (Status::Running, None, None, None);
             let write = starter.take().map_or_else(
                 || self.search.generator.resume(memory.get(id)?, memory, &mut self.rng),

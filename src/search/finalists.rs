@@ -19,7 +19,7 @@ const MOST_MEASURED: usize = 2 * FINALISTS;
 /// Best first. A kernel that only calls the framework comes after all others, unless it may win.
 pub fn leaderboard(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
     let mut ranked = memory.ranked();
-    ranked.sort_by_key(|record| record.framework_only == Some(true) && !framework_may_win);
+    ranked.sort_by_key(|record| record.kernel.framework_only == Some(true) && !framework_may_win);
     ranked
 }
 
@@ -28,7 +28,7 @@ pub fn candidate_of(
     record: &Record,
     file_name: Option<&str>,
 ) -> Option<Candidate> {
-    let file = memory.stored_file(record.source.as_ref()?)?;
+    let file = memory.stored_file(record.kernel.source.as_ref()?)?;
     let by_extension = || format!("candidate.{}", file.extension().unwrap_or_default().display());
     Some(Candidate {
         file_name: file_name.map_or_else(by_extension, str::to_owned),
@@ -47,7 +47,7 @@ impl Finals<'_> {
     /// Gives each leader a second measurement, which replaces the first.
     pub fn confirm(&self) -> Result<()> {
         self.measure_leaders(|record| {
-            record.first_time.is_none() || !self.judge.has_current_checks(record)
+            record.kernel.first_time.is_none() || !self.judge.has_current_checks(record)
         })
     }
 
@@ -83,8 +83,9 @@ impl Finals<'_> {
         self.store.update(|memory| {
             for record in memory.records.iter_mut().filter(|record| record.measured().is_some()) {
                 if !renewed.contains(&record.id) {
-                    record.first_time = record.first_time.or(record.value);
-                    (record.value, record.speedup, record.status) = (None, None, Status::Discard);
+                    record.kernel.first_time = record.kernel.first_time.or(record.value);
+                    (record.value, record.kernel.speedup, record.status) =
+                        (None, None, Status::Discard);
                     record.reason =
                         Some("measured before the task or the device changed".to_owned());
                 }
@@ -126,7 +127,7 @@ impl Finals<'_> {
 
 fn replace_verdict(memory: &mut Memory, id: u64, verdict: &Verdict) -> Result<()> {
     let record = memory.get_mut(id)?;
-    record.first_time = record.first_time.or(record.value);
+    record.kernel.first_time = record.kernel.first_time.or(record.value);
     match verdict {
         Verdict::Correct(measured) => note_measurement(record, measured),
         Verdict::Rejected(rejection) => {
@@ -134,8 +135,8 @@ fn replace_verdict(memory: &mut Memory, id: u64, verdict: &Verdict) -> Result<()
             (record.value, record.reason) = (None, Some(reason));
         }
     }
-    record.speedup = None;
+    record.kernel.speedup = None;
     memory.judge_family_again(id)?;
-    memory.share_reference_time(|record| record.first_time.is_some());
+    memory.share_reference_time(|record| record.kernel.first_time.is_some());
     Ok(())
 }

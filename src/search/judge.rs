@@ -68,7 +68,7 @@ impl<'a> SearchJudge<'a> {
     /// Whether a measured record has had today's checks. The built-in judge of 0.1.0 made fewer,
     /// and gave no uncertainty.
     pub fn has_current_checks(&self, record: &Record) -> bool {
-        record.uncertainty.is_some() || self.task.reference().is_none()
+        record.kernel.uncertainty.is_some() || self.task.reference().is_none()
     }
 
     /// Takes the reference's times so far, which later measurements must not stray from.
@@ -220,6 +220,7 @@ impl Judge for SearchJudge<'_> {
 /// Copies all that was measured into a kernel's record.
 pub fn note_measurement(record: &mut Record, measured: &Measured) {
     record.set_timing(&measured.timing);
-    record.framework_only = measured.framework_only.then_some(true);
-    (record.own_share, record.sm_clock_mhz) = (measured.own_share, measured.sm_clock_mhz);
+    record.kernel.framework_only = measured.framework_only.then_some(true);
+    (record.kernel.own_share, record.kernel.sm_clock_mhz) =
+        (measured.own_share, measured.sm_clock_mhz);
 }

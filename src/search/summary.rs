@@ -61,21 +61,21 @@ impl Summary {
     pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool, is_final: bool) -> Self {
         let folder = &memory.folder;
         let mut leaders = leaderboard(memory, framework_may_win);
-        if is_final && leaders.iter().any(|record| record.first_time.is_some()) {
-            leaders.retain(|record| record.first_time.is_some());
+        if is_final && leaders.iter().any(|record| record.kernel.first_time.is_some()) {
+            leaders.retain(|record| record.kernel.first_time.is_some());
         }
         let implementation = |record: &Record| Implementation {
             id: record.id,
             gen_time: record.value,
-            speedup: record.speedup,
+            speedup: record.kernel.speedup,
             speedup_interval: record.speedup_interval(),
-            host_time: record.host_time,
-            source: record.source.as_ref().map(|path| folder.join(path)),
-            spread: record.spread,
-            measured_again: record.first_time.is_some(),
-            busy: record.busy == Some(true),
-            framework_only: record.framework_only == Some(true),
-            own_share: record.own_share,
+            host_time: record.kernel.host_time,
+            source: record.kernel.source.as_ref().map(|path| folder.join(path)),
+            spread: record.kernel.spread,
+            measured_again: record.kernel.first_time.is_some(),
+            busy: record.kernel.busy == Some(true),
+            framework_only: record.kernel.framework_only == Some(true),
+            own_share: record.kernel.own_share,
         };
         let total_submitted = memory.records.len();
         let total_success = memory

@@ -28,7 +28,7 @@ impl Workspace {
     /// The keep nearest to HEAD, under whatever conditions.
     pub fn nearest_keep<'a>(&self, memory: &'a Memory) -> Result<Option<(u64, &'a Setup)>> {
         let nearest = self.keeps_in_history(memory, |_| true)?.first().map(|(record, _)| *record);
-        Ok(nearest.and_then(|record| Some((record.id, record.setup.as_deref()?))))
+        Ok(nearest.and_then(|record| Some((record.id, record.training.setup.as_deref()?))))
     }
 
     /// Each with its commit in HEAD's history, nearest first. Of several on one commit, the newest.
@@ -42,10 +42,10 @@ impl Workspace {
         let is_hash =
             |commit: &&str| commit.len() >= 40 && commit.chars().all(|c| c.is_ascii_hexdigit());
         let keeps = memory.records.iter().filter(|record| {
-            record.is_measured_keep() && record.setup.as_deref().is_some_and(&wanted)
+            record.is_measured_keep() && record.training.setup.as_deref().is_some_and(&wanted)
         });
         let by_commit: HashMap<&str, &Record> = keeps
-            .filter_map(|record| Some((record.commit.as_deref().filter(is_hash)?, record)))
+            .filter_map(|record| Some((record.training.commit.as_deref().filter(is_hash)?, record)))
             .collect();
         if by_commit.is_empty() {
             return Ok(Vec::new());

@@ -12,15 +12,18 @@ use crate::support::error::problem;
 impl Workspace {
     /// Merges the edit into the files as they are, or changes nothing. Gives the paths it changed.
     pub fn restore(&self, memory: &Memory, id: u64) -> Result<Vec<String>> {
-        let file =
-            memory.get(id)?.patch.as_ref().and_then(|path| memory.stored_file(path)).ok_or_else(
-                || {
-                    problem(
-                        format!("record {id} has no stored edit"),
-                        "only `duse try` and `duse loop` store one",
-                    )
-                },
-            )?;
+        let file = memory
+            .get(id)?
+            .training
+            .patch
+            .as_ref()
+            .and_then(|path| memory.stored_file(path))
+            .ok_or_else(|| {
+                problem(
+                    format!("record {id} has no stored edit"),
+                    "only `duse try` and `duse loop` store one",
+                )
+            })?;
 
         let patch = read_bytes(&file)?;
         let repository = &self.repository;

@@ -16,7 +16,6 @@ use crate::os::machine;
 use crate::record::Status;
 use crate::support::error::notice;
 use crate::support::text::one_line;
-use crate::trainlog::LogReader;
 
 pub const ABANDONED: &str = "duse ended before the run did";
 const FOLDER: &str = "supervisors";
@@ -118,14 +117,14 @@ impl RunLease {
         store.update(|memory| {
             let Ok(record) = memory.get_mut(self.id).map(|record| {
                 // The idea got no verdict, so trying it again repeats nothing.
-                record.patch_id = None;
+                record.training.patch_id = None;
                 record.clone()
             }) else {
                 return Ok(());
             };
             let reader = memory.log_reader();
             let reading =
-                record.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
+                record.training.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
             let outcome = Outcome {
                 reason: Some(format!("{ABANDONED}{}", cause.clone().unwrap_or_default())),
                 curve: reading.map(|reading| reading.curve),

@@ -28,7 +28,6 @@ use crate::record::{Record, Status};
 use crate::support::error::notice;
 use crate::support::numbers::{number, some_of};
 use crate::support::text::one_line;
-use crate::trainlog::LogReader;
 
 /// A win is flagged if it took this many times as long as its baseline, and a second more.
 const MARKEDLY_LONGER: f64 = 1.2;
@@ -64,12 +63,12 @@ impl<'a> Experiment<'a> {
             let patch = (!plan.patch.is_empty())
                 .then(|| memory.attach(&format!("patches/{id}.patch"), plan.patch.clone()));
             let record = memory.get_mut(id)?;
-            record.commit = Some(commit.clone());
-            record.setup = Some(Box::new(plan.setup.clone()));
-            record.patch = patch;
-            record.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
-            record.repeat_of = plan.baseline.filter(|_| request.repeat);
-            record.log = Some(format!("{PRIVATE}/logs/{id}.log"));
+            record.training.commit = Some(commit.clone());
+            record.training.setup = Some(Box::new(plan.setup.clone()));
+            record.training.patch = patch;
+            record.training.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
+            record.training.repeat_of = plan.baseline.filter(|_| request.repeat);
+            record.training.log = Some(format!("{PRIVATE}/logs/{id}.log"));
             let lease = RunLease::of(&workspace.store, id);
             lease.take(memory, &plan).map(|lock| (lease, lock))
         })?;
@@ -134,12 +133,13 @@ impl<'a> Experiment<'a> {
                 if record.reason.as_ref().is_some_and(|reason| reason.starts_with(ABANDONED)) {
                     record.status = Status::Running;
                 }
-                (record.wall_seconds, record.would_stop_at) =
+                (record.training.wall_seconds, record.training.would_stop_at) =
                     (Some(run.wall_seconds), would_stop_at);
-                record.remarks = Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
+                record.training.remarks =
+                    Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
                 // The idea got no verdict, so trying it again repeats nothing.
                 if interrupt::requested() || run.end.is_inconclusive() || may_have_been_suspended {
-                    record.patch_id = None;
+                    record.training.patch_id = None;
                 }
                 memory.close(id, outcome.clone(), Refunds::Always)?;
                 if let Some(baseline_curve) = baseline_curve.as_ref().filter(|_| is_gated) {
@@ -148,7 +148,7 @@ impl<'a> Experiment<'a> {
                         slowness(&run.reading.curve, baseline_curve, self.plan.setup.budget_seconds)
                             .filter(|_| record.status == Status::Discard)
                     {
-                        record.remarks.get_or_insert_default().push(remark);
+                        record.training.remarks.get_or_insert_default().push(remark);
                     }
                     rescue::add_if_it_led(memory, id, &run.reading.curve, baseline_curve)?;
                 }
@@ -331,7 +331,7 @@ impl<'a> Experiment<'a> {
     fn finish_record(&self, memory: &mut Memory, baseline: Option<&Record>) -> Result<Record> {
         let mut record = memory.get(self.lease.id)?.clone();
         if record.status == Status::Crash {
-            record.last_lines =
+            record.training.last_lines =
                 Some(last_lines(&self.log(""), ERROR_LINES)).filter(|lines| !lines.is_empty());
         }
         if record.status == Status::Keep {
@@ -343,24 +343,26 @@ impl<'a> Experiment<'a> {
             } else {
                 self.workspace.repository.head()?
             };
-            record.commit = Some(self.workspace.commit_of(
+            record.training.commit = Some(self.workspace.commit_of(
                 &self.plan.edit,
                 &self.plan.head,
                 &parent,
                 &message,
             )?);
             if parent != self.plan.head {
-                record.remarks.get_or_insert_default().push(
+                record.training.remarks.get_or_insert_default().push(
                     "commits made during the run lie under this one, and were not measured"
                         .to_owned(),
                 );
             }
-            if let Some((own, theirs)) =
-                record.wall_seconds.zip(baseline.and_then(|baseline| baseline.wall_seconds))
+            if let Some((own, theirs)) = record
+                .training
+                .wall_seconds
+                .zip(baseline.and_then(|baseline| baseline.training.wall_seconds))
                 && own > (MARKEDLY_LONGER * theirs).max(theirs + 1.0)
             {
-                record.took_longer = Some(true);
-                record.remarks.get_or_insert_default().push(format!(
+                record.training.took_longer = Some(true);
+                record.training.remarks.get_or_insert_default().push(format!(
                     "took longer by the clock: {own:.1} s against the baseline's {theirs:.1} s. Check that it kept to the budget"
                 ));
             }

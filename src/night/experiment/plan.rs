@@ -124,7 +124,7 @@ impl Workspace {
         if !is_experiment && is_all_committed {
             baseline = None;
         }
-        let edit = match baseline.and_then(|baseline| baseline.commit.as_ref()) {
+        let edit = match baseline.and_then(|baseline| baseline.training.commit.as_ref()) {
             Some(base) if *base != head => self.capture(base, &request.new_files)?,
             None if is_experiment && !request.new_baseline => {
                 return Err(self.missing_baseline(memory, &setup));
@@ -155,14 +155,14 @@ impl Workspace {
                     request.recombines.or(restored.filter(was_rescued).map(|record| record.id));
                 let id = patch_id(&patch);
                 request.again |=
-                    restored.is_some_and(|record| record.patch_id.as_ref() == Some(&id));
+                    restored.is_some_and(|record| record.training.patch_id.as_ref() == Some(&id));
                 if let Some(refusal) = repetition(memory, &request, &id, baseline) {
                     return Ok(Err(refusal));
                 }
             }
             None => self.warn_of_idle_protection(&settings.protected),
         }
-        let usual_timeout = match baseline.and_then(|baseline| baseline.wall_seconds) {
+        let usual_timeout = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
             Some(seconds) => (2.0 * seconds).ceil().max(SHORTEST_TIMEOUT),
             None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
         };
@@ -190,11 +190,11 @@ impl Workspace {
         let expected =
             if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
         let is_dropped = expected.id != baseline.id
-            && expected.setup == baseline.setup
+            && expected.training.setup == baseline.training.setup
             && self
                 .repository
                 .git
-                .run(&["for-each-ref", "--contains", expected.commit.as_deref()?])
+                .run(&["for-each-ref", "--contains", expected.training.commit.as_deref()?])
                 .is_ok_and(|refs| refs.is_empty());
         is_dropped.then(|| {
             format!(
@@ -220,11 +220,13 @@ fn repetition(
     baseline: &Record,
 ) -> Option<Refusal> {
     let is_same = |record: &&Record| {
-        record.patch_id.as_deref() == Some(patch_id) && record.setup == baseline.setup
+        record.training.patch_id.as_deref() == Some(patch_id)
+            && record.training.setup == baseline.training.setup
     };
     let earlier = memory.records.iter().rfind(is_same)?;
     let their_baseline = earlier.parent.and_then(|id| memory.get(id).ok());
-    let on_same_baseline = their_baseline.is_some_and(|theirs| theirs.commit == baseline.commit);
+    let on_same_baseline =
+        their_baseline.is_some_and(|theirs| theirs.training.commit == baseline.training.commit);
     let asks_a_new_question = earlier.status == Status::Keep
         || (request.recombines == Some(earlier.id) && !on_same_baseline)
         || (request.no_gate && earlier.was_aborted())

@@ -19,7 +19,7 @@ impl Workspace {
     pub fn settle(&self, plan: &Plan, record: &Record) -> Result<()> {
         let (id, repository) = (record.id, &self.repository);
         let mut remarks = Vec::new();
-        match &record.commit {
+        match &record.training.commit {
             Some(commit) if record.status == Status::Keep => {
                 let head = repository.head()?;
                 let is_next = repository
@@ -69,7 +69,12 @@ impl Workspace {
         }
         if !remarks.is_empty() {
             self.store.update(|memory| {
-                memory.get_mut(id)?.remarks.get_or_insert_default().extend(remarks.clone());
+                memory
+                    .get_mut(id)?
+                    .training
+                    .remarks
+                    .get_or_insert_default()
+                    .extend(remarks.clone());
                 Ok(())
             })?;
         }

@@ -6,7 +6,7 @@ mod published;
 mod ruling;
 
 use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub use self::axis::{Align, Axis, CHECKPOINT};
 use self::learned::History;
@@ -14,7 +14,7 @@ use self::published::at_checkpoint;
 pub use self::published::{compare, interpolate, judge_loss};
 use self::ruling::diverged;
 pub use self::ruling::{Decision, Ruling};
-use crate::record::curve::{Curve, Kind, Point, Position};
+use crate::record::curve::Curve;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]

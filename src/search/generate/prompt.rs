@@ -115,7 +115,7 @@ impl Prompter {
         let kernel = |id: u64, tier: Option<&str>| {
             let record = memory.get(id).ok()?;
             let code = memory.source_of(record)?;
-            let framework_only = record.framework_only == Some(true);
+            let framework_only = record.kernel.framework_only == Some(true);
             Some(
                 json!({"id": id, "time": record.time_and_speedup(), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
             )

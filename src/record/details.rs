@@ -1,0 +1,73 @@
+//! The parts of a record that only one kind of experiment has.
+
+use schemars::JsonSchema;
+
+use super::Setup;
+
+/// What is known of a training run.
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+pub struct TrainingDetails {
+    /// The git commit of the code that ran.
+    pub commit: Option<String>,
+    /// The share of the budget at which the gate stopped the run.
+    pub stopped_at: Option<f64>,
+    /// The share at which the gate would have stopped a run that was left to finish.
+    pub would_stop_at: Option<f64>,
+    /// How long the run took by the clock.
+    pub wall_seconds: Option<f64>,
+    /// True on a keep that took markedly longer than its baseline.
+    pub took_longer: Option<bool>,
+    /// The id of the baseline that this run repeated, to measure the noise.
+    pub repeat_of: Option<u64>,
+    /// What else `try` had to say.
+    pub remarks: Option<Vec<String>>,
+    /// The end of a crashed run's log.
+    pub last_lines: Option<Vec<String>>,
+    pub setup: Option<Box<Setup>>,
+    /// The same for edits that change the same lines.
+    pub patch_id: Option<String>,
+    /// The stored edit, relative to the memory's folder.
+    pub patch: Option<String>,
+    /// The trainer's stored output, relative to the memory's folder.
+    pub log: Option<String>,
+    /// The stored loss curve, relative to the memory's folder.
+    pub curve: Option<String>,
+}
+
+/// What is known of a kernel.
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+pub struct KernelDetails {
+    /// The reference kernel's time in microseconds. A search gives all its records the same one.
+    pub base_time: Option<f64>,
+    /// The reference's time in this kernel's own measurement.
+    pub paired_base_time: Option<f64>,
+    /// On an accelerator, the time of the same call by the host's clock.
+    pub host_time: Option<f64>,
+    /// `base_time` over `gen_time`.
+    pub speedup: Option<f64>,
+    /// The interquartile range of the timed calls, relative to their median.
+    pub spread: Option<f64>,
+    /// Half the width of the time's 95% interval, as a share of the time.
+    pub uncertainty: Option<f64>,
+    /// True if the machine was too busy for the time to be relied on.
+    pub busy: Option<bool>,
+    /// The rate of the card's multiprocessors just after the timing.
+    pub sm_clock_mhz: Option<f64>,
+    /// The share of a PyTorch candidate's time that is its own, and not PyTorch's.
+    pub own_share: Option<f64>,
+    /// The search's own `gen_time`, on a finalist whose `gen_time` was measured again.
+    pub first_time: Option<f64>,
+    /// True on a correct candidate that leaves all or nearly all of its work to the framework.
+    pub framework_only: Option<bool>,
+    /// The stored code, relative to the memory's folder.
+    pub source: Option<String>,
+}
+
+/// What `import` noted about a row.
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+pub struct ImportDetails {
+    /// True where `import` guessed the dimension from the description.
+    pub dimension_guessed: Option<bool>,
+    /// Identifies the imported row, so that it is not added twice.
+    pub import_key: Option<String>,
+}
