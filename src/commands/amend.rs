@@ -2,8 +2,9 @@ use anyhow::Result;
 
 use super::measurement::ValueFlags;
 use super::{Answer, Context, values};
+use crate::memory::Amendment;
 use crate::record::Status;
-use crate::support::error::{misuse, problem};
+use crate::support::error::misuse;
 
 /// Correct a record
 ///
@@ -37,50 +38,25 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let (id, value) = (args.id, args.value.given());
-    let rejudges = value.is_some() || args.baseline.is_some() || args.status.is_some();
-    if !(rejudges
-        || args.no_dimension
-        || args.dimension.is_some()
-        || args.delta.is_some()
-        || args.reason.is_some())
-    {
+    let Args { id, dimension, no_dimension, delta, value, baseline, status, reason } = args;
+    let amendment = Amendment {
+        dimension: (dimension.is_some() || no_dimension).then_some(dimension),
+        delta,
+        value: value.given(),
+        baseline,
+        recombines: None,
+        status,
+        reason,
+    };
+    if amendment == Amendment::default() {
         return Err(misuse(
             "there is nothing to change",
             "give -d, -m, a value, --baseline, --status or --reason",
         ));
     }
     cx.store()?.update(|memory| {
-        let mut record = memory.get(id)?.clone();
-        if rejudges && (record.status == Status::Running || args.status == Some(Status::Running)) {
-            return Err(problem(
-                "amend neither opens nor closes a running record",
-                format!("`duse log --finish {id}` closes one"),
-            ));
-        }
-        args.value.adopt_metric(memory)?;
-        if args.dimension.is_some() || args.no_dimension {
-            record.dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
-            record.import.dimension_guessed = None;
-        }
-        record.delta = args.delta.clone().unwrap_or(record.delta);
-        if value.is_some() && record.failed() {
-            (record.early_abort, record.reason) = (None, None);
-        }
-        if args.status.is_some_and(|status| status != Status::Discard) {
-            record.early_abort = None;
-        }
-        if let Some(reason) = &args.reason {
-            record.reason = Some(reason.clone()).filter(|reason| !reason.is_empty());
-        }
-        if rejudges {
-            let unchanged = (value.is_none() && record.failed()).then_some(record.status);
-            record.value = value.or(record.value);
-            record.baseline =
-                args.baseline.map(|value| memory.checked(value)).transpose()?.or(record.baseline);
-            memory.judge(&mut record, args.status.or(unchanged))?;
-        }
-        *memory.get_mut(id)? = record;
+        value.adopt_metric(memory)?;
+        memory.amend(id, &amendment)?;
         cx.answer_record(memory, memory.get(id)?, &format!("show {id}"))
     })
 }

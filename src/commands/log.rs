@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::measurement::ValueFlags;
 use super::{Answer, Context, next_round, values};
 use crate::decide::rescue;
-use crate::memory::{Baseline, Change, Memory, Outcome, Refunds, Source, Store};
+use crate::memory::{Amendment, Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
-use crate::record::{Record, Status};
+use crate::record::{State, Status};
 use crate::support::error::{misuse, notice};
 use crate::trainlog::Reading;
 
@@ -69,7 +69,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             return Err(misuse("--base-time is for kernel times", "give the result as --gen-time"));
         }
         let id = match args.finish {
-            Some(id) => args.relabel(memory, id)?,
+            Some(id) => memory.relabel(id, &args.labels()).map(|()| id)?,
             None => args.open(memory)?,
         };
         if args.status == Some(Status::Running) {
@@ -79,13 +79,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 &format!("log --finish {id} --from-log FILE"),
             );
         }
-        let compared_with =
-            |record: &&Record| record.value == memory.get(id).ok().and_then(|own| own.baseline);
-        let baseline = memory.last_keep().filter(compared_with).filter(|_| args.from_log.is_some());
-        let baseline_curve = baseline.and_then(|baseline| memory.curve_of(baseline).ok()?);
         memory.close(id, outcome.clone(), Refunds::Always)?;
-        if let Some((curve, baseline_curve)) = outcome.curve.as_ref().zip(baseline_curve) {
-            rescue::add_if_it_led(memory, id, curve, &baseline_curve)?;
+        if let Some(curve) = outcome.curve.as_ref().filter(|_| args.from_log.is_some()) {
+            rescue::add_if_it_led(memory, id, curve)?;
         }
         cx.answer_record(memory, memory.get(id)?, next_round(memory))
     })
@@ -131,8 +127,7 @@ impl Args {
             given.is_none() && (!self.early_abort || reading.curve.divergence.is_some());
         Ok(Outcome {
             value: given.or(reading.metric),
-            status: self.status,
-            early_abort: self.early_abort,
+            state: self.state()?,
             reason: self.reason.clone().or(reading.failure.filter(|_| unexplained)),
             base_time: self.base_time,
             source: source.transpose()?,
@@ -165,16 +160,25 @@ impl Args {
         })
     }
 
-    /// A driver learns what the change was only after the record was opened.
-    fn relabel(&self, memory: &mut Memory, id: u64) -> Result<u64> {
-        let dimension = memory.dimensions().resolve_given(self.dimension.as_deref())?;
-        let baseline = self.baseline.map(|value| memory.checked(value)).transpose()?;
-        self.recombines.map(|id| memory.get(id)).transpose()?;
-        let record = memory.get_mut(id)?;
-        record.dimension = dimension.or(record.dimension.take());
-        record.delta = self.delta.clone().unwrap_or(record.delta.clone());
-        record.baseline = baseline.or(record.baseline);
-        record.recombines = self.recombines.or(record.recombines);
-        Ok(id)
+    /// The state that the flags ask for, if they overrule the comparison.
+    fn state(&self) -> Result<Option<State>> {
+        match self.status {
+            status if !self.early_abort => Ok(status.map(State::from)),
+            None | Some(Status::Discard) => Ok(Some(State::Aborted)),
+            Some(status) => Err(misuse(
+                format!("an early abort is a discard, not a {status}"),
+                "leave out --status",
+            )),
+        }
+    }
+
+    fn labels(&self) -> Amendment {
+        Amendment {
+            dimension: self.dimension.clone().map(Some),
+            delta: self.delta.clone(),
+            baseline: self.baseline,
+            recombines: self.recombines,
+            ..Amendment::default()
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::coordinator::{self, NightOptions};
 use crate::os::interrupt;
-use crate::record::Status;
+use crate::record::State;
 use crate::support::numbers::counted;
 
 /// Drive a coding agent through experiments, with a fresh context for each
@@ -52,7 +52,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .experiments
         .iter()
         .filter_map(|id| memory.get(*id).ok())
-        .filter(|record| record.status == Status::Keep)
+        .filter(|record| record.state() == State::Keep)
         .collect();
     let best = kept.last().map(|record| View(&memory, record));
     let json = json!({ "experiments": night.experiments, "kept": kept.len(), "passes": night.passes, "best": best, "stop_reason": stop_reason });

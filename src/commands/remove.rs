@@ -3,8 +3,8 @@ use anyhow::Result;
 use super::{Answer, Context, values};
 use crate::memory::View;
 use crate::os::files::{read_bytes, shown};
-use crate::record::Status;
-use crate::support::error::{notice, problem};
+use crate::record::State;
+use crate::support::error::notice;
 
 /// Take a record out of the memory, such as one logged by mistake
 ///
@@ -20,26 +20,21 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
     let store = cx.store()?;
     store.read()?.get(id)?;
     store.update(|memory| {
-        let record = memory.get(id)?.clone();
-        if record.status == Status::Running {
-            return Err(problem(
-                format!("record {id} is still running"),
-                format!("`duse wait {id}` or `duse log --finish {id}` ends it"),
-            ));
-        }
-        let copy = store.save_dated(
+        let record = memory.remove(id)?;
+let copy = store.save_dated(
             "replaced",
             &format!("record-{id}.json"),
             &serde_json::to_vec_pretty(&View(memory, &record))?,
         )?;
         // The next record may take this id, and with it these files' names.
 for file in record.files().filter_map(|path| memory.stored_file(path)) {
-    store.save_dated("replaced", &file.file_name().unwrap_or_default().to_string_lossy(), &read_bytes(&file)?)?;
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+store.save_dated("replaced", &name, &read_bytes(&file)?)?;
 }
-if record.status == Status::Keep && record.training.setup.is_some() {
+if record.state() == State::Keep && record.training.setup.is_some() {
     notice("warning: its change is still committed; revert it, or run `duse try --new-baseline`");
 }
-memory.records.retain(|record| record.id != id);
+
         cx.answer(&View(memory, &record), || {
             format!("removed #{id}; a copy is in {}\n", shown(&copy))
         })

@@ -7,7 +7,7 @@ use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::experiment::PROGRESS_INTERVAL;
 use crate::night::experiment::lease::{DeadEdit, RunLease, clear_dead};
-use crate::record::Status;
+use crate::record::State;
 use crate::support::error::{Exit, notice, problem};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             }
             let memory = store.read()?;
             // A record that a driver opened has no supervisor, and ends with its `log --finish`.
-            if memory.get(id)?.status != Status::Running {
+            if memory.get(id)?.state() != State::Running {
                 return cx.answer_experiment(&memory, id);
             }
         }

@@ -7,7 +7,7 @@ use crate::memory::{Change, Memory};
 use crate::policy::dimension::{self, Scores, Try};
 use crate::policy::inspiration::{self, Tier};
 use crate::policy::parent::{self, Member, Score};
-use crate::record::{Dimensions, Status};
+use crate::record::{Dimensions, State};
 
 pub struct DimensionChoice {
     pub dimensions: Dimensions,
@@ -34,10 +34,10 @@ pub fn dimension(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
         while let Some(pass) = passes.next_if(|pass| pass.after < record.id) {
             add(&pass.dimension, Try::Pass);
         }
-        if let Some(name) = &record.dimension {
+        if let Some(name) = record.dimension.as_ref().filter(|_| record.state().is_try()) {
             // A record that was compared with nothing is kept without having gained anything.
             let compared = record.baseline.or(record.improvement).is_some();
-            let kept = record.status == Status::Keep && compared;
+            let kept = record.state() == State::Keep && compared;
             add(name, Try::Run { improvement: record.improvement.unwrap_or(0.0), kept });
         }
     }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::memory::Memory;
 use crate::policy::gate::learned::{History, PastRun};
 use crate::policy::gate::{self, Align, Axis, Decision, Rule, Ruling};
-use crate::record::Record;
 use crate::record::curve::Curve;
+use crate::record::{Record, State};
 
 /// Of winners, and of losers, so that a streak of losers does not push a comeback out.
 const MOST_PAST_RUNS: usize = 50;
@@ -68,14 +68,10 @@ fn past_run(
     align: Align,
     baselines: &mut HashMap<u64, Option<Curve>>,
 ) -> Option<PastRun> {
-    let compared_with = record.baseline?;
-    let is_baseline = |other: &&Record| {
-        other.id < record.id && other.is_measured_keep() && other.value == record.baseline
-    };
-    let keep = memory.records.iter().rev().find(is_baseline)?;
+    let keep = memory.baseline_of(record)?;
     let baseline =
         baselines.entry(keep.id).or_insert_with(|| memory.curve_of(keep).ok()?).as_ref()?;
-    let lost_by = -record.improvement? / compared_with.abs().max(f64::EPSILON);
+    let lost_by = -record.improvement? / record.baseline?.abs().max(f64::EPSILON);
     let axis = Axis::new(align, memory.settings.budget(), Some(baseline));
     PastRun::new(
         record.id,
@@ -107,8 +103,8 @@ impl GateMode {
             .iter()
             .rev()
             .take_while(|record| record.training.would_stop_at.is_none());
-        let is_due =
-            since_audit.filter(|record| record.was_aborted()).count() >= STOPS_BETWEEN_AUDITS;
+        let is_due = since_audit.filter(|record| record.state() == State::Aborted).count()
+            >= STOPS_BETWEEN_AUDITS;
         match Self::of(memory) {
             Self::Enforce if is_due && memory.settings.gate_rule == Rule::Learned => Self::Audit,
             usual => usual,

@@ -5,17 +5,19 @@ use anyhow::Result;
 use crate::memory::Memory;
 use crate::policy::lead;
 use crate::record::curve::Curve;
-use crate::record::{RescueEntry, Status};
+use crate::record::{RescueEntry, State};
 use crate::support::text::one_line;
 
 /// Adds an entry for a discarded run that was ahead of its baseline for a while.
-pub fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve, baseline: &Curve) -> Result<()> {
+pub fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
     let record = memory.get(id)?;
-    let Some(dimension) = record.dimension.clone().filter(|_| record.status == Status::Discard)
-    else {
+    let has_lost = matches!(record.state(), State::Discard | State::Aborted);
+    let Some(dimension) = record.dimension.clone().filter(|_| has_lost) else {
         return Ok(());
     };
-    let Some(lead) = lead::find(curve, baseline, memory.settings.budget()) else {
+    let baseline = memory.baseline_of(record).and_then(|own| memory.curve_of(own).ok()?);
+    let Some(lead) = baseline.and_then(|own| lead::find(curve, &own, memory.settings.budget()))
+    else {
         return Ok(());
     };
     let reuse_signal = match (lead.from, lead.to) {

@@ -20,7 +20,7 @@ use self::guess::Guesser;
 pub use self::sheet::ImportOptions;
 use crate::memory::{Memory, StoredForm};
 use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
-use crate::record::{Metric, Record, Status, TrainingDetails};
+use crate::record::{Metric, Record, State};
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
@@ -39,8 +39,7 @@ struct Row {
     description: String,
     value: Option<f64>,
     baseline: Option<f64>,
-    status: Option<Status>,
-    early_abort: bool,
+    state: Option<State>,
     dimension: Option<String>,
     commit: Option<String>,
     timestamp: Option<String>,
@@ -105,24 +104,26 @@ impl Results {
         }
         let mut report = Imported { skipped: self.skipped.clone(), ..Imported::default() };
         let mut next_id = memory.next_id();
-        let mut last_keep: Option<(usize, f64)> = None;
+        let mut last_keep: Option<(usize, u64, f64)> = None;
         let mut named: HashMap<&str, u64> = HashMap::new();
         for row in &self.rows {
             let parent =
                 row.parent_name.as_deref().and_then(|name| memory.get(*named.get(name)?).ok());
-            let in_segment =
-                last_keep.filter(|(segment, _)| *segment == row.segment).map(|(_, value)| value);
+            let in_segment = last_keep.filter(|(segment, ..)| *segment == row.segment);
+            let inherited = parent
+                .and_then(|parent| Some((parent.id, parent.measured()?)))
+                .or(in_segment.map(|(_, id, value)| (id, value)));
             let mut record = self.record(row, next_id, parent);
-            record.baseline = row.baseline.or(parent.and_then(Record::measured)).or(in_segment);
-            memory.judge(&mut record, row.status.filter(|status| *status != Status::Keep))?;
-            // The file's verdict stands even on a keep that it gives no value for.
-            record.status = row.status.unwrap_or(record.status);
-            if record.is_measured_keep() {
-                last_keep = record.value.map(|value| (row.segment, value));
-            }
+            record.baseline = row.baseline.or(inherited.map(|(_, value)| value));
+            record.compared_with = inherited.filter(|_| row.baseline.is_none()).map(|(id, _)| id);
+            memory.judge_imported(&mut record, row.state)?;
             let key = key_of(&record);
             let earlier = present.get_mut(&key).and_then(Vec::pop);
-            named.extend(row.name.as_deref().map(|name| (name, earlier.unwrap_or(next_id))));
+            let id = earlier.unwrap_or(next_id);
+            named.extend(row.name.as_deref().map(|name| (name, id)));
+            if record.is_measured_keep() {
+                last_keep = record.value.map(|value| (row.segment, id, value));
+            }
             if earlier.is_some() {
                 report.already_present += 1;
                 report.skipped.push(Skipped { line: row.line, reason: ALREADY_PRESENT.to_owned() });
@@ -155,19 +156,14 @@ impl Results {
                 value.clone(),
             )
         };
-        Record {
-            id,
-            delta: row.description.clone(),
-            value: row.value,
-            early_abort: row.early_abort.then_some(true),
-            timestamp: row.timestamp.clone(),
-            training: TrainingDetails { commit: row.commit.clone(), ..TrainingDetails::default() },
-            parent: parent.map(|parent| parent.id),
-            generation: parent.map(|parent| parent.generation.unwrap_or(0) + 1),
-            reason: row.reason.clone(),
-            extra: row.others.iter().map(renamed).collect(),
-            ..Record::default()
-        }
+        let mut record = Record::new(id);
+        (record.delta, record.value) = (row.description.clone(), row.value);
+        (record.timestamp, record.reason) = (row.timestamp.clone(), row.reason.clone());
+        record.training.commit.clone_from(&row.commit);
+        record.parent = parent.map(|parent| parent.id);
+        record.generation = parent.map(|parent| parent.generation.unwrap_or(0) + 1);
+        record.extra = row.others.iter().map(renamed).collect();
+        record
     }
 }
 

@@ -12,7 +12,7 @@ use super::columns::{
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
 use crate::memory::{Memory, StoredForm, storable_metric};
-use crate::record::{Metric, Status};
+use crate::record::{Metric, State, Status};
 use crate::support::error::{notice, problem};
 use crate::support::text::one_line;
 
@@ -202,7 +202,7 @@ impl Sheet {
         }
         let keeps: Vec<f64> = rows
             .iter()
-            .filter(|row| row.status == Some(Status::Keep))
+            .filter(|row| row.state == Some(State::Keep))
             .filter_map(|row| row.value)
             .collect();
         let rises = keeps.windows(2).filter(|pair| pair[1] > pair[0]).count();
@@ -301,8 +301,10 @@ impl Sheet {
             description: cells.take(roles.description).unwrap_or_default(),
             value,
             baseline,
-            early_abort: aborted && status == Some(Status::Discard),
-            status,
+            state: status.map(|status| match status {
+                Status::Discard if aborted => State::Aborted,
+                status => status.into(),
+            }),
             dimension: cells.take(roles.dimension),
             commit: cells.take(roles.commit),
             timestamp: cells.take(roles.timestamp).map(timestamp),

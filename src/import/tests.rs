@@ -1,5 +1,6 @@
 use super::*;
 use crate::memory::settings::Settings;
+use crate::record::Status;
 
 const CLEAN: &str = "commit\tval_bpb\tmemory_gb\tstatus\tdescription\n\
     a1\t1.250000\t2.5\tkeep\tbaseline\n\
@@ -21,7 +22,11 @@ fn imported(text: &str) -> Memory {
 }
 
 fn outcomes(memory: &Memory) -> Vec<(Status, Option<f64>, Option<f64>)> {
-    memory.records.iter().map(|record| (record.status, record.value, record.improvement)).collect()
+    memory
+        .records
+        .iter()
+        .map(|record| (record.state().status(), record.value, record.improvement))
+        .collect()
 }
 
 #[test]
@@ -102,7 +107,8 @@ fn an_open_quote_swallows_no_rows() {
 fn verdicts_are_derived_where_the_file_has_none() {
     let memory = imported("name,accuracy\nfirst,0.5\nsecond,0\nthird,crashed\nfourth,0.75\n");
     assert!(memory.metric.higher_is_better);
-    let statuses: Vec<Status> = memory.records.iter().map(|record| record.status).collect();
+    let statuses: Vec<Status> =
+        memory.records.iter().map(|record| record.state().status()).collect();
     assert_eq!(statuses, [Status::Keep, Status::Discard, Status::Crash, Status::Keep]);
 }
 

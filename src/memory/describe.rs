@@ -8,7 +8,7 @@ use crate::support::text::one_line;
 /// The verdict and the numbers behind it.
 pub fn headline(memory: &Memory, record: &Record) -> String {
     let value = |value| memory.metric.format_value(value);
-    let mut text = record.verdict().to_owned();
+    let mut text = record.label().to_owned();
     if record.value.is_some() {
         text += &format!(": {} {}", memory.metric.name, value(record.value));
         text += &match (record.baseline, record.improvement) {
@@ -46,7 +46,7 @@ pub fn use_summary(uses: &Uses<'_>, entry: &RescueEntry) -> String {
         .iter()
         .rev()
         .take(3)
-        .map(|record| format!("#{} {}", record.id, record.verdict()))
+        .map(|record| format!("#{} {}", record.id, record.label()))
         .collect();
     if uses.is_empty() { "unused".to_owned() } else { format!("used in {}", uses.join(", ")) }
 }

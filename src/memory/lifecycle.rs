@@ -1,14 +1,14 @@
-//! Opening a record, closing it with an outcome, and the counts that go with selections.
+//! A record's life cycle: every change of its state is made here.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::{Memory, StoredForm};
+use super::stored::drop_state_flags;
+use super::{Memory, Refunds, StoredForm};
 use crate::record::curve::Curve;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::error::{misuse, problem};
 use crate::support::text::now;
 
@@ -35,9 +35,9 @@ pub enum Baseline {
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub value: Option<f64>,
-    /// Overrules the comparison with the baseline.
-    pub status: Option<Status>,
-    pub early_abort: bool,
+    /// The state to end in. Without one, the comparison with the baseline decides.
+    pub state: Option<State>,
+    /// For an aborted run, the share of the budget that it had spent.
     pub stopped_at: Option<f64>,
     /// Keeps a result that is worse by no more than this.
     pub tolerance: Option<f64>,
@@ -55,13 +55,6 @@ pub struct Source {
     pub bytes: Vec<u8>,
 }
 
-/// How many selections in a row may fail and still be taken back.
-#[derive(Clone, Copy, Debug)]
-pub enum Refunds {
-    Always,
-    InARow(usize),
-}
-
 impl Memory {
     /// Adds a running record.
     pub fn open(&mut self, change: Change) -> Result<u64> {
@@ -70,39 +63,42 @@ impl Memory {
             self.get(id)?;
         }
         let last_keep = || self.last_keep().filter(|_| !self.metric.is_kernel_time());
-        let baseline = match change.baseline {
-            Baseline::Inherited => parent.and_then(Record::measured).or_else(|| last_keep()?.value),
-            Baseline::Given(value) => Some(self.checked(value)?),
-            Baseline::Nothing => None,
+        let (baseline, compared_with) = match change.baseline {
+            Baseline::Inherited => {
+                let source = parent.filter(|parent| parent.measured().is_some()).or_else(last_keep);
+                (source.and_then(|source| source.value), source.map(|source| source.id))
+            }
+            Baseline::Given(value) => (Some(self.checked(value)?), self.keep_with_value(value)),
+            Baseline::Nothing => (None, None),
         };
-        let record = Record {
-            id: self.next_id(),
-            dimension: self.dimensions().resolve_given(change.dimension.as_deref())?,
-            delta: change.delta,
-            baseline,
-            timestamp: Some(now()),
-            parent: change.parent,
-            generation: Some(
-                parent.map_or(0, |parent| parent.generation.unwrap_or(0).saturating_add(1)),
-            ),
-            recombines: change.recombines,
-            ..Record::default()
-        };
+        let mut record = Record::new(self.next_id());
+        record.dimension = self.dimensions().resolve_given(change.dimension.as_deref())?;
+        (record.delta, record.timestamp) = (change.delta, Some(now()));
+        (record.baseline, record.compared_with) = (baseline, compared_with);
+        (record.parent, record.recombines) = (change.parent, change.recombines);
+        record.generation =
+            Some(parent.map_or(0, |parent| parent.generation.unwrap_or(0).saturating_add(1)));
         let id = record.id;
         self.records.push(record);
         Ok(id)
     }
 
+    /// The newest keep with a value that the user gave as a baseline.
+    pub(super) fn keep_with_value(&self, value: f64) -> Option<u64> {
+        let has_value = |record: &&Record| record.is_measured_keep() && record.value == Some(value);
+        self.records.iter().rfind(has_value).map(|keep| keep.id)
+    }
+
     /// Gives a running record its outcome, and settles its parent's count.
     pub fn close(&mut self, id: u64, outcome: Outcome, refunds: Refunds) -> Result<()> {
         let mut record = self.get(id)?.clone();
-        if record.status != Status::Running {
+        if record.state() != State::Running {
             return Err(problem(
-                format!("record {id} has already ended, as {}", record.status),
+                format!("record {id} has already ended, as {}", record.label()),
                 format!("`duse amend {id}` corrects a finished record"),
             ));
         }
-        record.early_abort = outcome.early_abort.then_some(true);
+
         record.reason = outcome.reason;
         record.kernel.base_time = outcome.base_time;
         let form = StoredForm::of(&self.metric);
@@ -113,19 +109,20 @@ impl Memory {
         let curve_end =
             || outcome.curve.as_ref()?.points.last()?.at.share_of(self.settings.budget());
         record.training.stopped_at =
-            outcome.stopped_at.or_else(curve_end).filter(|_| outcome.early_abort);
+            outcome.stopped_at.or_else(curve_end).filter(|_| outcome.state == Some(State::Aborted));
         record.noise = self
             .noise(record.training.setup.as_deref())
             .map(|noise| noise.size)
             .filter(|_| record.training.repeat_of.is_none());
-        self.judge(&mut record, outcome.status)?;
+        self.judge(&mut record, outcome.state)?;
         let is_tolerated = record
             .improvement
             .zip(outcome.tolerance)
             .is_some_and(|(gain, tolerance)| gain >= -tolerance);
-        if is_tolerated && outcome.status.is_none() {
+        if is_tolerated && outcome.state.is_none() {
             record.reason = self.broken_limit(&record);
-            record.status = if record.reason.is_none() { Status::Keep } else { Status::Discard };
+            let state = if record.reason.is_none() { State::Keep } else { State::Discard };
+            change_state(&mut record, state);
         }
         if let Some(source) = outcome.source {
             let extension = Path::new(&source.file_name).extension().and_then(|text| text.to_str());
@@ -136,20 +133,46 @@ impl Memory {
             record.training.curve =
                 Some(self.attach(&format!("curves/{id}.json"), serde_json::to_vec(&curve)?));
         }
-        let family = record.parent.zip(record.selection);
         *self.get_mut(id)? = record;
-        if let Some((parent, selection)) = family
-            && self.earns_refund(parent, selection, refunds)
-            && let Ok(parent) = self.get_mut(parent)
-        {
-            parent.selection_count = parent.selection_count.map(|count| count.saturating_sub(1));
-        }
+        self.refund_selection(id, refunds)
+    }
+
+    /// Makes a record that has no result a running one again, under its own id.
+    pub fn reopen(&mut self, id: u64) -> Result<()> {
+        let record = self.get_mut(id)?;
+        (record.reason, record.kernel.source) = (None, None);
+        change_state(record, State::Running);
         Ok(())
     }
 
-    /// Derives a record's improvement, speedup and status from its other fields.
-    pub fn judge(&self, record: &mut Record, given: Option<Status>) -> Result<()> {
-        let no_result = given == Some(Status::Crash) || record.was_aborted();
+    /// Takes back the verdict of a crash for which the machine turned out to be at fault.
+    pub fn withdraw_verdict(&mut self, id: u64, reason: String) -> Result<()> {
+        let record = self.get_mut(id)?;
+        record.reason = Some(reason);
+        change_state(record, State::Unfinished);
+        Ok(())
+    }
+
+    /// Takes a kernel's time out of the ranking, because it cannot be compared with new ones.
+    pub fn retire_time(&mut self, id: u64, reason: &str) -> Result<()> {
+        let record = self.get_mut(id)?;
+        record.kernel.first_time = record.kernel.first_time.or(record.value);
+        (record.value, record.kernel.speedup, record.reason) =
+            (None, None, Some(reason.to_owned()));
+        change_state(record, State::Discard);
+        Ok(())
+    }
+
+    /// Gives an imported record its state. The file's verdict stands even on a keep with no value.
+    pub fn judge_imported(&self, record: &mut Record, given: Option<State>) -> Result<()> {
+        self.judge(record, given.filter(|state| *state != State::Keep))?;
+        change_state(record, given.unwrap_or(record.state()));
+        Ok(())
+    }
+
+    /// Derives a record's improvement, speedup and state from its other fields.
+    pub(super) fn judge(&self, record: &mut Record, given: Option<State>) -> Result<()> {
+        let no_result = given.is_some_and(|state| !state.is_complete());
         record.value = match record.value {
             // The stock results file has 0 for a run that gave no result.
             Some(0.0) if no_result => None,
@@ -166,38 +189,30 @@ impl Memory {
         if let Some(base_time) = record.kernel.base_time {
             record.kernel.speedup = value.map(|time| base_time / time);
         }
-        record.status = match (given, value) {
-            (Some(Status::Keep), None) => {
+        let state = match (given, value) {
+            (Some(State::Keep), None) => {
                 return Err(misuse(
                     "a keep needs a measured value",
                     "give one, or another --status",
                 ));
             }
-            (None | Some(Status::Discard), _) if record.was_aborted() => Status::Discard,
-            (Some(status), _) if record.was_aborted() => {
-                return Err(misuse(
-                    format!("an early abort is a discard, not a {status}"),
-                    "leave out --status",
-                ));
-            }
-            (Some(status), _) => status,
-            (None, None) => Status::Crash,
-            (None, Some(_)) if record.improvement.is_some_and(|gain| gain <= 0.0) => {
-                Status::Discard
-            }
+            (Some(state), _) => state,
+            (None, None) => State::Crash,
+            (None, Some(_)) if record.improvement.is_some_and(|gain| gain <= 0.0) => State::Discard,
             (None, Some(_))
                 if record.kernel.uncertainty.is_some() && record.exceeds_noise == Some(false) =>
             {
-                Status::Discard
+                State::Discard
             }
             (None, Some(_)) => match self.broken_limit(record) {
                 Some(limit) => {
                     record.reason.get_or_insert(limit);
-                    Status::Discard
+                    State::Discard
                 }
-                None => Status::Keep,
+                None => State::Keep,
             },
         };
+        change_state(record, state);
         Ok(())
     }
 
@@ -217,42 +232,9 @@ impl Memory {
             Some(format!("{key} is {used}, over the limit of {limit}"))
         })
     }
+}
 
-    pub fn count_selection(&mut self, parent: u64) -> Result<()> {
-        let count = self.get_mut(parent)?.selection_count.get_or_insert(0);
-        *count = count.saturating_add(1);
-        Ok(())
-    }
-
-    pub fn take_selection_back(&mut self, parent: u64) -> Result<()> {
-        match &mut self.get_mut(parent)?.selection_count {
-            Some(count @ 1..) => {
-                *count -= 1;
-                Ok(())
-            }
-            _ => Err(problem(
-                format!("record {parent} has no selection to take back"),
-                "give the id of the parent that `duse select` chose",
-            )),
-        }
-    }
-
-    /// Whether every child of the selection failed, and the parent's run of such is short enough.
-    fn earns_refund(&self, parent: u64, selection: u64, refunds: Refunds) -> bool {
-        let mut children: BTreeMap<u64, Vec<&Record>> = BTreeMap::new();
-        for child in self.records.iter().filter(|record| record.parent == Some(parent)) {
-            children.entry(child.selection.unwrap_or(child.id)).or_default().push(child);
-        }
-        let all_failed = |siblings: &[&Record]| siblings.iter().all(|child| child.failed());
-        let undecided = |siblings: &[&Record]| {
-            !all_failed(siblings) && siblings.iter().all(|child| child.measured().is_none())
-        };
-        let decided = children.values().rev().filter(|siblings| !undecided(siblings));
-        let in_a_row = decided.take_while(|siblings| all_failed(siblings)).count();
-        children.get(&selection).is_some_and(|siblings| all_failed(siblings))
-            && match refunds {
-                Refunds::Always => true,
-                Refunds::InARow(most) => in_a_row <= most,
-            }
-    }
+fn change_state(record: &mut Record, state: State) {
+    drop_state_flags(record);
+    record.set_state(state);
 }

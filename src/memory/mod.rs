@@ -1,17 +1,20 @@
 //! The experiments and the rescue pool, and the only code that touches their files.
 
+mod amend;
 pub mod describe;
 mod header;
 mod lifecycle;
 mod location;
 mod patience;
 mod recovery;
+mod selection;
 pub mod settings;
 mod staged_write;
 pub mod stock_file;
 mod store;
 mod stored;
 mod timing;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -19,16 +22,18 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::lifecycle::{Baseline, Change, Outcome, Refunds, Source};
+pub use self::amend::Amendment;
+pub use self::lifecycle::{Baseline, Change, Outcome, Source};
 pub use self::location::Location;
 pub use self::patience::Patience;
+pub use self::selection::Refunds;
 use self::settings::Settings;
 pub use self::store::Store;
 pub use self::stored::{StoredForm, View, storable_metric};
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
 use crate::record::curve::Curve;
-use crate::record::{Dimensions, Metric, Record, RescueEntry, Setup, Status, Uses};
+use crate::record::{Dimensions, Metric, Record, RescueEntry, Setup, State, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
@@ -146,9 +151,14 @@ impl Memory {
         self.records.iter().map(|record| record.id).chain(rescued).max().unwrap_or(0) + 1
     }
 
-    /// As after a starter that failed.
-    pub fn has_only_a_failure(&self) -> bool {
+    /// Whether there is one record, and it has no result. A search is so after its starter failed.
+    pub fn has_one_unmeasured_record(&self) -> bool {
         matches!(&self.records[..], [only] if only.measured().is_none())
+    }
+
+    /// The record that another was compared with, if it is still in the memory.
+    pub fn baseline_of(&self, record: &Record) -> Option<&Record> {
+        self.get(record.compared_with?).ok()
     }
 
     pub fn last_keep(&self) -> Option<&Record> {
@@ -157,7 +167,7 @@ impl Memory {
 
     /// The kept record with the best value; the first of equals.
     pub fn best_keep(&self) -> Option<&Record> {
-        self.ranked().into_iter().find(|record| record.status == Status::Keep)
+        self.ranked().into_iter().find(|record| record.state() == State::Keep)
     }
 
     /// Every record with a measured value, best first; equal values stay in the order logged.

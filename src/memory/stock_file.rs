@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Memory;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::text::one_line;
 
 pub fn render<'a>(
@@ -18,12 +18,12 @@ pub fn render<'a>(
         "status",
         "description",
     ])?;
-    for record in records.into_iter().filter(|record| record.status != Status::Running) {
+    for record in records.into_iter().filter(|record| record.state().has_verdict()) {
         let value = match record.measured() {
             Some(value) => Some(format!("{value:.6}"))
                 .filter(|text| text.parse() == Ok(value))
                 .unwrap_or(value.to_string()),
-            None if record.status == Status::Crash => "0.000000".to_owned(),
+            None if record.state() == State::Crash => "0.000000".to_owned(),
             // The notebook would plot a discard at 0 as the best run of the night.
             None => String::new(),
         };
@@ -37,7 +37,7 @@ pub fn render<'a>(
             &cell(&commit),
             &value,
             &memory_gb,
-            record.status.as_str(),
+            &record.state().status().to_string(),
             &cell(&record.delta),
         ])?;
     }

@@ -18,7 +18,7 @@ use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, sto
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 use crate::os::interrupt;
-use crate::record::{Metric, Status};
+use crate::record::{Metric, State};
 use crate::support::error::{notice, problem};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -251,7 +251,7 @@ impl Store {
         match memory
             .records
             .iter()
-            .filter(|record| record.status == Status::Keep)
+            .filter(|record| record.state() == State::Keep)
             .find_map(stray_metric)
         {
             None => Ok(()),

@@ -9,12 +9,15 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::Memory;
+use super::{Memory, upgrade};
 use crate::os::files::shown;
-use crate::record::{Metric, MetricKind, Record, Status};
+use crate::record::{Metric, MetricKind, Record, State, Status};
 use crate::support::error::problem;
 
 const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
+/// The two keys that refine `status` into a state.
+const EARLY_ABORT: &str = "early_abort";
+const CUT_SHORT: &str = "cut_short";
 
 /// The keys that are written only where they apply. `#[serde(flatten)]` would do the same, at
 /// several times the cost on a large memory.
@@ -51,11 +54,11 @@ macro_rules! optional_keys {
 }
 
 optional_keys!(
-    early_abort,
     timestamp,
     commit in training,
     parent,
-    generation,
+compared_with,
+generation,
     selection_count,
     selection,
     base_time in kernel,
@@ -69,7 +72,6 @@ optional_keys!(
     own_share in kernel,
     first_time in kernel,
     framework_only in kernel,
-    cut_short,
     reason,
     recombines,
     dimension_guessed in import,
@@ -85,6 +87,7 @@ optional_keys!(
     last_lines in training,
     setup in training,
     patch_id in training,
+maybe_suspended in training,
     patch in training,
     log in training,
     source in kernel,
@@ -115,7 +118,41 @@ pub fn storable_metric(name: &str) -> anyhow::Result<Metric> {
 }
 
 fn is_record_key(key: &str) -> bool {
-    PUBLISHED_KEYS.contains(&key) || OPTIONAL_KEYS.contains(&key)
+    [&PUBLISHED_KEYS[..], &[EARLY_ABORT, CUT_SHORT], OPTIONAL_KEYS]
+        .iter()
+        .any(|keys| keys.contains(&key))
+}
+
+/// Gives a record the state that its keys stand for. A flag that does not refine the status is
+/// someone's own, and stays among the other keys.
+fn read_state(record: &mut Record, status: Status) {
+    let (key, refined, unflagged) = match status {
+        Status::Discard => (EARLY_ABORT, State::Aborted, false),
+        Status::Crash => (CUT_SHORT, State::Unfinished, upgrade::looks_unfinished(record)),
+        Status::Keep | Status::Running => return record.set_state(status.into()),
+    };
+    let is_refined = record.extra.get(key).and_then(typed).unwrap_or(unflagged);
+    if is_refined {
+        record.extra.shift_remove(key);
+    }
+    record.set_state(if is_refined { refined } else { status.into() });
+}
+
+/// The flag that a state is stored with, beside its status.
+fn state_flag(record: &Record) -> Option<(&'static str, bool)> {
+    match record.state() {
+        State::Aborted => Some((EARLY_ABORT, true)),
+        State::Unfinished => Some((CUT_SHORT, true)),
+        State::Crash if upgrade::looks_unfinished(record) => Some((CUT_SHORT, false)),
+        State::Running | State::Keep | State::Discard | State::Crash => None,
+    }
+}
+
+/// Drops the flags that were read with a record, which would misdescribe its next state.
+pub(super) fn drop_state_flags(record: &mut Record) {
+    record
+        .extra
+        .retain(|key, value| !(value.is_boolean() && [EARLY_ABORT, CUT_SHORT].contains(&&**key)));
 }
 
 /// How the records of one metric are stored.
@@ -136,8 +173,9 @@ impl<'a> StoredForm<'a> {
 
     pub fn parse(&self, text: &str) -> serde_json::Result<Vec<Record>> {
         let mut deserializer = serde_json::Deserializer::from_str(text);
-        let records = deserializer.deserialize_seq(ArrayReader(self))?;
+        let mut records = deserializer.deserialize_seq(ArrayReader(self))?;
         deserializer.end()?;
+        upgrade::link_baselines(&mut records);
         Ok(records)
     }
 
@@ -170,10 +208,13 @@ impl Serialize for Stored<'_> {
         map.serialize_entry(&form.metric.name, &record.value)?;
         map.serialize_entry(&form.baseline_key, &record.baseline)?;
         map.serialize_entry("improvement", &record.improvement)?;
-        map.serialize_entry("status", &record.status)?;
+        map.serialize_entry("status", &record.state().status())?;
+        let flag = state_flag(record);
+        flag.map(|(key, value)| map.serialize_entry(key, &value)).transpose()?;
         write_optional(record, &mut map)?;
         for (key, value) in &record.extra {
-            if !is_set(record, key) && *key != form.metric.name && *key != form.baseline_key {
+            let is_written = is_set(record, key) || flag.is_some_and(|(own, _)| own == key);
+            if !is_written && *key != form.metric.name && *key != form.baseline_key {
                 map.serialize_entry(key, value)?;
             }
         }
@@ -253,7 +294,7 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
             }
         }
         record.id = id.ok_or_else(|| de::Error::missing_field("id"))?.into();
-        record.status = status.ok_or_else(|| de::Error::missing_field("status"))?;
+        read_state(&mut record, status.ok_or_else(|| de::Error::missing_field("status"))?);
         if record.value.is_some_and(|value| !metric.can_be(value)) {
             (record.value, record.improvement) = (None, None);
         }
@@ -322,6 +363,25 @@ mod tests {
         let file = json!([{"id": 1, "status": "keep", "Val_BPB": 1.0}]).to_string();
         let error = StoredForm::of(&Metric::val_bpb()).parse(&file).unwrap_err();
         assert!(error.to_string().starts_with("the key `Val_BPB` must be spelt `val_bpb`"));
+    }
+
+    #[test]
+    fn each_state_is_stored_as_a_published_status_and_read_back() {
+        let metric = Metric::val_bpb();
+        for (keys, state) in [
+            (json!({"status": "running"}), State::Running),
+            (json!({"status": "keep", "early_abort": false}), State::Keep),
+            (json!({"status": "discard", "early_abort": false}), State::Discard),
+            (json!({"status": "discard", "early_abort": true}), State::Aborted),
+            (json!({"status": "crash", "early_abort": true}), State::Crash),
+            (json!({"status": "crash", "cut_short": true}), State::Unfinished),
+        ] {
+            let mut file = json!([{"id": 1, "dimension": null, "delta": "", "val_bpb": null,
+                "baseline_bpb": null, "improvement": null}]);
+            file[0].as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+            assert_eq!(StoredForm::of(&metric).parse(&file.to_string()).unwrap()[0].state(), state);
+            assert_eq!(rewritten(&metric, &file), file);
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::decide::choose::DimensionChoice;
 use crate::memory::describe::{dimension, rescue_line};
 use crate::memory::{Memory, Noise, View};
-use crate::record::{Record, RescueEntry, Status, Uses};
+use crate::record::{Record, RescueEntry, State, Uses};
 use crate::support::numbers::{counted, number};
 use crate::support::table::table;
 use crate::support::text::one_line;
@@ -98,7 +98,7 @@ impl<'a> Brief<'a> {
             selected,
             scores,
             tried: newest(
-                memory.records.iter().filter(|record| record.is_in(selected)).collect(),
+                memory.records.iter().filter(|record| is_try_in(record, selected)).collect(),
                 TRIED,
             ),
             recent: newest(memory.records.iter().collect(), RECENT),
@@ -165,7 +165,7 @@ impl<'a> Brief<'a> {
         text += &format!("selected: {selected} ({})\n", one_line(covers, 200));
 
         let in_all =
-            self.memory.records.iter().filter(|record| record.is_in(self.selected)).count();
+            self.memory.records.iter().filter(|record| is_try_in(record, self.selected)).count();
         text += &match in_all {
             0 => format!("\nnothing was tried in {selected} yet\n"),
             _ => format!("\ntried in {selected}, the newest {} of {in_all}:\n", self.tried.len()),
@@ -184,8 +184,12 @@ impl<'a> Brief<'a> {
     }
 }
 
+fn is_try_in(record: &Record, dimension: &str) -> bool {
+    record.is_in(dimension) && record.state().is_try()
+}
+
 fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> String {
-    let mut line = format!("#{} {}", record.id, record.verdict());
+    let mut line = format!("#{} {}", record.id, record.label());
     match (record.improvement, record.measured()) {
         (Some(_), Some(_)) => {
             line += &format!(" {}", memory.metric.format_gain(record.improvement))
@@ -193,14 +197,14 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
         (None, Some(_)) => line += &format!(" {}", memory.metric.format_value(record.value)),
         _ => {}
     }
-    if record.status == Status::Keep && record.exceeds_noise == Some(false) {
+    if record.state() == State::Keep && record.exceeds_noise == Some(false) {
         line += " (within the noise)";
     }
     if with_dimension && record.dimension.is_some() {
         line += &format!(" [{}]", dimension(record));
     }
     line += &format!(" {}", one_line(&record.delta, width));
-    if let Some(reason) = record.reason.as_ref().filter(|_| !record.was_aborted()) {
+    if let Some(reason) = record.reason.as_ref().filter(|_| record.state() != State::Aborted) {
         line += &format!(" | {}", one_line(reason, width));
     }
     line + "\n"
@@ -214,14 +218,15 @@ fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
     let is_here = |record: &&Record| {
         baseline.is_none() || ancestry.contains(&record.parent.unwrap_or(record.id))
     };
-    let ended = || {
-        memory.records.iter().rev().filter(is_here).filter(|record| {
-            record.status != Status::Running && record.training.repeat_of.is_none()
-        })
-    };
-    let crashes = ended().take_while(|record| record.status == Status::Crash).count();
+    let ended =
+        || {
+            memory.records.iter().rev().filter(is_here).filter(|record| {
+                record.state().has_verdict() && record.training.repeat_of.is_none()
+            })
+        };
+    let crashes = ended().take_while(|record| record.state() == State::Crash).count();
     let since_gain = ended()
-        .take_while(|record| record.status != Status::Keep || record.exceeds_noise == Some(false))
+        .take_while(|record| record.state() != State::Keep || record.exceeds_noise == Some(false))
         .count();
     if crashes >= CRASH_STREAK {
         Some(format!(

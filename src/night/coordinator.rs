@@ -15,7 +15,7 @@ use super::proposal::guard::Guard;
 use crate::os::files::shown;
 use crate::os::interrupt;
 use crate::os::process::{Ending, keeper, sleep_unless};
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::report::records::experiment_account;
 use crate::support::error::{notice, problem};
 use crate::support::numbers::{counted, some_of};
@@ -132,7 +132,7 @@ impl Loop<'_> {
             Request { delta: "baseline".to_owned(), new_baseline: true, ..Request::default() };
         let plan = workspace.plan(&memory, request)?.map_err(Refusal::into_error)?;
         let baseline = self.conduct(Experiment::open(workspace, plan)?)?;
-        if baseline.status != Status::Keep {
+        if baseline.state() != State::Keep {
             return Err(problem(
                 "the baseline run failed",
                 format!("`duse show {}` has its log", baseline.id),
@@ -168,7 +168,7 @@ impl Loop<'_> {
     }
 
     fn rounds(&mut self, run_length: Duration) -> Result<String> {
-        let (mut setbacks, mut passes, mut crashes) = (0, 0, 0);
+        let (mut setbacks, mut passes, mut crashes, mut unfinished) = (0, 0, 0, 0);
         loop {
             if let Some(reason) = self.reason_to_stop() {
                 return Ok(reason.to_owned());
@@ -176,10 +176,21 @@ impl Loop<'_> {
             let round = self.round()?;
             self.feedback = None;
             let (cause, backs_off) = match round {
+                Round::Ran(record) if record.state() == State::Unfinished => {
+                    unfinished += 1;
+                    if unfinished == MOST_CRASHES {
+                        return Err(problem(
+                            format!("{unfinished} runs in a row ended with no verdict"),
+                            format!("`duse show {}` has the reason", record.id),
+                        ));
+                    }
+                    continue;
+                }
                 Round::Ran(record) => {
+                    unfinished = 0;
                     self.experiments.push(record.id);
                     (setbacks, passes) = (0, 0);
-                    crashes = if record.status == Status::Crash { crashes + 1 } else { 0 };
+                    crashes = if record.state() == State::Crash { crashes + 1 } else { 0 };
                     if crashes == MOST_CRASHES {
                         return Err(problem(
                             format!("{crashes} experiments in a row crashed"),

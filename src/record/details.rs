@@ -26,6 +26,8 @@ pub struct TrainingDetails {
     pub setup: Option<Box<Setup>>,
     /// The same for edits that change the same lines.
     pub patch_id: Option<String>,
+    /// True on a run that timed out under Slurm, which may have suspended it. It may be repeated.
+    pub maybe_suspended: Option<bool>,
     /// The stored edit, relative to the memory's folder.
     pub patch: Option<String>,
     /// The trainer's stored output, relative to the memory's folder.

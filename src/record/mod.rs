@@ -6,12 +6,9 @@ mod dimensions;
 mod metric;
 mod rescue;
 mod setup;
+mod state;
 
-use std::fmt;
-
-use clap::ValueEnum;
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::{Map, Value};
 
 pub use self::details::{ImportDetails, KernelDetails, TrainingDetails};
@@ -19,53 +16,8 @@ pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses};
 pub use self::setup::Setup;
+pub use self::state::{State, StateKeys, Status};
 use crate::support::numbers::{self, ABSENT};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Keep,
-    Discard,
-    Crash,
-    #[default]
-    Running,
-}
-
-impl Status {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Keep => "keep",
-            Self::Discard => "discard",
-            Self::Crash => "crash",
-            Self::Running => "running",
-        }
-    }
-
-    /// Reads a verdict under any of the names that people and other tools give it.
-    pub fn from_word(word: &str) -> Option<Self> {
-        const NAMES: [(Status, &str); 4] = [
-            (Status::Keep, "keep kept accept accepted promote promoted adopted merged"),
-            (
-                Status::Discard,
-                "discard discarded revert reverted reject rejected drop dropped abort aborted",
-            ),
-            (
-                Status::Crash,
-                "crash crashed fail failed failure checks_failed error oom timeout diverged unstable",
-            ),
-            (Status::Running, "running pending queued todo"),
-        ];
-        let word = word.trim();
-        let matches = |names: &str| names.split(' ').any(|name| name.eq_ignore_ascii_case(word));
-        NAMES.iter().find(|(_, names)| matches(names)).map(|(status, _)| *status)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.as_str())
-    }
-}
 
 /// One experiment. Keys that are not listed here are allowed, and survive every rewrite.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
@@ -83,11 +35,12 @@ pub struct Record {
     /// What the result was compared with. Another metric is stored as `baseline_<name>`.
     #[schemars(rename = "baseline_bpb")]
     pub baseline: Option<f64>,
+    /// The id of the record that gave the baseline.
+    pub compared_with: Option<u64>,
     /// The gain over the baseline; positive is better.
     pub improvement: Option<f64>,
-    pub status: Status,
-    /// True on a discard that the gate stopped.
-    pub early_abort: Option<bool>,
+    #[schemars(flatten, with = "StateKeys")]
+    state: State,
     /// When the record was made, in RFC 3339.
     pub timestamp: Option<String>,
     /// The id of the record that this one changes.
@@ -98,8 +51,7 @@ pub struct Record {
     pub selection_count: Option<u64>,
     /// Shared by the children of one selection: the id of the first.
     pub selection: Option<u64>,
-    /// True on a task that had no verdict when its run stopped. `run --resume` takes it up.
-    pub cut_short: Option<bool>,
+
     /// Why it failed, or was not kept.
     pub reason: Option<String>,
     /// The id of the experiment whose rescue entry this one used.
@@ -120,23 +72,32 @@ pub struct Record {
 }
 
 impl Record {
+    /// A running record with nothing else known.
+    pub fn new(id: u64) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Only the life cycle and the stored form, both in `memory`, call this. A test holds to that.
+    pub(crate) fn set_state(&mut self, state: State) {
+        self.state = state;
+    }
+
     /// The value of a run that reached its end.
     pub fn measured(&self) -> Option<f64> {
-        let finished = matches!(self.status, Status::Keep | Status::Discard) && !self.was_aborted();
-        self.value.filter(|_| finished)
+        self.value.filter(|_| self.state.is_complete())
     }
 
-    pub fn was_aborted(&self) -> bool {
-        self.early_abort == Some(true)
-    }
-
-    /// Ended without a result.
+    /// Whether it has a verdict and no result.
     pub fn failed(&self) -> bool {
-        self.status != Status::Running && self.measured().is_none()
+        self.state.has_verdict() && self.measured().is_none()
     }
 
     pub fn is_measured_keep(&self) -> bool {
-        self.status == Status::Keep && self.measured().is_some()
+        self.state == State::Keep && self.measured().is_some()
     }
 
     pub fn is_in(&self, dimension: &str) -> bool {
@@ -173,13 +134,16 @@ impl Record {
         format!("{time} us{}", speedup.unwrap_or_default())
     }
 
-    /// The status as tables show it.
-    pub fn verdict(&self) -> &'static str {
-        match self.status {
-            Status::Discard if self.was_aborted() => "aborted",
-            Status::Discard if self.training.repeat_of.is_some() => "repeat",
-            Status::Crash if self.cut_short.is_some() => "unfinished",
-            status => status.as_str(),
+    /// The state as tables show it.
+    pub fn label(&self) -> &'static str {
+        match self.state {
+            State::Running => "running",
+            State::Keep => "keep",
+            State::Discard if self.training.repeat_of.is_some() => "repeat",
+            State::Discard => "discard",
+            State::Aborted => "aborted",
+            State::Crash => "crash",
+            State::Unfinished => "unfinished",
         }
     }
 }

@@ -37,7 +37,7 @@ impl<'a> Uses<'a> {
     pub fn among(records: &'a [Record]) -> Self {
         let mut uses: HashMap<u64, Vec<&Record>> = HashMap::new();
         for record in records {
-            if let Some(from) = record.recombines {
+            if let Some(from) = record.recombines.filter(|_| record.state().is_try()) {
                 uses.entry(from).or_default().push(record);
             }
         }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::memory::Memory;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -26,20 +26,20 @@ pub fn by_dimension(memory: &Memory, records: &[&Record]) -> Vec<Totals> {
         .iter()
         .map(|dimension| (Some(dimension.name.as_str()), Totals::default()))
         .collect();
-    for record in records {
+    for record in records.iter().filter(|record| record.state().is_try()) {
         let name = record.dimension.as_deref();
         let name = name
             .map(|name| dimensions.position(name).map_or(name, |index| &dimensions[index].name));
         let totals = groups.entry(name).or_default();
         totals.tries += 1;
-        match record.status {
-            Status::Keep => {
+        match record.state() {
+            State::Keep => {
                 totals.kept += 1;
                 totals.gain += record.improvement.unwrap_or(0.0);
             }
-            Status::Discard => totals.discarded += 1,
-            Status::Crash if record.cut_short.is_none() => totals.crashed += 1,
-            Status::Crash | Status::Running => {}
+            State::Discard | State::Aborted => totals.discarded += 1,
+            State::Crash => totals.crashed += 1,
+            State::Running | State::Unfinished => {}
         }
     }
     let tried = groups.into_iter().filter(|(_, totals)| totals.tries > 0);

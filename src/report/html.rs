@@ -14,7 +14,7 @@ use super::summary::{Spared, Summary};
 use crate::memory::describe::{dimension, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::numbers::{self, number};
 use crate::support::text::{excerpt, one_line, printable};
 
@@ -71,10 +71,12 @@ pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<Strin
 
 fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
     let value = |value| memory.metric.format_value(value);
-    let Summary { total, kept, discarded, aborted, crashed, .. } = summary;
+    let Summary { total, kept, discarded, aborted, crashed, unfinished, .. } = summary;
+    let unfinished =
+        if *unfinished > 0 { format!(", {unfinished} unfinished") } else { String::new() };
     let mut tiles = vec![(
         total.to_string(),
-        format!("experiments: {kept} kept, {discarded} discarded, {crashed} crashed"),
+        format!("experiments: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"),
     )];
     if let Some(View(_, best)) = &summary.best {
         tiles.insert(
@@ -118,7 +120,7 @@ fn duration(hours: f64) -> String {
 /// Newest first.
 fn records(memory: &Memory) -> Vec<Value> {
     let mut by_claim: Vec<usize> = (0..memory.records.len()).rev().collect();
-    by_claim.sort_by_key(|&index| memory.records[index].status != Status::Keep);
+    by_claim.sort_by_key(|&index| memory.records[index].state() != State::Keep);
     let mut diffs = vec![None; memory.records.len()];
     let mut room = ALL_DIFFS;
     for index in by_claim {
@@ -146,10 +148,10 @@ fn records(memory: &Memory) -> Vec<Value> {
         });
         context! {
             id => record.id,
-            verdict => record.verdict(),
+            verdict => record.label(),
             value => memory.metric.format_value(record.value),
             gain => memory.metric.format_gain(record.improvement),
-            within_noise => record.status == Status::Keep && record.exceeds_noise == Some(false),
+            within_noise => record.state() == State::Keep && record.exceeds_noise == Some(false),
             dimension => dimension(record),
             delta => one_line(&record.delta, 160),
             notes => notes.join("\n"),

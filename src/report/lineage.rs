@@ -120,31 +120,26 @@ fn escape(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::record::{Metric, Status};
+    use crate::memory::StoredForm;
+    use crate::record::Metric;
 
     #[test]
     fn the_graph_has_the_published_shape() {
         let mut memory = Memory::empty(".".as_ref(), Metric::gen_time(), Default::default());
-        let kernel = |id, time: f64, parent: Option<u64>| Record {
-            id,
-            value: Some(time),
-            kernel: crate::record::KernelDetails {
-                speedup: Some(3.0 / time),
-                ..Default::default()
-            },
-            status: Status::Keep,
-            parent,
-            generation: parent.map(|_| 1),
-            delta: "TILE_K <b> | _x_".into(),
-            ..Record::default()
+        let kernel = |id: u64, time: f64, parent: Option<u64>, count: u64| {
+            json!({"id": id, "gen_time": time, "speedup": 3.0 / time, "status": "keep", "parent": parent,
+                "generation": parent.map(|_| 1), "selection_count": count, "delta": "TILE_K <b> | _x_"})
         };
-        memory.records = vec![
-            Record { selection_count: Some(1), ..kernel(1, 3.6, None) },
-            kernel(2, 4.17, None),
-            kernel(3, 3.17, Some(1)),
-            Record { id: 4, status: Status::Crash, parent: Some(1), ..Record::default() },
-        ];
+        let records = json!([
+            kernel(1, 3.6, None, 1),
+            kernel(2, 4.17, None, 0),
+            kernel(3, 3.17, Some(1), 0),
+            {"id": 4, "status": "crash", "parent": 1},
+        ]);
+        memory.records = StoredForm::of(&memory.metric).parse(&records.to_string()).unwrap();
         insta::assert_snapshot!(markdown(&memory, "relu"));
     }
 }

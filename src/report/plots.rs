@@ -3,7 +3,7 @@
 use super::chart::{Chart, Link, Scale};
 use crate::memory::Memory;
 use crate::record::curve::Kind;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::text::one_line;
 
 /// With more, dots lose their links and are drawn as one path.
@@ -17,7 +17,7 @@ fn link(memory: &Memory, record: &Record) -> Option<Link> {
     let title = format!(
         "#{} {}{}: {}",
         record.id,
-        record.verdict(),
+        record.label(),
         value.unwrap_or_default(),
         one_line(&record.delta, 120)
     );
@@ -56,7 +56,7 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
     } else {
         // One disaster would flatten the rest, so the worst fifth of the discards may fall outside.
         let shown = ranked.iter().enumerate().filter(|(rank, record)| {
-            record.status == Status::Keep || *rank <= ranked.len() * 4 / 5
+            record.state() == State::Keep || *rank <= ranked.len() * 4 / 5
         });
         Scale::linear(shown.filter_map(|(_, record)| record.value))
     };
@@ -66,7 +66,7 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
     let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
     for record in &memory.records {
         let (x, kept) =
-            (record.id as f64, record.measured().filter(|_| record.status == Status::Keep));
+            (record.id as f64, record.measured().filter(|_| record.state() == State::Keep));
         let starts_anew = record.baseline.is_none() && !metric.is_kernel_time();
         match (lines.last_mut(), kept) {
             (None, Some(value)) => lines.push(vec![(x, value); 2]),
@@ -87,11 +87,11 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
     chart.draw("best", lines, None);
 
     let edge = if metric.higher_is_better { f64::MIN } else { f64::MAX };
-    let class_of = |record: &Record| match (record.status, record.measured()) {
-        (Status::Running, _) => "",
-        (Status::Crash, _) => "dot crash",
+    let class_of = |record: &Record| match (record.state(), record.measured()) {
+        (State::Running | State::Unfinished, _) => "",
+        (State::Crash, _) => "dot crash",
         (_, None) => "dot aborted",
-        (Status::Keep, _) => "dot keep",
+        (State::Keep, _) => "dot keep",
         (_, Some(value)) if chart.shows(value) => "dot discard",
         _ => "dot beyond",
     };
@@ -145,13 +145,15 @@ pub fn curves(memory: &Memory) -> Option<Chart> {
         Scale::linear(losses),
         &format!("{} loss", kind.as_str()),
     );
-    series.sort_by_key(|(record, _)| (record.status == Status::Keep, record.was_aborted()));
+    series.sort_by_key(|(record, _)| {
+        (record.state() == State::Keep, record.state() == State::Aborted)
+    });
     for (record, points) in series {
-        let stop = points.last().copied().filter(|_| record.was_aborted());
-        let class = match record.status {
-            Status::Keep => "curve keep",
-            _ if record.was_aborted() => "curve aborted",
-            Status::Crash => "curve crash",
+        let stop = points.last().copied().filter(|_| record.state() == State::Aborted);
+        let class = match record.state() {
+            State::Keep => "curve keep",
+            State::Aborted => "curve aborted",
+            State::Crash => "curve crash",
             _ => "curve discard",
         };
         chart.draw(class, [points], link(memory, record));
@@ -180,8 +182,8 @@ pub fn lineage(memory: &Memory) -> Option<Chart> {
     );
     let ancestry = std::iter::successors(Some(best), |record| parent(record)).take(ranked.len());
     chart.draw("best", [ancestry.filter_map(place).collect()], None);
-    for (class, status) in [("dot discard", Status::Discard), ("dot keep", Status::Keep)] {
-        let members = ranked.iter().filter(|record| record.status == status);
+    for (class, state) in [("dot discard", State::Discard), ("dot keep", State::Keep)] {
+        let members = ranked.iter().filter(|record| record.state() == state);
         dots(
             &mut chart,
             memory,

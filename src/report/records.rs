@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::memory::Memory;
 use crate::memory::describe::{dimension, headline};
-use crate::record::{Record, RescueEntry, Status, Uses};
-use crate::support::numbers::{self};
+use crate::record::{Record, RescueEntry, State, Status, Uses};
+use crate::support::numbers;
 use crate::support::table::table;
 use crate::support::text::one_line;
 
@@ -48,9 +48,9 @@ pub fn experiment_account(memory: &Memory, record: &Record) -> String {
             numbers::counted(noise.repeats, "repeat")
         );
     }
-    match (record.status, &record.training.commit, &record.training.patch) {
+    match (record.state(), &record.training.commit, &record.training.patch) {
         _ if record.training.setup.is_none() => {}
-        (Status::Keep, Some(commit), _) => text += &format!("it is commit {commit:.7}\n"),
+        (State::Keep, Some(commit), _) => text += &format!("it is commit {commit:.7}\n"),
         (_, _, Some(_)) if record.parent.is_some() => {
             text += &format!("the edit is saved; `duse restore {}` brings it back\n", record.id)
         }
@@ -64,7 +64,7 @@ pub fn record_table<'a>(memory: &Memory, records: impl IntoIterator<Item = &'a R
     let row = |record: &Record| {
         [
             record.id.to_string(),
-            record.verdict().to_owned(),
+            record.label().to_owned(),
             metric.format_value(record.value),
             metric.format_gain(record.improvement),
             dimension(record),
@@ -96,7 +96,7 @@ impl<'a> RescueView<'a> {
     pub fn of(uses: &Uses<'_>, entry: &'a RescueEntry) -> Self {
         let uses = uses.of(entry).iter().map(|record| Use {
             id: record.id,
-            status: record.status,
+            status: record.state().status(),
             improvement: record.improvement,
         });
         Self { entry, used_by: uses.collect() }

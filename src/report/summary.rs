@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
 use crate::memory::{Memory, Noise, View};
-use crate::record::{Metric, Record, Status};
+use crate::record::{Metric, Record, State};
 use crate::support::numbers::counted;
 
 #[derive(Serialize)]
@@ -17,6 +17,8 @@ pub struct Summary<'a> {
     /// The discards that the gate stopped.
     pub aborted: usize,
     pub crashed: usize,
+    /// The runs that ended with no verdict.
+    pub unfinished: usize,
     /// The first measured value.
     pub first: Option<f64>,
     pub best: Option<View<'a>>,
@@ -54,7 +56,7 @@ impl Spared {
 impl<'a> Summary<'a> {
     pub fn of(memory: &'a Memory) -> Self {
         let records: Vec<&Record> = memory.records.iter().collect();
-        let count = |status| records.iter().filter(|record| record.status == status).count();
+        let count = |state| records.iter().filter(|record| record.state() == state).count();
         let hours = |seconds: &dyn Fn(&Record) -> Option<f64>| {
             records.iter().filter_map(|record| seconds(record)).fold(0.0, |sum, own| sum + own)
                 / 3600.0
@@ -64,10 +66,11 @@ impl<'a> Summary<'a> {
         Self {
             metric: &memory.metric,
             total: records.len(),
-            kept: count(Status::Keep),
-            discarded: count(Status::Discard),
-            aborted: records.iter().filter(|record| record.was_aborted()).count(),
-            crashed: count(Status::Crash),
+            kept: count(State::Keep),
+            discarded: count(State::Discard) + count(State::Aborted),
+            aborted: count(State::Aborted),
+            crashed: count(State::Crash),
+            unfinished: count(State::Unfinished),
             first: records.iter().find_map(|record| record.measured()),
             best: best.map(|record| View(memory, record)),
             noise: memory.noise(best.and_then(|record| record.training.setup.as_deref())),
@@ -75,7 +78,7 @@ impl<'a> Summary<'a> {
             hours_saved: hours(&|record| seconds_saved(memory, record)),
             spared: Spared {
                 runs: spared().count(),
-                kept: spared().filter(|record| record.status == Status::Keep).count(),
+                kept: spared().filter(|record| record.state() == State::Keep).count(),
                 hours_it_would_have_saved: hours(&|record| {
                     Some((1.0 - record.training.would_stop_at?) * memory.settings.budget())
                 }),
@@ -111,13 +114,13 @@ impl<'a> Summary<'a> {
 fn seconds_saved(memory: &Memory, record: &Record) -> Option<f64> {
     let whole = record
         .parent
-        .filter(|_| record.was_aborted())
+        .filter(|_| record.state() == State::Aborted)
         .and_then(|id| memory.get(id).ok()?.training.wall_seconds);
     let by_clock = whole.zip(record.training.wall_seconds).map(|(whole, own)| whole - own);
     let by_budget = record
         .training
         .stopped_at
-        .filter(|_| record.was_aborted())
+        .filter(|_| record.state() == State::Aborted)
         .map(|share| (1.0 - share) * memory.settings.budget());
     by_clock.or(by_budget).map(|seconds| seconds.max(0.0))
 }

@@ -15,7 +15,7 @@ use crate::decide::choose::{self, Siblings};
 use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
 use crate::policy::dimension;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::error::notice;
 use crate::support::text::excerpt;
 
@@ -93,7 +93,6 @@ struct Unsaved {
     outcome: Outcome,
     delta: Option<String>,
     measured: Option<Measured>,
-    cut_short: bool,
 }
 
 impl Search<'_> {
@@ -148,18 +147,14 @@ impl Controller<'_> {
         self.failures = memory.ranked().is_empty().then(HashMap::new);
         // A starter that failed gets another chance, since the user may have repaired the set-up.
         let starter =
-            memory.has_only_a_failure().then(|| self.search.generator.starter()).flatten();
-        let is_unfinished = |record: &&Record| {
-            record.status == Status::Running || record.cut_short.is_some() || starter.is_some()
-        };
+            memory.has_one_unmeasured_record().then(|| self.search.generator.starter()).flatten();
+        let is_unfinished = |record: &&Record| !record.state().has_verdict() || starter.is_some();
         let unfinished: Vec<u64> =
             memory.records.iter().filter(is_unfinished).map(|record| record.id).collect();
         self.awaited_starter = starter.as_ref().and(unfinished.first().copied());
         let mut starter = starter.map(|proposal| proposal.write);
         for id in unfinished {
-            let record = memory.get_mut(id)?;
-            (record.status, record.reason, record.cut_short, record.kernel.source) =
-                (Status::Running, None, None, None);
+            memory.reopen(id)?;
             let write = starter.take().map_or_else(
                 || self.search.generator.resume(memory.get(id)?, memory, &mut self.rng),
                 Ok,
@@ -204,7 +199,6 @@ impl Controller<'_> {
             outcome: Outcome { source, ..Outcome::default() },
             delta,
             measured: None,
-            cut_short: false,
         };
         let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
         match end {
@@ -229,7 +223,8 @@ impl Controller<'_> {
                 if let TaskEnd::Error(error) | TaskEnd::Broken(error) = unfinished {
                     self.halt(StopReason::Error(error));
                 }
-                (result.outcome.reason, result.cut_short) = (Some(self.lack_of_verdict()), true);
+                result.outcome.reason = Some(self.lack_of_verdict());
+                result.outcome.state = Some(State::Unfinished);
             }
         }
         self.unsaved.push(result);
@@ -299,21 +294,14 @@ impl Controller<'_> {
 
     /// Records the results and opens their replacements, in one write. Gives the records it closed.
     fn close_and_refill(&mut self, memory: &mut Memory) -> Result<Vec<Record>> {
-        for Unsaved { id, outcome, delta, measured, cut_short } in &self.unsaved {
+        for Unsaved { id, outcome, delta, measured } in &self.unsaved {
             let record = memory.get_mut(*id)?;
             record.delta = delta.clone().unwrap_or(record.delta.clone());
             measured.iter().for_each(|measured| note_measurement(record, measured));
-            record.cut_short = cut_short.then_some(true);
-            // A task that `--resume` will take up keeps its parent's count.
-            memory.close(
-                *id,
-                outcome.clone(),
-                if *cut_short { Refunds::InARow(0) } else { REFUNDS },
-            )?;
+            memory.close(*id, outcome.clone(), REFUNDS)?;
         }
         for (id, _) in self.unconfirmed_failures.iter().filter(|_| self.is_broken) {
-            let record = memory.get_mut(*id)?;
-            (record.cut_short, record.reason) = (Some(true), Some(self.lack_of_verdict()));
+            memory.withdraw_verdict(*id, self.lack_of_verdict())?;
         }
         memory.share_reference_time(|_| true);
         let closed = self.unsaved.iter().map(|result| memory.get(result.id).cloned());

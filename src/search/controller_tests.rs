@@ -12,7 +12,7 @@ use crate::evaluate::{Candidate, Verdict};
 use crate::memory::Location;
 use crate::policy::inspiration::Tier;
 use crate::policy::timing::Timing;
-use crate::record::Metric;
+use crate::record::{Metric, State};
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
 struct Scripted {
@@ -102,7 +102,7 @@ fn search_until(
     .unwrap();
     let records = store.read().unwrap().records;
     assert_eq!(reported, records.len());
-    assert!(records.iter().all(|record| record.status != Status::Running));
+    assert!(records.iter().all(|record| record.state() != State::Running));
     (stop, records)
 }
 
@@ -167,8 +167,8 @@ fn initial_tasks_go_on_until_one_succeeds() {
     let parents: Vec<_> = records.iter().map(|record| record.parent).collect();
     assert_eq!(parents, [None, None, None, None, None, Some(5)]);
     assert_eq!(
-        (records[0].reason.as_deref(), records[5].status),
-        (Some("wrong 1"), Status::Discard)
+        (records[0].reason.as_deref(), records[5].state()),
+        (Some("wrong 1"), State::Discard)
     );
 }
 

@@ -9,7 +9,7 @@ use crate::evaluate::{Candidate, RejectionKind, Verdict};
 use crate::memory::{Memory, Store};
 use crate::os::files::read_text;
 use crate::os::interrupt;
-use crate::record::{Record, Status};
+use crate::record::Record;
 use crate::support::text::excerpt;
 
 pub const FINALISTS: usize = 5;
@@ -81,15 +81,12 @@ impl Finals<'_> {
             return Ok(false);
         }
         self.store.update(|memory| {
-            for record in memory.records.iter_mut().filter(|record| record.measured().is_some()) {
-                if !renewed.contains(&record.id) {
-                    record.kernel.first_time = record.kernel.first_time.or(record.value);
-                    (record.value, record.kernel.speedup, record.status) =
-                        (None, None, Status::Discard);
-                    record.reason =
-                        Some("measured before the task or the device changed".to_owned());
+            for id in Vec::from_iter(memory.ranked().iter().map(|record| record.id)) {
+                if !renewed.contains(&id) {
+                    memory.retire_time(id, "measured before the task or the device changed")?;
                 }
-                (record.baseline, record.improvement) = (None, None);
+                let record = memory.get_mut(id)?;
+                (record.baseline, record.compared_with, record.improvement) = (None, None, None);
                 (record.noise, record.exceeds_noise) = (None, None);
             }
             Ok(true)

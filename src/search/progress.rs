@@ -3,7 +3,7 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::memory::Memory;
-use crate::record::{Record, Status};
+use crate::record::Record;
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
@@ -18,13 +18,13 @@ pub struct Progress {
 impl Progress {
     /// `memory` holds what an earlier start of the run has finished.
     pub fn new(budget: usize, memory: &Memory, has_starter: bool) -> Self {
-        let redoes_starter = has_starter && memory.has_only_a_failure();
+        let redoes_starter = has_starter && memory.has_one_unmeasured_record();
         let finished = || {
             memory
                 .records
                 .iter()
                 .skip(redoes_starter.into())
-                .filter(|record| record.status != Status::Running && record.cut_short.is_none())
+                .filter(|record| record.state().has_verdict())
         };
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed}  {wide_msg}")
             .expect("a valid template");
@@ -40,7 +40,7 @@ impl Progress {
     }
 
     pub fn add(&mut self, record: &Record) {
-        if record.cut_short.is_some() {
+        if !record.state().has_verdict() {
             return;
         }
         self.done += 1;

@@ -40,7 +40,7 @@ pub struct SeenCode(Mutex<HashMap<u128, (u64, Option<String>)>>);
 impl SeenCode {
     pub fn in_memory(memory: &Memory) -> Self {
         let seen = Self::default();
-        for record in memory.records.iter().filter(|record| record.cut_short.is_none()) {
+        for record in memory.records.iter().filter(|record| record.state().has_verdict()) {
             memory.source_of(record).map(|code| seen.claim(record.id, &code));
         }
         seen

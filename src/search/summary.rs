@@ -11,7 +11,7 @@ use super::outputs;
 use crate::llm::Usage;
 use crate::memory::Memory;
 use crate::os::files::{read_text, replace_file};
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::text::one_line;
 
 pub const LOGS: &str = "logs";
@@ -20,9 +20,11 @@ pub const LOGS: &str = "logs";
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub op_name: String,
+    /// The tasks that have a verdict.
     pub total_submitted: usize,
     pub total_success: usize,
     pub total_failed: usize,
+
     pub success_rate: f64,
     pub elapsed_time: f64,
     pub stop_reason: String,
@@ -31,6 +33,8 @@ pub struct Summary {
     pub log_dir: PathBuf,
     pub lineage_graph: PathBuf,
     pub best_source: Option<PathBuf>,
+    /// The tasks that had no verdict when the search stopped.
+    pub total_unfinished: usize,
     pub verified_on: IndexMap<String, String>,
     pub speedup_over_torch_compile: Option<f64>,
     #[serde(flatten)]
@@ -77,17 +81,18 @@ impl Summary {
             framework_only: record.kernel.framework_only == Some(true),
             own_share: record.kernel.own_share,
         };
-        let total_submitted = memory.records.len();
-        let total_success = memory
-            .records
-            .iter()
-            .filter(|record| matches!(record.status, Status::Keep | Status::Discard))
-            .count();
+
+        let count = |is_wanted: fn(State) -> bool| {
+            memory.records.iter().filter(|record| is_wanted(record.state())).count()
+        };
+        let (total_success, total_submitted) =
+            (count(State::is_complete), count(State::has_verdict));
         Self {
             op_name: op_name.to_owned(),
             total_submitted,
             total_success,
             total_failed: total_submitted - total_success,
+            total_unfinished: memory.records.len() - total_submitted,
             success_rate: total_success as f64 / total_submitted.max(1) as f64,
             best_implementations: leaders.into_iter().take(FINALISTS).map(implementation).collect(),
             storage_dir: folder.clone(),

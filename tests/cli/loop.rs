@@ -112,7 +112,9 @@ fn the_hours_endless_passes_and_ctrl_c_end_it_cleanly() {
     let night = folder.start("loop --agent 'git stash pop'");
     let worker = folder.pid_in("../worker");
     folder.sh(&format!("kill -INT {}", night.id())).exits(0);
-    Ran::from(night.wait_with_output().unwrap()).exits(0).says("1 experiment, 0 kept; interrupted");
+    Ran::from(night.wait_with_output().unwrap())
+        .exits(0)
+        .says("0 experiments, 0 kept; interrupted");
     assert_ends(worker);
     folder.assert_clean();
 }

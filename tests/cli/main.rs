@@ -33,5 +33,6 @@ mod server;
 mod slurm;
 mod r#try;
 mod ucb;
+mod unfinished;
 mod verdicts;
 mod wait;

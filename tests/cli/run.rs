@@ -22,6 +22,7 @@ struct Summary {
     storage_dir: PathBuf,
     log_dir: PathBuf,
     lineage_graph: PathBuf,
+    total_unfinished: usize,
     verified_on: Value,
     speedup_over_torch_compile: Option<f64>,
     input_tokens: u64,
@@ -141,6 +142,7 @@ fn ctrl_c_keeps_every_result_and_leaves_nothing_running() {
     folder.sh(&format!("kill -INT {}", search.id())).exits(0);
     let result = summary(&Ran::from(search.wait_with_output().unwrap()).exits(0));
     assert_eq!((result.total_success, result.stop_reason.as_str()), (3, "interrupted"));
+    assert_eq!(folder.records_in("out").len(), 3 + result.total_unfinished);
     assert!(folder.records_in("out").iter().all(|record| record["status"] != "running"));
     assert_ends(worker);
 }

@@ -184,7 +184,7 @@ fn a_killed_supervisor_takes_its_trainer_along_and_the_next_try_closes_the_recor
     supervisor.wait().unwrap();
     assert_ends(worker);
     folder.write("../go", "");
-    folder.ok(TRY).says("#2 is recorded as a crash").says("#3 keep");
+    folder.ok(TRY).says("#2 is recorded as unfinished").says("#3 keep");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Result, bail};
 use duse::decide::choose::Siblings;
 use duse::memory::{Change, EXPERIMENTS, Location, Memory, Outcome, Refunds, Store};
-use duse::record::Status;
+use duse::record::State;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -103,7 +103,7 @@ proptest! {
         for step in steps {
             take(step, &store, &mut known);
             let found = store.read().unwrap().records.into_iter().map(|record| Acknowledged {
-                has_ended: record.status != Status::Running,
+                has_ended: record.state() != State::Running,
                 has_note: record.extra.contains_key("note"),
                 delta: record.delta,
                 parent: record.parent,
@@ -117,7 +117,7 @@ proptest! {
             let counted = children.filter(|child| !child.failed()).count() as u64;
             prop_assert_eq!(record.selection_count.unwrap_or(0), counted);
             let is_better = record.value.is_some_and(|own| record.baseline.is_none_or(|other| own < other));
-            prop_assert_eq!(record.status == Status::Keep, is_better);
+            prop_assert_eq!(record.state() == State::Keep, is_better);
         }
         is_usable(&memory);
     }

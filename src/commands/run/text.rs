@@ -15,7 +15,7 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
     let mut text = format!(
         "{op_name}: {total_success} of {total_submitted} correct in {elapsed_time:.1} s; {stop_reason}\n"
     );
-    let unfinished = memory.records.iter().filter(|record| record.cut_short.is_some()).count();
+    let unfinished = summary.total_unfinished;
     if unfinished > 0 {
         text += &format!("{unfinished} had no verdict yet, and --resume takes them up\n");
     }
@@ -42,7 +42,7 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
             .records
             .iter()
             .rev()
-            .filter(|record| record.cut_short.is_none())
+            .filter(|record| record.state().has_verdict())
             .find_map(|record| Some((record.id, record.reason.as_ref()?)));
         return text
             + &failure.map(|(id, reason)| format!("#{id}: {reason}\n")).unwrap_or_default()

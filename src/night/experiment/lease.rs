@@ -13,11 +13,11 @@ use crate::night::checkout::Workspace;
 use crate::os::files::{read_bytes, read_text, shown};
 use crate::os::lock::Lock;
 use crate::os::machine;
-use crate::record::Status;
+use crate::record::State;
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
-pub const ABANDONED: &str = "duse ended before the run did";
+const ABANDONED: &str = "duse ended before the run did";
 const FOLDER: &str = "supervisors";
 /// A supervisor writes its progress every second. The rest allows for caches and for clocks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
@@ -108,24 +108,21 @@ impl RunLease {
         }
     }
 
-    fn close_as_crash(&self, store: &Store) -> Result<()> {
+    fn close_as_unfinished(&self, store: &Store) -> Result<()> {
         let errors = read_text(&self.errors()).unwrap_or_default();
         let cause = errors
             .lines()
             .find(|line| line.starts_with("error: "))
             .map(|line| format!(" ({})", one_line(line, 300)));
         store.update(|memory| {
-            let Ok(record) = memory.get_mut(self.id).map(|record| {
-                // The idea got no verdict, so trying it again repeats nothing.
-                record.training.patch_id = None;
-                record.clone()
-            }) else {
+            let Ok(record) = memory.get(self.id).cloned() else {
                 return Ok(());
             };
             let reader = memory.log_reader();
             let reading =
                 record.training.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
             let outcome = Outcome {
+                state: Some(State::Unfinished),
                 reason: Some(format!("{ABANDONED}{}", cause.clone().unwrap_or_default())),
                 curve: reading.map(|reading| reading.curve),
                 ..Outcome::default()
@@ -150,10 +147,10 @@ pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadE
         let (Some(_lock), plan) = (lease.claim(), lease.plan()) else {
             continue;
         };
-        if store.read()?.get(lease.id).is_ok_and(|record| record.status == Status::Running) {
-            lease.close_as_crash(store)?;
+        if store.read()?.get(lease.id).is_ok_and(|record| record.state() == State::Running) {
+            lease.close_as_unfinished(store)?;
             notice(format_args!(
-                "#{} is recorded as a crash: {ABANDONED}{}",
+                "#{} is recorded as unfinished: {ABANDONED}{}",
                 lease.id,
                 if dead_edit == DeadEdit::Leave { ", and did not undo its edit" } else { "" }
             ));
@@ -163,7 +160,7 @@ pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadE
             (Some(plan), Some(workspace), Ok(record)) if plan.worktree == workspace.root() => {
                 let may_undo = dead_edit == DeadEdit::Undo
                     && workspace.is_in_place(&plan.edit).unwrap_or(false);
-                if record.status == Status::Keep || may_undo {
+                if record.state() == State::Keep || may_undo {
                     workspace.settle(&plan, record)?;
                 }
                 lease.release();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::lease::{ABANDONED, RunLease};
+use self::lease::RunLease;
 use self::plan::Plan;
 use self::trainer::{Run, Trainer, TrainerEnd, last_lines};
 use super::checkout::Workspace;
@@ -24,7 +24,7 @@ use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::{Curve, Point};
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::error::notice;
 use crate::support::numbers::{number, some_of};
 use crate::support::text::one_line;
@@ -103,7 +103,7 @@ impl<'a> Experiment<'a> {
             would_stop_at = at_fraction;
         }
         let mut outcome = self.outcome(&run)?;
-        if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.status) {
+        if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.state) {
             self.weigh(&memory, baseline, value, &mut outcome, &mut remarks)?;
         }
         let untracked = workspace.new_untracked()?;
@@ -128,29 +128,26 @@ impl<'a> Experiment<'a> {
         let record = workspace
             .store
             .update_patiently(|memory| {
-                let record = memory.get_mut(id)?;
                 // Another host takes a supervisor that was suspended for dead.
-                if record.reason.as_ref().is_some_and(|reason| reason.starts_with(ABANDONED)) {
-                    record.status = Status::Running;
+                if memory.get(id)?.state() == State::Unfinished {
+                    memory.reopen(id)?;
                 }
+                let record = memory.get_mut(id)?;
                 (record.training.wall_seconds, record.training.would_stop_at) =
                     (Some(run.wall_seconds), would_stop_at);
                 record.training.remarks =
                     Some(remarks.clone()).filter(|remarks| !remarks.is_empty());
-                // The idea got no verdict, so trying it again repeats nothing.
-                if interrupt::requested() || run.end.is_inconclusive() || may_have_been_suspended {
-                    record.training.patch_id = None;
-                }
+                record.training.maybe_suspended = may_have_been_suspended.then_some(true);
                 memory.close(id, outcome.clone(), Refunds::Always)?;
                 if let Some(baseline_curve) = baseline_curve.as_ref().filter(|_| is_gated) {
                     let record = memory.get_mut(id)?;
                     if let Some(remark) =
                         slowness(&run.reading.curve, baseline_curve, self.plan.setup.budget_seconds)
-                            .filter(|_| record.status == Status::Discard)
+                            .filter(|_| matches!(record.state(), State::Discard | State::Aborted))
                     {
                         record.training.remarks.get_or_insert_default().push(remark);
                     }
-                    rescue::add_if_it_led(memory, id, &run.reading.curve, baseline_curve)?;
+                    rescue::add_if_it_led(memory, id, &run.reading.curve)?;
                 }
                 self.finish_record(memory, baseline)
             })
@@ -161,7 +158,7 @@ impl<'a> Experiment<'a> {
         workspace.settle(&self.plan, &record).with_context(|| {
             format!(
                 "#{id} is recorded as a {}, but git did not follow; `duse wait {id}` tries again",
-                record.status
+                record.label()
             )
         })?;
         self.lease.release();
@@ -228,7 +225,7 @@ impl<'a> Experiment<'a> {
             TrainerEnd::Gate(ruling) => {
                 let reason = Some(ruling.reason.clone());
                 return Ok(Outcome {
-                    early_abort: true,
+                    state: Some(State::Aborted),
                     stopped_at: ruling.at_fraction,
                     reason,
                     value: None,
@@ -269,9 +266,11 @@ impl<'a> Experiment<'a> {
             .map(|change| format!("during the run, {change}"));
         outcome.reason = failure.or(tampering);
         if outcome.reason.is_some() {
-            outcome.status = Some(Status::Crash);
+            // A shutdown can end the trainer a moment before duse hears of it.
+            let is_blameless = run.end.is_inconclusive() || interrupt::requested();
+            outcome.state = Some(if is_blameless { State::Unfinished } else { State::Crash });
         } else if self.plan.request.repeat {
-            outcome.status = Some(Status::Discard);
+            outcome.state = Some(State::Discard);
         }
         if outcome.value.is_some() {
             outcome.numbers = reading.numbers.clone();
@@ -309,7 +308,7 @@ impl<'a> Experiment<'a> {
                 return Ok(());
             }
             let second = self.outcome(&second)?;
-            let second_value = second.value.filter(|_| second.status.is_none());
+            let second_value = second.value.filter(|_| second.state.is_none());
             if let Some(other) = second_value {
                 outcome.value = Some(value.midpoint(other));
                 remarks.push(format!(
@@ -319,7 +318,7 @@ impl<'a> Experiment<'a> {
                 ));
             }
             if second_value.is_none_or(|other| gain_of(other) <= 0.0) {
-                outcome.status = Some(Status::Discard);
+                outcome.state = Some(State::Discard);
                 let cause = second.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 outcome.reason = Some(format!("the second run did not confirm the win{cause}"));
             }
@@ -330,11 +329,11 @@ impl<'a> Experiment<'a> {
     /// Adds what depends on the verdict: a keep's commit and its flag, a crash's last lines.
     fn finish_record(&self, memory: &mut Memory, baseline: Option<&Record>) -> Result<Record> {
         let mut record = memory.get(self.lease.id)?.clone();
-        if record.status == Status::Crash {
+        if record.state() == State::Crash {
             record.training.last_lines =
                 Some(last_lines(&self.log(""), ERROR_LINES)).filter(|lines| !lines.is_empty());
         }
-        if record.status == Status::Keep {
+        if record.state() == State::Keep {
             let subject = one_line(&record.delta, 72);
             let message =
                 format!("{subject}\n\nduse #{} {}\n", record.id, headline(memory, &record));

@@ -10,7 +10,7 @@ use crate::memory::describe::headline;
 use crate::night::checkout::Workspace;
 use crate::night::checkout::edit::{Edit, patch_id};
 use crate::os::machine;
-use crate::record::{Record, Setup, Status};
+use crate::record::{Record, Setup, State};
 use crate::support::error::{misuse, notice, problem};
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
@@ -220,17 +220,19 @@ fn repetition(
     baseline: &Record,
 ) -> Option<Refusal> {
     let is_same = |record: &&Record| {
-        record.training.patch_id.as_deref() == Some(patch_id)
+        record.state().is_try()
+            && record.training.maybe_suspended.is_none()
+            && record.training.patch_id.as_deref() == Some(patch_id)
             && record.training.setup == baseline.training.setup
     };
     let earlier = memory.records.iter().rfind(is_same)?;
     let their_baseline = earlier.parent.and_then(|id| memory.get(id).ok());
     let on_same_baseline =
         their_baseline.is_some_and(|theirs| theirs.training.commit == baseline.training.commit);
-    let asks_a_new_question = earlier.status == Status::Keep
+    let asks_a_new_question = earlier.state() == State::Keep
         || (request.recombines == Some(earlier.id) && !on_same_baseline)
-        || (request.no_gate && earlier.was_aborted())
-        || (request.keep_if_equal && earlier.status == Status::Discard && !earlier.was_aborted());
+        || (request.no_gate && earlier.state() == State::Aborted)
+        || (request.keep_if_equal && earlier.state() == State::Discard);
     (!request.again && !asks_a_new_question).then(|| Refusal::Repeats {
         earlier: earlier.id,
         outcome: format!("\"{}\", {}", one_line(&earlier.delta, 80), headline(memory, earlier)),

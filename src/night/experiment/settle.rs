@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::plan::Plan;
 use crate::night::checkout::Workspace;
 use crate::os::files::shown;
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
@@ -20,7 +20,7 @@ impl Workspace {
         let (id, repository) = (record.id, &self.repository);
         let mut remarks = Vec::new();
         match &record.training.commit {
-            Some(commit) if record.status == Status::Keep => {
+            Some(commit) if record.state() == State::Keep => {
                 let head = repository.head()?;
                 let is_next = repository
                     .git

@@ -16,7 +16,7 @@ use crate::evaluate::{Facts, Task};
 use crate::memory::Memory;
 use crate::os::files::{read_source, shown};
 use crate::policy::suggestion;
-use crate::record::{Record, Status, same_name};
+use crate::record::{Record, State, same_name};
 use crate::support::error::problem;
 use crate::support::text::excerpt;
 
@@ -134,9 +134,7 @@ impl Prompter {
             .find(|(name, _)| same_name(name, &dimension.name))
             .map_or(&*dimension.covers, |(_, text)| text.trim());
         let has_failed = |record: &&Record| {
-            record.parent == offer.parent
-                && matches!(record.status, Status::Crash | Status::Discard)
-                && record.cut_short.is_none()
+            record.parent == offer.parent && matches!(record.state(), State::Crash | State::Discard)
         };
         let attempt = |record: &Record| {
             let outcome = record.reason.as_ref().map_or_else(

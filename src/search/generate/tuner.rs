@@ -11,7 +11,7 @@ use super::{Draft, Generator, Offer, Proposal, Writer};
 use crate::evaluate::Candidate;
 use crate::memory::Memory;
 use crate::policy::surrogate::{self, Surrogate};
-use crate::record::{Record, Status};
+use crate::record::{Record, State};
 use crate::tune::knobs::{Configuration, Space};
 
 const KNOBS_KEY: &str = "knobs";
@@ -48,7 +48,8 @@ impl Tuner {
         let mut tuner = Self { strategy, space, file_name, tried: HashSet::new() };
         let tried = |record: &Record| {
             let configuration = tuner.configuration_of(record)?;
-            let is_redone = record.cut_short.is_some() || memory.has_only_a_failure();
+            let is_redone =
+                record.state() == State::Unfinished || memory.has_one_unmeasured_record();
             let is_same = memory
                 .source_of(record)
                 .is_none_or(|code| tuner.space.gives(&configuration, &code));
@@ -107,7 +108,7 @@ impl Tuner {
             let place = self.space.place(&configuration);
             match record.measured() {
                 Some(time) => timed.push((record, configuration, place, time)),
-                None if record.status == Status::Crash => failed.push(place),
+                None if record.state() == State::Crash => failed.push(place),
                 None => running.push(place),
             }
         }

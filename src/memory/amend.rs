@@ -1,0 +1,93 @@
+//! Correcting and removing records.
+
+use anyhow::Result;
+
+use super::Memory;
+use crate::record::{Record, State, Status};
+use crate::support::error::problem;
+
+/// What is to change in a record. Whatever is `None` stays.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Amendment {
+    /// `Some(None)` removes the dimension.
+    pub dimension: Option<Option<String>>,
+    pub delta: Option<String>,
+    pub value: Option<f64>,
+    pub baseline: Option<f64>,
+    pub recombines: Option<u64>,
+    pub status: Option<Status>,
+    /// Empty text removes the reason.
+    pub reason: Option<String>,
+}
+
+impl Memory {
+    /// Corrects a record. A new value, baseline or status has it judged again.
+    pub fn amend(&mut self, id: u64, amendment: &Amendment) -> Result<()> {
+        let Amendment { value, baseline, status, .. } = *amendment;
+        let mut record = self.get(id)?.clone();
+        let (state, has_result) = (record.state(), record.measured().is_some());
+        let rejudges = value.is_some() || baseline.is_some() || status.is_some();
+        if rejudges && (state == State::Running || status == Some(Status::Running)) {
+            return Err(problem(
+                "amend neither opens nor closes a running record",
+                format!("`duse log --finish {id}` closes one"),
+            ));
+        }
+        if value.is_some() && !has_result {
+            record.reason = None;
+        }
+        self.apply(&mut record, amendment)?;
+        if rejudges {
+            let given = match status {
+                Some(Status::Discard) if state == State::Aborted && value.is_none() => Some(state),
+                Some(status) => Some(status.into()),
+                None => Some(state).filter(|_| value.is_none() && !has_result),
+            };
+            self.judge(&mut record, given)?;
+        }
+        *self.get_mut(id)? = record;
+        Ok(())
+    }
+
+    /// Describes a record anew without judging it, for a driver that learns the change only later.
+    pub fn relabel(&mut self, id: u64, amendment: &Amendment) -> Result<()> {
+        let mut record = self.get(id)?.clone();
+        self.apply(&mut record, amendment)?;
+        *self.get_mut(id)? = record;
+        Ok(())
+    }
+
+    fn apply(&self, record: &mut Record, amendment: &Amendment) -> Result<()> {
+        if let Some(dimension) = &amendment.dimension {
+            record.dimension = self.dimensions().resolve_given(dimension.as_deref())?;
+            record.import.dimension_guessed = None;
+        }
+        if let Some(delta) = &amendment.delta {
+            record.delta.clone_from(delta);
+        }
+        if let Some(reason) = &amendment.reason {
+            record.reason = Some(reason.clone()).filter(|reason| !reason.is_empty());
+        }
+        if let Some(baseline) = amendment.baseline {
+            record.baseline = Some(self.checked(baseline)?);
+            record.compared_with = self.keep_with_value(baseline).filter(|id| *id != record.id);
+        }
+        if let Some(id) = amendment.recombines {
+            record.recombines = Some(self.get(id)?.id);
+        }
+        record.value = amendment.value.or(record.value);
+        Ok(())
+    }
+
+    /// Takes a record that has ended out of the memory.
+    pub fn remove(&mut self, id: u64) -> Result<Record> {
+        let index = self.index_of(id)?;
+        if self.records[index].state() == State::Running {
+            return Err(problem(
+                format!("record {id} is still running"),
+                format!("`duse wait {id}` or `duse log --finish {id}` ends it"),
+            ));
+        }
+        Ok(self.records.remove(index))
+    }
+}

@@ -1,0 +1,76 @@
+//! A run that ends with no verdict is no crash and no try, and may be repeated.
+
+use serde_json::{Value, json};
+
+use crate::common::{Folder, Ran, column, write_sum_task};
+use crate::night::PAUSE;
+
+const TRY: &str = "try -d optimizer -m change";
+
+fn interrupt(folder: &Folder, line: &str, worker: &str, signal: &str) -> Ran {
+    let duse = folder.start(line);
+    folder.pid_in(worker);
+    folder.sh(&format!("kill -{signal} {}", duse.id())).exits(0);
+    duse.wait_with_output().unwrap().into()
+}
+
+fn sum_over_dimensions(report: &Value, key: &str) -> u64 {
+    report["dimensions"].as_array().unwrap().iter().map(|own| own[key].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn an_experiment_that_was_interrupted_or_lost_its_supervisor_counts_nowhere() {
+    for signal in ["INT", "KILL"] {
+        let folder = Folder::night();
+        let (scores, table) = (folder.json("ucb"), folder.read("results.tsv"));
+        folder.edit(0.9, PAUSE);
+        interrupt(&folder, TRY, "../worker", signal);
+        folder.ok("wait").says("#2 unfinished");
+        assert_eq!(folder.records()[1]["cut_short"], true);
+
+        let report = folder.json("report");
+        assert_eq!((&report["crashed"], &report["unfinished"]), (&json!(0), &json!(1)));
+        assert_eq!(sum_over_dimensions(&report, "tries"), 1);
+        assert_eq!((folder.json("ucb"), folder.read("results.tsv")), (scores, table));
+        folder.ok("brief").says("nothing was tried in optimizer yet");
+        assert_eq!(folder.json("list --status crash"), json!([]));
+        assert_eq!(folder.json("list --status unfinished")[0]["id"], 2);
+
+        folder.write("../go", "");
+        folder.edit(0.9, PAUSE);
+        assert_eq!(folder.json(TRY)["status"], "keep");
+    }
+}
+
+#[test]
+fn a_search_that_was_interrupted_reports_no_crash() {
+    let folder = Folder::new();
+    let hang = "echo >> calls; [ $(wc -l < calls) -lt 6 ] || { echo $$ > ../worker; sleep 600; }";
+    write_sum_task(&folder, 30, hang);
+    let result = interrupt(&folder, "run task --dir out --json", "worker", "INT").exits(0).json();
+    let report = folder.json("report --dir out");
+    assert!(result["total_unfinished"].as_u64().unwrap() > 1, "{result}");
+    assert_eq!(report["unfinished"], result["total_unfinished"]);
+    assert_eq!((&result["total_failed"], &report["crashed"]), (&json!(0), &json!(0)));
+    assert_eq!(sum_over_dimensions(&report, "tries"), result["total_success"]);
+}
+
+#[test]
+fn amend_gives_an_unfinished_run_a_verdict_only_when_asked() {
+    let folder = Folder::new();
+    let unfinished = |id| json!({"id": id, "status": "crash", "cut_short": true});
+    folder.write("experiments.json", json!([1, 2, 3].map(unfinished)).to_string());
+    for line in ["1 --baseline 1", "2 --status crash", "3 --value 0.9"] {
+        folder.ok(&format!("amend {line}"));
+    }
+    assert_eq!(column(&folder.records(), "status"), json!(["crash", "crash", "keep"]));
+    assert_eq!(column(&folder.records(), "cut_short"), json!([true, null, null]));
+}
+
+#[test]
+fn a_baseline_is_known_by_its_id_though_another_keep_has_its_value() {
+    let folder = Folder::with_baseline();
+    folder.ok("log -m 'another night' --new-baseline --val-bpb 1.0");
+    assert_eq!(folder.json("log -d optimizer -m a --parent 1 --val-bpb 2")["compared_with"], 1);
+    assert_eq!(folder.json("log -d optimizer -m b --val-bpb 2")["compared_with"], 2);
+}
