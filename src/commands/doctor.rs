@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Answer, Context, values};
 use crate::doctor::{self, Condition, Finding};
 use crate::evaluate::{EvalOptions, parse_device};
-use crate::os::interrupt;
+use crate::os::signals;
 use crate::support::error::Exit;
 
 /// Try each part of this machine that judging needs; exit 1 if one is there and fails
@@ -24,9 +24,11 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, Args { python, devices, no_sandbox }: Args) -> Result<Answer> {
-    interrupt::listen()?;
-    let findings =
-        doctor::examine(&EvalOptions { python, devices, no_sandbox, ..EvalOptions::default() })?;
+    let cancel = &signals::cancel_on_signal()?;
+    let findings = doctor::examine(
+        &EvalOptions { python, devices, no_sandbox, ..EvalOptions::default() },
+        cancel,
+    )?;
     let has_failure = findings.iter().any(|finding| finding.state == Condition::Fails);
     let json = json!({"healthy": !has_failure, "parts": findings});
     let answer = cx.answer(&json, || findings.iter().map(describe).collect())?;

@@ -1,15 +1,14 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
 use crate::evaluate::{
-    Candidate, EvalContext, EvalOptions, INTERRUPTED, Measured, Measurement, Origin, PreparedTask,
-    Task, Verdict,
+    Candidate, EvalContext, EvalOptions, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
 };
 use crate::os::files::read_source;
-use crate::os::interrupt;
+use crate::os::signals;
 use crate::policy::timing::Effort;
 use crate::support::error::Exit;
 use crate::support::numbers;
@@ -31,8 +30,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let file_name = args.candidate.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
     args.options.check()?;
-    interrupt::listen()?;
-    let context = EvalContext::new(&args.options, Origin::Unknown)?;
+    let cancel = &signals::cancel_on_signal()?;
+    let context = EvalContext::new(&args.options, Origin::Unknown, cancel)?;
     let prepared = PreparedTask::prepare(&task, &context)?.print_warnings();
     let measurement = Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) };
     let (measured, rejection) = match prepared.measure(&candidate, measurement)? {
@@ -41,7 +40,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let compares = measured.is_some() && args.options.torch_compile;
     let over_compiled = if compares { prepared.speedup_over_compiled(&candidate)? } else { None };
-    ensure!(!interrupt::requested(), INTERRUPTED);
+    cancel.check()?;
     let (measured, reason) =
         (measured.as_ref(), rejection.as_ref().map(|own| excerpt(&own.message, 4000)));
     let timing = measured.map(|measured| measured.timing);

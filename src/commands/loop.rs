@@ -7,7 +7,7 @@ use super::{Answer, Context, values};
 use crate::memory::View;
 use crate::night::checkout::Workspace;
 use crate::night::coordinator::{self, NightOptions};
-use crate::os::interrupt;
+use crate::os::signals;
 use crate::record::State;
 use crate::support::numbers::counted;
 
@@ -42,8 +42,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         agent_timeout: Duration::from_secs_f64(args.agent_timeout),
         retries: args.retries,
     };
-    interrupt::listen()?;
-    let night = coordinator::run(&workspace, &options)?;
+    let cancel = &signals::cancel_on_signal()?;
+    let night = coordinator::run(&workspace, &options, cancel)?;
     let tally = counted(night.experiments.len(), "experiment");
     let stop_reason =
         night.end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;

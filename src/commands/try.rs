@@ -8,8 +8,8 @@ use crate::night::checkout::Workspace;
 use crate::night::experiment::Experiment;
 use crate::night::experiment::lease::{DeadEdit, clear_dead};
 use crate::night::experiment::plan::{Refusal, Request};
-use crate::os::interrupt;
 use crate::os::process::detach::{Side, detach};
+use crate::os::signals;
 
 /// Run the edit as one experiment: gate it, record it, then commit or undo it
 ///
@@ -71,8 +71,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         new_files: Vec::new(),
     };
     let plan = workspace.plan(&workspace.store.read()?, request)?.map_err(Refusal::into_error)?;
-    interrupt::listen()?;
-    let experiment = Experiment::open(&workspace, plan)?;
+    let cancel = &signals::cancel_on_signal()?;
+    let experiment = Experiment::open(&workspace, plan, cancel)?;
     let id = experiment.lease.id;
     if args.detach {
         let memory = workspace.store.read()?;

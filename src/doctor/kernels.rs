@@ -9,6 +9,7 @@ use crate::evaluate::{
 };
 use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
+use crate::support::cancel::Cancel;
 use crate::support::error::problem;
 use crate::support::text::one_line;
 
@@ -32,19 +33,26 @@ const CYCLES: f64 = 4e6;
 const CLOCK_ERROR: f64 = 0.15;
 
 /// The tasks, in a scratch folder.
-pub struct Probes(Scratch);
+pub struct Probes {
+    scratch: Scratch,
+    cancel: Cancel,
+}
 
 impl Probes {
-    pub fn write(scratch: Scratch) -> Result<Self> {
+    pub fn write(scratch: Scratch, cancel: &Cancel) -> Result<Self> {
         FILES
             .iter()
             .try_for_each(|(name, text)| std::fs::write(scratch.path().join(name), text))?;
-        Ok(Self(scratch))
+        Ok(Self { scratch, cancel: cancel.clone() })
+    }
+
+    pub fn context(&self, options: &EvalOptions) -> Result<EvalContext> {
+        EvalContext::new(options, Origin::Unknown, &self.cancel)
     }
 
     fn prepare(&self, file: &str, options: &EvalOptions) -> Result<PreparedTask> {
-        let task = Task::load(&self.0.path().join(file))?;
-        PreparedTask::prepare(&task, &EvalContext::new(options, Origin::Unknown)?)
+        let task = Task::load(&self.scratch.path().join(file))?;
+        PreparedTask::prepare(&task, &self.context(options)?)
     }
 
     pub fn try_c(&self, options: &EvalOptions, findings: &mut Findings) {

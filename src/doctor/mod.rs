@@ -5,14 +5,15 @@ mod kernels;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use self::kernels::Probes;
-use crate::evaluate::{self, DeviceKind, EvalContext, EvalOptions, INTERRUPTED, Machine, Origin};
+use crate::evaluate::{self, DeviceKind, EvalOptions, Machine};
 use crate::os::process::{self, keeper};
 use crate::os::scratch::Scratch;
-use crate::os::{interrupt, machine, sandbox};
+use crate::os::{machine, sandbox};
+use crate::support::cancel::Cancel;
 use crate::support::error::{hint_of, problem};
 use crate::support::text::{excerpt, one_line};
 
@@ -64,7 +65,7 @@ impl Findings {
     }
 }
 
-pub fn examine(options: &EvalOptions) -> Result<Vec<Finding>> {
+pub fn examine(options: &EvalOptions, cancel: &Cancel) -> Result<Vec<Finding>> {
     let (mut findings, mut options) = (Findings::default(), options.clone());
     let (version, memory) = (env!("CARGO_PKG_VERSION"), machine::memory_bytes() >> 30);
     findings.note("duse", Ok(format!("{version} on {}", machine::describe_system())));
@@ -72,7 +73,7 @@ pub fn examine(options: &EvalOptions) -> Result<Vec<Finding>> {
     findings.note_optional("git", version_of("git", "install git, which `try` and `loop` need"));
     let prepared = Scratch::new().and_then(|scratch| {
         scratch.ensure_room()?;
-        Ok((scratch.free_bytes()? as f64 / f64::from(1 << 30), Probes::write(scratch)?))
+        Ok((scratch.free_bytes()? as f64 / f64::from(1 << 30), Probes::write(scratch, cancel)?))
     });
     let probes = match prepared {
         Ok((free, probes)) => {
@@ -98,12 +99,12 @@ pub fn examine(options: &EvalOptions) -> Result<Vec<Finding>> {
         probes.try_c(&EvalOptions { devices: Vec::new(), ..options.clone() }, &mut findings);
     }
     examine_python(&options, &probes, &mut findings);
-    ensure!(!interrupt::requested(), INTERRUPTED);
+    cancel.check()?;
     Ok(findings.0)
 }
 
 fn examine_python(options: &EvalOptions, probes: &Probes, findings: &mut Findings) {
-    let found = EvalContext::new(options, Origin::Unknown).and_then(|own| own.look_at_python());
+    let found = probes.context(options).and_then(|own| own.look_at_python());
     let (machine, devices) = match found {
         Ok(found) => found,
         Err(error) if options.python.is_some() || !options.devices.is_empty() => {
@@ -156,6 +157,6 @@ fn version_of(command: &str, cure: &str) -> Result<String> {
 }
 
 fn output_of(command: Command) -> Result<String> {
-    let finished = process::run(command, Duration::from_secs(30).into())?;
+    let finished = process::run(command, Duration::from_secs(30).into(), &Cancel::default())?;
     if finished.succeeded() { Ok(finished.stdout) } else { Err(anyhow!(finished.account("it"))) }
 }

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::INTERRUPTED;
+use super::evaluator::Resources;
+use crate::os::device;
 use crate::os::folders::user_lock_folder;
 use crate::os::lock::Lock;
-use crate::os::{device, interrupt};
+use crate::support::cancel::{Cancel, INTERRUPTED};
 use crate::support::error::notice;
 
 pub const CPU: &str = "cpu";
@@ -83,6 +84,7 @@ pub struct Devices {
     pool: Pool<(String, PathBuf)>,
     /// Whether the user has been told of a wait.
     has_waited: AtomicBool,
+    cancel: Cancel,
 }
 
 /// A turn on a device.
@@ -98,18 +100,25 @@ impl Device<'_> {
 }
 
 impl Devices {
-    pub fn new(names: &[String]) -> Result<Self> {
-        Self::aliased(names.iter().map(|name| (name.clone(), name.clone())))
+    pub fn new(names: &[String], resources: &Resources) -> Result<Self> {
+        Self::aliased(names.iter().map(|name| (name.clone(), name.clone())), resources)
     }
 
     /// Takes for each device the name to lend it under, and the name that selects its card.
-    pub fn aliased(names: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+    pub fn aliased(
+        names: impl IntoIterator<Item = (String, String)>,
+        resources: &Resources,
+    ) -> Result<Self> {
         let folder = user_lock_folder()?;
         let with_lock = |(name, card): (String, String)| {
             let identity = if card == CPU { card } else { device::identity(&card) };
             (name, folder.join(format!("device-{identity}.lock")))
         };
-        Ok(Self { pool: Pool::new(names.into_iter().map(with_lock)), has_waited: false.into() })
+        Ok(Self {
+            pool: Pool::new(names.into_iter().map(with_lock)),
+            has_waited: false.into(),
+            cancel: resources.cancel.clone(),
+        })
     }
 
     /// Fails if duse is interrupted first.
@@ -125,9 +134,9 @@ impl Devices {
             if began.elapsed() > QUIET_WAIT && !self.has_waited.swap(true, Ordering::Relaxed) {
                 notice(format_args!("waiting for device {name}, which another duse is using"));
             }
-            interrupt::requested()
+            self.cancel.is_cancelled()
         };
-        let lock = Lock::acquire_unless(file, gives_up)?.filter(|_| !interrupt::requested());
+        let lock = Lock::acquire_unless(file, gives_up)?.filter(|_| !self.cancel.is_cancelled());
         Ok(Device { _lock: lock.context(INTERRUPTED)?, loan })
     }
 }

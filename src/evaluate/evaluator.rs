@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::confinement::Confinement;
 use super::verdict::Failure;
 use super::{Facts, Measured, Measurement, Profile};
-use crate::os::process::limits::Limits;
+use crate::os::process::limits::{Limits, Watch};
 use crate::os::scratch::Scratch;
+use crate::support::cancel::Cancel;
 
 /// One candidate's files.
 pub struct Job {
@@ -32,9 +33,15 @@ pub struct Resources {
     pub confinement: Confinement,
     pub limits: Limits,
     pub scratch: Arc<Scratch>,
+    pub cancel: Cancel,
 }
 
 impl Resources {
+    /// Holds some process trees to the limits, until duse is interrupted.
+    pub fn watch(&self, roots: &[u32], limits: Limits) -> Watch {
+        Watch::new(roots, limits, &self.cancel)
+    }
+
     pub fn profile(&self, facts: Facts, hardware: String) -> Profile {
         let Confinement { is_on, warnings, .. } = &self.confinement;
         Profile { facts, hardware, is_confined: *is_on, sharing: None, warnings: warnings.clone() }

@@ -32,9 +32,8 @@ pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
 use crate::os::files::{read_source, shown};
 use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
+use crate::support::cancel::Cancel;
 use crate::support::error::{notice, problem};
-
-pub const INTERRUPTED: &str = "interrupted";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
@@ -77,12 +76,19 @@ pub struct EvalContext {
     origin: Origin,
     pythons: Pythons,
     scratch: Arc<Scratch>,
+    cancel: Cancel,
 }
 
 impl EvalContext {
-    pub fn new(options: &EvalOptions, origin: Origin) -> Result<Self> {
+    pub fn new(options: &EvalOptions, origin: Origin, cancel: &Cancel) -> Result<Self> {
         let scratch = Arc::new(Scratch::new()?);
-        Ok(Self { options: options.clone(), origin, pythons: Pythons::default(), scratch })
+        Ok(Self {
+            options: options.clone(),
+            origin,
+            pythons: Pythons::default(),
+            scratch,
+            cancel: cancel.clone(),
+        })
     }
 
     /// Starts Python, and gives what it finds, with the name of each device that it can use.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::process::Ending;
 use crate::policy::timing::Timing;
+use crate::support::cancel::INTERRUPTED;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
@@ -74,7 +75,7 @@ impl Rejection {
     }
 
     pub fn interrupted() -> Self {
-        Self::new(RejectionKind::Interrupted, super::INTERRUPTED)
+        Self::new(RejectionKind::Interrupted, INTERRUPTED)
     }
 
     /// For a process that failed. `kind` applies if it exited, and was not stopped.

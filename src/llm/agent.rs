@@ -10,6 +10,7 @@ use super::meter::Meter;
 use super::presets::{self, Role};
 use super::{Reply, retry};
 use crate::os::process::{self, Ending, Finished, keeper};
+use crate::support::cancel::Cancel;
 use crate::support::error::problem;
 use crate::support::text::{excerpt, one_line};
 
@@ -33,7 +34,7 @@ impl Agent {
         hide: impl Fn(&str) -> String,
     ) -> Result<Option<Reply>> {
         for attempt in 1.. {
-            let finished = self.run(prompt)?;
+            let finished = self.run(prompt, &meter.cancel)?;
             let account = excerpt(&hide(&finished.account("the agent")), 600);
             match finished.ending {
                 Ending::Interrupted => break,
@@ -62,7 +63,7 @@ impl Agent {
     }
 
     /// A preset runs in an empty folder, and a command in the current one.
-    fn run(&self, prompt: &str) -> Result<Finished> {
+    fn run(&self, prompt: &str, cancel: &Cancel) -> Result<Finished> {
         let scratch = tempfile::tempdir().context("cannot create a scratch folder")?;
         let file = scratch.path().join("prompt.md");
         std::fs::write(&file, prompt)?;
@@ -71,6 +72,7 @@ impl Agent {
         process::run(
             presets::command(&self.command, Role::Answer, &file, folder)?,
             self.limit.into(),
+            cancel,
         )
     }
 }

@@ -15,8 +15,7 @@ use super::meter::Meter;
 use super::protocol::{self, Assembly, Failure};
 use super::{Message, Reply, Usage, retry};
 use crate::os::files::decode_lossy;
-use crate::os::interrupt;
-use crate::os::process::TICK;
+use crate::support::cancel::{Cancel, TICK};
 use crate::support::error::problem;
 
 /// A stream wraps each token in a few hundred bytes.
@@ -53,7 +52,9 @@ impl Client {
             )
         };
         for attempt in 1.. {
-            let Some((outcome, assembly)) = self.send_unless_interrupted(body.clone()) else {
+            let Some((outcome, assembly)) =
+                self.send_unless_interrupted(body.clone(), &meter.cancel)
+            else {
                 break;
             };
             if let Some(usage) = assembly.usage_so_far(&body).filter(|_| outcome.is_err()) {
@@ -86,7 +87,11 @@ impl Client {
     }
 
     /// A blocked read cannot be cancelled, so it gets a thread that is left behind on Ctrl-C.
-    fn send_unless_interrupted(&self, body: String) -> Option<(Result<(), Failure>, Assembly)> {
+    fn send_unless_interrupted(
+        &self,
+        body: String,
+        cancel: &Cancel,
+    ) -> Option<(Result<(), Failure>, Assembly)> {
         let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
@@ -95,7 +100,7 @@ impl Client {
         });
         loop {
             match receiver.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) if !interrupt::requested() => {}
+                Err(RecvTimeoutError::Timeout) if !cancel.is_cancelled() => {}
                 outcome => return outcome.ok(),
             }
         }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Usage;
 use crate::commands::values;
 use crate::os::files::{read_text, shown};
-use crate::os::interrupt;
+use crate::support::cancel::Cancel;
 
 const LEDGER: &str = "usage.jsonl";
 
@@ -49,6 +49,7 @@ impl Caps {
 
 pub struct Meter {
     pub caps: Caps,
+    pub cancel: Cancel,
     began: Instant,
     input_tokens: AtomicU64,
     output_tokens: AtomicU64,
@@ -56,9 +57,10 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(caps: Caps) -> Self {
+    pub fn new(caps: Caps, cancel: &Cancel) -> Self {
         Self {
             caps,
+            cancel: cancel.clone(),
             began: Instant::now(),
             input_tokens: 0.into(),
             output_tokens: 0.into(),
@@ -121,6 +123,6 @@ impl Meter {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.halted.load(Relaxed) || interrupt::requested() || self.reached_cap().is_some()
+        self.halted.load(Relaxed) || self.cancel.is_cancelled() || self.reached_cap().is_some()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::meter::Meter;
-use crate::os::process::sleep_unless;
+use crate::support::cancel::sleep_unless;
 use crate::support::error::notice;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -17,8 +17,8 @@ use super::stored::{StoredForm, stray_metric};
 use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, stock_file};
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
-use crate::os::interrupt;
 use crate::record::{Metric, State};
+use crate::support::cancel::Cancel;
 use crate::support::error::{notice, problem};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -116,6 +116,7 @@ impl Store {
     /// For a result that took long to get. `change` runs again whenever the store itself fails.
     pub fn update_patiently<T>(
         &self,
+        cancel: &Cancel,
         mut change: impl FnMut(&mut Memory) -> Result<T>,
     ) -> Result<T> {
         let mut patience = Patience::default();
@@ -123,7 +124,7 @@ impl Store {
             let mut was_refused = false;
             match self.update(|memory| change(memory).inspect_err(|_| was_refused = true)) {
                 Err(error)
-                    if !was_refused && !interrupt::requested() && patience.waits_after(&error) => {}
+                    if !was_refused && !cancel.is_cancelled() && patience.waits_after(&error) => {}
                 result => return result,
             }
         }

@@ -13,10 +13,10 @@ use super::proposal::agent::{self, AgentAnswer};
 use super::proposal::claim;
 use super::proposal::guard::Guard;
 use crate::os::files::shown;
-use crate::os::interrupt;
-use crate::os::process::{Ending, keeper, sleep_unless};
+use crate::os::process::{Ending, keeper};
 use crate::record::{Record, State};
 use crate::report::records::experiment_account;
+use crate::support::cancel::{Cancel, sleep_unless};
 use crate::support::error::{notice, problem};
 use crate::support::numbers::{counted, some_of};
 use crate::support::text::excerpt;
@@ -53,6 +53,7 @@ enum Round {
 struct Loop<'a> {
     workspace: &'a Workspace,
     options: &'a NightOptions,
+    cancel: &'a Cancel,
     began: Instant,
     experiments: Vec<u64>,
     passes: usize,
@@ -61,11 +62,12 @@ struct Loop<'a> {
     warned_of: Option<u64>,
 }
 
-pub fn run(workspace: &Workspace, options: &NightOptions) -> Result<Night> {
+pub fn run(workspace: &Workspace, options: &NightOptions, cancel: &Cancel) -> Result<Night> {
     let _worktree = workspace.lock()?;
     let mut state = Loop {
         workspace,
         options,
+        cancel,
         began: Instant::now(),
         experiments: Vec::new(),
         passes: 0,
@@ -131,7 +133,7 @@ impl Loop<'_> {
         let request =
             Request { delta: "baseline".to_owned(), new_baseline: true, ..Request::default() };
         let plan = workspace.plan(&memory, request)?.map_err(Refusal::into_error)?;
-        let baseline = self.conduct(Experiment::open(workspace, plan)?)?;
+        let baseline = self.conduct(Experiment::open(workspace, plan, self.cancel)?)?;
         if baseline.state() != State::Keep {
             return Err(problem(
                 "the baseline run failed",
@@ -155,7 +157,7 @@ impl Loop<'_> {
     }
 
     fn reason_to_stop(&self) -> Option<&'static str> {
-        if interrupt::requested() {
+        if self.cancel.is_cancelled() {
             Some("interrupted")
         } else if self.options.max.is_some_and(|max| self.experiments.len() >= max) {
             Some("the count is reached")
@@ -207,7 +209,7 @@ impl Loop<'_> {
                     }
                     continue;
                 }
-                _ if interrupt::requested() => continue,
+                _ if self.cancel.is_cancelled() => continue,
                 Round::Refused(cause) => (cause, false),
                 Round::Failed(cause) => (cause, true),
             };
@@ -252,6 +254,7 @@ impl Loop<'_> {
             &prompt,
             choice.selected(),
             self.options.agent_timeout,
+            self.cancel,
         )?;
         fs::remove_file(marker)?;
         let (guarded, new_files) = (guard.put_back()?, guard.new_files()?);
@@ -315,7 +318,7 @@ impl Loop<'_> {
         };
         match plan {
             Ok(plan) => {
-                let experiment = Experiment::open(workspace, plan)?;
+                let experiment = Experiment::open(workspace, plan, self.cancel)?;
                 drop(claim);
                 self.conduct(experiment).map(Box::new).map(Round::Ran)
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::process::{self, keeper};
 use super::toolchain::find_program;
+use crate::support::cancel::Cancel;
 
 pub fn kind() -> &'static str {
     static KIND: LazyLock<String> = LazyLock::new(look);
@@ -16,7 +17,8 @@ fn listing() -> Option<&'static str> {
     static LISTING: LazyLock<Option<String>> = LazyLock::new(|| {
         let mut command = keeper::command(find_program("nvidia-smi")?, None);
         command.args(["--query-gpu=index,uuid,name", "--format=csv,noheader"]);
-        let finished = process::run(command, Duration::from_secs(30).into()).ok()?;
+        let finished =
+            process::run(command, Duration::from_secs(30).into(), &Cancel::default()).ok()?;
         finished.succeeded().then_some(finished.stdout)
     });
     LISTING.as_deref()

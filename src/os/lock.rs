@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use fs2::FileExt;
 
 use super::files::shown;
-use super::process::TICK;
+use crate::support::cancel::TICK;
 use crate::support::error::problem;
 
 /// Held until dropped.

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::interrupt;
-use super::process::{keeper, sleep_unless};
+use super::process::keeper;
+use crate::support::cancel::Cancel;
 use crate::support::error::notice;
 use crate::support::text::words;
 
@@ -153,10 +153,15 @@ impl Retries {
     }
 
     /// Gives notice and pauses, or says that it is time to give up. Slurm may have named no failure.
-    pub fn wait_for_next(&mut self, failure: Option<SlurmFailure>, account: &str) -> bool {
+    pub fn wait_for_next(
+        &mut self,
+        failure: Option<SlurmFailure>,
+        account: &str,
+        cancel: &Cancel,
+    ) -> bool {
         let Some(pause) = self.pause_after(failure) else { return false };
         notice(format_args!("warning: {account}; submitting it again"));
-        sleep_unless(pause, interrupt::requested);
+        cancel.sleep(pause);
         true
     }
 

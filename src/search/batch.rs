@@ -12,7 +12,6 @@ use super::session::{SearchContext, Session};
 use super::summary::Summary;
 use crate::evaluate::Task;
 use crate::memory::{Location, Store};
-use crate::os::interrupt;
 use crate::support::error::notice;
 use crate::support::text::one_line;
 
@@ -57,7 +56,7 @@ pub fn run(
         };
         let store = Store::new(Location::at(&folder.join(&*name))?);
         let is_over = fatal.is_some()
-            || interrupt::requested()
+            || context.cancel.is_cancelled()
             || (context.meter.is_closed() && !store.exists());
         let search =
             || Task::load(path).and_then(|task| Session::prepare(context, &task)?.run(&store));

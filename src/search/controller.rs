@@ -16,6 +16,7 @@ use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
 use crate::policy::dimension;
 use crate::record::{Record, State};
+use crate::support::cancel::Cancel;
 use crate::support::error::notice;
 use crate::support::text::excerpt;
 
@@ -62,6 +63,7 @@ impl StopReason {
 /// What the controller works with.
 pub struct Search<'a> {
     pub store: &'a Store,
+    pub cancel: &'a Cancel,
     pub parameters: &'a Parameters,
     pub generator: &'a mut dyn Generator,
     pub judge: &'a dyn Judge,
@@ -274,10 +276,7 @@ impl Controller<'_> {
             self.queue.truncate(before.0);
             (_, self.submitted, self.awaited_starter) = before;
             let is_hopeless = self.unsaved.is_empty() && self.running == 0;
-            if is_hopeless
-                || matches!((self.search.reason_to_stop)(), Some(StopReason::Interrupted))
-                || !patience.waits_after(&error)
-            {
+            if is_hopeless || self.search.cancel.is_cancelled() || !patience.waits_after(&error) {
                 return Err(error);
             }
         }

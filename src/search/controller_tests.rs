@@ -13,6 +13,7 @@ use crate::memory::Location;
 use crate::policy::inspiration::Tier;
 use crate::policy::timing::Timing;
 use crate::record::{Metric, State};
+use crate::support::cancel::Cancel;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
 struct Scripted {
@@ -92,6 +93,7 @@ fn search_until(
     let on_result = &mut |_: &Record| reported += 1;
     let stop = Search {
         store,
+        cancel: &Cancel::default(),
         parameters,
         generator,
         judge,

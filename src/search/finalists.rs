@@ -8,8 +8,8 @@ use super::judge::{SearchJudge, note_measurement};
 use crate::evaluate::{Candidate, RejectionKind, Verdict};
 use crate::memory::{Memory, Store};
 use crate::os::files::read_text;
-use crate::os::interrupt;
 use crate::record::Record;
+use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
 
 pub const FINALISTS: usize = 5;
@@ -38,6 +38,7 @@ pub fn candidate_of(
 
 pub struct Finals<'a> {
     pub store: &'a Store,
+    pub cancel: &'a Cancel,
     pub judge: &'a SearchJudge<'a>,
     pub file_name: Option<&'a str>,
     pub framework_may_win: bool,
@@ -77,7 +78,7 @@ impl Finals<'_> {
         let memory = self.store.read()?;
         let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
         let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
-        if interrupt::requested() {
+        if self.cancel.is_cancelled() {
             return Ok(false);
         }
         self.store.update(|memory| {
@@ -100,7 +101,7 @@ impl Finals<'_> {
         let candidates = Vec::from_iter(records.iter().filter_map(with_code));
         let (judge, mut renewed) = (self.judge, HashSet::new());
         for group in candidates.chunks(if judge.builds_in_parallel() { FINALISTS } else { 1 }) {
-            if interrupt::requested() {
+            if self.cancel.is_cancelled() {
                 break;
             }
             let verdicts = std::thread::scope(|scope| {

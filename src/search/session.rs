@@ -22,8 +22,8 @@ use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
 use crate::memory::{Memory, Store};
 use crate::os::files::{claim_dated_path, read_source, read_text, replace_file, shown};
-use crate::os::interrupt;
 use crate::record::{Metric, Record};
+use crate::support::cancel::Cancel;
 use crate::support::error::{misuse, notice, problem};
 use crate::support::numbers::counted;
 use crate::tune::knobs::Space;
@@ -40,21 +40,27 @@ pub struct SearchContext<'a> {
     /// Without one, the tuner makes the candidates.
     backend: Option<Arc<LlmBackend>>,
     pub meter: Arc<Meter>,
+    pub cancel: Cancel,
     evaluation: EvalContext,
     draw_lineage: DrawLineage,
 }
 
 impl<'a> SearchContext<'a> {
     /// Fails if a key is missing.
-    pub fn new(settings: &'a RunSettings, draw_lineage: DrawLineage) -> Result<Self> {
+    pub fn new(
+        settings: &'a RunSettings,
+        draw_lineage: DrawLineage,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let backend = LlmBackend::new(&settings.model)?.map(Arc::new);
         let origin =
             backend.as_ref().map_or(Origin::Tuner, |backend| Origin::Model(backend.key_variable()));
         Ok(Self {
             settings,
             backend,
-            meter: Arc::new(Meter::new(settings.caps.clone())),
-            evaluation: EvalContext::new(&settings.options, origin)?,
+            meter: Arc::new(Meter::new(settings.caps.clone(), cancel)),
+            cancel: cancel.clone(),
+            evaluation: EvalContext::new(&settings.options, origin, cancel)?,
             draw_lineage,
         })
     }
@@ -123,7 +129,7 @@ impl<'a> Session<'a> {
 
     /// The caller holds the folder's lock. An error in the search itself is in the [`StopReason`].
     pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
-        let (SearchContext { settings, meter, .. }, task, prepared) =
+        let (SearchContext { settings, meter, cancel, .. }, task, prepared) =
             (self.context, self.task, &self.prepared);
         let logs = store.folder().join(LOGS);
         let memory = store
@@ -168,6 +174,7 @@ impl<'a> Session<'a> {
         let judge = &SearchJudge::new(prepared, &memory, file_name.as_deref());
         let finals = Finals {
             store,
+            cancel,
             judge,
             file_name: file_name.as_deref(),
             framework_may_win: settings.allow_framework,
@@ -218,11 +225,12 @@ impl<'a> Session<'a> {
         drop(memory);
         let stop = Search {
             store,
+            cancel,
             parameters: &settings.parameters,
             generator: &mut *generator,
             judge,
             reason_to_stop: &|| {
-                if interrupt::requested() {
+                if cancel.is_cancelled() {
                     Some(StopReason::Interrupted)
                 } else {
                     meter.reached_cap().map(StopReason::Cap)
@@ -233,7 +241,7 @@ impl<'a> Session<'a> {
         .run()?;
         drop(progress);
         let confirmed = finals.confirm();
-        let is_final = confirmed.is_ok() && !interrupt::requested();
+        let is_final = confirmed.is_ok() && !cancel.is_cancelled();
         let stop = confirmed.map_or_else(StopReason::Error, |()| stop);
 
         let memory = store.read()?;
@@ -280,7 +288,7 @@ impl<'a> Session<'a> {
         if has_changed {
             notice("the task or the device has changed, so the best kernels are measured again");
             if !finals.renew()? {
-                return Err(anyhow::anyhow!(crate::evaluate::INTERRUPTED));
+                return Err(anyhow::anyhow!(crate::support::cancel::INTERRUPTED));
             }
         }
         if before.as_ref() != Some(&now) {

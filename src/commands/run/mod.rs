@@ -10,10 +10,10 @@ use super::{Answer, Context};
 use crate::evaluate::{ExecutorKind, Task};
 use crate::memory::{Location, Store};
 use crate::os::files::{claim_dated_path, replace_file, shown};
-use crate::os::interrupt;
 use crate::os::lock::Lock;
 use crate::os::process::limits::allow_open_files;
 use crate::os::scratch::Scratch;
+use crate::os::signals;
 use crate::report::lineage;
 use crate::search::controller::StopReason;
 use crate::search::parameters::RunSettings;
@@ -82,8 +82,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     settings.parameters.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
-    let context = &SearchContext::new(&settings, lineage::markdown)?;
-    interrupt::listen()?;
+    let cancel = &signals::cancel_on_signal()?;
+    let context = &SearchContext::new(&settings, lineage::markdown, cancel)?;
 
     let stopped = |error: anyhow::Error, store: &Store| {
         error.context(format!(

@@ -26,12 +26,13 @@ use super::devices::{CPU, Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::plan::Plan;
 use super::verdict::Failure;
-use super::{Facts, INTERRUPTED, Measured, Measurement, Profile, Rejection, RejectionKind};
+use super::{Facts, Measured, Measurement, Profile, Rejection, RejectionKind};
 use crate::os::files::{read_source, shown};
 use crate::os::process::{self, Finished, keeper};
 use crate::os::sandbox::Policy;
-use crate::os::{interrupt, machine, system};
+use crate::os::{machine, system};
 use crate::policy::timing::Effort;
+use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 
 const LIBRARY: &str = "kernel.so";
@@ -70,7 +71,7 @@ impl CEvaluator {
             compiler: compiler(),
             reference: resources.scratch.folder()?,
             learned: Learned::default(),
-            devices: Devices::new(&[CPU.to_owned()])?,
+            devices: Devices::new(&[CPU.to_owned()], &resources)?,
             compilers: Pool::new(vec![(); (machine::cores() - 1).max(1)]),
             resources,
         };
@@ -89,7 +90,7 @@ impl CEvaluator {
         std::fs::write(&job.candidate, read_source(&self.task.reference)?)?;
         let reason = match self.examine(&job, allow_trivial) {
             Ok(learned) => return Ok(learned),
-            Err(_) if interrupt::requested() => return Err(anyhow!(INTERRUPTED)),
+            Err(_) if self.resources.cancel.is_cancelled() => return Err(anyhow!(INTERRUPTED)),
             Err(Failure::Error(error)) => return Err(error),
             Err(Failure::Rejected(rejection)) => rejection.message,
         };
@@ -142,7 +143,7 @@ impl CEvaluator {
         self.resources
             .confinement
             .clean_environment(command.arg("judge").current_dir(&job.scratch));
-        let mut finished = process::run(command, job.limits)?;
+        let mut finished = process::run(command, job.limits, &self.resources.cancel)?;
         let answer = std::mem::take(&mut finished.stdout);
         Ok((serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()), finished))
     }
@@ -179,7 +180,7 @@ impl CEvaluator {
             .args(["-o", library, "-lm"]);
         command.current_dir(&job.scratch).env("TMPDIR", &job.scratch);
         let _turn = self.compilers.borrow();
-        let finished = process::run(command, job.limits)?;
+        let finished = process::run(command, job.limits, &self.resources.cancel)?;
         if finished.ending == process::Ending::Exited(keeper::NOT_FOUND) {
             return Err(problem(
                 format!("cannot start the C compiler `{}`", self.compiler),

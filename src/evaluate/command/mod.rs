@@ -68,9 +68,9 @@ impl CommandEvaluator {
         let (names, devices) = if options.devices.is_empty() {
             let card = visible_in(gpu_variable()).and_then(|cards| cards.into_iter().next());
             let name = || "0".to_owned();
-            (vec![name()], Devices::aliased([(name(), card.unwrap_or_else(name))])?)
+            (vec![name()], Devices::aliased([(name(), card.unwrap_or_else(name))], &resources)?)
         } else {
-            (options.devices.clone(), Devices::new(&options.devices)?)
+            (options.devices.clone(), Devices::new(&options.devices, &resources)?)
         };
         Ok(Self {
             task: task.clone(),
@@ -104,7 +104,7 @@ impl CommandEvaluator {
         }
         // The user's own code may take all the memory that it did without duse.
         let memory = job.limits.memory.filter(|_| confinement.is_on);
-        process::run(command, Limits { memory, ..job.limits })
+        process::run(command, Limits { memory, ..job.limits }, &self.resources.cancel)
     }
 
     /// Runs the build, if there is one.

@@ -14,20 +14,21 @@ use crate::evaluate::{
     Candidate, EvalContext, Measurement, Origin, Precision, Profile, Rejection, Task, TaskKind,
     Verdict,
 };
-use crate::os::interrupt;
 use crate::os::process::limits::Limits;
 use crate::os::scratch::Scratch;
+use crate::support::cancel::Cancel;
 use crate::support::error::misuse;
 
 pub struct LocalExecutor {
     evaluator: Box<dyn Evaluator>,
     limits: Limits,
     scratch: Arc<Scratch>,
+    cancel: Cancel,
 }
 
 impl LocalExecutor {
     pub fn prepare(task: &Task, context: &EvalContext, is_proved: bool) -> Result<(Self, Profile)> {
-        let EvalContext { options, origin, scratch, .. } = context;
+        let EvalContext { options, origin, scratch, cancel, .. } = context;
         let is_torch = matches!(task.kind, TaskKind::Torch(_));
         if !is_torch && (options.precision != Precision::Fp32 || options.torch_compile) {
             return Err(misuse(
@@ -42,7 +43,8 @@ impl LocalExecutor {
         confinement.readable = [&task.readable[..], &options.readable].concat();
         confinement.variables.clone_from(&task.variables);
         let limits = options.limits(is_torch);
-        let resources = Resources { confinement, limits, scratch: Arc::clone(scratch) };
+        let resources =
+            Resources { confinement, limits, scratch: Arc::clone(scratch), cancel: cancel.clone() };
         let is_lenient =
             options.allow_trivial || task.allow_trivial || (is_torch && *origin == Origin::Unknown);
         let proof = match (is_proved, is_lenient) {
@@ -71,7 +73,10 @@ impl LocalExecutor {
         };
         let evaluator = prepare().or_else(|error| scratch.ensure_room().and(Err(error)))?;
         let profile = evaluator.profile()?;
-        Ok((Self { evaluator, limits, scratch: Arc::clone(scratch) }, profile))
+        Ok((
+            Self { evaluator, limits, scratch: Arc::clone(scratch), cancel: cancel.clone() },
+            profile,
+        ))
     }
 
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
@@ -88,7 +93,7 @@ impl LocalExecutor {
         drop(folder);
         match outcome {
             Ok(measured) => Ok(Verdict::Correct(measured)),
-            Err(_) if interrupt::requested() => Ok(Verdict::Rejected(Rejection::interrupted())),
+            Err(_) if self.cancel.is_cancelled() => Ok(Verdict::Rejected(Rejection::interrupted())),
             Err(Failure::Error(error)) => self.scratch.ensure_room().and(Err(error)),
             Err(Failure::Rejected(Rejection { kind, message })) => {
                 self.scratch.ensure_room()?;

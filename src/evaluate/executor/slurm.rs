@@ -11,14 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::local::LocalExecutor;
 use crate::evaluate::confinement::remove_keys;
 use crate::evaluate::{
-    Candidate, EvalContext, EvalOptions, INTERRUPTED, Measurement, Origin, Profile, Rejection,
-    RejectionKind, Task, Verdict,
+    Candidate, EvalContext, EvalOptions, Measurement, Origin, Profile, Rejection, RejectionKind,
+    Task, Verdict,
 };
 use crate::os::files::shown;
 use crate::os::process::{self, Ending, Finished, keeper};
 use crate::os::scratch::Scratch;
 use crate::os::slurm::{self, Retries, SlurmFailure};
-use crate::os::{interrupt, machine};
+use crate::os::{machine, signals};
+use crate::support::cancel::Cancel;
 use crate::support::error::{SerializedError, notice, problem};
 use crate::support::text::excerpt;
 
@@ -51,6 +52,7 @@ pub struct SlurmExecutor {
     /// Of the job in which the task proved itself.
     hardware: String,
     scratch: Arc<Scratch>,
+    cancel: Cancel,
 }
 
 impl SlurmExecutor {
@@ -65,7 +67,14 @@ impl SlurmExecutor {
         let program = std::env::current_exe().context("cannot find duse's own program")?;
         let job_name = format!("duse-{}", task.name);
         let scratch = Arc::clone(&context.scratch);
-        let cluster = Self { request, program, job_name, hardware: String::new(), scratch };
+        let cluster = Self {
+            request,
+            program,
+            job_name,
+            hardware: String::new(),
+            scratch,
+            cancel: context.cancel.clone(),
+        };
         notice("waiting for a Slurm job that checks the task; `squeue --me` shows its state");
         let profile = cluster.prove()?;
         notice(format_args!("the jobs run on {}", profile.hardware));
@@ -77,13 +86,13 @@ impl SlurmExecutor {
         let mut retries = Retries::default();
         loop {
             let (reply, finished) = self.submit(&self.request)?;
-            ensure!(!interrupt::requested(), INTERRUPTED);
+            self.cancel.check()?;
             match (reply, SlurmFailure::in_output(&finished.stderr)) {
                 (Some(Response { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
                 (_, Some(failure))
                     if !failure.is_jobs_fault() && failure != SlurmFailure::BadRequest =>
                 {
-                    pause(&mut retries, Some(failure), failure.describe())?
+                    pause(&mut retries, Some(failure), failure.describe(), &self.cancel)?
                 }
                 (Some(Response { node, outcome: Err(error) }), _) => {
                     return Err(error.into_error().context(format!("on the node {node}")));
@@ -103,7 +112,7 @@ impl SlurmExecutor {
         let candidate = Some((candidate.clone(), measurement));
         let (request, mut retries) =
             (Request { candidate, ..self.request.clone() }, Retries::among_other_jobs());
-        while !interrupt::requested() {
+        while !self.cancel.is_cancelled() {
             let (reply, finished) = self.submit(&request)?;
             let failure = SlurmFailure::in_output(&finished.stderr);
             let account = match (reply, failure) {
@@ -128,7 +137,7 @@ impl SlurmExecutor {
                 }
                 _ => excerpt(&finished.account("srun"), 600),
             };
-            pause(&mut retries, failure, &account)?;
+            pause(&mut retries, failure, &account, &self.cancel)?;
         }
         Ok(Verdict::Rejected(Rejection::interrupted()))
     }
@@ -155,7 +164,7 @@ impl SlurmExecutor {
         let options = request.options.slurm.srun_options();
         let mut command = slurm::command(&self.job_name, &options, file.path());
         remove_keys(command.arg(&self.program).arg("evaluation"), &request.origin);
-        let finished = process::run(command, Duration::MAX.into())?;
+        let finished = process::run(command, Duration::MAX.into(), &self.cancel)?;
         if finished.ending == Ending::Exited(keeper::NOT_FOUND)
             && finished.stderr.contains("cannot start srun")
         {
@@ -169,9 +178,14 @@ impl SlurmExecutor {
     }
 }
 
-fn pause(retries: &mut Retries, failure: Option<SlurmFailure>, account: &str) -> Result<()> {
+fn pause(
+    retries: &mut Retries,
+    failure: Option<SlurmFailure>,
+    account: &str,
+    cancel: &Cancel,
+) -> Result<()> {
     ensure!(
-        retries.wait_for_next(failure, account),
+        retries.wait_for_next(failure, account, cancel),
         problem(
             format!("a job keeps failing; the last time, {account}"),
             "see `sinfo`; `duse run --resume` goes on, and --srun-arg=--exclude=NODE avoids a bad node"
@@ -182,23 +196,23 @@ fn pause(retries: &mut Retries, failure: Option<SlurmFailure>, account: &str) ->
 
 /// The job's side: reads a request on stdin, and gives the reply's line.
 pub fn serve() -> Result<String> {
-    interrupt::listen()?;
+    let cancel = &signals::cancel_on_signal()?;
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
-    let outcome = evaluate(&request);
+    let outcome = evaluate(&request, cancel);
     if !matches!(outcome, Ok((_, None | Some(Verdict::Correct(_))))) {
         std::thread::sleep(SIGNAL_DELAY);
-        ensure!(!interrupt::requested(), INTERRUPTED);
+        cancel.check()?;
     }
     let reply = Response { node: machine::name(), outcome: outcome.map_err(SerializedError::of) };
     Ok(format!("\n{MARK}{}\n", serde_json::to_string(&reply)?))
 }
 
-fn evaluate(request: &Request) -> Result<(Profile, Option<Verdict>)> {
+fn evaluate(request: &Request, cancel: &Cancel) -> Result<(Profile, Option<Verdict>)> {
     let Request { version, task, options, origin, candidate } = request;
     if version != VERSION {
         return Err(anyhow!("duse {version} started the run, and this is duse {VERSION}"));
     }
-    let (task, context) = (Task::load(task)?, EvalContext::new(options, origin.clone())?);
+    let (task, context) = (Task::load(task)?, EvalContext::new(options, origin.clone(), cancel)?);
     let (local, mut profile) = LocalExecutor::prepare(&task, &context, candidate.is_some())?;
     if profile.facts.language == "cpp" && options.dsl.is_none() {
         let warning = "torch finds no GPU in the job; check --gres and --python, or give --dsl cpp";

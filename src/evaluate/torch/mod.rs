@@ -78,6 +78,7 @@ pub fn look(context: &EvalContext) -> Result<(Machine, Vec<String>)> {
         confinement: Confinement::new(false, &context.origin)?,
         limits: context.options.limits(true),
         scratch: Arc::clone(&context.scratch),
+        cancel: context.cancel.clone(),
     };
     let python = Python::start(&Wanted::default(), &context.options, &resources)?;
     Ok((python.machine.clone(), python.usable_devices()?))
@@ -96,7 +97,7 @@ impl TorchEvaluator {
         let python = context.pythons.get(wanted, options, &resources)?;
         let names = python.usable_devices()?.into_iter().take(options.devices.len().max(1));
         let slot = |name: String| -> Result<_> {
-            let turns = Devices::new(std::slice::from_ref(&name))?;
+            let turns = Devices::new(std::slice::from_ref(&name), &resources)?;
             Ok(DeviceSlot { name, turns, judge: Mutex::default(), load: AtomicUsize::new(0) })
         };
         let mut slots = names.map(slot).collect::<Result<Vec<_>>>()?;

@@ -4,13 +4,13 @@ use anyhow::{Result, anyhow};
 
 use super::messages::{DeviceKind, Fault, Request, Sharing};
 use super::workers::{Model, ResidentJudge, Setback, Workers, crash};
+use crate::evaluate::Measurement;
 use crate::evaluate::confinement::blame_sandbox;
 use crate::evaluate::evaluator::Proof;
-use crate::evaluate::{INTERRUPTED, Measurement};
 use crate::os::files::shown;
-use crate::os::interrupt;
 use crate::os::process::Ending;
 use crate::policy::timing::{Effort, Round};
+use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 
 /// The reference against itself must give a speedup whose interval reaches into this range.
@@ -103,7 +103,7 @@ fn judge_the_reference(
 
 fn blame(setback: Setback, workers: &mut Workers, device: &str) -> anyhow::Error {
     let reason = match setback {
-        _ if interrupt::requested() => return anyhow!(INTERRUPTED),
+        _ if workers.resources.cancel.is_cancelled() => return anyhow!(INTERRUPTED),
         Setback::Error(error) => return error,
         Setback::Stopped(ending @ Ending::OutOfMemory(_)) => {
             return problem(

@@ -14,7 +14,6 @@ use crate::evaluate::devices::{CPU, gpu_variable, visible_in};
 use crate::evaluate::evaluator::Resources;
 use crate::os::files::shown;
 use crate::os::process::fork_server::{Fork, ForkServer};
-use crate::os::process::limits::Watch;
 use crate::os::process::{describe_exit, keeper};
 use crate::os::scratch::Scratch;
 use crate::os::system;
@@ -122,7 +121,7 @@ impl Python {
         let environment =
             given.iter().take(1).map(|name| (variable.into(), name.clone())).collect();
         let worker = server.fork(&messages::Fork { role: Role::Machine, environment })?;
-        let mut watch = Watch::new(&[worker.supervisor], resources.limits);
+        let mut watch = resources.watch(&[worker.supervisor], resources.limits);
         let Ok(Ok::<Machine, Fault>(machine)) = worker.channel.ask(&Look { dsl }, None, &mut watch)
         else {
             let exit = worker.end();
@@ -215,7 +214,7 @@ fn start_server(folder: &Path, options: &EvalOptions, resources: &Resources) -> 
     command.env("OMP_NUM_THREADS", std::env::var_os("OMP_NUM_THREADS").unwrap_or("1".into()));
     // The first would overrule `--precision`, and the second would hide the harness.
     command.env_remove("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE").env_remove("PYTHONSAFEPATH");
-    ForkServer::start(command, folder).map_err(|cause| {
+    ForkServer::start(command, folder, &resources.cancel).map_err(|cause| {
         problem(
             format!("cannot use {} with PyTorch: {cause:#}", shown(&program)),
             "name a Python 3.10 or later that has torch with --python",

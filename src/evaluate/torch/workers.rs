@@ -21,6 +21,7 @@ use crate::os::process::{Ending, describe_exit};
 use crate::os::sandbox::{Policy, scratch_environment};
 use crate::os::toolchain::holds_users_files;
 use crate::os::{hugging_face, machine};
+use crate::support::cancel::Cancel;
 
 /// Why a step of judging did not succeed.
 #[derive(Debug)]
@@ -59,13 +60,14 @@ pub struct ResidentJudge {
     pub facts: TaskFacts,
     /// Whether the reference runs under `torch.compile`.
     pub is_compiled: bool,
+    cancel: Cancel,
 }
 
 impl ResidentJudge {
     /// Holds the judge, the reference and any runner to the limits together.
     pub fn watch(&self, runner: Option<&Fork>, limits: Limits) -> Watch {
         let forks = [&self.judge, &self.reference].into_iter().chain(runner);
-        Watch::new(&Vec::from_iter(forks.map(|fork| fork.supervisor)), limits)
+        Watch::new(&Vec::from_iter(forks.map(|fork| fork.supervisor)), limits, &self.cancel)
     }
 
     pub fn ask<T: DeserializeOwned>(
@@ -140,14 +142,14 @@ impl Workers {
             let plan = self.plan.lock().unwrap_or_else(PoisonError::into_inner).clone();
             let judge = self.python.fork(Role::Judge, device, model_cache::judge_environment())?;
             let start = Start { setting: &self.setting, task: &self.task, plan: &plan };
-            let mut watch = Watch::new(&[judge.supervisor], limits);
+            let mut watch = self.resources.watch(&[judge.supervisor], limits);
             if let Err(setback) = ask::<()>(&judge, &Request::Start { start }, None, &mut watch) {
                 return Err(explain(setback, judge, None));
             }
             let scratch = self.resources.scratch.folder()?;
             let model = Model::Reference { is_compiled };
             let reference = self.start_runner(model, scratch.path(), device, limits)?;
-            let mut watch = Watch::new(&[judge.supervisor, reference.supervisor], limits);
+            let mut watch = self.resources.watch(&[judge.supervisor, reference.supervisor], limits);
             let learn = Request::Learn { pid: reference.worker };
             match ask(&judge, &learn, Some(&reference), &mut watch) {
                 Ok(facts) => {
@@ -157,6 +159,7 @@ impl Workers {
                         _scratch: scratch,
                         facts,
                         is_compiled,
+                        cancel: self.resources.cancel.clone(),
                     });
                 }
                 Err(Setback::Fault(Fault::ReferenceLost { pattern: Some(name) })) => {
@@ -199,19 +202,22 @@ impl Workers {
             Build { setting: &self.setting, path, is_reference, is_compiled, scratch, rules };
         let runner = self.python.fork(Role::Runner, device, environment)?;
         let who = if is_reference { "the reference" } else { "the candidate" };
-        let rejection =
-            match runner.channel.ask(&build, None, &mut Watch::new(&[runner.supervisor], limits)) {
-                Ok(Ok(())) => return Ok(runner),
-                Ok(Err(Fault::Rejected(Rejection { message, .. }))) => {
-                    Rejection::new(RejectionKind::Build, format!("{who} does not load:\n{message}"))
-                        .with_output(&runner.end().output)
-                }
-                Ok(Err(fault @ (Fault::Device { .. } | Fault::Sharing { .. }))) => {
-                    return Err(Setback::Fault(fault));
-                }
-                Err(NoReply::Stopped(ending)) => return Err(Setback::Stopped(ending)),
-                Ok(Err(_)) | Err(NoReply::Closed) => crash(who, &runner.end()),
-            };
+        let rejection = match runner.channel.ask(
+            &build,
+            None,
+            &mut self.resources.watch(&[runner.supervisor], limits),
+        ) {
+            Ok(Ok(())) => return Ok(runner),
+            Ok(Err(Fault::Rejected(Rejection { message, .. }))) => {
+                Rejection::new(RejectionKind::Build, format!("{who} does not load:\n{message}"))
+                    .with_output(&runner.end().output)
+            }
+            Ok(Err(fault @ (Fault::Device { .. } | Fault::Sharing { .. }))) => {
+                return Err(Setback::Fault(fault));
+            }
+            Err(NoReply::Stopped(ending)) => return Err(Setback::Stopped(ending)),
+            Ok(Err(_)) | Err(NoReply::Closed) => crash(who, &runner.end()),
+        };
         Err(match is_reference {
             true => Setback::of_task(rejection.message),
             false => Setback::Fault(Fault::Rejected(rejection)),

@@ -18,13 +18,13 @@ use crate::decide::gate::{Gate, GateMode};
 use crate::decide::rescue;
 use crate::memory::describe::headline;
 use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Refunds};
-use crate::os::interrupt;
 use crate::os::lock::Lock;
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::{Curve, Point};
 use crate::record::{Record, State};
+use crate::support::cancel::Cancel;
 use crate::support::error::notice;
 use crate::support::numbers::{number, some_of};
 use crate::support::text::one_line;
@@ -37,6 +37,7 @@ pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct Experiment<'a> {
     workspace: &'a Workspace,
+    cancel: &'a Cancel,
     plan: Plan,
     pub lease: RunLease,
     _lock: Lock,
@@ -44,7 +45,7 @@ pub struct Experiment<'a> {
 
 impl<'a> Experiment<'a> {
     /// The edit is saved along with the running record, before anything can undo it.
-    pub fn open(workspace: &'a Workspace, plan: Plan) -> Result<Self> {
+    pub fn open(workspace: &'a Workspace, plan: Plan, cancel: &'a Cancel) -> Result<Self> {
         let request = &plan.request;
         let commit = workspace.commit_of(&plan.edit, &plan.head, &plan.head, &request.delta)?;
         workspace.store.create()?;
@@ -73,7 +74,7 @@ impl<'a> Experiment<'a> {
             lease.take(memory, &plan).map(|lock| (lease, lock))
         })?;
         workspace.note_started(lease.id)?;
-        Ok(Self { workspace, plan, lease, _lock: lock })
+        Ok(Self { workspace, cancel, plan, lease, _lock: lock })
     }
 
     pub fn run(self) -> Result<u64> {
@@ -127,7 +128,7 @@ impl<'a> Experiment<'a> {
             && slurm::is_job(&self.plan.setup.command);
         let record = workspace
             .store
-            .update_patiently(|memory| {
+            .update_patiently(self.cancel, |memory| {
                 // Another host takes a supervisor that was suspended for dead.
                 if memory.get(id)?.state() == State::Unfinished {
                     memory.reopen(id)?;
@@ -195,6 +196,7 @@ impl<'a> Experiment<'a> {
                 log: &self.log(suffix),
                 reader: memory.log_reader(),
                 timeout: Duration::from_secs_f64(self.plan.timeout_seconds),
+                cancel: self.cancel,
                 gate,
                 on_progress,
                 is_in_place,
@@ -202,8 +204,8 @@ impl<'a> Experiment<'a> {
             .run()?;
             let TrainerEnd::Slurm(failure) = run.end else { return Ok(run) };
             let tries_again = run.end.is_inconclusive()
-                && retries.wait_for_next(Some(failure), failure.describe());
-            if !tries_again || interrupt::requested() || !is_in_place() {
+                && retries.wait_for_next(Some(failure), failure.describe(), self.cancel);
+            if !tries_again || self.cancel.is_cancelled() || !is_in_place() {
                 return Ok(run);
             }
         }
@@ -267,7 +269,7 @@ impl<'a> Experiment<'a> {
         outcome.reason = failure.or(tampering);
         if outcome.reason.is_some() {
             // A shutdown can end the trainer a moment before duse hears of it.
-            let is_blameless = run.end.is_inconclusive() || interrupt::requested();
+            let is_blameless = run.end.is_inconclusive() || self.cancel.is_cancelled();
             outcome.state = Some(if is_blameless { State::Unfinished } else { State::Crash });
         } else if self.plan.request.repeat {
             outcome.state = Some(State::Discard);

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::os::files::{decode_lossy, shown};
-use crate::os::interrupt;
 use crate::os::process::Ending;
 use crate::os::process::keeper::{self, KeptChild};
 use crate::os::slurm::{self, JobClock, SlurmFailure};
 use crate::policy::gate::{Decision, Ruling};
 use crate::record::curve::Curve;
+use crate::support::cancel::Cancel;
 use crate::support::text::one_line;
 use crate::trainlog::{Follower, LogReader, Reading};
 
@@ -30,6 +30,7 @@ pub struct Trainer<'a> {
     pub log: &'a Path,
     pub reader: LogReader,
     pub timeout: Duration,
+    pub cancel: &'a Cancel,
     pub gate: Option<&'a dyn Fn(&Curve) -> Ruling>,
     /// Gets the clock and the curve, at each look at the log.
     pub on_progress: &'a mut dyn FnMut(&JobClock, &Curve),
@@ -90,7 +91,7 @@ impl Trainer<'_> {
             std::thread::sleep(PROCESS_POLL);
             if let Some(code) = kept.exit_code()? {
                 break TrainerEnd::Process(Ending::Exited(code));
-            } else if interrupt::requested() {
+            } else if self.cancel.is_cancelled() {
                 break TrainerEnd::Process(Ending::Interrupted);
             } else if last_poll.elapsed() < LOG_POLL {
                 continue;

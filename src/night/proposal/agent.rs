@@ -13,6 +13,7 @@ use crate::night::checkout::Workspace;
 use crate::os::files::replace_file;
 use crate::os::process::{self, Finished};
 use crate::record::{Dimensions, Record};
+use crate::support::cancel::Cancel;
 use crate::support::text::one_line;
 
 const PROMPT: &str = include_str!("../text/prompt.md");
@@ -45,11 +46,12 @@ impl Workspace {
         prompt: &str,
         dimension: &str,
         limit: Duration,
+        cancel: &Cancel,
     ) -> Result<Finished> {
         let prompt_file = self.store.save_dated("agent", "prompt.md", prompt.as_bytes())?;
         let mut command = presets::command(agent, Role::Edit, &prompt_file, self.work_folder())?;
         command.env("DUSE_DIMENSION", dimension);
-        let finished = process::run(command, limit.into())?;
+        let finished = process::run(command, limit.into(), cancel)?;
         replace_file(
             &prompt_file.with_extension("reply.txt"),
             finished.account("the agent").as_bytes(),

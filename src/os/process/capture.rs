@@ -10,9 +10,10 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::describe_exit;
 use super::keeper::KeptChild;
 use super::limits::{Limits, MOST_PROCESSES, Watch};
-use super::{TICK, describe_exit};
+use crate::support::cancel::{Cancel, TICK};
 
 /// Of each stream: a compiler's first error is at the start, and a verdict at the end.
 const HEAD: usize = 16 << 10;
@@ -72,10 +73,10 @@ impl Finished {
 }
 
 /// `command` comes from [`super::keeper`].
-pub fn run(mut command: Command, limits: Limits) -> Result<Finished> {
+pub fn run(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<Finished> {
     let mut kept = KeptChild::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let mut streams = [Stream::new(kept.0.stdout.take()), Stream::new(kept.0.stderr.take())];
-    let mut watch = Watch::new(&[kept.0.id()], limits);
+    let mut watch = Watch::new(&[kept.0.id()], limits, cancel);
     let mut cut_short = None;
     // The keeper holds both pipes, so they close only when the whole tree is gone.
     while streams.iter().any(|stream| stream.pipe.is_some()) {

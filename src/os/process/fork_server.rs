@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::de::DeserializeOwned;
@@ -18,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use super::keeper::KeptChild;
 use super::limits::Watch;
 use super::tree::Process;
-use super::{Ending, TICK, describe_exit};
+use super::{Ending, describe_exit};
 use crate::os::files::read_text;
-use crate::os::{interrupt, system};
+use crate::os::system;
+use crate::support::cancel::{Cancel, TICK};
 use crate::support::text::excerpt;
 
 const SOCKET: &str = "socket";
@@ -90,11 +91,12 @@ pub struct ForkServer {
     _folder: File,
     socket: PathBuf,
     log: PathBuf,
+    cancel: Cancel,
 }
 
 impl ForkServer {
     /// `command` comes from [`super::keeper`]. It runs in `folder`, and gets the socket's name.
-    pub fn start(mut command: Command, folder: &Path) -> Result<Self> {
+    pub fn start(mut command: Command, folder: &Path, cancel: &Cancel) -> Result<Self> {
         let log = folder.join("server.log");
         let file = File::create(&log)?;
         let mut kept = KeptChild::spawn(
@@ -104,12 +106,12 @@ impl ForkServer {
             if let Some(code) = kept.exit_code()? {
                 bail!("it {}: {}", describe_exit(code), last_line(&log));
             }
-            ensure!(!interrupt::requested(), "interrupted");
+            cancel.check()?;
             std::thread::sleep(Duration::from_millis(10));
         }
         let open = File::open(folder)?;
         let socket = system::short_path(&open, folder).join(SOCKET);
-        Ok(Self { _kept: kept, socket, _folder: open, log })
+        Ok(Self { _kept: kept, socket, _folder: open, log, cancel: cancel.clone() })
     }
 
     /// Sends a request that the server carries out itself.
@@ -126,7 +128,14 @@ impl ForkServer {
         let (ours, theirs) = UnixStream::pair()?;
         let (control, Ids { supervisor, worker }) = self.connect(request, Some(theirs.as_fd()))?;
         let tree = Process::find(supervisor);
-        Ok(Fork { channel: Channel(ours), worker, supervisor, control, tree })
+        Ok(Fork {
+            channel: Channel(ours),
+            worker,
+            supervisor,
+            control,
+            tree,
+            cancel: self.cancel.clone(),
+        })
     }
 
     fn connect<T: DeserializeOwned>(
@@ -136,7 +145,11 @@ impl ForkServer {
     ) -> Result<(Channel, T)> {
         let died = || format!("the Python process has died: {}", last_line(&self.log));
         let control = Channel(UnixStream::connect(&self.socket).with_context(died)?);
-        match control.ask(request, attachment, &mut Watch::new(&[], LONGEST_WAIT.into())) {
+        match control.ask(
+            request,
+            attachment,
+            &mut Watch::new(&[], LONGEST_WAIT.into(), &self.cancel),
+        ) {
             Ok(reply) => Ok((control, reply)),
             Err(NoReply::Closed) => Err(anyhow!(died())),
             Err(NoReply::Stopped(ending)) => Err(anyhow!("Python {}", ending.describe())),
@@ -156,6 +169,7 @@ pub struct Fork {
     pub supervisor: u32,
     control: Channel,
     tree: Option<Process>,
+    cancel: Cancel,
 }
 
 /// How a worker ended.
@@ -170,7 +184,8 @@ pub struct Exit {
 impl Fork {
     /// Kills the worker, unless it has ended by itself.
     pub fn end(self) -> Exit {
-        let exit = self.control.ask(&(), None, &mut Watch::new(&[], LONGEST_WAIT.into()));
+        let exit =
+            self.control.ask(&(), None, &mut Watch::new(&[], LONGEST_WAIT.into(), &self.cancel));
         exit.unwrap_or(Exit { code: 128 + libc::SIGKILL, output: String::new() })
     }
 }

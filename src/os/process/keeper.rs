@@ -19,7 +19,7 @@ use signal_hook::iterator::Signals;
 use super::tree::{Process, ProcessTree};
 use super::{exit_code, myself};
 use crate::os::sandbox::Rules;
-use crate::os::{interrupt, system};
+use crate::os::{signals, system};
 use crate::support::error::notice;
 
 /// As a shell reports a program that it cannot start.
@@ -116,7 +116,7 @@ pub fn keep(arguments: &Arguments) -> ! {
 fn supervise(arguments: &Arguments) -> Result<i32> {
     adopt_strays()?;
     let me = Process::find(std::process::id()).context("cannot list the processes")?;
-    let mut signals = Signals::new(interrupt::signals())?;
+    let mut signals = Signals::new(signals::stopping_signals())?;
     let program = &arguments.command[0];
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]).process_group(0);

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::Ending;
 use super::tree::Process;
-use super::{Ending, TICK};
-use crate::os::{interrupt, system};
+use crate::os::system;
+use crate::support::cancel::{Cancel, TICK};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A longer gap between two looks means that everything was paused, as a suspended job or machine is.
@@ -30,16 +31,18 @@ impl From<Duration> for Limits {
 pub struct Watch {
     limits: Limits,
     roots: Vec<u32>,
+    cancel: Cancel,
     spent: Duration,
     looked: Instant,
     checked: Instant,
 }
 
 impl Watch {
-    pub fn new(roots: &[u32], limits: Limits) -> Self {
+    pub fn new(roots: &[u32], limits: Limits, cancel: &Cancel) -> Self {
         Self {
             limits,
             roots: roots.to_vec(),
+            cancel: cancel.clone(),
             spent: Duration::ZERO,
             looked: Instant::now(),
             checked: Instant::now(),
@@ -47,7 +50,7 @@ impl Watch {
     }
 
     pub fn reason_to_end(&mut self) -> Option<Ending> {
-        if interrupt::requested() {
+        if self.cancel.is_cancelled() {
             return Some(Ending::Interrupted);
         }
         let gap = std::mem::replace(&mut self.looked, Instant::now()).elapsed();

@@ -11,20 +11,9 @@ pub mod worker;
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-use std::time::{Duration, Instant};
 
 pub use self::capture::{Ending, Finished, run};
 use super::system;
-
-/// How often a wait checks for an interrupt or a deadline.
-pub const TICK: Duration = Duration::from_millis(50);
-
-pub fn sleep_unless(pause: Duration, is_over: impl Fn() -> bool) {
-    let began = Instant::now();
-    while began.elapsed() < pause && !is_over() {
-        std::thread::sleep(TICK);
-    }
-}
 
 /// This program, started again for a hidden subcommand.
 pub fn myself(subcommand: &str) -> Command {
