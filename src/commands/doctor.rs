@@ -27,6 +27,7 @@ pub fn run(cx: &Context, Args { python, devices, no_sandbox }: Args) -> Result<A
     let cancel = &signals::cancel_on_signal()?;
     let findings = doctor::examine(
         &EvalOptions { python, devices, no_sandbox, ..EvalOptions::default() },
+        &cx.events,
         cancel,
     )?;
     let has_failure = findings.iter().any(|finding| finding.state == Condition::Fails);

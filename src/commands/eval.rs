@@ -31,8 +31,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
     args.options.check()?;
     let cancel = &signals::cancel_on_signal()?;
-    let context = EvalContext::new(&args.options, Origin::Unknown, cancel)?;
-    let prepared = PreparedTask::prepare(&task, &context)?.print_warnings();
+    let context = EvalContext::new(&args.options, Origin::Unknown, &cx.events, cancel)?;
+    let prepared = PreparedTask::prepare(&task, &context)?.emit_warnings();
     let measurement = Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) };
     let (measured, rejection) = match prepared.measure(&candidate, measurement)? {
         Verdict::Correct(measured) => (Some(measured), None),

@@ -32,7 +32,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if args.higher_is_better || args.lower_is_better {
         options.higher_is_better = Some(args.higher_is_better);
     }
-    let results = Results::read(&args.file, &options)?;
+    let results = Results::read(&args.file, &options, &cx.events)?;
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
 let report = results.add_to(memory)?;

@@ -8,7 +8,6 @@ use crate::night::checkout::Workspace;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
 use crate::record::Metric;
-use crate::support::error::notice;
 use crate::support::numbers::counted;
 
 /// Prepare a repository: duse.toml, the instructions in program.md, and the agent skill
@@ -64,7 +63,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let is_new = !args.kernel
         && stock_file.metadata().is_ok_and(|file| file.len() > 0)
         && !store.keeps_stock_file();
-    let results = is_new.then(|| Results::read(&stock_file, &options)).transpose()?;
+    let results = is_new.then(|| Results::read(&stock_file, &options, &cx.events)).transpose()?;
     results.as_ref().map(|results| results.add_to(&mut memory)).transpose()?;
 
     let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));
@@ -85,7 +84,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         ))
     })?;
     for skipped in &imported.skipped {
-        notice(format_args!("{}, line {}: {}", shown(&stock_file), skipped.line, skipped.reason));
+        cx.reporter.print(format_args!(
+            "{}, line {}: {}",
+            shown(&stock_file),
+            skipped.line,
+            skipped.reason
+        ));
     }
 
     let written: Vec<String> = written.iter().map(|path| shown(path)).collect();

@@ -8,7 +8,7 @@ use crate::decide::rescue;
 use crate::memory::{Amendment, Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
 use crate::record::{State, Status};
-use crate::support::error::{misuse, notice};
+use crate::support::error::misuse;
 use crate::trainlog::Reading;
 
 /// Record an experiment, and say whether to keep it
@@ -62,7 +62,7 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let outcome = args.outcome(&store)?;
+    let outcome = args.outcome(cx, &store)?;
     store.update(|memory| {
         args.value.adopt_metric(memory)?;
         if args.base_time.is_some() && outcome.value.is_some() && !memory.metric.is_kernel_time() {
@@ -89,7 +89,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 
 impl Args {
     /// Reads the files before the memory is locked.
-    fn outcome(&self, store: &Store) -> Result<Outcome> {
+    fn outcome(&self, cx: &Context, store: &Store) -> Result<Outcome> {
         let given = self.value.given();
         let has_outcome =
             given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
@@ -119,8 +119,7 @@ impl Args {
                 .map(|bytes| Source { file_name: path.display().to_string(), bytes })
         });
         if let Some(result) = reading.metric.filter(|_| self.early_abort && given.is_none()) {
-            notice(format_args!(
-                "warning: the log has the result {result}, which an early abort does not count; `duse amend ID --value {result}` does"
+            cx.reporter.warn(format_args!("the log has the result {result}, which an early abort does not count; `duse amend ID --value {result}` does"
             ));
         }
         let unexplained =

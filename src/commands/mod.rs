@@ -3,6 +3,7 @@
 mod amend;
 mod brief;
 mod completions;
+mod context;
 mod doctor;
 mod eval;
 pub mod example;
@@ -16,6 +17,7 @@ mod measurement;
 mod pass;
 mod remove;
 mod report;
+mod reporter;
 mod rescue;
 mod reset;
 mod restore;
@@ -27,28 +29,24 @@ mod ucb;
 pub mod values;
 mod wait;
 
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use serde::Serialize;
 
+use self::context::{Answer, Context, GlobalFlags, next_round};
 use crate::evaluate::c::{judge, runner};
 use crate::evaluate::executor::slurm;
-use crate::memory::{EXPERIMENTS, Location, Memory, Store, View};
-use crate::os::files::shown;
 use crate::os::process::keeper;
-use crate::record::Record;
-use crate::report::records::{experiment_account, verdict};
-use crate::support::error::{Exit, notice};
-use crate::support::text::{printable, shell_word};
+use crate::support::error::{Exit, exit_of, hint_of};
 
 /// An experiment memory and kernel search that spend an agent's GPU time well
 #[derive(Debug, Parser)]
 #[command(name = "duse", version)]
 pub struct Cli {
     #[command(flatten)]
-    context: Context,
+    global: GlobalFlags,
     #[command(subcommand)]
     command: Command,
 }
@@ -89,9 +87,37 @@ enum Command {
     Runner(runner::Arguments),
 }
 
+/// Runs the command line, and prints its answer or its error.
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::from_command_line();
+    let cx = &Context::new(global);
+    let printed = command.run(cx).and_then(|answer| {
+        print(&answer.body).context("the command is done, but its answer was not printed")?;
+        Ok(answer.exit)
+    });
+    printed.unwrap_or_else(|error| report_error(cx, &error)).into()
+}
+
+/// A reader that has closed the pipe wants no more, which is no error.
+fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn report_error(cx: &Context, error: &anyhow::Error) -> Exit {
+    cx.reporter.print(format_args!("error: {error:#}"));
+    if let Some(hint) = hint_of(error) {
+        cx.reporter.print(format_args!("hint: {hint}"));
+    }
+    exit_of(error)
+}
+
 impl Cli {
     /// Exits on wrong usage, or after printing the help.
-    pub fn from_command_line() -> Self {
+    fn from_command_line() -> Self {
         let matches = Self::command().get_matches();
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         if let (Command::Run(args), Some((_, flags))) = (&mut cli.command, matches.subcommand()) {
@@ -102,10 +128,11 @@ impl Cli {
         }
         cli
     }
+}
 
-    pub fn run(self) -> Result<Answer> {
-        let cx = &self.context;
-        match self.command {
+impl Command {
+    fn run(self, cx: &Context) -> Result<Answer> {
+        match self {
             Command::Init(args) => init::run(cx, args),
             Command::Brief(args) => brief::run(cx, args),
             Command::Try(args) => r#try::run(cx, args),
@@ -130,104 +157,18 @@ impl Cli {
             Command::Doctor(args) => doctor::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),
-            Command::Keeper(arguments) => keeper::keep(&arguments),
-            Command::Evaluation => slurm::serve().map(Answer::plain),
+            Command::Keeper(arguments) => {
+                let code = keeper::supervise(&arguments).unwrap_or_else(|error| {
+                    cx.reporter.print(format_args!("{error:#}"));
+                    keeper::NOT_FOUND
+                });
+                std::process::exit(code)
+            }
+            Command::Evaluation => slurm::serve(&cx.events).map(Answer::plain),
             Command::Judge => judge::serve().map(Answer::plain),
             Command::Runner(arguments) => {
                 runner::serve(&arguments).map(|()| Answer::plain(String::new()))
             }
         }
     }
-}
-
-/// What a command prints on stdout, and how it exits.
-#[derive(Debug)]
-pub struct Answer {
-    pub body: String,
-    pub exit: Exit,
-}
-
-impl Answer {
-    fn plain(body: String) -> Self {
-        Self { body, exit: Exit::Done }
-    }
-
-    fn exit_if(self, condition: bool, exit: Exit) -> Self {
-        if condition { Self { exit, ..self } } else { self }
-    }
-}
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Global options")]
-struct Context {
-    /// The memory's folder [default: the nearest one that holds a memory, else the current one]
-    #[arg(long, global = true, env = "DUSE_DIR", hide_env_values = true)]
-    dir: Option<PathBuf>,
-    /// Print one JSON document instead of text
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Context {
-    fn store(&self) -> Result<Store> {
-        Ok(Store::new(match &self.dir {
-            Some(folder) => Location::at(folder)?,
-            None => {
-                Location::near(&std::env::current_dir().context("cannot find the current folder")?)
-            }
-        }))
-    }
-
-    /// For a command that only shows, where a mistyped folder would look like lost results.
-    fn memory_to_show(&self) -> Result<Memory> {
-        let store = self.store()?;
-        if !store.folder().join(EXPERIMENTS).exists() && self.dir.is_some() {
-            let below = std::fs::read_dir(store.folder())
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            let example = below.filter(|folder| folder.join(EXPERIMENTS).exists()).min();
-            let pointer = example.map(|folder| format!("; try --dir {}", shown(&folder)));
-            notice(format_args!(
-                "warning: {} has no {EXPERIMENTS}{}",
-                shown(store.folder()),
-                pointer.unwrap_or_default()
-            ));
-        }
-        store.read()
-    }
-
-    fn answer(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<Answer> {
-        Ok(Answer::plain(if self.json {
-            serde_json::to_string_pretty(json)? + "\n"
-        } else {
-            printable(&text())
-        }))
-    }
-
-    /// The record, or its verdict and the command that follows.
-    fn answer_record(&self, memory: &Memory, record: &Record, next: &str) -> Result<Answer> {
-        self.answer(&View(memory, record), || verdict(memory, record) + &self.next(next))
-    }
-
-    /// What `try` and `wait` say of a finished experiment.
-    fn answer_experiment(&self, memory: &Memory, id: u64) -> Result<Answer> {
-        let record = memory.get(id)?;
-        self.answer(&View(memory, record), || {
-            experiment_account(memory, record) + &self.next("brief")
-        })
-    }
-
-    /// The closing line of a text answer. It names the memory if the user had to.
-    fn next(&self, command: &str) -> String {
-        let folder =
-            self.dir.as_ref().map(|folder| format!(" --dir {}", shell_word(&shown(folder))));
-        format!("next: duse {command}{}\n", folder.unwrap_or_default())
-    }
-}
-
-/// The command that starts another round.
-fn next_round(memory: &Memory) -> &'static str {
-    if memory.metric.is_kernel_time() { "select" } else { "ucb" }
 }

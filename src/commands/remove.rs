@@ -4,7 +4,6 @@ use super::{Answer, Context, values};
 use crate::memory::View;
 use crate::os::files::{read_bytes, shown};
 use crate::record::State;
-use crate::support::error::notice;
 
 /// Take a record out of the memory, such as one logged by mistake
 ///
@@ -21,19 +20,20 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
     store.read()?.get(id)?;
     store.update(|memory| {
         let record = memory.remove(id)?;
-let copy = store.save_dated(
+        let copy = store.save_dated(
             "replaced",
             &format!("record-{id}.json"),
             &serde_json::to_vec_pretty(&View(memory, &record))?,
         )?;
         // The next record may take this id, and with it these files' names.
-for file in record.files().filter_map(|path| memory.stored_file(path)) {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-store.save_dated("replaced", &name, &read_bytes(&file)?)?;
-}
-if record.state() == State::Keep && record.training.setup.is_some() {
-    notice("warning: its change is still committed; revert it, or run `duse try --new-baseline`");
-}
+        for file in record.files().filter_map(|path| memory.stored_file(path)) {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            store.save_dated("replaced", &name, &read_bytes(&file)?)?;
+        }
+        if record.state() == State::Keep && record.training.setup.is_some() {
+            cx.reporter
+                .warn("its change is still committed; revert it, or run `duse try --new-baseline`");
+        }
 
         cx.answer(&View(memory, &record), || {
             format!("removed #{id}; a copy is in {}\n", shown(&copy))

@@ -2,13 +2,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::reporter::run_progress;
 use super::{Answer, Context, values};
 use crate::memory::View;
 use crate::night::checkout::Workspace;
-use crate::night::experiment::PROGRESS_INTERVAL;
 use crate::night::experiment::lease::{DeadEdit, RunLease, clear_dead};
 use crate::record::State;
-use crate::support::error::{Exit, notice, problem};
+use crate::record::event::Event;
+use crate::support::error::{Exit, problem};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -34,7 +35,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         problem("no experiment was started here", "start one with `duse try --detach`")
     })?;
     let lease = RunLease::of(&store, id);
-    let (began, mut last_report) = (Instant::now(), Instant::now());
+    let began = Instant::now();
     loop {
         if !lease.is_alive() {
             if lease.exists() {
@@ -52,14 +53,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             let next =
                 cx.next(&format!("wait {id} --timeout {}", args.timeout.unwrap_or_default()));
             let answer = cx.answer(&View(&memory, memory.get(id)?), || {
-                format!("{}\n{next}", lease.progress())
+                format!("{}\n{next}", run_progress(lease.progress()))
             })?;
             return Ok(answer.exit_if(true, Exit::StillRunning));
         }
-        if last_report.elapsed() >= PROGRESS_INTERVAL {
-            notice(lease.progress());
-            last_report = Instant::now();
-        }
+        cx.events.emit(Event::RunProgressed(lease.progress()));
         std::thread::sleep(POLL);
     }
 }

@@ -9,6 +9,7 @@ use crate::evaluate::{
 };
 use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
+use crate::record::event::Events;
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
 use crate::support::text::one_line;
@@ -35,19 +36,20 @@ const CLOCK_ERROR: f64 = 0.15;
 /// The tasks, in a scratch folder.
 pub struct Probes {
     scratch: Scratch,
+    events: Events,
     cancel: Cancel,
 }
 
 impl Probes {
-    pub fn write(scratch: Scratch, cancel: &Cancel) -> Result<Self> {
+    pub fn write(scratch: Scratch, events: &Events, cancel: &Cancel) -> Result<Self> {
         FILES
             .iter()
             .try_for_each(|(name, text)| std::fs::write(scratch.path().join(name), text))?;
-        Ok(Self { scratch, cancel: cancel.clone() })
+        Ok(Self { scratch, events: events.clone(), cancel: cancel.clone() })
     }
 
     pub fn context(&self, options: &EvalOptions) -> Result<EvalContext> {
-        EvalContext::new(options, Origin::Unknown, &self.cancel)
+        EvalContext::new(options, Origin::Unknown, &self.events, &self.cancel)
     }
 
     fn prepare(&self, file: &str, options: &EvalOptions) -> Result<PreparedTask> {

@@ -13,6 +13,7 @@ use crate::evaluate::{self, DeviceKind, EvalOptions, Machine};
 use crate::os::process::{self, keeper};
 use crate::os::scratch::Scratch;
 use crate::os::{machine, sandbox};
+use crate::record::event::Events;
 use crate::support::cancel::Cancel;
 use crate::support::error::{hint_of, problem};
 use crate::support::text::{excerpt, one_line};
@@ -65,7 +66,7 @@ impl Findings {
     }
 }
 
-pub fn examine(options: &EvalOptions, cancel: &Cancel) -> Result<Vec<Finding>> {
+pub fn examine(options: &EvalOptions, events: &Events, cancel: &Cancel) -> Result<Vec<Finding>> {
     let (mut findings, mut options) = (Findings::default(), options.clone());
     let (version, memory) = (env!("CARGO_PKG_VERSION"), machine::memory_bytes() >> 30);
     findings.note("duse", Ok(format!("{version} on {}", machine::describe_system())));
@@ -73,7 +74,10 @@ pub fn examine(options: &EvalOptions, cancel: &Cancel) -> Result<Vec<Finding>> {
     findings.note_optional("git", version_of("git", "install git, which `try` and `loop` need"));
     let prepared = Scratch::new().and_then(|scratch| {
         scratch.ensure_room()?;
-        Ok((scratch.free_bytes()? as f64 / f64::from(1 << 30), Probes::write(scratch, cancel)?))
+        Ok((
+            scratch.free_bytes()? as f64 / f64::from(1 << 30),
+            Probes::write(scratch, events, cancel)?,
+        ))
     });
     let probes = match prepared {
         Ok((free, probes)) => {

@@ -12,8 +12,9 @@ use super::evaluator::Resources;
 use crate::os::device;
 use crate::os::folders::user_lock_folder;
 use crate::os::lock::Lock;
+use crate::record::event::{Event, Events};
 use crate::support::cancel::{Cancel, INTERRUPTED};
-use crate::support::error::notice;
+use crate::support::sync::lock;
 
 pub const CPU: &str = "cpu";
 /// A shorter wait for a device is not worth a line.
@@ -44,7 +45,7 @@ impl<T: Clone> Pool<T> {
     }
 
     fn state(&self) -> MutexGuard<'_, PoolState<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn borrow(&self) -> Loan<'_, T> {
@@ -84,6 +85,7 @@ pub struct Devices {
     pool: Pool<(String, PathBuf)>,
     /// Whether the user has been told of a wait.
     has_waited: AtomicBool,
+    events: Events,
     cancel: Cancel,
 }
 
@@ -117,6 +119,7 @@ impl Devices {
         Ok(Self {
             pool: Pool::new(names.into_iter().map(with_lock)),
             has_waited: false.into(),
+            events: resources.events.clone(),
             cancel: resources.cancel.clone(),
         })
     }
@@ -132,7 +135,7 @@ impl Devices {
         let (name, file) = &loan.item;
         let gives_up = || {
             if began.elapsed() > QUIET_WAIT && !self.has_waited.swap(true, Ordering::Relaxed) {
-                notice(format_args!("waiting for device {name}, which another duse is using"));
+                self.events.emit(Event::WaitingForDevice(name));
             }
             self.cancel.is_cancelled()
         };

@@ -10,6 +10,7 @@ use super::verdict::Failure;
 use super::{Facts, Measured, Measurement, Profile};
 use crate::os::process::limits::{Limits, Watch};
 use crate::os::scratch::Scratch;
+use crate::record::event::Events;
 use crate::support::cancel::Cancel;
 
 /// One candidate's files.
@@ -33,6 +34,7 @@ pub struct Resources {
     pub confinement: Confinement,
     pub limits: Limits,
     pub scratch: Arc<Scratch>,
+    pub events: Events,
     pub cancel: Cancel,
 }
 

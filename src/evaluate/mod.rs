@@ -32,8 +32,9 @@ pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
 use crate::os::files::{read_source, shown};
 use crate::os::scratch::Scratch;
 use crate::policy::timing::Effort;
+use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
-use crate::support::error::{notice, problem};
+use crate::support::error::problem;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
@@ -76,17 +77,24 @@ pub struct EvalContext {
     origin: Origin,
     pythons: Pythons,
     scratch: Arc<Scratch>,
+    events: Events,
     cancel: Cancel,
 }
 
 impl EvalContext {
-    pub fn new(options: &EvalOptions, origin: Origin, cancel: &Cancel) -> Result<Self> {
+    pub fn new(
+        options: &EvalOptions,
+        origin: Origin,
+        events: &Events,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let scratch = Arc::new(Scratch::new()?);
         Ok(Self {
             options: options.clone(),
             origin,
             pythons: Pythons::default(),
             scratch,
+            events: events.clone(),
             cancel: cancel.clone(),
         })
     }
@@ -103,6 +111,7 @@ pub struct PreparedTask {
     pub profile: Profile,
     /// The files that may be read again, as they were when the task proved itself.
     reread: Vec<(PathBuf, String)>,
+    events: Events,
 }
 
 impl PreparedTask {
@@ -114,11 +123,11 @@ impl PreparedTask {
         let reread =
             files.map(|file| read_source(&file).map(|text| (file, text))).collect::<Result<_>>()?;
         let (executor, profile) = Executor::prepare(task, context)?;
-        Ok(Self { executor, profile, reread })
+        Ok(Self { executor, profile, reread, events: context.events.clone() })
     }
 
-    pub fn print_warnings(self) -> Self {
-        self.profile.warnings.iter().for_each(|text| notice(format_args!("warning: {text}")));
+    pub fn emit_warnings(self) -> Self {
+        self.profile.warnings.iter().for_each(|text| self.events.emit(Event::TaskWarning(text)));
         self
     }
 
@@ -151,9 +160,7 @@ impl PreparedTask {
         Ok(match self.measure(candidate, measurement)? {
             Verdict::Correct(measured) => measured.timing.speedup(),
             Verdict::Rejected(reason) => {
-                notice(format_args!(
-                    "warning: there is no comparison with torch.compile: {reason}"
-                ));
+                self.events.emit(Event::CompiledComparisonFailed(&reason.message));
                 None
             }
         })

@@ -11,7 +11,7 @@ mod table;
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,8 +20,8 @@ use self::guess::Guesser;
 pub use self::sheet::ImportOptions;
 use crate::memory::{Memory, StoredForm};
 use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
+use crate::record::event::{DirectionEvidence, Event, Events};
 use crate::record::{Metric, Record, State};
-use crate::support::error::notice;
 use crate::support::text::one_line;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -53,6 +53,8 @@ struct Row {
 #[derive(Debug)]
 pub struct Results {
     metric: Metric,
+    /// What the metric's direction was guessed from, unless it was stated.
+    guess: Option<DirectionEvidence>,
     rows: Vec<Row>,
     skipped: Vec<Skipped>,
 }
@@ -66,17 +68,18 @@ pub struct Imported {
 }
 
 impl Results {
-    pub fn read(path: &Path, options: &ImportOptions) -> Result<Self> {
+    pub fn read(path: &Path, options: &ImportOptions, events: &Events) -> Result<Self> {
         let bytes = read_at_most(path, LARGEST_RESULTS)?;
         let (text, malformed) = decode_lossy(&bytes);
         if let Some(line) = malformed {
-            notice(format_args!(
-                "warning: {}, line {line}: bytes that are not UTF-8 are read as \u{fffd}; save the file as UTF-8 to keep them",
-                shown(path)
-            ));
+            events.emit(Event::NotUtf8 { file: path, line });
         }
-        Self::parse(&text, options)
-            .map_err(|error| error.context(format!("cannot import {}", shown(path))))
+        let results = Self::parse(&text, options)
+            .with_context(|| format!("cannot import {}", shown(path)))?;
+        if let Some(evidence) = results.guess {
+            events.emit(Event::DirectionGuessed { metric: &results.metric, evidence });
+        }
+        Ok(results)
     }
 
     pub fn parse(text: &str, options: &ImportOptions) -> Result<Self> {

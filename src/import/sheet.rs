@@ -12,8 +12,9 @@ use super::columns::{
 use super::number::{self, Decimal};
 use super::{Results, Row, Skipped};
 use crate::memory::{Memory, StoredForm, storable_metric};
+use crate::record::event::DirectionEvidence;
 use crate::record::{Metric, State, Status};
-use crate::support::error::{notice, problem};
+use crate::support::error::problem;
 use crate::support::text::one_line;
 
 pub const ABOVE_HEADER: &str = "above the header";
@@ -132,7 +133,8 @@ impl Sheet {
             }
         }
         self.ensure_any_row(rows.len())?;
-        metric.higher_is_better = self.direction(&metric, options, &rows);
+        let guess;
+        (metric.higher_is_better, guess) = self.direction(&metric, options, &rows);
         for row in &mut rows {
             // Where lower is better, people write 0 for a run that gave no result.
             let is_result =
@@ -140,7 +142,7 @@ impl Sheet {
             row.value = row.value.filter(is_result);
             row.baseline = row.baseline.filter(is_result);
         }
-        Ok(Results { metric, rows, skipped: self.skipped })
+        Ok(Results { metric, guess, rows, skipped: self.skipped })
     }
 
     fn ensure_any_row(&self, count: usize) -> Result<()> {
@@ -189,7 +191,12 @@ impl Sheet {
         }
     }
 
-    fn direction(&self, metric: &Metric, options: &ImportOptions, rows: &[Row]) -> bool {
+    fn direction(
+        &self,
+        metric: &Metric,
+        options: &ImportOptions,
+        rows: &[Row],
+    ) -> (bool, Option<DirectionEvidence>) {
         let same = |name: &str| name == metric.name;
         let declared = self.declared.as_ref().filter(|declared| same(&declared.name));
         let settled = options.settled.as_ref().filter(|settled| same(&settled.name));
@@ -198,7 +205,7 @@ impl Sheet {
             .or(declared.and_then(|declared| declared.higher_is_better))
             .or(settled.map(|settled| settled.higher_is_better));
         if stated.is_some() || !metric.can_be(0.0) {
-            return stated.unwrap_or(false);
+            return (stated.unwrap_or(false), None);
         }
         let keeps: Vec<f64> = rows
             .iter()
@@ -207,18 +214,11 @@ impl Sheet {
             .collect();
         let rises = keeps.windows(2).filter(|pair| pair[1] > pair[0]).count();
         let falls = keeps.windows(2).filter(|pair| pair[1] < pair[0]).count();
-        let (higher, evidence) = if rises > 2 * falls || falls > 2 * rises {
-            (rises > falls, "the kept results")
+        if rises > 2 * falls || falls > 2 * rises {
+            (rises > falls, Some(DirectionEvidence::Keeps))
         } else {
-            (metric.higher_is_better, "its name")
-        };
-        let (way, flag) =
-            if higher { ("higher", "--lower-is-better") } else { ("lower", "--higher-is-better") };
-        notice(format_args!(
-            "going by {evidence}, a {way} {} is better; if not, `duse reset` and import with {flag}",
-            metric.name
-        ));
-        higher
+            (metric.higher_is_better, Some(DirectionEvidence::Name))
+        }
     }
 
     fn decimal_mark(&self, column: usize) -> Result<Decimal> {

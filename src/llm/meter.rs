@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::Usage;
 use crate::commands::values;
 use crate::os::files::{read_text, shown};
+use crate::record::event::Events;
 use crate::support::cancel::Cancel;
 
 const LEDGER: &str = "usage.jsonl";
@@ -49,6 +50,7 @@ impl Caps {
 
 pub struct Meter {
     pub caps: Caps,
+    pub events: Events,
     pub cancel: Cancel,
     began: Instant,
     input_tokens: AtomicU64,
@@ -57,9 +59,10 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(caps: Caps, cancel: &Cancel) -> Self {
+    pub fn new(caps: Caps, events: &Events, cancel: &Cancel) -> Self {
         Self {
             caps,
+            events: events.clone(),
             cancel: cancel.clone(),
             began: Instant::now(),
             input_tokens: 0.into(),

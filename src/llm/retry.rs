@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::meter::Meter;
+use crate::record::event::Event;
 use crate::support::cancel::sleep_unless;
-use crate::support::error::notice;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,7 @@ pub fn pause(failure: &str, attempt: u32, named: Option<Duration>, meter: &Meter
         .min(LONGEST_PAUSE)
         .mul_f64(rand::random_range(0.75..1.0));
     let pause = named.unwrap_or_default().max(own);
-    notice(format_args!("warning: {failure}; trying again in {:.0} s", pause.as_secs_f64().ceil()));
+    meter.events.emit(Event::RequestRetried { cause: failure, pause });
     sleep_unless(pause, || meter.is_closed());
     !meter.is_closed()
 }

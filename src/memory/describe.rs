@@ -1,21 +1,20 @@
 //! A record or a rescue entry in one line, for briefs, commit messages and tables.
 
-use super::Memory;
-use crate::record::{Record, RescueEntry, Uses};
+use crate::record::{Metric, Record, RescueEntry, Uses};
 use crate::support::numbers::{self, ABSENT};
 use crate::support::text::one_line;
 
 /// The verdict and the numbers behind it.
-pub fn headline(memory: &Memory, record: &Record) -> String {
-    let value = |value| memory.metric.format_value(value);
+pub fn headline(metric: &Metric, record: &Record) -> String {
+    let value = |value| metric.format_value(value);
     let mut text = record.label().to_owned();
     if record.value.is_some() {
-        text += &format!(": {} {}", memory.metric.name, value(record.value));
+        text += &format!(": {} {}", metric.name, value(record.value));
         text += &match (record.baseline, record.improvement) {
             (None, _) => ", with no baseline".to_owned(),
             (baseline, None) => format!(" against {}", value(baseline)),
             (baseline, gain) => {
-                format!(" against {} (gain {})", value(baseline), memory.metric.format_gain(gain))
+                format!(" against {} (gain {})", value(baseline), metric.format_gain(gain))
             }
         };
     }

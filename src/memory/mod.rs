@@ -33,7 +33,8 @@ pub use self::stored::{StoredForm, View, storable_metric};
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
 use crate::record::curve::Curve;
-use crate::record::{Dimensions, Metric, Record, RescueEntry, Setup, State, Uses};
+use crate::record::event::RecordReport;
+use crate::record::{Dimensions, Metric, Noise, Record, RescueEntry, Setup, State, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
@@ -51,13 +52,6 @@ pub struct Pass {
     pub after: u64,
     pub why: Option<String>,
     pub timestamp: String,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Noise {
-    /// The usual difference between two runs of the same code.
-    pub size: f64,
-    pub repeats: usize,
 }
 
 #[derive(Debug)]
@@ -194,6 +188,17 @@ impl Memory {
             size: noise::estimate(&groups)?,
             repeats: groups.iter().map(|group| group.len() - 1).sum(),
         })
+    }
+
+    pub fn report_of<'a>(&'a self, record: &'a Record) -> RecordReport<'a> {
+        let rescued = self.rescue.iter().rfind(|entry| entry.from_experiment == record.id);
+        let training = &record.training;
+        RecordReport {
+            metric: &self.metric,
+            record,
+            rescued: rescued.map(|entry| entry.mechanism.as_str()),
+            noise: training.repeat_of.and_then(|_| self.noise(training.setup.as_deref())),
+        }
     }
 
     pub fn rescue_uses(&self) -> Uses<'_> {

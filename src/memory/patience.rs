@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::error::notice;
+use crate::record::event::{Event, Events};
 
 const LONGEST: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(500);
@@ -14,9 +14,9 @@ pub struct Patience {
 
 impl Patience {
     /// Warns once and pauses, or says that it is time to give up.
-    pub fn waits_after(&mut self, error: &anyhow::Error) -> bool {
+    pub fn waits_after(&mut self, error: &anyhow::Error, events: &Events) -> bool {
         let began = self.first_failure.get_or_insert_with(|| {
-            notice(format_args!("warning: {error:#}; trying again for {} s", LONGEST.as_secs()));
+            events.emit(Event::WriteDelayed { error, limit: LONGEST });
             Instant::now()
         });
         std::thread::sleep(PAUSE);

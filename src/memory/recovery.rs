@@ -15,7 +15,8 @@ use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
 use crate::os::git::Git;
-use crate::support::error::{notice, problem};
+use crate::record::event::{Event, Events, RestoreCause};
+use crate::support::error::problem;
 use crate::support::text::quote_near;
 
 const REREADS: usize = 10;
@@ -24,6 +25,7 @@ const REREADS: usize = 10;
 pub struct GuardedFile<'a> {
     folder: &'a Path,
     name: &'static str,
+    events: &'a Events,
 }
 
 /// The content that counts, and how it was arrived at.
@@ -41,9 +43,7 @@ enum Origin {
     HandEdit {
         replaced: Vec<u8>,
     },
-    Restored {
-        because: &'static str,
-    },
+    Restored(RestoreCause),
 }
 
 impl Version {
@@ -57,8 +57,8 @@ impl Version {
 }
 
 impl<'a> GuardedFile<'a> {
-    pub fn new(folder: &'a Path, name: &'static str) -> Self {
-        Self { folder, name }
+    pub fn new(folder: &'a Path, name: &'static str, events: &'a Events) -> Self {
+        Self { folder, name, events }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -78,7 +78,7 @@ impl<'a> GuardedFile<'a> {
         let (bytes, origin) = match (file, read_bytes_if_present(&self.copy())?) {
             (None, None) => (Vec::new(), Origin::Absent),
             (Some(file), None) => (file, Origin::Uncopied),
-            (None, Some(copy)) => (copy, Origin::Restored { because: "it was missing" }),
+            (None, Some(copy)) => (copy, Origin::Restored(RestoreCause::Missing)),
             (Some(file), Some(copy)) if file == copy => (file, Origin::Settled),
             (Some(file), Some(copy)) => self.choose(file, copy),
         };
@@ -102,12 +102,7 @@ impl<'a> GuardedFile<'a> {
         let hashes = fs::read_to_string(self.hashes()).unwrap_or_default();
         let hash = hash(&file);
         if self.came_from_git(&file, hashes.lines().any(|line| line == hash)) {
-            (
-                copy,
-                Origin::Restored {
-                    because: "git had put an earlier version in its place (`duse remove` deletes a record)",
-                },
-            )
+            (copy, Origin::Restored(RestoreCause::RolledBackByGit))
         } else if hashes.lines().next_back() == Some(&hash) {
             (file, Origin::Uncopied)
         } else {
@@ -142,7 +137,7 @@ impl<'a> GuardedFile<'a> {
         parse: impl FnOnce(&str) -> serde_json::Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let path = match version.origin {
-            Origin::Restored { .. } => self.copy(),
+            Origin::Restored(_) => self.copy(),
             _ => self.path(),
         };
         let text = decode(&version.bytes, &path)?;
@@ -192,21 +187,18 @@ impl<'a> GuardedFile<'a> {
                 })?;
                 staged.stage(&saved, replaced)?;
                 self.note_hash(&before.bytes)?;
-                notice(format_args!(
-                    "{} was edited by hand, and the edit stands{}; the version before it is {}",
-                    shown(&self.path()),
-                    match entries(replaced).saturating_sub(entries(&before.bytes)) {
-                        0 => String::new(),
-                        gone => format!(", with {gone} fewer entries"),
-                    },
-                    shown(&saved)
-                ));
+                let entries_gone = entries(replaced).saturating_sub(entries(&before.bytes));
+                self.events.emit(Event::HandEditKept {
+                    file: &self.path(),
+                    entries_gone,
+                    saved: &saved,
+                });
             }
-            Origin::Restored { because } => {
-                notice(format_args!("restored {}: {because}", shown(&self.path())));
+            Origin::Restored(cause) => {
+                self.events.emit(Event::FileRestored { file: &self.path(), cause: *cause });
             }
         }
-        if changed || matches!(before.origin, Origin::Restored { .. }) {
+        if changed || matches!(before.origin, Origin::Restored(_)) {
             staged.stage(&self.path(), bytes)?;
         }
         staged.stage(&self.copy(), bytes)?;

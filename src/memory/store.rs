@@ -17,9 +17,10 @@ use super::stored::{StoredForm, stray_metric};
 use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, stock_file};
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
+use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
 use crate::support::cancel::Cancel;
-use crate::support::error::{notice, problem};
+use crate::support::error::problem;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const PASSES: &str = "passes.json";
@@ -31,6 +32,8 @@ const ARCHIVED: [&str; 7] =
 #[derive(Clone, Debug)]
 pub struct Store {
     pub location: Location,
+    /// Hears of what the store repairs, and of what its users have to tell.
+    pub events: Events,
 }
 
 /// The files as they were found.
@@ -42,8 +45,8 @@ struct Found {
 }
 
 impl Store {
-    pub fn new(location: Location) -> Self {
-        Self { location }
+    pub fn new(location: Location, events: Events) -> Self {
+        Self { location, events }
     }
 
     pub fn folder(&self) -> &Path {
@@ -73,23 +76,23 @@ impl Store {
     }
 
     fn experiments(&self) -> GuardedFile<'_> {
-        GuardedFile::new(self.folder(), EXPERIMENTS)
+        GuardedFile::new(self.folder(), EXPERIMENTS, &self.events)
     }
 
     fn rescue_pool(&self) -> GuardedFile<'_> {
-        GuardedFile::new(self.folder(), RESCUE_POOL)
+        GuardedFile::new(self.folder(), RESCUE_POOL, &self.events)
     }
 
     /// Never creates a memory, and answers even from a folder that cannot be written.
     pub fn read(&self) -> Result<Memory> {
-        let path = self.private().join("lock");
-        let writable = fs::OpenOptions::new().append(true).open(&path).is_ok();
-        let lock = writable.then(|| ClusterLock::acquire(&path, LOCK_TIMEOUT)).transpose()?;
+        let writable =
+            fs::OpenOptions::new().append(true).open(self.private().join("lock")).is_ok();
+        let lock = writable.then(|| self.acquire()).transpose()?;
         let (memory, found) = self.load()?;
         if let Some(lock) = &lock
             && let Err(cause) = self.settle(lock, &found)
         {
-            notice(format_args!("warning: {cause}"));
+            self.events.emit(Event::RepairFailed(&cause));
         }
         Ok(memory)
     }
@@ -124,7 +127,9 @@ impl Store {
             let mut was_refused = false;
             match self.update(|memory| change(memory).inspect_err(|_| was_refused = true)) {
                 Err(error)
-                    if !was_refused && !cancel.is_cancelled() && patience.waits_after(&error) => {}
+                    if !was_refused
+                        && !cancel.is_cancelled()
+                        && patience.waits_after(&error, &self.events) => {}
                 result => return result,
             }
         }
@@ -156,7 +161,7 @@ impl Store {
         let mut saving = StagedWrite::new(lock, &self.private());
         let mut versions = Vec::new();
         for name in [EXPERIMENTS, RESCUE_POOL] {
-            let file = GuardedFile::new(self.folder(), name);
+            let file = GuardedFile::new(self.folder(), name, &self.events);
             let version = file.current()?;
             if !version.is_absent() {
                 saving.stage(&archive.join(name), version.bytes())?;
@@ -196,7 +201,15 @@ impl Store {
 
     fn lock(&self) -> Result<ClusterLock> {
         self.create()?;
-        ClusterLock::acquire(&self.private().join("lock"), LOCK_TIMEOUT)
+        self.acquire()
+    }
+
+    fn acquire(&self) -> Result<ClusterLock> {
+        let lock = ClusterLock::acquire(&self.private().join("lock"), LOCK_TIMEOUT)?;
+        if let Some(link) = lock.taken_over() {
+            self.events.emit(Event::LockTakenOver(link));
+        }
+        Ok(lock)
     }
 
     fn load(&self) -> Result<(Memory, Found)> {
@@ -334,16 +347,8 @@ impl Store {
             .filter(|present| **present != wanted && Some(*present) != written.as_ref())
         {
             let saved = self.save_dated("replaced", STOCK_FILE, theirs)?;
-            let advice = if written.is_some() {
-                ", and `duse import` adds any new rows from it"
-            } else {
-                ""
-            };
-            notice(format_args!(
-                "duse writes {}; yours is now {}{advice}",
-                shown(&file),
-                shown(&saved)
-            ));
+            let had_grown = written.is_some();
+            self.events.emit(Event::StockFileSetAside { file: &file, saved: &saved, had_grown });
         }
         for (path, _) in [(file, present), (copy, written)]
             .iter()

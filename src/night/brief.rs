@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::decide::choose::DimensionChoice;
 use crate::memory::describe::{dimension, rescue_line};
-use crate::memory::{Memory, Noise, View};
-use crate::record::{Record, RescueEntry, State, Uses};
+use crate::memory::{Memory, View};
+use crate::record::{Noise, Record, RescueEntry, State, Uses};
 use crate::support::numbers::{counted, number};
 use crate::support::table::table;
 use crate::support::text::one_line;

@@ -1,6 +1,7 @@
 //! The loop: brief, agent, try, again.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,10 +15,10 @@ use super::proposal::claim;
 use super::proposal::guard::Guard;
 use crate::os::files::shown;
 use crate::os::process::{Ending, keeper};
+use crate::record::event::Event;
 use crate::record::{Record, State};
-use crate::report::records::experiment_account;
 use crate::support::cancel::{Cancel, sleep_unless};
-use crate::support::error::{notice, problem};
+use crate::support::error::problem;
 use crate::support::numbers::{counted, some_of};
 use crate::support::text::excerpt;
 
@@ -88,11 +89,8 @@ impl Loop<'_> {
         if let Ok(note) = fs::read_to_string(&marker) {
             let (head, base) = note.split_once(' ').unwrap_or_default();
             if self.workspace.repository.head()? == head {
-                notice(self.withdraw(
-                    base,
-                    &[],
-                    "an earlier loop ended during its agent's turn".to_owned(),
-                )?);
+                let saved = self.undo(base, &[])?;
+                self.workspace.store.events.emit(Event::DeadTurnUndone { saved: saved.as_deref() });
             }
             fs::remove_file(marker)?;
         }
@@ -152,7 +150,7 @@ impl Loop<'_> {
     fn conduct(&self, experiment: Experiment<'_>) -> Result<Record> {
         let id = experiment.run()?;
         let memory = self.workspace.store.read()?;
-        notice(experiment_account(&memory, memory.get(id)?).trim_end());
+        self.workspace.store.events.emit(Event::RunEnded(&memory.report_of(memory.get(id)?)));
         memory.get(id).cloned()
     }
 
@@ -232,7 +230,7 @@ impl Loop<'_> {
             } else {
                 Duration::ZERO
             };
-            notice(format_args!("{cause}\nasking again in {:.0} s", pause.as_secs_f64()));
+            self.workspace.store.events.emit(Event::TurnFailed { cause: &cause, pause });
             self.feedback = Some(format!("It led to no experiment: {cause}"));
             sleep_unless(pause, || self.reason_to_stop().is_some());
         }
@@ -247,7 +245,7 @@ impl Loop<'_> {
         let (head, marker) = (workspace.repository.head()?, workspace.state_file(TURN));
         fs::write(&marker, format!("{head} {base}"))?;
 
-        notice(format_args!("asking the agent for a change in {}", choice.selected()));
+        workspace.store.events.emit(Event::AgentAsked { dimension: choice.selected() });
         let prompt = agent::prompt(&memory, &choice, &baseline, self.feedback.as_deref())?;
         let finished = workspace.ask(
             &self.options.agent,
@@ -280,7 +278,11 @@ impl Loop<'_> {
                     (dimension, delta, recombines)
                 }
                 AgentAnswer::Pass { why } => {
-                    notice(withdraw(format!("the agent passed on {}", choice.selected()))?);
+                    let saved = self.undo(&base, &new_files)?;
+                    workspace.store.events.emit(Event::AgentPassed {
+                        dimension: choice.selected(),
+                        saved: saved.as_deref(),
+                    });
                     workspace.store.update(|memory| memory.pass(choice.selected(), why.clone()))?;
                     return Ok(Round::Passed);
                 }
@@ -336,9 +338,18 @@ impl Loop<'_> {
 
     /// Saves and undoes whatever the agent changed, and adds that to `cause`.
     fn withdraw(&self, base: &str, new_files: &[String], cause: String) -> Result<String> {
+        Ok(match self.undo(base, new_files)? {
+            Some(saved) => {
+                format!("{cause}\nThe edit was undone, and is saved in {}", shown(&saved))
+            }
+            None => cause,
+        })
+    }
+
+    fn undo(&self, base: &str, new_files: &[String]) -> Result<Option<PathBuf>> {
         let edit = self.workspace.capture(base, new_files)?;
         if edit.paths.is_empty() {
-            return Ok(cause);
+            return Ok(None);
         }
         let saved = self.workspace.store.save_dated(
             "refused",
@@ -346,7 +357,7 @@ impl Loop<'_> {
             &self.workspace.patch(&edit)?,
         )?;
         self.workspace.undo(&edit, "Undo an edit that was not run\n")?;
-        Ok(format!("{cause}\nThe edit was undone, and is saved in {}", shown(&saved)))
+        Ok(Some(saved))
     }
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use super::files::shown;
 use super::lock::{Lock, locked_too_long};
 use super::machine;
-use crate::support::error::{notice, problem};
+use crate::support::error::problem;
 
 /// A write takes well under a second, so a link that stays this long was left by a dead process.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
@@ -32,6 +32,8 @@ pub struct ClusterLock {
     link: PathBuf,
     /// The link's target, `HOST/TOKEN`. None where no link can be made.
     mark: Option<PathBuf>,
+    /// Whether another host had left the lock behind.
+    was_taken_over: bool,
     _within_host: Lock,
 }
 
@@ -49,14 +51,15 @@ impl ClusterLock {
         let (began, _within_host) = (Instant::now(), Lock::acquire(path, timeout)?);
         let link = path.with_extension("host");
         let mark = Path::new(host).join(format!("{:016x}", rand::random::<u64>()));
+        let mut was_taken_over = false;
         let mut last_seen = (PathBuf::new(), Instant::now());
         loop {
             match symlink(&mark, &link) {
-                Ok(()) => return Ok(Self { link, mark: Some(mark), _within_host }),
+                Ok(()) => return Ok(Self { link, mark: Some(mark), was_taken_over, _within_host }),
                 Err(error) if error.kind() == AlreadyExists => {}
                 // A full disk must stay readable, and a file system without links is no cluster's.
                 Err(error) if error.raw_os_error().is_some_and(|code| NO_LINK.contains(&code)) => {
-                    return Ok(Self { link, mark: None, _within_host });
+                    return Ok(Self { link, mark: None, was_taken_over, _within_host });
                 }
                 Err(error) => {
                     return Err(error).with_context(|| format!("cannot create {}", shown(&link)));
@@ -69,9 +72,7 @@ impl ClusterLock {
             // A live holder on this host would have the file lock.
             let is_own = theirs.parent() == Some(Path::new(host));
             if is_own || last_seen.1.elapsed() > abandoned_after {
-                if !is_own {
-                    notice(format_args!("took over {}, which another host had left", shown(&link)));
-                }
+                was_taken_over |= !is_own;
                 let _ = fs::remove_file(&link);
                 last_seen.1 = Instant::now();
             } else {
@@ -79,6 +80,11 @@ impl ClusterLock {
             }
             ensure!(began.elapsed() <= timeout, locked_too_long(&link, timeout));
         }
+    }
+
+    /// The link, if another host had left it behind.
+    pub fn taken_over(&self) -> Option<&Path> {
+        self.was_taken_over.then_some(&self.link)
     }
 
     fn is_marked(&self) -> bool {

@@ -5,8 +5,6 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::process::keeper;
-use crate::support::cancel::Cancel;
-use crate::support::error::notice;
 use crate::support::text::words;
 
 /// The variables that are the user's own settings, and not about a surrounding job.
@@ -152,20 +150,8 @@ impl Retries {
         Self { shares_queue: true, ..Self::default() }
     }
 
-    /// Gives notice and pauses, or says that it is time to give up. Slurm may have named no failure.
-    pub fn wait_for_next(
-        &mut self,
-        failure: Option<SlurmFailure>,
-        account: &str,
-        cancel: &Cancel,
-    ) -> bool {
-        let Some(pause) = self.pause_after(failure) else { return false };
-        notice(format_args!("warning: {account}; submitting it again"));
-        cancel.sleep(pause);
-        true
-    }
-
-    fn pause_after(&mut self, failure: Option<SlurmFailure>) -> Option<Duration> {
+    /// The pause before the next try, or none if it is time to give up. Slurm may have named no failure.
+    pub fn pause_after(&mut self, failure: Option<SlurmFailure>) -> Option<Duration> {
         match failure {
             Some(SlurmFailure::BadRequest) => return None,
             Some(SlurmFailure::Preempted) => {}

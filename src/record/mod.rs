@@ -3,6 +3,7 @@
 pub mod curve;
 mod details;
 mod dimensions;
+pub mod event;
 mod metric;
 mod rescue;
 mod setup;
@@ -15,7 +16,7 @@ pub use self::details::{ImportDetails, KernelDetails, TrainingDetails};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses};
-pub use self::setup::Setup;
+pub use self::setup::{Noise, Setup};
 pub use self::state::{State, StateKeys, Status};
 use crate::support::numbers::{self, ABSENT};
 

@@ -45,3 +45,11 @@ impl Setup {
         phrases
     }
 }
+
+/// How far apart runs of the same code land, and how many repeats say so.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Noise {
+    /// The usual difference between two runs of the same code.
+    pub size: f64,
+    pub repeats: usize,
+}

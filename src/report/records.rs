@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::memory::Memory;
 use crate::memory::describe::{dimension, headline};
+use crate::record::event::RecordReport;
 use crate::record::{Record, RescueEntry, State, Status, Uses};
 use crate::support::numbers;
 use crate::support::table::table;
@@ -12,8 +13,8 @@ use crate::support::text::one_line;
 const DELTA_WIDTH: usize = 80;
 
 /// The headline, then any reason, remarks and rescue entry on lines of their own.
-pub fn verdict(memory: &Memory, record: &Record) -> String {
-    let mut text = format!("#{} {}\n", record.id, headline(memory, record));
+pub fn verdict(RecordReport { metric, record, rescued, .. }: &RecordReport<'_>) -> String {
+    let mut text = format!("#{} {}\n", record.id, headline(metric, record));
     text.extend(record.reason.iter().map(|reason| format!("reason: {}\n", one_line(reason, 400))));
     text.extend(
         record
@@ -31,17 +32,14 @@ pub fn verdict(memory: &Memory, record: &Record) -> String {
             .flatten()
             .map(|remark| format!("note: {}\n", one_line(remark, 400))),
     );
-    let entry = memory.rescue.iter().rfind(|entry| entry.from_experiment == record.id);
-    text.extend(entry.map(|entry| format!("rescued: {}\n", one_line(&entry.mechanism, 160))));
+    text.extend(rescued.map(|mechanism| format!("rescued: {}\n", one_line(mechanism, 160))));
     text
 }
 
 /// The verdict of a supervised experiment, and what became of its edit.
-pub fn experiment_account(memory: &Memory, record: &Record) -> String {
-    let mut text = verdict(memory, record);
-    if let Some(noise) =
-        record.training.repeat_of.and_then(|_| memory.noise(record.training.setup.as_deref()))
-    {
+pub fn experiment_account(report: &RecordReport<'_>) -> String {
+    let (mut text, record) = (verdict(report), report.record);
+    if let Some(noise) = report.noise {
         text += &format!(
             "the noise is {}, from {}\n",
             numbers::number(noise.size),

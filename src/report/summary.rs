@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
-use crate::memory::{Memory, Noise, View};
-use crate::record::{Metric, Record, State};
+use crate::memory::{Memory, View};
+use crate::record::{Metric, Noise, Record, State};
 use crate::support::numbers::counted;
 
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 //! A folder of tasks, searched one after another and scored as KernelBench does.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -12,7 +12,7 @@ use super::session::{SearchContext, Session};
 use super::summary::Summary;
 use crate::evaluate::Task;
 use crate::memory::{Location, Store};
-use crate::support::error::notice;
+use crate::record::event::Event;
 use crate::support::text::one_line;
 
 const THRESHOLDS: [f64; 6] = [0.0, 0.5, 0.8, 1.0, 1.5, 2.0];
@@ -36,12 +36,13 @@ pub struct Batch {
     pub storage_dir: PathBuf,
 }
 
-/// Each task gets a memory of its own under `folder`. An error that ends the batch comes with it.
+/// Each task gets a memory of its own in the folder of the batch's. An error that ends the batch comes with it.
 pub fn run(
     context: &SearchContext<'_>,
     tasks: &[PathBuf],
-    folder: &Path,
+    batch_store: &Store,
 ) -> Result<(Batch, Option<anyhow::Error>)> {
+    let folder = batch_store.folder();
     let (mut entries, mut fatal) = (Vec::new(), None);
     for path in tasks {
         let name = if path.is_dir() { path.file_name() } else { path.file_stem() }
@@ -54,7 +55,7 @@ pub fn run(
             error: None,
             result: None,
         };
-        let store = Store::new(Location::at(&folder.join(&*name))?);
+        let store = Store::new(Location::at(&folder.join(&*name))?, context.events.clone());
         let is_over = fatal.is_some()
             || context.cancel.is_cancelled()
             || (context.meter.is_closed() && !store.exists());
@@ -68,7 +69,7 @@ pub fn run(
                 })
             }
             Some(Err(error)) => {
-                notice(format_args!("warning: {name} is left out: {error:#}"));
+                context.events.emit(Event::TaskSkipped { name: &name, error: &error });
                 entry.error = Some(one_line(&format!("{error:#}"), 300));
             }
             Some(Ok((summary, stop))) => {
@@ -104,7 +105,7 @@ pub fn run(
         storage_dir: folder.to_owned(),
     };
     outputs::write(
-        folder,
+        batch_store,
         &folder.join("result.json"),
         &(serde_json::to_string_pretty(&batch)? + "\n"),
     )?;

@@ -15,9 +15,9 @@ use crate::decide::choose::{self, Siblings};
 use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
 use crate::policy::dimension;
+use crate::record::event::Event;
 use crate::record::{Record, State};
 use crate::support::cancel::Cancel;
-use crate::support::error::notice;
 use crate::support::text::excerpt;
 
 /// Without a bound, a parent that only breeds failures would be chosen for ever.
@@ -68,8 +68,6 @@ pub struct Search<'a> {
     pub generator: &'a mut dyn Generator,
     pub judge: &'a dyn Judge,
     pub reason_to_stop: &'a dyn Fn() -> Option<StopReason>,
-    /// Sees each finished record once it is on disk.
-    pub on_result: &'a mut dyn FnMut(&Record),
 }
 
 struct Controller<'a> {
@@ -124,13 +122,13 @@ impl Search<'_> {
             loop {
                 let finished = controller.write_patiently().inspect_err(|_| {
                     controller.collect(receiver.iter().take(controller.running).collect());
-                    controller.print_unsaved();
+                    controller.report_unsaved();
                 })?;
                 while let Some((id, write)) = controller.next_to_start() {
                     let sender = sender.clone();
                     scope.spawn(move || _ = sender.send(slot::work(id, write, judge, seen)));
                 }
-                finished.iter().for_each(&mut controller.search.on_result);
+                finished.iter().for_each(|record| store.events.emit(Event::TaskEnded(record)));
                 if controller.running == 0 {
                     controller.check_last_failures()?;
                     return Ok(controller.stop.take().unwrap_or(StopReason::Budget));
@@ -276,18 +274,18 @@ impl Controller<'_> {
             self.queue.truncate(before.0);
             (_, self.submitted, self.awaited_starter) = before;
             let is_hopeless = self.unsaved.is_empty() && self.running == 0;
-            if is_hopeless || self.search.cancel.is_cancelled() || !patience.waits_after(&error) {
+            if is_hopeless
+                || self.search.cancel.is_cancelled()
+                || !patience.waits_after(&error, &self.search.store.events)
+            {
                 return Err(error);
             }
         }
     }
 
-    fn print_unsaved(&self) {
+    fn report_unsaved(&self) {
         for Unsaved { id, outcome, .. } in &self.unsaved {
-            notice(format_args!(
-                "not saved: #{id} {}",
-                outcome.value.map_or("failed".to_owned(), |time| format!("took {time} us"))
-            ));
+            self.search.store.events.emit(Event::ResultLost { id: *id, time: outcome.value });
         }
     }
 

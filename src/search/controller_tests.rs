@@ -12,6 +12,7 @@ use crate::evaluate::{Candidate, Verdict};
 use crate::memory::Location;
 use crate::policy::inspiration::Tier;
 use crate::policy::timing::Timing;
+use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
 use crate::support::cancel::Cancel;
 
@@ -87,10 +88,14 @@ fn search_until(
         Parameters::augment_args(clap::Command::new("run")).get_matches_from(line.split(' '));
     let parameters = &Parameters::from_arg_matches(&matches).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let store = &Store::new(Location::at(folder.path()).unwrap());
+    let reported = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&reported);
+    let events = Events::to(move |event| {
+        counter.fetch_add(matches!(event, Event::TaskEnded(_)).into(), SeqCst);
+    });
+    let store = &Store::new(Location::at(folder.path()).unwrap(), events);
     store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
-    let mut reported = 0;
-    let on_result = &mut |_: &Record| reported += 1;
+
     let stop = Search {
         store,
         cancel: &Cancel::default(),
@@ -98,12 +103,11 @@ fn search_until(
         generator,
         judge,
         reason_to_stop: &|| interrupted().then_some(StopReason::Interrupted),
-        on_result,
     }
     .run()
     .unwrap();
     let records = store.read().unwrap().records;
-    assert_eq!(reported, records.len());
+    assert_eq!(reported.load(SeqCst), records.len());
     assert!(records.iter().all(|record| record.state() != State::Running));
     (stop, records)
 }

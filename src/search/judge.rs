@@ -2,7 +2,7 @@
 //! the evaluator's noise, and kernels that are known to work.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -12,6 +12,7 @@ use crate::memory::Memory;
 use crate::policy::timing::{self, Effort, REPEATS, Timing};
 use crate::record::Record;
 use crate::support::error::problem;
+use crate::support::sync::lock;
 use crate::support::text::excerpt;
 
 /// After this many failures in a row, a known-good kernel is judged.
@@ -44,10 +45,6 @@ struct Health {
     failures_in_a_row: usize,
     /// How the known-good kernels failed, once they have.
     fault: Option<String>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> SearchJudge<'a> {

@@ -10,6 +10,5 @@ pub mod generate;
 mod judge;
 mod outputs;
 pub mod parameters;
-pub mod progress;
 mod slot;
 pub mod summary;

@@ -14,18 +14,18 @@ use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::Tuner;
 use super::judge::SearchJudge;
+use super::outputs;
 use super::parameters::RunSettings;
-use super::progress::Progress;
 use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
 use crate::memory::{Memory, Store};
-use crate::os::files::{claim_dated_path, read_source, read_text, replace_file, shown};
-use crate::record::{Metric, Record};
+use crate::os::files::{read_source, read_text, replace_file, shown};
+use crate::record::Metric;
+use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
-use crate::support::error::{misuse, notice, problem};
-use crate::support::numbers::counted;
+use crate::support::error::{misuse, problem};
 use crate::tune::knobs::Space;
 
 /// A hash of the task and the device that the memory's times were measured for.
@@ -40,6 +40,7 @@ pub struct SearchContext<'a> {
     /// Without one, the tuner makes the candidates.
     backend: Option<Arc<LlmBackend>>,
     pub meter: Arc<Meter>,
+    pub events: Events,
     pub cancel: Cancel,
     evaluation: EvalContext,
     draw_lineage: DrawLineage,
@@ -50,6 +51,7 @@ impl<'a> SearchContext<'a> {
     pub fn new(
         settings: &'a RunSettings,
         draw_lineage: DrawLineage,
+        events: &Events,
         cancel: &Cancel,
     ) -> Result<Self> {
         let backend = LlmBackend::new(&settings.model)?.map(Arc::new);
@@ -58,9 +60,10 @@ impl<'a> SearchContext<'a> {
         Ok(Self {
             settings,
             backend,
-            meter: Arc::new(Meter::new(settings.caps.clone(), cancel)),
+            meter: Arc::new(Meter::new(settings.caps.clone(), events, cancel)),
+            events: events.clone(),
             cancel: cancel.clone(),
-            evaluation: EvalContext::new(&settings.options, origin, cancel)?,
+            evaluation: EvalContext::new(&settings.options, origin, events, cancel)?,
             draw_lineage,
         })
     }
@@ -114,12 +117,12 @@ impl<'a> Session<'a> {
             None => {
                 let space = knobs_of(starter.as_ref())?;
                 (
-                    PreparedTask::prepare(task, &context.evaluation)?.print_warnings(),
+                    PreparedTask::prepare(task, &context.evaluation)?.emit_warnings(),
                     Author::Tuner(space),
                 )
             }
             Some(backend) => {
-                let prepared = PreparedTask::prepare(task, &context.evaluation)?.print_warnings();
+                let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
                 let prompter = Prompter::new(task, &prepared.profile.facts, &settings.prompt)?;
                 (prepared, Author::Model(Arc::clone(backend), Box::new(prompter)))
             }
@@ -129,7 +132,7 @@ impl<'a> Session<'a> {
 
     /// The caller holds the folder's lock. An error in the search itself is in the [`StopReason`].
     pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
-        let (SearchContext { settings, meter, cancel, .. }, task, prepared) =
+        let (SearchContext { settings, meter, events, cancel, .. }, task, prepared) =
             (self.context, self.task, &self.prepared);
         let logs = store.folder().join(LOGS);
         let memory = store
@@ -159,10 +162,7 @@ impl<'a> Session<'a> {
             .and_then(|()| store.read())?;
         if memory.records.is_empty() && logs.exists() {
             // Replies to an earlier memory's prompts must not pass for this one's.
-            let aside =
-                claim_dated_path(store.folder(), "logs-", "", |path| std::fs::create_dir(path))?;
-            std::fs::rename(&logs, &aside)?;
-            notice(format_args!("{} is kept as {}", shown(&logs), shown(&aside)));
+            outputs::set_aside(&logs, events)?;
         }
         std::fs::create_dir_all(&logs)?;
         meter.count(Meter::spent_in(&logs));
@@ -215,13 +215,16 @@ impl<'a> Session<'a> {
             }
         };
         let seed = settings.parameters.parent.seed.unwrap_or_default();
-        notice(format_args!(
-            "searching {} in {}: {}, seed {seed}",
-            task.name,
-            shown(store.folder()),
-            counted(budget, "task")
-        ));
-        let mut progress = Progress::new(budget, &memory, self.starter.is_some());
+        // A starter that failed gets another try.
+        let redone = usize::from(self.starter.is_some() && memory.has_one_unmeasured_record());
+        let finished = memory.records.iter().skip(redone).filter(|own| own.state().has_verdict());
+        events.emit(Event::SearchStarted {
+            name: &task.name,
+            folder: store.folder(),
+            budget,
+            seed,
+            finished: &Vec::from_iter(finished),
+        });
         drop(memory);
         let stop = Search {
             store,
@@ -236,10 +239,10 @@ impl<'a> Session<'a> {
                     meter.reached_cap().map(StopReason::Cap)
                 }
             },
-            on_result: &mut |record: &Record| progress.add(record),
         }
-        .run()?;
-        drop(progress);
+        .run();
+        events.emit(Event::SearchEnded);
+        let stop = stop?;
         let confirmed = finals.confirm();
         let is_final = confirmed.is_ok() && !cancel.is_cancelled();
         let stop = confirmed.map_or_else(StopReason::Error, |()| stop);
@@ -258,16 +261,14 @@ impl<'a> Session<'a> {
         if matches!(stop, StopReason::StarterFailed | StopReason::SameFailure)
             && prepared.profile.is_confined
         {
-            notice(
-                "candidates run in a sandbox; if it is in the way, open a path with --readable, or with `writable` in task.toml",
-            );
+            events.emit(Event::SandboxSuspected);
         }
         summary.usage = Meter::spent_in(&logs);
         summary.cost = meter.caps.cost(summary.usage);
         summary.verified_on = prepared.profile.facts.conditions.clone();
         summary.stop_reason = stop.describe();
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
-        summary.write(&memory, &(self.context.draw_lineage)(&memory, &task.name))?;
+        summary.write(store, &memory, &(self.context.draw_lineage)(&memory, &task.name))?;
         Ok((summary, stop))
     }
 
@@ -286,7 +287,7 @@ impl<'a> Session<'a> {
         let has_changed = before.as_ref().is_some_and(|before| *before != now)
             && !finals.store.read()?.records.is_empty();
         if has_changed {
-            notice("the task or the device has changed, so the best kernels are measured again");
+            self.context.events.emit(Event::ConditionsChanged);
             if !finals.renew()? {
                 return Err(anyhow::anyhow!(crate::support::cancel::INTERRUPTED));
             }

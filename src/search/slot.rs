@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
@@ -12,6 +12,7 @@ use super::generate::{Draft, Writer};
 use super::judge::Judge;
 use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
+use crate::support::sync::lock;
 use crate::support::text::excerpt;
 
 pub enum TaskEnd {
@@ -48,7 +49,7 @@ impl SeenCode {
 
     /// Gives the reason to reject the code, if it came before.
     fn claim(&self, id: u64, code: &str) -> Option<String> {
-        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.0);
         let earlier = seen.get(&hash(code)).map(|(first, failure)| {
             format!(
                 "a duplicate of {}{}",
@@ -64,7 +65,7 @@ impl SeenCode {
     }
 
     fn note_failure(&self, code: &str, reason: &str) {
-        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.0);
         seen.entry(hash(code)).and_modify(|(_, failure)| *failure = Some(excerpt(reason, 1000)));
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::finalists::{FINALISTS, leaderboard};
 use super::outputs;
 use crate::llm::Usage;
-use crate::memory::Memory;
+use crate::memory::{Memory, Store};
 use crate::os::files::{read_text, replace_file};
 use crate::record::{Record, State};
 use crate::support::text::one_line;
@@ -103,7 +103,7 @@ impl Summary {
     }
 
     /// Writes the three files. `lineage` is the text of the graph.
-    pub fn write(&mut self, memory: &Memory, lineage: &str) -> Result<()> {
+    pub fn write(&mut self, store: &Store, memory: &Memory, lineage: &str) -> Result<()> {
         if let Some(Implementation { id, source: Some(stored), .. }) =
             self.best_implementations.first()
         {
@@ -124,13 +124,13 @@ impl Summary {
                 );
             }
             let copy = self.storage_dir.join(format!("{name}_best.{}", extension.display()));
-            outputs::write(&self.storage_dir, &copy, &code)?;
+            outputs::write(store, &copy, &code)?;
             self.best_source = Some(copy);
         }
         let folder = &self.storage_dir;
         replace_file(&self.lineage_graph, lineage.as_bytes())?;
         outputs::write(
-            folder,
+            store,
             &folder.join("result.json"),
             &(serde_json::to_string_pretty(self)? + "\n"),
         )

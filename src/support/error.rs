@@ -1,12 +1,9 @@
-//! Errors that carry a way out, the exit codes, and the one place that prints to stderr.
+//! Errors that carry a way out, and the exit codes.
 
 use std::fmt::{self, Display};
-use std::io::Write;
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
-
-use super::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -79,17 +76,7 @@ pub fn hint_of(error: &anyhow::Error) -> Option<&str> {
     error.downcast_ref().map(|problem: &Problem| problem.hint.as_str())
 }
 
-pub fn report(error: &anyhow::Error) -> ExitCode {
-    notice(format_args!("error: {error:#}"));
-    let Some(problem) = error.downcast_ref::<Problem>() else {
-        return Exit::Error.into();
-    };
-    notice(format_args!("hint: {}", problem.hint));
-    problem.exit.into()
-}
-
-/// Unlike `eprintln!`, this survives a closed or full stderr.
-pub fn notice(message: impl Display) {
-    let line = printable(&message.to_string()) + "\n";
-    let _ = std::io::stderr().write_all(line.as_bytes());
+/// The exit code that an error leads to.
+pub fn exit_of(error: &anyhow::Error) -> Exit {
+    error.downcast_ref().map_or(Exit::Error, |problem: &Problem| problem.exit)
 }

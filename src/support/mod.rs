@@ -3,5 +3,6 @@
 pub mod cancel;
 pub mod error;
 pub mod numbers;
+pub mod sync;
 pub mod table;
 pub mod text;

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use duse::decide::choose::Siblings;
 use duse::memory::{Change, EXPERIMENTS, Location, Memory, Outcome, Refunds, Store};
 use duse::record::State;
+use duse::record::event::Events;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -99,7 +100,7 @@ proptest! {
     #[test]
     fn the_store_holds_exactly_what_was_acknowledged(steps in prop::collection::vec(step(), 1..30)) {
         let folder = tempfile::tempdir().unwrap();
-        let (store, mut known) = (Store::new(Location::at(folder.path()).unwrap()), Vec::new());
+        let (store, mut known) = (Store::new(Location::at(folder.path()).unwrap(), Events::default()), Vec::new());
         for step in steps {
             take(step, &store, &mut known);
             let found = store.read().unwrap().records.into_iter().map(|record| Acknowledged {

@@ -19,7 +19,7 @@ use crate::search::controller::StopReason;
 use crate::search::parameters::RunSettings;
 use crate::search::session::{self, SearchContext, Session};
 use crate::search::{aikg, batch};
-use crate::support::error::{Exit, misuse, notice, problem};
+use crate::support::error::{Exit, misuse, problem};
 use crate::support::numbers::counted;
 
 const RUNS: &str = "duse-runs";
@@ -51,7 +51,7 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let resumed = args.resume.then(|| cx.store()).transpose()?;
-    let (mut settings, unused) = args.layered_settings(resumed.as_ref())?;
+    let (mut settings, unused) = args.layered_settings(cx, resumed.as_ref())?;
     settings.options.check()?;
     let unpacked;
     let path = match (&settings.task, settings.example) {
@@ -83,7 +83,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     settings.parameters.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
     let cancel = &signals::cancel_on_signal()?;
-    let context = &SearchContext::new(&settings, lineage::markdown, cancel)?;
+    let context = &SearchContext::new(&settings, lineage::markdown, &cx.events, cancel)?;
 
     let stopped = |error: anyhow::Error, store: &Store| {
         error.context(format!(
@@ -93,7 +93,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let Some(task) = &task else {
         let (store, _lock) = open_folder(cx, resumed, "batch", &settings)?;
-        let (batch, fatal) = batch::run(context, &members, store.folder())?;
+        let (batch, fatal) = batch::run(context, &members, &store)?;
         fatal.map_or(Ok(()), |error| Err(stopped(error, &store)))?;
         return Ok(cx
             .answer(&batch, || text::batch(&batch))?
@@ -127,12 +127,20 @@ fn unpack(example: Example, executor: ExecutorKind) -> Result<Scratch> {
 
 impl Args {
     /// Also gives the config's keys that have no effect.
-    fn layered_settings(&self, resumed: Option<&Store>) -> Result<(RunSettings, Vec<String>)> {
+    fn layered_settings(
+        &self,
+        cx: &Context,
+        resumed: Option<&Store>,
+    ) -> Result<(RunSettings, Vec<String>)> {
         match (&self.config, resumed) {
             (Some(path), _) => {
                 let config = aikg::read(path)?;
                 if !config.unused.is_empty() {
-                    notice(format_args!("unused in {}: {}", shown(path), config.unused.join(", ")));
+                    cx.reporter.print(format_args!(
+                        "unused in {}: {}",
+                        shown(path),
+                        config.unused.join(", ")
+                    ));
                 }
                 Ok((
                     layers::merge(config.settings, &self.settings, &self.given, path)?,
@@ -184,8 +192,8 @@ fn open_folder(
     let is_new = resumed.is_none();
     let store = match (resumed, &cx.dir) {
         (Some(store), _) => store,
-        (None, Some(folder)) => Store::new(Location::at(folder)?),
-        (None, None) => Store::new(Location::at(&new_folder(name)?)?),
+        (None, Some(folder)) => Store::new(Location::at(folder)?, cx.events.clone()),
+        (None, None) => Store::new(Location::at(&new_folder(name)?)?, cx.events.clone()),
     };
     let held = store.read()?.records.len();
     if is_new

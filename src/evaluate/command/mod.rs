@@ -3,7 +3,7 @@
 mod copy;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -20,6 +20,7 @@ use crate::os::sandbox::Policy;
 use crate::os::{device, machine};
 use crate::policy::timing::Timing;
 use crate::support::error::problem;
+use crate::support::sync::lock;
 use crate::support::text::excerpt;
 
 const NO_TIME: &str =
@@ -154,7 +155,7 @@ impl CommandEvaluator {
     /// Fails if the commands put the candidate into the copy, and then judge another file. A build
     /// folder that holds the task's absolute path does that. It is tested once, with nonsense.
     fn ensure_copy_is_judged(&self, job: &Job, copy: &Path) -> Result<()> {
-        let mut is_tested = self.is_copy_tested.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_tested = lock(&self.is_copy_tested);
         if !*is_tested
             && let Some(file) = self.copier.file_filled_with(copy, &read_bytes(&job.candidate)?)
         {

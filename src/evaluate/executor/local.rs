@@ -28,7 +28,7 @@ pub struct LocalExecutor {
 
 impl LocalExecutor {
     pub fn prepare(task: &Task, context: &EvalContext, is_proved: bool) -> Result<(Self, Profile)> {
-        let EvalContext { options, origin, scratch, cancel, .. } = context;
+        let EvalContext { options, origin, scratch, events, cancel, .. } = context;
         let is_torch = matches!(task.kind, TaskKind::Torch(_));
         if !is_torch && (options.precision != Precision::Fp32 || options.torch_compile) {
             return Err(misuse(
@@ -43,8 +43,13 @@ impl LocalExecutor {
         confinement.readable = [&task.readable[..], &options.readable].concat();
         confinement.variables.clone_from(&task.variables);
         let limits = options.limits(is_torch);
-        let resources =
-            Resources { confinement, limits, scratch: Arc::clone(scratch), cancel: cancel.clone() };
+        let resources = Resources {
+            confinement,
+            limits,
+            scratch: Arc::clone(scratch),
+            events: events.clone(),
+            cancel: cancel.clone(),
+        };
         let is_lenient =
             options.allow_trivial || task.allow_trivial || (is_torch && *origin == Origin::Unknown);
         let proof = match (is_proved, is_lenient) {

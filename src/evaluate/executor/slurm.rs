@@ -15,12 +15,14 @@ use crate::evaluate::{
     Task, Verdict,
 };
 use crate::os::files::shown;
-use crate::os::process::{self, Ending, Finished, keeper};
+use crate::os::process::{self, Ending, Finished};
 use crate::os::scratch::Scratch;
 use crate::os::slurm::{self, Retries, SlurmFailure};
+use crate::os::toolchain::find_program;
 use crate::os::{machine, signals};
+use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
-use crate::support::error::{SerializedError, notice, problem};
+use crate::support::error::{SerializedError, problem};
 use crate::support::text::excerpt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -52,11 +54,19 @@ pub struct SlurmExecutor {
     /// Of the job in which the task proved itself.
     hardware: String,
     scratch: Arc<Scratch>,
+    events: Events,
     cancel: Cancel,
 }
 
 impl SlurmExecutor {
     pub fn prepare(task: &Task, context: &EvalContext) -> Result<(Self, Profile)> {
+        ensure!(
+            find_program("srun").is_some(),
+            problem(
+                "cannot start srun",
+                "run duse where Slurm is installed, such as on a login node"
+            )
+        );
         let request = Request {
             version: VERSION.to_owned(),
             task: task.path.clone(),
@@ -73,11 +83,12 @@ impl SlurmExecutor {
             job_name,
             hardware: String::new(),
             scratch,
+            events: context.events.clone(),
             cancel: context.cancel.clone(),
         };
-        notice("waiting for a Slurm job that checks the task; `squeue --me` shows its state");
+        context.events.emit(Event::WaitingForCluster);
         let profile = cluster.prove()?;
-        notice(format_args!("the jobs run on {}", profile.hardware));
+        context.events.emit(Event::ClusterReady { hardware: &profile.hardware });
         Ok((Self { hardware: profile.hardware.clone(), ..cluster }, profile))
     }
 
@@ -92,7 +103,7 @@ impl SlurmExecutor {
                 (_, Some(failure))
                     if !failure.is_jobs_fault() && failure != SlurmFailure::BadRequest =>
                 {
-                    pause(&mut retries, Some(failure), failure.describe(), &self.cancel)?
+                    self.pause(&mut retries, Some(failure), failure.describe())?
                 }
                 (Some(Response { node, outcome: Err(error) }), _) => {
                     return Err(error.into_error().context(format!("on the node {node}")));
@@ -115,7 +126,7 @@ impl SlurmExecutor {
         while !self.cancel.is_cancelled() {
             let (reply, finished) = self.submit(&request)?;
             let failure = SlurmFailure::in_output(&finished.stderr);
-            let account = match (reply, failure) {
+            let cause = match (reply, failure) {
                 (Some(Response { node, outcome: Ok((profile, Some(verdict))) }), _)
                     if matches!(verdict, Verdict::Correct(_))
                         || failure.is_none_or(SlurmFailure::is_jobs_fault) =>
@@ -137,9 +148,27 @@ impl SlurmExecutor {
                 }
                 _ => excerpt(&finished.account("srun"), 600),
             };
-            pause(&mut retries, failure, &account, &self.cancel)?;
+            self.pause(&mut retries, failure, &cause)?;
         }
         Ok(Verdict::Rejected(Rejection::interrupted()))
+    }
+
+    /// Waits until a lost job may be submitted again, or fails if it has had all its tries.
+    fn pause(
+        &self,
+        retries: &mut Retries,
+        failure: Option<SlurmFailure>,
+        cause: &str,
+    ) -> Result<()> {
+        let pause = retries.pause_after(failure).ok_or_else(|| {
+            problem(
+                format!("a job keeps failing; the last time, {cause}"),
+                "see `sinfo`; `duse run --resume` goes on, and --srun-arg=--exclude=NODE avoids a bad node",
+            )
+        })?;
+        self.events.emit(Event::JobResubmitted { cause });
+        self.cancel.sleep(pause);
+        Ok(())
     }
 
     fn ensure_same_hardware(&self, node: &str, profile: &Profile) -> Result<()> {
@@ -165,40 +194,16 @@ impl SlurmExecutor {
         let mut command = slurm::command(&self.job_name, &options, file.path());
         remove_keys(command.arg(&self.program).arg("evaluation"), &request.origin);
         let finished = process::run(command, Duration::MAX.into(), &self.cancel)?;
-        if finished.ending == Ending::Exited(keeper::NOT_FOUND)
-            && finished.stderr.contains("cannot start srun")
-        {
-            return Err(problem(
-                "cannot start srun",
-                "run duse where Slurm is installed, such as on a login node",
-            ));
-        }
         let line = finished.stdout.lines().rev().find_map(|line| line.split_once(MARK));
         Ok((line.and_then(|(_, json)| serde_json::from_str(json).ok()), finished))
     }
 }
 
-fn pause(
-    retries: &mut Retries,
-    failure: Option<SlurmFailure>,
-    account: &str,
-    cancel: &Cancel,
-) -> Result<()> {
-    ensure!(
-        retries.wait_for_next(failure, account, cancel),
-        problem(
-            format!("a job keeps failing; the last time, {account}"),
-            "see `sinfo`; `duse run --resume` goes on, and --srun-arg=--exclude=NODE avoids a bad node"
-        )
-    );
-    Ok(())
-}
-
 /// The job's side: reads a request on stdin, and gives the reply's line.
-pub fn serve() -> Result<String> {
+pub fn serve(events: &Events) -> Result<String> {
     let cancel = &signals::cancel_on_signal()?;
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
-    let outcome = evaluate(&request, cancel);
+    let outcome = evaluate(&request, events, cancel);
     if !matches!(outcome, Ok((_, None | Some(Verdict::Correct(_))))) {
         std::thread::sleep(SIGNAL_DELAY);
         cancel.check()?;
@@ -207,12 +212,17 @@ pub fn serve() -> Result<String> {
     Ok(format!("\n{MARK}{}\n", serde_json::to_string(&reply)?))
 }
 
-fn evaluate(request: &Request, cancel: &Cancel) -> Result<(Profile, Option<Verdict>)> {
+fn evaluate(
+    request: &Request,
+    events: &Events,
+    cancel: &Cancel,
+) -> Result<(Profile, Option<Verdict>)> {
     let Request { version, task, options, origin, candidate } = request;
     if version != VERSION {
         return Err(anyhow!("duse {version} started the run, and this is duse {VERSION}"));
     }
-    let (task, context) = (Task::load(task)?, EvalContext::new(options, origin.clone(), cancel)?);
+    let (task, context) =
+        (Task::load(task)?, EvalContext::new(options, origin.clone(), events, cancel)?);
     let (local, mut profile) = LocalExecutor::prepare(&task, &context, candidate.is_some())?;
     if profile.facts.language == "cpp" && options.dsl.is_none() {
         let warning = "torch finds no GPU in the job; check --gres and --python, or give --dsl cpp";

@@ -12,7 +12,7 @@ mod workers;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 
@@ -32,6 +32,7 @@ use crate::os::machine;
 use crate::os::process::limits::Watch;
 use crate::policy::timing::{self, Timing};
 use crate::support::error::problem;
+use crate::support::sync::lock;
 
 /// Each runner that is built, or waits for its turn, has a context on the device.
 const MOST_WAITING: usize = 8;
@@ -78,6 +79,7 @@ pub fn look(context: &EvalContext) -> Result<(Machine, Vec<String>)> {
         confinement: Confinement::new(false, &context.origin)?,
         limits: context.options.limits(true),
         scratch: Arc::clone(&context.scratch),
+        events: context.events.clone(),
         cancel: context.cancel.clone(),
     };
     let python = Python::start(&Wanted::default(), &context.options, &resources)?;
@@ -157,7 +159,7 @@ impl TorchEvaluator {
         drop(builder);
         // The runner is ended within the turn, since that frees its part of the device.
         let runner = built;
-        let mut resident = slot.judge.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut resident = lock(&slot.judge);
         let is_compiled = job.measurement.against_compiled;
         let kept = resident.take().filter(|judge| judge.is_compiled == is_compiled);
         let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, is_compiled), Ok) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
@@ -18,6 +18,7 @@ use crate::os::process::{describe_exit, keeper};
 use crate::os::scratch::Scratch;
 use crate::os::system;
 use crate::support::error::problem;
+use crate::support::sync::lock;
 
 const PACKAGE: &str = "duse_harness";
 const INTERPRET: &str = "TRITON_INTERPRET";
@@ -79,7 +80,7 @@ impl Pythons {
         options: &EvalOptions,
         with: &Resources,
     ) -> Result<Arc<Python>> {
-        let mut started = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut started = lock(&self.0);
         if !started.contains_key(&wanted) {
             let python = Python::start(&wanted, options, with)?;
             python.prepare_language()?;

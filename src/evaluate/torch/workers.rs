@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
@@ -22,6 +22,7 @@ use crate::os::sandbox::{Policy, scratch_environment};
 use crate::os::toolchain::holds_users_files;
 use crate::os::{hugging_face, machine};
 use crate::support::cancel::Cancel;
+use crate::support::sync::lock;
 
 /// Why a step of judging did not succeed.
 #[derive(Debug)]
@@ -139,7 +140,7 @@ impl Workers {
     pub fn start_judge(&self, device: &str, is_compiled: bool) -> Result<ResidentJudge, Setback> {
         let limits = self.resources.limits;
         loop {
-            let plan = self.plan.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let plan = lock(&self.plan).clone();
             let judge = self.python.fork(Role::Judge, device, model_cache::judge_environment())?;
             let start = Start { setting: &self.setting, task: &self.task, plan: &plan };
             let mut watch = self.resources.watch(&[judge.supervisor], limits);
@@ -177,7 +178,7 @@ impl Workers {
         if has_died && exit.code == 128 + libc::SIGKILL {
             return Err(Setback::of_task(crash("the reference", &exit).message));
         }
-        self.plan.lock().unwrap_or_else(PoisonError::into_inner).remove_pattern(name);
+        lock(&self.plan).remove_pattern(name);
         Ok(())
     }
 

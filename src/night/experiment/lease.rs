@@ -14,7 +14,7 @@ use crate::os::files::{read_bytes, read_text, shown};
 use crate::os::lock::Lock;
 use crate::os::machine;
 use crate::record::State;
-use crate::support::error::notice;
+use crate::record::event::{Event, RunProgress};
 use crate::support::text::one_line;
 
 const ABANDONED: &str = "duse ended before the run did";
@@ -93,13 +93,15 @@ impl RunLease {
         self.file("errors")
     }
 
-    pub fn set_progress(&self, line: &str) {
-        let _ = fs::write(self.file("progress"), line);
+    /// Lets other processes see the run's progress, which is also the supervisor's sign of life.
+    pub fn set_progress(&self, progress: &RunProgress) {
+        let _ = serde_json::to_vec(progress).map(|json| fs::write(self.file("progress"), json));
     }
 
-    pub fn progress(&self) -> String {
-        let line = read_text(&self.file("progress")).ok().filter(|line| !line.is_empty());
-        line.unwrap_or_else(|| format!("#{} running", self.id))
+    pub fn progress(&self) -> RunProgress {
+        let stored = fs::read(self.file("progress")).unwrap_or_default();
+        serde_json::from_slice(&stored)
+            .unwrap_or(RunProgress { id: self.id, ..RunProgress::default() })
     }
 
     pub fn release(&self) {
@@ -149,11 +151,8 @@ pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadE
         };
         if store.read()?.get(lease.id).is_ok_and(|record| record.state() == State::Running) {
             lease.close_as_unfinished(store)?;
-            notice(format_args!(
-                "#{} is recorded as unfinished: {ABANDONED}{}",
-                lease.id,
-                if dead_edit == DeadEdit::Leave { ", and did not undo its edit" } else { "" }
-            ));
+            let is_edit_left = dead_edit == DeadEdit::Leave;
+            store.events.emit(Event::RunAbandoned { id: lease.id, is_edit_left });
         }
         let memory = store.read()?;
         match (plan, workspace, memory.get(lease.id)) {

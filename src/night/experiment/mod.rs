@@ -23,9 +23,9 @@ use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::{Curve, Point};
+use crate::record::event::{Event, RunProgress};
 use crate::record::{Record, State};
 use crate::support::cancel::Cancel;
-use crate::support::error::notice;
 use crate::support::numbers::{number, some_of};
 use crate::support::text::one_line;
 
@@ -33,7 +33,6 @@ use crate::support::text::one_line;
 const MARKEDLY_LONGER: f64 = 1.2;
 const MARKEDLY_FEWER: f64 = 0.8;
 const ERROR_LINES: usize = 6;
-pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct Experiment<'a> {
     workspace: &'a Workspace,
@@ -173,19 +172,16 @@ impl<'a> Experiment<'a> {
         gate: Option<&dyn Fn(&Curve) -> Ruling>,
     ) -> Result<Run> {
         let (id, budget) = (self.lease.id, self.plan.setup.budget_seconds);
-        let (began, mut last_written, mut last_printed) = (Instant::now(), f64::MIN, 0.0);
+        let (began, mut last_written) = (Instant::now(), f64::MIN);
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
             let seconds = began.elapsed().as_secs_f64();
             if seconds - last_written < 1.0 {
                 return;
             }
-            let line = progress_line(id, job, curve, budget);
-            self.lease.set_progress(&line);
+            let progress = progress_of(id, job, curve, budget);
+            self.lease.set_progress(&progress);
+            self.workspace.store.events.emit(Event::RunProgressed(progress));
             last_written = seconds;
-            if seconds - last_printed >= PROGRESS_INTERVAL.as_secs_f64() {
-                notice(line);
-                last_printed = seconds;
-            }
         };
         let is_in_place = &|| self.workspace.is_in_place(&self.plan.edit).unwrap_or(false);
         let mut retries = Retries::default();
@@ -203,9 +199,14 @@ impl<'a> Experiment<'a> {
             }
             .run()?;
             let TrainerEnd::Slurm(failure) = run.end else { return Ok(run) };
-            let tries_again = run.end.is_inconclusive()
-                && retries.wait_for_next(Some(failure), failure.describe(), self.cancel);
-            if !tries_again || self.cancel.is_cancelled() || !is_in_place() {
+            let Some(pause) =
+                retries.pause_after(Some(failure)).filter(|_| run.end.is_inconclusive())
+            else {
+                return Ok(run);
+            };
+            self.workspace.store.events.emit(Event::JobResubmitted { cause: failure.describe() });
+            self.cancel.sleep(pause);
+            if self.cancel.is_cancelled() || !is_in_place() {
                 return Ok(run);
             }
         }
@@ -338,7 +339,7 @@ impl<'a> Experiment<'a> {
         if record.state() == State::Keep {
             let subject = one_line(&record.delta, 72);
             let message =
-                format!("{subject}\n\nduse #{} {}\n", record.id, headline(memory, &record));
+                format!("{subject}\n\nduse #{} {}\n", record.id, headline(&memory.metric, &record));
             let parent = if self.workspace.has_left(&self.plan) {
                 self.plan.head.clone()
             } else {
@@ -384,19 +385,15 @@ fn slowness(curve: &Curve, baseline: &Curve, budget_seconds: f64) -> Option<Stri
     })
 }
 
-fn progress_line(id: u64, job: &JobClock, curve: &Curve, budget_seconds: f64) -> String {
-    if job.is_queued() {
-        return format!("#{id} waits in Slurm's queue");
+fn progress_of(id: u64, job: &JobClock, curve: &Curve, budget_seconds: f64) -> RunProgress {
+    let point = curve.points.last();
+    RunProgress {
+        id,
+        is_queued: job.is_queued(),
+        seconds: Some(job.elapsed().as_secs_f64()),
+        share: point.and_then(|point| point.at.share_of(budget_seconds)),
+        loss: point.map(|point| point.loss),
     }
-    let seconds = job.elapsed().as_secs_f64();
-    let Some(point) = curve.points.last() else {
-        return format!("#{id} running for {seconds:.0} s, no loss yet");
-    };
-    let share = point
-        .at
-        .share_of(budget_seconds)
-        .map(|share| format!(", {:.0}% of the budget", 100.0 * share));
-    format!("#{id} running for {seconds:.0} s{}, loss {:.4}", share.unwrap_or_default(), point.loss)
 }
 
 impl Workspace {

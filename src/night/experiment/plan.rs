@@ -10,8 +10,9 @@ use crate::memory::describe::headline;
 use crate::night::checkout::Workspace;
 use crate::night::checkout::edit::{Edit, patch_id};
 use crate::os::machine;
+use crate::record::event::Event;
 use crate::record::{Record, Setup, State};
-use crate::support::error::{misuse, notice, problem};
+use crate::support::error::{misuse, problem};
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
@@ -208,7 +209,7 @@ impl Workspace {
         for entry in entries.iter().filter(|entry| {
             !entry.contains(['*', '?', '[']) && !self.work_folder().join(entry).exists()
         }) {
-            notice(format_args!("warning: `protected` names {entry}, which does not exist"));
+            self.store.events.emit(Event::ProtectedMissing(entry));
         }
     }
 }
@@ -235,7 +236,11 @@ fn repetition(
         || (request.keep_if_equal && earlier.state() == State::Discard);
     (!request.again && !asks_a_new_question).then(|| Refusal::Repeats {
         earlier: earlier.id,
-        outcome: format!("\"{}\", {}", one_line(&earlier.delta, 80), headline(memory, earlier)),
+        outcome: format!(
+            "\"{}\", {}",
+            one_line(&earlier.delta, 80),
+            headline(&memory.metric, earlier)
+        ),
         on_same_baseline,
     })
 }

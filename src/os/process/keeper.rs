@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,7 +20,7 @@ use super::tree::{Process, ProcessTree};
 use super::{exit_code, myself};
 use crate::os::sandbox::Rules;
 use crate::os::{signals, system};
-use crate::support::error::notice;
+use crate::support::sync::lock;
 
 /// As a shell reports a program that it cannot start.
 pub const NOT_FOUND: i32 = 127;
@@ -104,16 +104,8 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// The keeper's side. It exits as the child did.
-pub fn keep(arguments: &Arguments) -> ! {
-    let code = supervise(arguments).unwrap_or_else(|error| {
-        notice(format_args!("{error:#}"));
-        NOT_FOUND
-    });
-    std::process::exit(code)
-}
-
-fn supervise(arguments: &Arguments) -> Result<i32> {
+/// The keeper's side. It gives the exit code of the child.
+pub fn supervise(arguments: &Arguments) -> Result<i32> {
     adopt_strays()?;
     let me = Process::find(std::process::id()).context("cannot list the processes")?;
     let mut signals = Signals::new(signals::stopping_signals())?;
@@ -153,7 +145,7 @@ fn supervise(arguments: &Arguments) -> Result<i32> {
         }
     };
     if let Some(tree) = tracked {
-        tree.lock().unwrap_or_else(PoisonError::into_inner).end();
+        lock(&tree).end();
         // For those that were orphaned between two looks.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     }
@@ -167,7 +159,7 @@ fn track_descendants(root: Process) -> Arc<Mutex<ProcessTree>> {
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(TRACKING_INTERVAL);
-            shared.lock().unwrap_or_else(PoisonError::into_inner).refresh();
+            lock(&shared).refresh();
         }
     });
     tree

@@ -1,0 +1,124 @@
+//! What every subcommand gets, and what it gives back.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use serde::Serialize;
+
+use super::reporter::Reporter;
+use crate::memory::{EXPERIMENTS, Location, Memory, Store, View};
+use crate::os::files::shown;
+use crate::record::Record;
+use crate::record::event::Events;
+use crate::report::records::{experiment_account, verdict};
+use crate::support::error::Exit;
+use crate::support::text::{printable, shell_word};
+
+/// What a command prints on stdout, and how it exits.
+#[derive(Debug)]
+pub struct Answer {
+    pub body: String,
+    pub exit: Exit,
+}
+
+impl Answer {
+    pub fn plain(body: String) -> Self {
+        Self { body, exit: Exit::Done }
+    }
+
+    pub fn exit_if(self, condition: bool, exit: Exit) -> Self {
+        if condition { Self { exit, ..self } } else { self }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct GlobalFlags {
+    /// The memory's folder [default: the nearest one that holds a memory, else the current one]
+    #[arg(long, global = true, env = "DUSE_DIR", hide_env_values = true)]
+    dir: Option<PathBuf>,
+    /// Print one JSON document instead of text
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+pub struct Context {
+    pub dir: Option<PathBuf>,
+    pub json: bool,
+    pub reporter: Arc<Reporter>,
+    /// Leads to the reporter.
+    pub events: Events,
+}
+
+impl Context {
+    pub fn new(GlobalFlags { dir, json }: GlobalFlags) -> Self {
+        let reporter = Arc::new(Reporter::default());
+        let listener = Arc::clone(&reporter);
+        Self { dir, json, reporter, events: Events::to(move |event| listener.render(event)) }
+    }
+
+    /// The memory that `--dir` names, else the nearest one.
+    pub fn store(&self) -> Result<Store> {
+        let location = match &self.dir {
+            Some(folder) => Location::at(folder)?,
+            None => {
+                Location::near(&std::env::current_dir().context("cannot find the current folder")?)
+            }
+        };
+        Ok(Store::new(location, self.events.clone()))
+    }
+
+    /// For a command that only shows, where a mistyped folder would look like lost results.
+    pub fn memory_to_show(&self) -> Result<Memory> {
+        let store = self.store()?;
+        if !store.folder().join(EXPERIMENTS).exists() && self.dir.is_some() {
+            let below = std::fs::read_dir(store.folder())
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            let example = below.filter(|folder| folder.join(EXPERIMENTS).exists()).min();
+            let pointer = example.map(|folder| format!("; try --dir {}", shown(&folder)));
+            self.reporter.warn(format_args!(
+                "{} has no {EXPERIMENTS}{}",
+                shown(store.folder()),
+                pointer.unwrap_or_default()
+            ));
+        }
+        store.read()
+    }
+
+    pub fn answer(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<Answer> {
+        Ok(Answer::plain(if self.json {
+            serde_json::to_string_pretty(json)? + "\n"
+        } else {
+            printable(&text())
+        }))
+    }
+
+    /// The record, or its verdict and the command that follows.
+    pub fn answer_record(&self, memory: &Memory, record: &Record, next: &str) -> Result<Answer> {
+        self.answer(&View(memory, record), || verdict(&memory.report_of(record)) + &self.next(next))
+    }
+
+    /// What `try` and `wait` say of a finished experiment.
+    pub fn answer_experiment(&self, memory: &Memory, id: u64) -> Result<Answer> {
+        let record = memory.get(id)?;
+        self.answer(&View(memory, record), || {
+            experiment_account(&memory.report_of(record)) + &self.next("brief")
+        })
+    }
+
+    /// The closing line of a text answer. It names the memory if the user had to.
+    pub fn next(&self, command: &str) -> String {
+        let folder =
+            self.dir.as_ref().map(|folder| format!(" --dir {}", shell_word(&shown(folder))));
+        format!("next: duse {command}{}\n", folder.unwrap_or_default())
+    }
+}
+
+/// The command that starts another round.
+pub fn next_round(memory: &Memory) -> &'static str {
+    if memory.metric.is_kernel_time() { "select" } else { "ucb" }
+}

@@ -1,0 +1,131 @@
+//! The text of each event.
+
+use std::path::Path;
+
+use crate::os::files::shown;
+use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
+use crate::report::records::experiment_account;
+use crate::support::numbers::counted;
+
+/// The text of an event, unless only the progress bar shows it.
+pub fn of(event: Event<'_>) -> Option<String> {
+    Some(match event {
+        Event::HandEditKept { file, entries_gone, saved } => {
+            let gone = (entries_gone > 0).then(|| format!(", with {entries_gone} fewer entries"));
+            format!(
+                "{} was edited by hand, and the edit stands{}; the version before it is {}",
+                shown(file),
+                gone.unwrap_or_default(),
+                shown(saved)
+            )
+        }
+        Event::FileRestored { file, cause } => {
+            let cause = match cause {
+                RestoreCause::Missing => "it was missing",
+                RestoreCause::RolledBackByGit => {
+                    "git had put an earlier version in its place (`duse remove` deletes a record)"
+                }
+            };
+            format!("restored {}: {cause}", shown(file))
+        }
+        Event::RepairFailed(error) => format!("warning: {error}"),
+        Event::LockTakenOver(lock) => {
+            format!("took over {}, which another host had left", shown(lock))
+        }
+        Event::StockFileSetAside { file, saved, had_grown } => {
+            let advice = if had_grown { ", and `duse import` adds any new rows from it" } else { "" };
+            format!("duse writes {}; yours is now {}{advice}", shown(file), shown(saved))
+        }
+        Event::WriteDelayed { error, limit } => {
+            format!("warning: {error:#}; trying again for {} s", limit.as_secs())
+        }
+
+        Event::NotUtf8 { file, line } => format!(
+            "warning: {}, line {line}: bytes that are not UTF-8 are read as \u{fffd}; save the file as UTF-8 to keep them",
+            shown(file)
+        ),
+        Event::DirectionGuessed { metric, evidence } => {
+            let evidence = match evidence {
+DirectionEvidence::Keeps => "the kept results",
+DirectionEvidence::Name => "its name",
+};
+            let (way, other) =
+                if metric.higher_is_better { ("higher", "lower") } else { ("lower", "higher") };
+            format!(
+                "going by {evidence}, a {way} {} is better; if not, `duse reset` and import with --{other}-is-better",
+                metric.name
+            )
+        }
+
+        Event::AgentAsked { dimension } => format!("asking the agent for a change in {dimension}"),
+        Event::AgentPassed { dimension, saved } => {
+            format!("the agent passed on {dimension}{}", undone(saved))
+        }
+        Event::TurnFailed { cause, pause } => {
+            format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64())
+        }
+        Event::DeadTurnUndone { saved } => {
+            format!("an earlier loop ended during its agent's turn{}", undone(saved))
+        }
+        Event::ProtectedMissing(entry) => {
+            format!("warning: `protected` names {entry}, which does not exist")
+        }
+        Event::RunProgressed(progress) => run_progress(progress),
+        Event::RunEnded(report) => experiment_account(report).trim_end().to_owned(),
+        Event::RunAbandoned { id, is_edit_left } => {
+            let edit = if is_edit_left { ", and did not undo its edit" } else { "" };
+            format!("#{id} is recorded as unfinished: duse ended before the run did{edit}")
+        }
+
+        Event::SearchStarted { name, folder, budget, seed, .. } => {
+            format!("searching {name} in {}: {}, seed {seed}", shown(folder), counted(budget, "task"))
+        }
+        Event::TaskEnded(_) | Event::SearchEnded => return None,
+        Event::ResultLost { id, time: Some(time) } => format!("not saved: #{id} took {time} us"),
+        Event::ResultLost { id, time: None } => format!("not saved: #{id} failed"),
+        Event::ConditionsChanged => {
+            "the task or the device has changed, so the best kernels are measured again".to_owned()
+        }
+        Event::OutputSetAside { path, saved } => {
+            format!("{} is not known to be duse's own, so it is kept as {}", shown(path), shown(saved))
+        }
+        Event::SandboxSuspected => {
+            "candidates run in a sandbox; if it is in the way, open a path with --readable, or with `writable` in task.toml".to_owned()
+        }
+        Event::TaskSkipped { name, error } => format!("warning: {name} is left out: {error:#}"),
+
+        Event::TaskWarning(text) => format!("warning: {text}"),
+        Event::WaitingForDevice(name) => {
+            format!("waiting for device {name}, which another duse is using")
+        }
+        Event::CompiledComparisonFailed(reason) => {
+            format!("warning: there is no comparison with torch.compile: {reason}")
+        }
+        Event::RequestRetried { cause, pause } => {
+            format!("warning: {cause}; trying again in {:.0} s", pause.as_secs_f64().ceil())
+        }
+        Event::WaitingForCluster => {
+            "waiting for a Slurm job that checks the task; `squeue --me` shows its state".to_owned()
+        }
+        Event::ClusterReady { hardware } => format!("the jobs run on {hardware}"),
+        Event::JobResubmitted { cause } => format!("warning: {cause}; submitting it again"),
+    })
+}
+
+pub fn run_progress(RunProgress { id, is_queued, seconds, share, loss }: RunProgress) -> String {
+    let share = share.map(|share| format!(", {:.0}% of the budget", 100.0 * share));
+    match (seconds, loss) {
+        _ if is_queued => format!("#{id} waits in Slurm's queue"),
+        (None, _) => format!("#{id} running"),
+        (Some(seconds), None) => format!("#{id} running for {seconds:.0} s, no loss yet"),
+        (Some(seconds), Some(loss)) => {
+            format!("#{id} running for {seconds:.0} s{}, loss {loss:.4}", share.unwrap_or_default())
+        }
+    }
+}
+
+fn undone(saved: Option<&Path>) -> String {
+    saved
+        .map(|path| format!("\nThe edit was undone, and is saved in {}", shown(path)))
+        .unwrap_or_default()
+}

@@ -1,0 +1,197 @@
+//! What duse has to tell while it works. The library emits these, and `commands` renders them.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Error;
+use serde::{Deserialize, Serialize};
+
+use super::{Metric, Noise, Record};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    // The memory.
+    /// A file was edited by hand. The edit stands, and the version before it is `saved`.
+    HandEditKept {
+        file: &'a Path,
+        entries_gone: usize,
+        saved: &'a Path,
+    },
+    /// A file was put back from its copy.
+    FileRestored {
+        file: &'a Path,
+        cause: RestoreCause,
+    },
+    /// A read could not bring a file and its copy back into agreement.
+    RepairFailed(&'a Error),
+    /// Another host had left this lock behind.
+    LockTakenOver(&'a Path),
+    /// The user's own `results.tsv` made way for duse's. It had grown if duse wrote it before.
+    StockFileSetAside {
+        file: &'a Path,
+        saved: &'a Path,
+        had_grown: bool,
+    },
+    /// A result could not be written, and waits for this long at most.
+    WriteDelayed {
+        error: &'a Error,
+        limit: Duration,
+    },
+
+    // Importing.
+    /// A file has bytes that are not UTF-8, first on this line.
+    NotUtf8 {
+        file: &'a Path,
+        line: usize,
+    },
+    /// Nothing stated a metric's direction.
+    DirectionGuessed {
+        metric: &'a Metric,
+        evidence: DirectionEvidence,
+    },
+
+    // The night.
+    AgentAsked {
+        dimension: &'a str,
+    },
+    /// The agent had no idea. Whatever it changed all the same is `saved`.
+    AgentPassed {
+        dimension: &'a str,
+        saved: Option<&'a Path>,
+    },
+    /// The agent's turn led to no experiment, and it is asked again after the pause.
+    TurnFailed {
+        cause: &'a str,
+        pause: Duration,
+    },
+    /// An earlier loop was killed during a turn. What the agent had changed is `saved`.
+    DeadTurnUndone {
+        saved: Option<&'a Path>,
+    },
+    /// An entry of `protected` names no file.
+    ProtectedMissing(&'a str),
+    /// How far a run has come. It is emitted about once a second.
+    RunProgressed(RunProgress),
+    /// A run of the loop has its record, and git is in line with it.
+    RunEnded(&'a RecordReport<'a>),
+    /// A run's supervisor was found dead, so its record was closed.
+    RunAbandoned {
+        id: u64,
+        is_edit_left: bool,
+    },
+
+    // The search.
+    /// A search begins. `finished` holds what an earlier start of it has a verdict on.
+    SearchStarted {
+        name: &'a str,
+        folder: &'a Path,
+        budget: usize,
+        seed: u64,
+        finished: &'a [&'a Record],
+    },
+    /// A task's record is closed, and on disk.
+    TaskEnded(&'a Record),
+    /// The last task has ended. The finals follow.
+    SearchEnded,
+    /// A task's result could not be written. One that failed has no time.
+    ResultLost {
+        id: u64,
+        time: Option<f64>,
+    },
+    /// The task or the device has changed since the search last ran.
+    ConditionsChanged,
+    /// Something that duse did not write was in the way of a result file.
+    OutputSetAside {
+        path: &'a Path,
+        saved: &'a Path,
+    },
+    /// A search failed from the start, while its candidates were confined.
+    SandboxSuspected,
+    /// A batch goes on without one of its tasks.
+    TaskSkipped {
+        name: &'a str,
+        error: &'a Error,
+    },
+
+    // Judging, models and Slurm.
+    /// What the user should know about a task before its first result.
+    TaskWarning(&'a str),
+    WaitingForDevice(&'a str),
+    CompiledComparisonFailed(&'a str),
+    /// A request to a model or an agent failed, and is sent again after the pause.
+    RequestRetried {
+        cause: &'a str,
+        pause: Duration,
+    },
+    WaitingForCluster,
+    ClusterReady {
+        hardware: &'a str,
+    },
+    JobResubmitted {
+        cause: &'a str,
+    },
+}
+
+/// Why a file of the memory had to be put back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestoreCause {
+    Missing,
+    RolledBackByGit,
+}
+
+/// What a guess at a metric's direction goes by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DirectionEvidence {
+    Keeps,
+    Name,
+}
+
+/// How far a training run has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunProgress {
+    pub id: u64,
+    /// Whether its job waits in Slurm's queue.
+    pub is_queued: bool,
+    /// None until the supervisor has first looked at the log.
+    pub seconds: Option<f64>,
+    /// The share of the budget that is spent.
+    pub share: Option<f64>,
+    pub loss: Option<f64>,
+}
+
+/// A record, with all else that its verdict is told with.
+#[derive(Debug)]
+pub struct RecordReport<'a> {
+    pub metric: &'a Metric,
+    pub record: &'a Record,
+    /// The mechanism of the rescue entry that was made from it.
+    pub rescued: Option<&'a str>,
+    /// For a repeat, the noise with that repeat counted.
+    pub noise: Option<Noise>,
+}
+
+/// Where events go. Its clones share one listener, and the default has none.
+#[derive(Clone, Default)]
+pub struct Events(Option<Arc<Listener>>);
+
+type Listener = dyn Fn(Event<'_>) + Send + Sync;
+
+impl Events {
+    pub fn to(listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(listener)))
+    }
+
+    pub fn emit(&self, event: Event<'_>) {
+        if let Some(listener) = &self.0 {
+            listener(event);
+        }
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Events")
+    }
+}
