@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::import::{ALREADY_PRESENT, ImportOptions, Results};
+use crate::import::{ImportOptions, Results, SkipReason};
 use crate::support::numbers::counted;
 
 const LINES_SHOWN: usize = 12;
@@ -45,8 +45,8 @@ let displaced = keep_before.zip(memory.last_keep()).filter(|(before, now)| *befo
                 report.with_dimension,
                 report.already_present,
             );
-            let mut by_reason: indexmap::IndexMap<&str, Vec<String>> = indexmap::IndexMap::new();
-            for skipped in report.skipped.iter().filter(|skipped| skipped.reason != ALREADY_PRESENT)
+            let mut by_reason: indexmap::IndexMap<&SkipReason, Vec<String>> = indexmap::IndexMap::new();
+            for skipped in report.skipped.iter().filter(|skipped| skipped.reason != SkipReason::AlreadyPresent)
             {
                 by_reason.entry(&skipped.reason).or_default().push(skipped.line.to_string());
             }

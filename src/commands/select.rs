@@ -3,10 +3,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Answer, Context, values};
-use crate::decide::choose::{self, ParentChoice, Siblings};
-use crate::memory::{Change, Memory, View};
+use crate::decide::choose::{self, ParentChoice};
+use crate::memory::{Memory, View};
 use crate::os::files::shown;
-use crate::policy::dimension;
 use crate::policy::inspiration::Tier;
 use crate::record::Record;
 use crate::report::scores::parent_table;
@@ -67,19 +66,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         let choice = choose(memory);
         let mut started = Vec::new();
         if args.start {
-            let mut siblings = Siblings::default();
-            for _ in 0..args.children.unwrap_or(1) {
-                let dimension = choice.parent.map(|_| {
-                    choose::dimension(memory, dimension::Rule::default()).selected().to_owned()
-                });
-                let delta = choice
-                    .parent
-                    .map_or("initial task".to_owned(), |parent| format!("child of #{parent}"));
-                started.push(siblings.open(
-                    memory,
-                    Change { parent: choice.parent, dimension, delta, ..Change::default() },
-                )?);
-            }
+            started = choice.open_children(memory, args.children.unwrap_or(1))?;
         } else if let Some(parent) = choice.parent {
             memory.count_selection(parent)?;
         }

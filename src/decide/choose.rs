@@ -53,7 +53,29 @@ pub struct ParentChoice {
     pub scores: Vec<Score>,
 }
 
-/// Counts nothing: that is up to whoever uses the choice.
+impl ParentChoice {
+    /// The dimension of the parent's next child. An initial task has none.
+    pub fn next_dimension(&self, memory: &Memory) -> Option<String> {
+        self.parent.map(|_| dimension(memory, dimension::Rule::default()).selected().to_owned())
+    }
+
+    /// Opens a running record for each of the parent's children, and gives their ids.
+    pub fn open_children(&self, memory: &mut Memory, count: usize) -> Result<Vec<u64>> {
+        let (parent, mut siblings) = (self.parent, Siblings::default());
+        let open = |_| {
+            let (dimension, delta) = (self.next_dimension(memory), placeholder_delta(parent));
+            siblings.open(memory, Change { parent, dimension, delta, ..Change::default() })
+        };
+        (0..count).map(open).collect()
+    }
+}
+
+/// The description of a task whose change is not known yet.
+pub fn placeholder_delta(parent: Option<u64>) -> String {
+    parent.map_or("initial task".to_owned(), |parent| format!("child of #{parent}"))
+}
+
+/// Chooses a parent and its inspirations. Counting the selection is up to the caller.
 pub fn parent(
     memory: &Memory,
     rule: parent::Rule,

@@ -27,7 +27,31 @@ use crate::support::text::one_line;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Skipped {
     pub line: usize,
-    pub reason: String,
+    pub reason: SkipReason,
+}
+
+/// Why a line gave no record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::Display)]
+pub enum SkipReason {
+    #[strum(to_string = "already in the memory")]
+    AlreadyPresent,
+    #[strum(to_string = "above the header")]
+    AboveHeader,
+    /// It is no experiment, or cannot be read as one.
+    #[strum(to_string = "{0}")]
+    Unusable(String),
+}
+
+impl From<String> for SkipReason {
+    fn from(cause: String) -> Self {
+        Self::Unusable(cause)
+    }
+}
+
+impl Serialize for SkipReason {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// One experiment as the file gives it.
@@ -129,7 +153,7 @@ impl Results {
             }
             if earlier.is_some() {
                 report.already_present += 1;
-                report.skipped.push(Skipped { line: row.line, reason: ALREADY_PRESENT.to_owned() });
+                report.skipped.push(Skipped { line: row.line, reason: SkipReason::AlreadyPresent });
                 continue;
             }
             match row.dimension.as_deref().map(|name| (name, dimensions.resolve(name))) {
@@ -169,8 +193,6 @@ impl Results {
         record
     }
 }
-
-pub const ALREADY_PRESENT: &str = "already in the memory";
 
 /// Leaves out what `list --tsv` changes, so that a memory also knows its own export.
 fn key_of(record: &Record) -> String {

@@ -10,14 +10,13 @@ use super::columns::{
     self, COMMIT, DESCRIPTION, DIMENSION, GENERIC_METRIC, NAME, PARENT, REASON, STATUS, TIMESTAMP,
 };
 use super::number::{self, Decimal};
-use super::{Results, Row, Skipped};
+use super::{Results, Row, SkipReason, Skipped};
 use crate::memory::{Memory, StoredForm, storable_metric};
 use crate::record::event::DirectionEvidence;
 use crate::record::{Metric, State, Status};
 use crate::support::error::problem;
 use crate::support::text::one_line;
 
-pub const ABOVE_HEADER: &str = "above the header";
 const SUMMARY_LABELS: [&str; 9] =
     ["total", "totals", "grand_total", "sum", "average", "mean", "median", "min", "max"];
 
@@ -97,7 +96,7 @@ struct Roles {
 }
 
 impl Sheet {
-    pub fn skip(&mut self, line: usize, reason: impl Into<String>) {
+    pub fn skip(&mut self, line: usize, reason: impl Into<SkipReason>) {
         self.skipped.push(Skipped { line, reason: reason.into() });
     }
 
@@ -146,7 +145,11 @@ impl Sheet {
     }
 
     fn ensure_any_row(&self, count: usize) -> Result<()> {
-        match self.skipped.iter().find(|skipped| count == 0 && skipped.reason != ABOVE_HEADER) {
+        match self
+            .skipped
+            .iter()
+            .find(|skipped| count == 0 && skipped.reason != SkipReason::AboveHeader)
+        {
             Some(first) => Err(problem(
                 format!("no line is an experiment; line {}: {}", first.line, first.reason),
                 "check the header, or name the metric's column with --metric",

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde_json::Value;
 
+use super::SkipReason;
 use super::columns::{self, DESCRIPTION, STOCK};
 use super::limits::{self, MOST_COLUMNS};
-use super::sheet::{ABOVE_HEADER, Cells, Sheet};
+use super::sheet::{Cells, Sheet};
 use crate::record::Status;
 use crate::support::error::problem;
 
@@ -35,7 +36,7 @@ pub fn read(text: &str, metric: Option<&str>) -> Result<Sheet> {
     let first = header.map_or(0, |index| index + 1);
     for (index, line) in lines[..header.unwrap_or(0)].iter().enumerate() {
         if split_line(line, separator).iter().any(|cell| !cell.is_empty()) {
-            sheet.skip(index + 1, ABOVE_HEADER);
+            sheet.skip(index + 1, SkipReason::AboveHeader);
         }
     }
     let width = sheet.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);

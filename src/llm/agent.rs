@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::Reply;
 use super::meter::Meter;
 use super::presets::{self, Role};
-use super::{Reply, retry};
+use super::retry::Attempts;
 use crate::os::process::{self, Ending, Finished, keeper};
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
@@ -33,7 +34,8 @@ impl Agent {
         meter: &Meter,
         hide: impl Fn(&str) -> String,
     ) -> Result<Option<Reply>> {
-        for attempt in 1.. {
+        let mut attempts = Attempts::new();
+        loop {
             let finished = self.run(prompt, &meter.cancel)?;
             let account = excerpt(&hide(&finished.account("the agent")), 600);
             match finished.ending {
@@ -46,16 +48,19 @@ impl Agent {
             let has_failed = !finished.succeeded();
             let has_answered = self.has_answered.fetch_or(!has_failed, Relaxed);
             let was_failing = self.is_failing.swap(has_failed, Relaxed);
-            if !has_failed || !was_failing && attempt == 1 {
+            if !has_failed || !was_failing && attempts.number == 1 {
                 let flaw = has_failed.then_some(account);
                 return Ok(Some(Reply { flaw, text: finished.stdout, ..Reply::default() }));
             }
-            if attempt >= retry::most_attempts(has_answered) {
+            if attempts.are_used_up(has_answered) {
                 meter.halt();
                 let hint = "check the agent; `duse run --resume` goes on from here";
-                return Err(problem(format!("after {attempt} attempts, {account}"), hint));
+                return Err(problem(
+                    format!("after {} attempts, {account}", attempts.number),
+                    hint,
+                ));
             }
-            if !retry::pause(&one_line(&account, 200), attempt, None, meter) {
+            if !attempts.pause(&one_line(&account, 200), None, meter) {
                 break;
             }
         }

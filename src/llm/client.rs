@@ -13,7 +13,8 @@ use ureq::http::HeaderMap;
 use super::endpoint::{Endpoint, Protocol};
 use super::meter::Meter;
 use super::protocol::{self, Assembly, Failure};
-use super::{Message, Reply, Usage, retry};
+use super::retry::Attempts;
+use super::{Message, Reply, Usage};
 use crate::os::files::decode_lossy;
 use crate::support::cancel::{Cancel, TICK};
 use crate::support::error::problem;
@@ -51,12 +52,10 @@ impl Client {
                 "check --model, --base-url, the key and its quota; `duse run --resume` goes on from here",
             )
         };
-        for attempt in 1.. {
-            let Some((outcome, assembly)) =
-                self.send_unless_interrupted(body.clone(), &meter.cancel)
-            else {
-                break;
-            };
+        let mut attempts = Attempts::new();
+        while let Some((outcome, assembly)) =
+            self.send_unless_interrupted(body.clone(), &meter.cancel)
+        {
             if let Some(usage) = assembly.usage_so_far(&body).filter(|_| outcome.is_err()) {
                 meter.record(logs, usage)?;
             }
@@ -76,10 +75,10 @@ impl Client {
                 Err(Failure::Passing(message, pause)) => (message, pause),
                 Err(Failure::Unreachable(message)) => (message, None),
             };
-            if attempt >= retry::most_attempts(self.has_answered.load(Relaxed)) {
-                return Err(fatal(format!("{message}, after {attempt} attempts")));
+            if attempts.are_used_up(self.has_answered.load(Relaxed)) {
+                return Err(fatal(format!("{message}, after {} attempts", attempts.number)));
             }
-            if !retry::pause(&hide(message), attempt, named_pause, meter) {
+            if !attempts.pause(&hide(message), named_pause, meter) {
                 break;
             }
         }

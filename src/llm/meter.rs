@@ -48,6 +48,16 @@ impl Caps {
     }
 }
 
+/// A limit that ends a search. It is shown as the key of its setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cap {
+    MaxTokens,
+    MaxCost,
+    Hours,
+}
+
+/// What the requests of one command share: their count of tokens, and the reasons to send no more.
 pub struct Meter {
     pub caps: Caps,
     pub events: Events,
@@ -94,8 +104,7 @@ impl Meter {
             .with_context(|| format!("cannot write {}", shown(&path)))
     }
 
-    /// The flag of the cap that is reached.
-    pub fn reached_cap(&self) -> Option<&'static str> {
+    pub fn reached_cap(&self) -> Option<Cap> {
         let Caps { max_tokens, max_cost, hours, .. } = self.caps;
         let usage = Usage {
             input_tokens: self.input_tokens.load(Relaxed),
@@ -103,21 +112,21 @@ impl Meter {
         };
         let caps = [
             (
-                "max_tokens",
+                Cap::MaxTokens,
                 max_tokens.is_some_and(|most| {
                     usage.input_tokens.saturating_add(usage.output_tokens) >= most as u64
                 }),
             ),
             (
-                "max_cost",
+                Cap::MaxCost,
                 max_cost.zip(self.caps.cost(usage)).is_some_and(|(most, cost)| cost >= most),
             ),
             (
-                "hours",
+                Cap::Hours,
                 hours.is_some_and(|most| self.began.elapsed().as_secs_f64() >= 3600.0 * most),
             ),
         ];
-        caps.into_iter().find(|(_, is_reached)| *is_reached).map(|(name, _)| name)
+        caps.into_iter().find(|(_, is_reached)| *is_reached).map(|(cap, _)| cap)
     }
 
     /// Stops the other slots from asking, after one has met an error that ends the run.

@@ -4,24 +4,37 @@ use std::time::Duration;
 
 use super::meter::Meter;
 use crate::record::event::Event;
+use crate::support::backoff::Backoff;
 use crate::support::cancel::sleep_unless;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// With pauses that double up to a minute, these wait out about a quarter of an hour.
+const MOST_ATTEMPTS: u32 = 27;
+/// A server or an agent that has never answered is more likely misspelt than down.
+const MOST_FIRST_ATTEMPTS: u32 = 3;
 
-/// With pauses that double up to a minute, 22 attempts wait out about a quarter of an hour. Whoever
-/// has never answered is more likely misspelt than down.
-pub fn most_attempts(has_answered: bool) -> u32 {
-    if has_answered { 22 } else { 3 }
+/// The attempts at one request.
+pub struct Attempts {
+    /// The number of the current one, from 1.
+    pub number: u32,
+    backoff: Backoff,
 }
 
-/// Waits at least as long as `named`. Says whether the run still goes on.
-pub fn pause(failure: &str, attempt: u32, named: Option<Duration>, meter: &Meter) -> bool {
-    // The jitter keeps the slots from all coming back at once.
-    let own = (Duration::from_millis(250) * (1 << attempt.min(10)))
-        .min(LONGEST_PAUSE)
-        .mul_f64(rand::random_range(0.75..1.0));
-    let pause = named.unwrap_or_default().max(own);
-    meter.events.emit(Event::RequestRetried { cause: failure, pause });
-    sleep_unless(pause, || meter.is_closed());
-    !meter.is_closed()
+impl Attempts {
+    pub fn new() -> Self {
+        let backoff = Backoff::with_jitter(Duration::from_millis(500), Duration::from_secs(60));
+        Self { number: 1, backoff }
+    }
+
+    pub fn are_used_up(&self, has_answered: bool) -> bool {
+        self.number >= if has_answered { MOST_ATTEMPTS } else { MOST_FIRST_ATTEMPTS }
+    }
+
+    /// Waits for the next attempt, at least as long as `named`. Says whether the run still goes on.
+    pub fn pause(&mut self, cause: &str, named: Option<Duration>, meter: &Meter) -> bool {
+        let pause = named.unwrap_or_default().max(self.backoff.next_pause());
+        meter.events.emit(Event::RequestRetried { cause, pause });
+        sleep_unless(pause, || meter.is_closed());
+        self.number += 1;
+        !meter.is_closed()
+    }
 }

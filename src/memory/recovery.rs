@@ -16,10 +16,12 @@ use crate::os::files::{
 };
 use crate::os::git::Git;
 use crate::record::event::{Event, Events, RestoreCause};
+use crate::support::backoff::retry;
 use crate::support::error::problem;
 use crate::support::text::quote_near;
 
-const REREADS: usize = 10;
+const REREAD_PAUSE: Duration = Duration::from_millis(20);
+const REREAD_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A JSON file in the user's folder, with its copy and the hashes of its versions in `.duse/`.
 pub struct GuardedFile<'a> {
@@ -85,17 +87,14 @@ impl<'a> GuardedFile<'a> {
         Ok(Version { bytes, origin })
     }
 
-    /// Git rewrites a file in place, so one that is cut short may be whole in a moment.
+    /// Reads the user's file. Git rewrites a file in place, so one that is cut short is read again.
     fn read_file(&self) -> Result<Option<Vec<u8>>> {
-        for _ in 0..REREADS {
-            match read_bytes_if_present(&self.path()) {
-                Ok(Some(bytes)) if !bytes.iter().rev().take(64).any(|&byte| byte == b']') => {}
-                Ok(bytes) => return Ok(bytes),
-                Err(_) => {}
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        read_bytes_if_present(&self.path())
+        let is_whole = |bytes: &Vec<u8>| bytes.iter().rev().take(64).any(|&byte| byte == b']');
+        let attempt = || match read_bytes_if_present(&self.path()) {
+            Ok(bytes) if bytes.as_ref().is_none_or(is_whole) => Ok(bytes),
+            doubtful => Err(doubtful),
+        };
+        retry(REREAD_PAUSE, REREAD_TIMEOUT, attempt, |_| true).or_else(|last_read| last_read)
     }
 
     fn choose(&self, file: Vec<u8>, copy: Vec<u8>) -> (Vec<u8>, Origin) {

@@ -1,5 +1,6 @@
 //! Reading and writing a memory's files, under its lock.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +10,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::header::{self, Header};
-use super::patience::Patience;
 use super::recovery::{GuardedFile, Version};
 use super::settings::{self, Settings};
 use super::staged_write::{StagedWrite, unwritable};
@@ -19,10 +19,14 @@ use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
+use crate::support::backoff::retry;
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a result waits for a full disk or a half-saved hand edit to pass.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
+const WRITE_PAUSE: Duration = Duration::from_millis(500);
 const PASSES: &str = "passes.json";
 
 /// What `reset` moves to the archive, beside the two JSON files.
@@ -116,23 +120,22 @@ impl Store {
         Ok(result)
     }
 
-    /// For a result that took long to get. `change` runs again whenever the store itself fails.
-    pub fn update_patiently<T>(
+    /// An update for a result that took long to get. `change` runs again whenever the store fails.
+    pub fn update_with_retries<T>(
         &self,
         cancel: &Cancel,
         mut change: impl FnMut(&mut Memory) -> Result<T>,
     ) -> Result<T> {
-        let mut patience = Patience::default();
-        loop {
-            let mut was_refused = false;
-            match self.update(|memory| change(memory).inspect_err(|_| was_refused = true)) {
-                Err(error)
-                    if !was_refused
-                        && !cancel.is_cancelled()
-                        && patience.waits_after(&error, &self.events) => {}
-                result => return result,
+        let (was_refused, mut has_warned) = (Cell::new(false), false);
+        let attempt =
+            || self.update(|memory| change(memory).inspect_err(|_| was_refused.set(true)));
+        retry(WRITE_PAUSE, WRITE_TIMEOUT, attempt, |error| {
+            let may_pass = !was_refused.get() && !cancel.is_cancelled();
+            if may_pass && !std::mem::replace(&mut has_warned, true) {
+                self.events.emit(Event::WriteDelayed { error, limit: WRITE_TIMEOUT });
             }
-        }
+            may_pass
+        })
     }
 
     /// Moves an `experiments.json` that someone else changed to `.duse/refused/`, and says so.

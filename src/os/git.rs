@@ -9,9 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::process::shield_from_interrupt;
+use crate::support::backoff::retry;
 
 /// An editor or an agent may hold one of git's locks for a moment.
-const LOCK_RETRIES: u32 = 20;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const LOCK_PAUSE: Duration = Duration::from_millis(100);
 
 /// No hook may alter what was measured, and the output is always UTF-8.
 const SETTINGS: [&str; 3] =
@@ -55,22 +57,21 @@ impl Git {
         Ok(self.run(arguments)?.split_terminator('\0').map(str::to_owned).collect())
     }
 
+    /// Runs git with `input` on its stdin, and gives what it printed.
     pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let mut retries = 0;
-        loop {
+        let attempt = || {
             let output = self.output(arguments, input).context("cannot start git")?;
             if output.status.success() {
                 return Ok(output.stdout);
             }
+            let name = arguments.iter().find(|word| !word.starts_with('-') && !word.contains('='));
             let complaint = String::from_utf8_lossy(&output.stderr);
-            if retries == LOCK_RETRIES || !complaint.contains(".lock': File exists") {
-                let name =
-                    arguments.iter().find(|word| !word.starts_with('-') && !word.contains('='));
-                bail!("git {} failed: {}", name.unwrap_or(&""), complaint.trim());
-            }
-            retries += 1;
-            std::thread::sleep(Duration::from_millis(100));
-        }
+            bail!("git {} failed: {}", name.unwrap_or(&""), complaint.trim())
+        };
+        // Git tells a held lock from other failures only in its message.
+        retry(LOCK_PAUSE, LOCK_TIMEOUT, attempt, |error| {
+            error.to_string().contains(".lock': File exists")
+        })
     }
 
     fn output(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Output> {

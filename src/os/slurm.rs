@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::process::keeper;
+use crate::support::backoff::Backoff;
 use crate::support::text::words;
 
 /// The variables that are the user's own settings, and not about a surrounding job.
@@ -131,20 +132,25 @@ impl SlurmFailure {
 }
 
 /// The tries that a lost job gets.
-#[derive(Default)]
 pub struct Retries {
     /// Where duse's own jobs fill the queue, a full one is no fault.
     shares_queue: bool,
-    in_all: u32,
+    backoff: Backoff,
     faults: u32,
     refusals: u32,
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
+        Self { shares_queue: false, backoff, faults: 0, refusals: 0 }
+    }
 }
 
 impl Retries {
     const MOST_FAULTS: u32 = 4;
     /// With the doubling pauses, about a quarter of an hour.
     const MOST_REFUSALS: u32 = 20;
-    const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
     pub fn among_other_jobs() -> Self {
         Self { shares_queue: true, ..Self::default() }
@@ -159,10 +165,9 @@ impl Retries {
             Some(failure) if failure.is_refusal() => self.refusals += 1,
             _ => self.faults += 1,
         }
-        self.in_all += 1;
-        let pause = Duration::from_millis(125) * (1 << self.in_all.min(10));
+
         (self.faults <= Self::MOST_FAULTS && self.refusals <= Self::MOST_REFUSALS)
-            .then_some(pause.min(Self::LONGEST_PAUSE))
+            .then(|| self.backoff.next_pause())
     }
 }
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::controller::StopReason;
 use super::outputs;
 use super::session::{SearchContext, Session};
+use super::stop::StopReason;
 use super::summary::Summary;
 use crate::evaluate::Task;
 use crate::memory::{Location, Store};

@@ -7,14 +7,15 @@ use std::time::Instant;
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::generate::{Generator, Offer, Proposal, Writer};
+use super::generate::{Generator, Writer};
 use super::judge::{Judge, note_measurement};
 use super::parameters::Parameters;
+use super::refill::{Refill, Refiller};
 use super::slot::{self, SeenCode, TaskEnd, TaskResult};
-use crate::decide::choose::{self, Siblings};
+use super::stop::{SAME_FAILURES, StopReason};
 use crate::evaluate::{Measured, Rejection, RejectionKind};
-use crate::memory::{Change, Memory, Outcome, Patience, Refunds, Source, Store};
-use crate::policy::dimension;
+use crate::llm::meter::Cap;
+use crate::memory::{Memory, Outcome, Refunds, Source, Store};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 use crate::support::cancel::Cancel;
@@ -22,43 +23,7 @@ use crate::support::text::excerpt;
 
 /// Without a bound, a parent that only breeds failures would be chosen for ever.
 const REFUNDS: Refunds = Refunds::InARow(3);
-const SAME_FAILURES: usize = 10;
 const REASON_WIDTH: usize = 2000;
-
-#[derive(Debug)]
-pub enum StopReason {
-    Budget,
-    SpaceUsedUp,
-    StarterFailed,
-    SameFailure,
-    /// With the name of the flag.
-    Cap(&'static str),
-    Interrupted,
-    Error(anyhow::Error),
-}
-
-impl StopReason {
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Budget => "max_total_tasks reached".to_owned(),
-            Self::SpaceUsedUp => {
-                "the search space is used up: every configuration was tried".to_owned()
-            }
-            Self::StarterFailed => "the starter failed".to_owned(),
-            Self::SameFailure => {
-                format!("{SAME_FAILURES} tasks failed in the same way, and none has succeeded")
-            }
-            Self::Cap(flag) => format!("{flag} reached"),
-            Self::Interrupted => "interrupted".to_owned(),
-            Self::Error(error) => format!("error: {error:#}"),
-        }
-    }
-
-    /// Whether tasks that are already queued still run.
-    fn drains(&self) -> bool {
-        matches!(self, Self::Budget | Self::SpaceUsedUp)
-    }
-}
 
 /// What the controller works with.
 pub struct Search<'a> {
@@ -67,7 +32,8 @@ pub struct Search<'a> {
     pub parameters: &'a Parameters,
     pub generator: &'a mut dyn Generator,
     pub judge: &'a dyn Judge,
-    pub reason_to_stop: &'a dyn Fn() -> Option<StopReason>,
+    /// Says which cap on tokens, money or time is reached.
+    pub reached_cap: &'a dyn Fn() -> Option<Cap>,
 }
 
 struct Controller<'a> {
@@ -120,7 +86,7 @@ impl Search<'_> {
             .update(|memory| controller.take_up(memory).map(|()| SeenCode::in_memory(memory)))?;
         std::thread::scope(|scope| {
             loop {
-                let finished = controller.write_patiently().inspect_err(|_| {
+                let finished = controller.write().inspect_err(|_| {
                     controller.collect(receiver.iter().take(controller.running).collect());
                     controller.report_unsaved();
                 })?;
@@ -166,8 +132,10 @@ impl Controller<'_> {
     }
 
     fn collect(&mut self, done: Vec<TaskResult>) {
-        if let Some(stop) = (self.search.reason_to_stop)() {
-            self.halt(stop);
+        if self.search.cancel.is_cancelled() {
+            self.halt(StopReason::Interrupted);
+        } else if let Some(cap) = (self.search.reached_cap)() {
+            self.halt(StopReason::Cap(cap));
         }
 
         for done in done {
@@ -244,7 +212,7 @@ impl Controller<'_> {
         {
             self.is_broken = true;
             self.halt(StopReason::Error(error));
-            self.write_patiently()?;
+            self.write()?;
         }
         Ok(())
     }
@@ -259,124 +227,70 @@ impl Controller<'_> {
         *count
     }
 
-    /// Unlike `Store::update_patiently`, this takes back what a failed attempt had submitted.
-    fn write_patiently(&mut self) -> Result<Vec<Record>> {
-        let mut patience = Patience::default();
-        loop {
-            let before = (self.queue.len(), self.submitted, self.awaited_starter);
-            let error = match self.search.store.update(|memory| self.close_and_refill(memory)) {
-                Ok(closed) => {
-                    self.unsaved.clear();
-                    return Ok(closed);
-                }
-                Err(error) => error,
-            };
-            self.queue.truncate(before.0);
-            (_, self.submitted, self.awaited_starter) = before;
-            let is_hopeless = self.unsaved.is_empty() && self.running == 0;
-            if is_hopeless
-                || self.search.cancel.is_cancelled()
-                || !patience.waits_after(&error, &self.search.store.events)
-            {
-                return Err(error);
-            }
-        }
-    }
-
     fn report_unsaved(&self) {
         for Unsaved { id, outcome, .. } in &self.unsaved {
             self.search.store.events.emit(Event::ResultLost { id: *id, time: outcome.value });
         }
     }
 
-    /// Records the results and opens their replacements, in one write. Gives the records it closed.
-    fn close_and_refill(&mut self, memory: &mut Memory) -> Result<Vec<Record>> {
+    /// Records the results and opens their replacements in one write, and then takes those on. So a
+    /// write that fails changes nothing here. Gives the records that it closed.
+    fn write(&mut self) -> Result<Vec<Record>> {
+        let Search { store, cancel, .. } = self.search;
+        let has_results_to_come = !self.unsaved.is_empty() || self.running > 0;
+        let change = |memory: &mut Memory| {
+            self.close_records(memory)?;
+            let refill = self.plan_refill(memory)?;
+            let copy = |id| memory.get(id).cloned();
+            let closed =
+                self.unsaved.iter().map(|result| copy(result.id)).collect::<Result<Vec<_>>>()?;
+            let opened =
+                refill.tasks.iter().map(|(id, _)| copy(*id)).collect::<Result<Vec<_>>>()?;
+            Ok((closed, opened, refill))
+        };
+        let (closed, opened, Refill { tasks, starter, stop }) = match has_results_to_come {
+            true => store.update_with_retries(cancel, change)?,
+            false => store.update(change)?,
+        };
+        self.unsaved.clear();
+        self.submitted += tasks.len();
+        self.queue.extend(tasks);
+        self.awaited_starter = self.awaited_starter.or(starter);
+        if let Some(stop) = stop {
+            self.halt(stop);
+        }
+        closed.iter().chain(&opened).for_each(|record| self.search.generator.observe(record));
+        Ok(closed)
+    }
+
+    fn close_records(&self, memory: &mut Memory) -> Result<()> {
         for Unsaved { id, outcome, delta, measured } in &self.unsaved {
             let record = memory.get_mut(*id)?;
             record.delta = delta.clone().unwrap_or(record.delta.clone());
-            measured.iter().for_each(|measured| note_measurement(record, measured));
+            if let Some(measured) = measured {
+                note_measurement(record, measured);
+            }
             memory.close(*id, outcome.clone(), REFUNDS)?;
         }
         for (id, _) in self.unconfirmed_failures.iter().filter(|_| self.is_broken) {
             memory.withdraw_verdict(*id, self.lack_of_verdict())?;
         }
         memory.share_reference_time(|_| true);
-        let closed = self.unsaved.iter().map(|result| memory.get(result.id).cloned());
-        let closed = closed.collect::<Result<_>>()?;
-        self.refill(memory)?;
-        Ok(closed)
-    }
-
-    fn refill(&mut self, memory: &mut Memory) -> Result<()> {
-        let Parameters { max_concurrent, initial_task_count, .. } = *self.search.parameters;
-        if self.submitted == 0
-            && self.may_submit()
-            && let Some(starter) = self.search.generator.starter()
-        {
-            self.awaited_starter = Some(self.submit(memory, starter, &mut Siblings::default())?);
-        }
-        while self.may_submit() && self.submitted < initial_task_count {
-            self.ask_generator(memory, &Offer::default(), &mut Siblings::default())?;
-        }
-        while self.may_submit() && self.running + self.queue.len() < max_concurrent {
-            self.evolve(memory)?;
-        }
         Ok(())
     }
 
-    /// Selects a parent and submits its children, or one initial task while nothing has succeeded.
-    fn evolve(&mut self, memory: &mut Memory) -> Result<()> {
-        let Parameters { parent: flags, tasks_per_parent, .. } = self.search.parameters;
-        let choice = choose::parent(memory, flags.rule(), flags.inspirations, &mut self.rng);
-        let mut siblings = Siblings::default();
-        if choice.parent.is_none() {
-            return self.ask_generator(memory, &Offer::default(), &mut siblings);
+    fn plan_refill(&mut self, memory: &mut Memory) -> Result<Refill> {
+        if self.stop.is_some() || self.awaited_starter.is_some() {
+            return Ok(Refill::default());
         }
-        let mut offer =
-            Offer { parent: choice.parent, inspirations: choice.inspirations, dimension: None };
-        for _ in 0..*tasks_per_parent {
-            if self.may_submit() {
-                offer.dimension = Some(
-                    choose::dimension(memory, dimension::Rule::default()).selected().to_owned(),
-                );
-                self.ask_generator(memory, &offer, &mut siblings)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn may_submit(&self) -> bool {
-        self.stop.is_none()
-            && self.awaited_starter.is_none()
-            && self.submitted < self.search.parameters.max_total_tasks
-    }
-
-    fn ask_generator(
-        &mut self,
-        memory: &mut Memory,
-        offer: &Offer,
-        siblings: &mut Siblings,
-    ) -> Result<()> {
-        match self.search.generator.propose(offer, memory, &mut self.rng) {
-            Ok(Some(proposal)) => _ = self.submit(memory, proposal, siblings)?,
-            Ok(None) => self.halt(StopReason::SpaceUsedUp),
-            Err(error) => self.halt(StopReason::Error(error)),
-        }
-        Ok(())
-    }
-
-    fn submit(
-        &mut self,
-        memory: &mut Memory,
-        proposal: Proposal,
-        siblings: &mut Siblings,
-    ) -> Result<u64> {
-        let Proposal { parent, dimension, delta, facts, write } = proposal;
-        let id = siblings.open(memory, Change { parent, dimension, delta, ..Change::default() })?;
-        memory.get_mut(id)?.extra.extend(facts);
-        self.queue.push_back((id, write));
-        self.submitted += 1;
-        Ok(id)
+        let refiller = Refiller {
+            parameters: self.search.parameters,
+            generator: self.search.generator,
+            rng: &mut self.rng,
+            submitted: self.submitted,
+            in_flight: self.running + self.queue.len(),
+        };
+        refiller.plan(memory)
     }
 
     fn next_to_start(&mut self) -> Option<(u64, Writer)> {

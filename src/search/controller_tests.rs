@@ -1,7 +1,8 @@
 //! The controller alone, with a scripted generator and evaluator.
 
+use std::cell::RefCell;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use crate::policy::inspiration::Tier;
 use crate::policy::timing::Timing;
 use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
+use crate::search::generate::{Offer, Proposal};
 use crate::support::cancel::Cancel;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
@@ -21,19 +23,27 @@ struct Scripted {
     script: Box<dyn Fn(u64) -> String>,
     has_starter: bool,
     limit: usize,
-    offers: Vec<Offer>,
+    offers: RefCell<Vec<Offer>>,
+    /// The id and the state of each record that it has heard of.
+    heard: Vec<(u64, State)>,
 }
 
 impl Scripted {
     fn new(script: impl Fn(u64) -> String + 'static) -> Self {
-        Self { script: Box::new(script), has_starter: false, limit: usize::MAX, offers: Vec::new() }
+        Self {
+            script: Box::new(script),
+            has_starter: false,
+            limit: usize::MAX,
+            offers: RefCell::default(),
+            heard: Vec::new(),
+        }
     }
 
-    fn next(&mut self, offer: &Offer) -> Option<Proposal> {
-        self.offers.push(offer.clone());
-        let number = self.offers.len() as u64;
+    fn next(&self, offer: &Offer) -> Option<Proposal> {
+        self.offers.borrow_mut().push(offer.clone());
+        let number = self.offers.borrow().len() as u64;
         let code = (self.script)(number).replace("{n}", &number.to_string());
-        (self.offers.len() <= self.limit).then(|| Proposal {
+        (self.offers.borrow().len() <= self.limit).then(|| Proposal {
             parent: offer.parent,
             dimension: offer.dimension.clone(),
             delta: "scripted".into(),
@@ -44,16 +54,20 @@ impl Scripted {
 }
 
 impl Generator for Scripted {
-    fn starter(&mut self) -> Option<Proposal> {
+    fn starter(&self) -> Option<Proposal> {
         self.has_starter.then(|| self.next(&Offer::default()))?
     }
 
-    fn propose(&mut self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Result<Option<Proposal>> {
+    fn propose(&self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Result<Option<Proposal>> {
         Ok(self.next(offer))
     }
 
-    fn resume(&mut self, _: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
+    fn resume(&self, _: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
         Ok(self.next(&Offer::default()).unwrap().write)
+    }
+
+    fn observe(&mut self, record: &Record) {
+        self.heard.push((record.id, record.state()));
     }
 }
 
@@ -81,7 +95,7 @@ fn search_until(
     flags: &str,
     generator: &mut Scripted,
     judge: &dyn Judge,
-    interrupted: &dyn Fn() -> bool,
+    cancel: &Cancel,
 ) -> (StopReason, Vec<Record>) {
     let line = format!("run --seed 1 --random-factor 0 {flags}");
     let matches =
@@ -96,16 +110,9 @@ fn search_until(
     let store = &Store::new(Location::at(folder.path()).unwrap(), events);
     store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
 
-    let stop = Search {
-        store,
-        cancel: &Cancel::default(),
-        parameters,
-        generator,
-        judge,
-        reason_to_stop: &|| interrupted().then_some(StopReason::Interrupted),
-    }
-    .run()
-    .unwrap();
+    let stop = Search { store, cancel, parameters, generator, judge, reached_cap: &|| None }
+        .run()
+        .unwrap();
     let records = store.read().unwrap().records;
     assert_eq!(reported.load(SeqCst), records.len());
     assert!(records.iter().all(|record| record.state() != State::Running));
@@ -113,7 +120,7 @@ fn search_until(
 }
 
 fn search(flags: &str, generator: &mut Scripted) -> (StopReason, Vec<Record>) {
-    search_until(flags, generator, &Clock(|_: &str| {}), &|| false)
+    search_until(flags, generator, &Clock(|_: &str| {}), &Cancel::default())
 }
 
 fn ever_faster() -> Scripted {
@@ -136,7 +143,7 @@ fn the_budget_is_spent_exactly_and_the_queue_is_first_in_first_out() {
     });
     let flags =
         "--max-total-tasks 10 --max-concurrent 1 --initial-task-count 3 --tasks-per-parent 4";
-    let (stop, records) = search_until(flags, &mut ever_faster(), &judge, &|| false);
+    let (stop, records) = search_until(flags, &mut ever_faster(), &judge, &Cancel::default());
     assert!(matches!(stop, StopReason::Budget));
     assert_eq!(order.into_inner().unwrap(), Vec::from_iter(1..=10));
     let parents: Vec<u64> = records.iter().map(|record| record.parent.unwrap_or(0)).collect();
@@ -158,7 +165,7 @@ fn a_slow_task_holds_up_no_other_slot_and_the_pool_has_its_size() {
         "--max-total-tasks 20 --max-concurrent 3",
         &mut ever_faster(),
         &judge,
-        &|| false,
+        &Cancel::default(),
     );
     assert_eq!((peak.into_inner(), records[0].value), (3, Some(999.0)));
     assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 20);
@@ -199,17 +206,29 @@ fn a_count_comes_back_when_all_children_fail_but_only_three_times_in_a_row() {
 fn the_offer_holds_the_best_of_each_tier() {
     let mut generator = ever_faster();
     search("--max-total-tasks 12 --max-concurrent 1 --initial-task-count 11", &mut generator);
-    let offer = generator.offers.last().unwrap();
+    let offer = generator.offers.get_mut().last().unwrap();
     assert_eq!(offer.parent, Some(11));
     assert_eq!(offer.inspirations, [(10, Tier::Good), (7, Tier::Medium), (3, Tier::Poor)]);
+}
+
+#[test]
+fn the_generator_hears_of_each_task_when_it_opens_and_of_its_result() {
+    let mut generator = Scripted::new(|number| if number == 2 { "wrong" } else { "5" }.into());
+    search("--max-total-tasks 2 --max-concurrent 1 --initial-task-count 1", &mut generator);
+    let expected = [(1, State::Running), (1, State::Keep), (2, State::Running), (2, State::Crash)];
+    assert_eq!(generator.heard, expected);
 }
 
 #[test]
 fn a_duplicate_never_reaches_the_device() {
     let calls = AtomicUsize::new(0);
     let judge = Clock(|_: &str| _ = calls.fetch_add(1, SeqCst));
-    let (_, records) =
-        search_until("--max-total-tasks 9", &mut Scripted::new(|_| "5".into()), &judge, &|| false);
+    let (_, records) = search_until(
+        "--max-total-tasks 9",
+        &mut Scripted::new(|_| "5".into()),
+        &judge,
+        &Cancel::default(),
+    );
     assert_eq!(
         (calls.into_inner(), records.iter().filter(|record| record.failed()).count()),
         (1, 8)
@@ -232,10 +251,13 @@ fn a_used_up_space_still_runs_what_is_queued() {
 
 #[test]
 fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
-    let pressed = Arc::new(AtomicBool::new(false));
-    let judge = Clock(|code: &str| pressed.store(code.ends_with(" 2"), SeqCst));
-    let (stop, records) =
-        search_until("--max-concurrent 1", &mut ever_faster(), &judge, &|| pressed.load(SeqCst));
+    let cancel = Cancel::default();
+    let judge = Clock(|code: &str| {
+        if code.ends_with(" 2") {
+            cancel.cancel();
+        }
+    });
+    let (stop, records) = search_until("--max-concurrent 1", &mut ever_faster(), &judge, &cancel);
     assert!(matches!(stop, StopReason::Interrupted));
     assert_eq!((records.len(), records[1].value), (8, Some(998.0)));
     assert_eq!(records[2].reason.as_deref(), Some("no verdict: interrupted"));

@@ -4,7 +4,9 @@ pub mod aikg;
 pub mod batch;
 pub mod controller;
 mod finalists;
+mod refill;
 pub mod session;
+pub mod stop;
 
 pub mod generate;
 mod judge;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::generate::prompt::PromptFlags;
-use super::generate::tuner::Strategy;
 use crate::commands::example::built_in::Example;
 use crate::commands::values::{self, count, not_negative, slots};
 use crate::evaluate::EvalOptions;
 use crate::llm::ModelFlags;
 use crate::llm::meter::Caps;
 use crate::policy::parent;
+use crate::tune::tuner::Strategy;
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
 pub struct ParentFlags {

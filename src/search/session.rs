@@ -7,15 +7,16 @@ use std::time::Instant;
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::controller::{Search, StopReason};
+use super::controller::Search;
 use super::finalists::{Finals, candidate_of};
 use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
-use super::generate::tuner::Tuner;
+use super::generate::tuner::TunerGenerator;
 use super::judge::SearchJudge;
 use super::outputs;
 use super::parameters::RunSettings;
+use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
@@ -27,6 +28,7 @@ use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
 use crate::support::error::{misuse, problem};
 use crate::tune::knobs::Space;
+use crate::tune::tuner::Tuner;
 
 /// A hash of the task and the device that the memory's times were measured for.
 const CONDITIONS: &str = "conditions";
@@ -190,14 +192,9 @@ impl<'a> Session<'a> {
         let mut budget = settings.parameters.max_total_tasks;
         let mut generator: Box<dyn Generator> = match self.author {
             Author::Tuner(space) => {
-                let tuner = Tuner::new(
-                    settings.tuner,
-                    space,
-                    file_name.clone().unwrap_or_default(),
-                    &memory,
-                );
+                let tuner = Tuner::new(settings.tuner, space, &memory);
                 budget = budget.min(tuner.untried().saturating_add(memory.records.len()));
-                Box::new(tuner)
+                Box::new(TunerGenerator { tuner, file_name: file_name.clone().unwrap_or_default() })
             }
             Author::Model(backend, prompter) => {
                 let context = GeneratorContext {
@@ -232,20 +229,18 @@ impl<'a> Session<'a> {
             parameters: &settings.parameters,
             generator: &mut *generator,
             judge,
-            reason_to_stop: &|| {
-                if cancel.is_cancelled() {
-                    Some(StopReason::Interrupted)
-                } else {
-                    meter.reached_cap().map(StopReason::Cap)
-                }
-            },
+            reached_cap: &|| meter.reached_cap(),
         }
         .run();
         events.emit(Event::SearchEnded);
         let stop = stop?;
         let confirmed = finals.confirm();
         let is_final = confirmed.is_ok() && !cancel.is_cancelled();
-        let stop = confirmed.map_or_else(StopReason::Error, |()| stop);
+        let stop = match confirmed {
+            Err(error) => StopReason::Error(error),
+            Ok(()) if !is_final && stop.drains() => StopReason::Interrupted,
+            Ok(()) => stop,
+        };
 
         let memory = store.read()?;
         let mut summary = Summary::of(&memory, &task.name, settings.allow_framework, is_final);

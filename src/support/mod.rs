@@ -1,5 +1,6 @@
 //! What every layer uses: errors, text and numbers, back-off and cancellation.
 
+pub mod backoff;
 pub mod cancel;
 pub mod error;
 pub mod numbers;

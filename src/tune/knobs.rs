@@ -9,8 +9,10 @@ use regex::Regex;
 use serde_json::{Map, Number, Value};
 
 use crate::policy::surrogate::Place;
-use crate::record::{Dimensions, same_name};
+use crate::record::{Dimensions, Record, same_name};
 
+/// The key under which a record holds its configuration.
+pub const KNOBS_KEY: &str = "knobs";
 const MOST_VALUES: usize = 1000;
 
 /// For each knob, an index into its values.
@@ -111,6 +113,11 @@ impl Space {
             (knob.name.clone(), text.parse::<Number>().map_or((*number).into(), Value::Number))
         };
         self.knobs.iter().zip(configuration).map(entry).collect()
+    }
+
+    /// A record's configuration, if it is one of this space.
+    pub fn configuration_of(&self, record: &Record) -> Option<Configuration> {
+        self.read_json(record.extra.get(KNOBS_KEY)?)
     }
 
     pub fn read_json(&self, stored: &Value) -> Option<Configuration> {

@@ -15,9 +15,9 @@ use crate::os::process::limits::allow_open_files;
 use crate::os::scratch::Scratch;
 use crate::os::signals;
 use crate::report::lineage;
-use crate::search::controller::StopReason;
 use crate::search::parameters::RunSettings;
 use crate::search::session::{self, SearchContext, Session};
+use crate::search::stop::StopReason;
 use crate::search::{aikg, batch};
 use crate::support::error::{Exit, misuse, problem};
 use crate::support::numbers::counted;
@@ -112,7 +112,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     let memory = store.read()?;
     Ok(cx
-        .answer(&summary, || text::search(&memory, &summary))?
+        .answer(&summary, || text::search(&memory, &summary, &stop))?
         .exit_if(summary.best_implementations.is_empty(), Exit::NoCorrectKernel))
 }
 

@@ -1,14 +1,17 @@
 //! What `run` prints at its end.
 
+use crate::llm::meter::Cap;
 use crate::memory::Memory;
 use crate::os::files::shown;
 use crate::search::batch::{Batch, Entry};
+use crate::search::stop::StopReason;
 use crate::search::summary::{Implementation, Summary};
 use crate::support::numbers::{self, ABSENT};
 use crate::support::table::table;
 use crate::support::text::{one_line, shell_word};
+use crate::tune::knobs::KNOBS_KEY;
 
-pub fn search(memory: &Memory, summary: &Summary) -> String {
+pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
     let Summary {
         op_name, total_success, total_submitted, elapsed_time, stop_reason, usage, ..
     } = summary;
@@ -24,19 +27,14 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
         text +=
             &format!("tokens: {} in and {} out{cost}\n", usage.input_tokens, usage.output_tokens);
     }
-    let cap = stop_reason
-        .strip_suffix(" reached")
-        .filter(|cap| matches!(*cap, "max_tokens" | "max_cost"));
-    let raised = cap.map(|cap| format!(" --{} MORE", cap.replace('_', "-"))).unwrap_or_default();
-    let next = format!(
-        "next: duse {}{raised} --dir {}\n",
-        if unfinished > 0 || cap.is_some() || stop_reason.starts_with("hours") {
-            "run --resume"
-        } else {
-            "list"
-        },
-        shell_word(&shown(&memory.folder))
-    );
+    let command = match stop {
+        StopReason::Cap(Cap::MaxTokens) => "run --resume --max-tokens MORE",
+        StopReason::Cap(Cap::MaxCost) => "run --resume --max-cost MORE",
+        StopReason::Cap(Cap::Hours) | StopReason::Interrupted => "run --resume",
+        _ if unfinished > 0 => "run --resume",
+        _ => "list",
+    };
+    let next = format!("next: duse {command} --dir {}\n", shell_word(&shown(&memory.folder)));
     let Some(best_source) = &summary.best_source else {
         let failure = memory
             .records
@@ -50,7 +48,7 @@ pub fn search(memory: &Memory, summary: &Summary) -> String {
     };
     let row = |best: &Implementation| {
         let record = memory.get(best.id).ok()?;
-        let knobs = record.extra.get("knobs").and_then(|knobs| knobs.as_object());
+        let knobs = record.extra.get(KNOBS_KEY).and_then(|knobs| knobs.as_object());
         let knobs = knobs.map(|knobs| {
             knobs
                 .iter()

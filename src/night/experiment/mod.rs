@@ -127,7 +127,7 @@ impl<'a> Experiment<'a> {
             && slurm::is_job(&self.plan.setup.command);
         let record = workspace
             .store
-            .update_patiently(self.cancel, |memory| {
+            .update_with_retries(self.cancel, |memory| {
                 // Another host takes a supervisor that was suspended for dead.
                 if memory.get(id)?.state() == State::Unfinished {
                     memory.reopen(id)?;

@@ -58,18 +58,22 @@ pub struct Proposal {
     pub write: Writer,
 }
 
-/// These run while the memory is locked, so slow work belongs in the [`Writer`].
+/// Where a search's candidates come from.
+///
+/// Proposing runs while the memory is locked, so slow work belongs in the [`Writer`]. It changes
+/// nothing, because the write that opens the record may fail. A generator learns in `observe`.
 pub trait Generator {
-    fn starter(&mut self) -> Option<Proposal>;
+    /// The first task, if the user gave a starter.
+    fn starter(&self) -> Option<Proposal>;
 
-    /// None when there is nothing left to try.
-    fn propose(
-        &mut self,
-        offer: &Offer,
-        memory: &Memory,
-        rng: &mut StdRng,
-    ) -> Result<Option<Proposal>>;
+    /// The next task, or none when there is nothing left to try. `memory` already holds the tasks
+    /// that were proposed earlier in the same write.
+    fn propose(&self, offer: &Offer, memory: &Memory, rng: &mut StdRng)
+    -> Result<Option<Proposal>>;
 
     /// Takes up a task that an earlier start of the run left unfinished.
-    fn resume(&mut self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer>;
+    fn resume(&self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer>;
+
+    /// Hears of a task's record once it is on disk: when it is opened, and again with its result.
+    fn observe(&mut self, _record: &Record) {}
 }

@@ -10,6 +10,7 @@ use serde_json::Map;
 
 use super::prompt::{Prompter, fenced};
 use super::{Draft, Generator, Offer, Proposal, Writer, reply};
+use crate::decide::choose::placeholder_delta;
 use crate::evaluate::Candidate;
 use crate::llm::meter::Meter;
 use crate::llm::{LlmBackend, Message, Reply, transcript};
@@ -54,7 +55,7 @@ impl ModelGenerator {
 }
 
 impl Generator for ModelGenerator {
-    fn starter(&mut self) -> Option<Proposal> {
+    fn starter(&self) -> Option<Proposal> {
         let write = Writer::of(self.starter.clone()?);
         Some(Proposal {
             parent: None,
@@ -66,14 +67,13 @@ impl Generator for ModelGenerator {
     }
 
     fn propose(
-        &mut self,
+        &self,
         offer: &Offer,
         memory: &Memory,
         rng: &mut StdRng,
     ) -> Result<Option<Proposal>> {
         let id = memory.next_id();
-        let delta =
-            offer.parent.map_or("initial task".to_owned(), |parent| format!("child of #{parent}"));
+        let delta = placeholder_delta(offer.parent);
         let write = self.writer(id, self.prompter.render(id, offer, memory, rng)?);
         Ok(Some(Proposal {
             parent: offer.parent,
@@ -84,7 +84,7 @@ impl Generator for ModelGenerator {
         }))
     }
 
-    fn resume(&mut self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer> {
+    fn resume(&self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer> {
         let offer = Offer {
             parent: record.parent,
             dimension: record.dimension.clone(),

@@ -1,0 +1,40 @@
+//! Why a search ends.
+
+use crate::llm::meter::Cap;
+
+/// So many equal failures, with no success before them, point to the set-up.
+pub const SAME_FAILURES: usize = 10;
+
+#[derive(Debug)]
+pub enum StopReason {
+    Budget,
+    SpaceUsedUp,
+    StarterFailed,
+    SameFailure,
+    Cap(Cap),
+    Interrupted,
+    Error(anyhow::Error),
+}
+
+impl StopReason {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Budget => "max_total_tasks reached".to_owned(),
+            Self::SpaceUsedUp => {
+                "the search space is used up: every configuration was tried".to_owned()
+            }
+            Self::StarterFailed => "the starter failed".to_owned(),
+            Self::SameFailure => {
+                format!("{SAME_FAILURES} tasks failed in the same way, and none has succeeded")
+            }
+            Self::Cap(cap) => format!("{cap} reached"),
+            Self::Interrupted => "interrupted".to_owned(),
+            Self::Error(error) => format!("error: {error:#}"),
+        }
+    }
+
+    /// Whether tasks that are already queued still run.
+    pub fn drains(&self) -> bool {
+        matches!(self, Self::Budget | Self::SpaceUsedUp)
+    }
+}
