@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::{Answer, Context, values};
-use crate::memory::View;
+use crate::memory::{Private, View};
 use crate::os::files::{read_bytes, shown};
 use crate::record::State;
 
@@ -21,14 +21,14 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
     store.update(|memory| {
         let record = memory.remove(id)?;
         let copy = store.save_dated(
-            "replaced",
+            Private::Replaced,
             &format!("record-{id}.json"),
             &serde_json::to_vec_pretty(&View(memory, &record))?,
         )?;
         // The next record may take this id, and with it these files' names.
         for file in record.files().filter_map(|path| memory.stored_file(path)) {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            store.save_dated("replaced", &name, &read_bytes(&file)?)?;
+            store.save_dated(Private::Replaced, &name, &read_bytes(&file)?)?;
         }
         if record.state() == State::Keep && record.training.setup.is_some() {
             cx.reporter

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::night::checkout::REPORT_FILE;
+use crate::memory::REPORT_FILE;
 use crate::os::files::{replace_file, shown};
 use crate::report::summary::Summary;
 use crate::report::{html, lineage};

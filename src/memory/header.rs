@@ -8,7 +8,6 @@ use super::storable_metric;
 use crate::record::Metric;
 use crate::support::error::problem;
 
-pub const FILE: &str = "state.json";
 const FORMAT: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

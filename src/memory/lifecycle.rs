@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 
 use super::stored::drop_state_flags;
-use super::{Memory, Refunds, StoredForm};
+use super::{Memory, Private, Refunds, StoredForm};
 use crate::record::curve::Curve;
 use crate::record::{Record, State};
 use crate::support::error::{misuse, problem};
@@ -126,12 +126,15 @@ impl Memory {
         }
         if let Some(source) = outcome.source {
             let extension = Path::new(&source.file_name).extension().and_then(|text| text.to_str());
-            let name = format!("sources/{id}.{}", extension.unwrap_or("txt"));
-            record.kernel.source = Some(self.attach(&name, source.bytes));
+            let name = format!("{id}.{}", extension.unwrap_or("txt"));
+            record.kernel.source = Some(self.attach(Private::Sources, &name, source.bytes));
         }
         if let Some(curve) = outcome.curve.filter(|curve| !curve.is_empty()) {
-            record.training.curve =
-                Some(self.attach(&format!("curves/{id}.json"), serde_json::to_vec(&curve)?));
+            record.training.curve = Some(self.attach(
+                Private::Curves,
+                &format!("{id}.json"),
+                serde_json::to_vec(&curve)?,
+            ));
         }
         *self.get_mut(id)? = record;
         self.refund_selection(id, refunds)

@@ -5,6 +5,7 @@ pub mod describe;
 mod header;
 mod lifecycle;
 mod location;
+mod paths;
 mod recovery;
 mod selection;
 pub mod settings;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::amend::Amendment;
 pub use self::lifecycle::{Baseline, Change, Outcome, Source};
 pub use self::location::Location;
+pub use self::paths::{EXPERIMENTS, PRIVATE, Private, REPORT_FILE, RESCUE_POOL, STOCK_FILE};
 pub use self::selection::Refunds;
 use self::settings::Settings;
 pub use self::store::Store;
@@ -36,11 +38,6 @@ use crate::record::{Dimensions, Metric, Noise, Record, RescueEntry, Setup, State
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
-
-pub const EXPERIMENTS: &str = "experiments.json";
-pub const RESCUE_POOL: &str = "rescue_pool.json";
-pub const STOCK_FILE: &str = "results.tsv";
-pub const PRIVATE: &str = ".duse";
 
 /// A dimension that an agent had no idea for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -210,8 +207,8 @@ impl Memory {
     }
 
     /// Has the file written along with the records, and gives the path to store in one.
-    pub fn attach(&mut self, name: &str, bytes: Vec<u8>) -> String {
-        let path = format!("{PRIVATE}/{name}");
+    pub fn attach(&mut self, folder: Private, name: &str, bytes: Vec<u8>) -> String {
+        let path = folder.file(name);
         self.attachments.push((path.clone(), bytes));
         path
     }

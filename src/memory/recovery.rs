@@ -9,8 +9,8 @@ use anyhow::Result;
 use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::PRIVATE;
 use super::staged_write::{StagedWrite, unwritable};
+use super::{PRIVATE, Private};
 use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
@@ -180,7 +180,7 @@ impl<'a> GuardedFile<'a> {
             Origin::Absent | Origin::Settled => {}
             Origin::Uncopied => self.note_hash(&before.bytes)?,
             Origin::HandEdit { replaced } => {
-                let folder = self.folder.join(PRIVATE).join("replaced");
+                let folder = self.folder.join(Private::Replaced.relative());
                 let saved = claim_dated_path(&folder, "", &format!("-{}", self.name), |path| {
                     fs::File::create_new(path).map(drop)
                 })?;

@@ -14,7 +14,7 @@ use super::recovery::{GuardedFile, Version};
 use super::settings::{self, Settings};
 use super::staged_write::{StagedWrite, unwritable};
 use super::stored::{StoredForm, stray_metric};
-use super::{EXPERIMENTS, Location, Memory, PRIVATE, RESCUE_POOL, STOCK_FILE, stock_file};
+use super::{EXPERIMENTS, Location, Memory, PRIVATE, Private, RESCUE_POOL, STOCK_FILE, stock_file};
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 use crate::record::event::{Event, Events};
@@ -27,11 +27,6 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a result waits for a full disk or a half-saved hand edit to pass.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
 const WRITE_PAUSE: Duration = Duration::from_millis(500);
-const PASSES: &str = "passes.json";
-
-/// What `reset` moves to the archive, beside the two JSON files.
-const ARCHIVED: [&str; 7] =
-    [header::FILE, PASSES, "sources", "curves", "logs", "patches", "supervisors"];
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -57,7 +52,12 @@ impl Store {
         &self.location.folder
     }
 
-    pub fn private(&self) -> PathBuf {
+    /// Where an entry of `.duse/` is.
+    pub fn path(&self, entry: Private) -> PathBuf {
+        self.folder().join(entry.relative())
+    }
+
+    fn private(&self) -> PathBuf {
         self.folder().join(PRIVATE)
     }
 
@@ -71,8 +71,8 @@ impl Store {
     }
 
     /// Saves something that would otherwise be lost, under a dated name in a folder of `.duse/`.
-    pub fn save_dated(&self, folder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf> {
-        let folder = self.private().join(folder);
+    pub fn save_dated(&self, folder: Private, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let folder = self.path(folder);
         let path = claim_dated_path(&folder, "", &format!("-{name}"), |path| {
             fs::File::create_new(path).map(drop)
         })?;
@@ -89,8 +89,7 @@ impl Store {
 
     /// Never creates a memory, and answers even from a folder that cannot be written.
     pub fn read(&self) -> Result<Memory> {
-        let writable =
-            fs::OpenOptions::new().append(true).open(self.private().join("lock")).is_ok();
+        let writable = fs::OpenOptions::new().append(true).open(self.path(Private::Lock)).is_ok();
         let lock = writable.then(|| self.acquire()).transpose()?;
         let (memory, found) = self.load()?;
         if let Some(lock) = &lock
@@ -146,7 +145,7 @@ impl Store {
         let Some((theirs, ours)) = edited.filter(|(theirs, ours)| theirs != ours) else {
             return Ok(false);
         };
-        self.save_dated("refused", EXPERIMENTS, &theirs)?;
+        self.save_dated(Private::Refused, EXPERIMENTS, &theirs)?;
         replace_file(&file.path(), &ours).map(|()| true)
     }
 
@@ -160,7 +159,7 @@ impl Store {
         }
         let lock = &self.lock()?;
         let archive =
-            claim_dated_path(&self.private().join("archive"), "", "", |path| fs::create_dir(path))?;
+            claim_dated_path(&self.path(Private::Archive), "", "", |path| fs::create_dir(path))?;
         let mut saving = StagedWrite::new(lock, &self.private());
         let mut versions = Vec::new();
         for name in [EXPERIMENTS, RESCUE_POOL] {
@@ -174,15 +173,15 @@ impl Store {
         if let Some(settings) = read_bytes_if_present(&self.location.settings_file)? {
             saving.stage(&archive.join(settings::FILE), &settings)?;
         }
-        saving.stage(&archive.join(PRIVATE).join(".gitignore"), b"*\n")?;
+        saving.stage(&archive.join(Private::Gitignore.relative()), b"*\n")?;
         saving.commit()?;
 
         let mut emptying = StagedWrite::new(lock, &self.private());
         for (file, version) in &versions {
             file.stage(&mut emptying, version, b"[]\n")?;
         }
-        for name in ARCHIVED {
-            let (from, to) = (self.private().join(name), archive.join(PRIVATE).join(name));
+        for entry in Private::ARCHIVED {
+            let (from, to) = (self.path(entry), archive.join(entry.relative()));
             if from.exists() {
                 fs::rename(&from, &to).map_err(|cause| unwritable(&to, &cause))?;
             }
@@ -193,7 +192,7 @@ impl Store {
 
     /// Creates `.duse/`, hidden from git.
     pub fn create(&self) -> Result<()> {
-        let ignore = self.private().join(".gitignore");
+        let ignore = self.path(Private::Gitignore);
         if fs::metadata(&ignore).is_ok_and(|file| file.len() > 0) {
             return Ok(());
         }
@@ -208,7 +207,7 @@ impl Store {
     }
 
     fn acquire(&self) -> Result<ClusterLock> {
-        let lock = ClusterLock::acquire(&self.private().join("lock"), LOCK_TIMEOUT)?;
+        let lock = ClusterLock::acquire(&self.path(Private::Lock), LOCK_TIMEOUT)?;
         if let Some(link) = lock.taken_over() {
             self.events.emit(Event::LockTakenOver(link));
         }
@@ -218,7 +217,7 @@ impl Store {
     fn load(&self) -> Result<(Memory, Found)> {
         cluster_lock::refresh(self.folder());
         let settings = Settings::load(&self.location.settings_file)?;
-        let header = self.read_private::<Header>(header::FILE)?;
+        let header = self.read_private::<Header>(Private::Header)?;
         if let Some(header) = &header {
             header.check_format()?;
         }
@@ -233,7 +232,7 @@ impl Store {
         memory.rescue =
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
         memory.keeps_stock_file = self.keeps_stock_file();
-        memory.passes = self.read_private(PASSES)?.unwrap_or_default();
+        memory.passes = self.read_private(Private::Passes)?.unwrap_or_default();
         if memory.metric != wanted && memory.holds_results_in_another(&wanted) {
             return Err(problem(
                 format!(
@@ -285,8 +284,8 @@ impl Store {
         }
     }
 
-    fn read_private<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let path = self.private().join(name);
+    fn read_private<T: DeserializeOwned>(&self, entry: Private) -> Result<Option<T>> {
+        let path = self.path(entry);
         let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes);
         read_bytes_if_present(&path)?.map(parse).transpose().map_err(|cause| {
             problem(
@@ -316,7 +315,7 @@ impl Store {
         }
         let header = Header::of(&memory.metric);
         if found.header.as_ref() != Some(&header) {
-            staged.stage(&self.private().join(header::FILE), &pretty(&header, 0)?)?;
+            staged.stage(&self.path(Private::Header), &pretty(&header, 0)?)?;
         }
         for (path, bytes) in &memory.attachments {
             staged.stage(&self.folder().join(path), bytes)?;
@@ -333,7 +332,7 @@ impl Store {
             )?;
         }
         if memory.passes.len() != found.passes {
-            staged.stage(&self.private().join(PASSES), &pretty(&memory.passes, 0)?)?;
+            staged.stage(&self.path(Private::Passes), &pretty(&memory.passes, 0)?)?;
         }
         if memory.keeps_stock_file {
             self.stage_stock_file(&mut staged, memory)?;
@@ -349,7 +348,7 @@ impl Store {
             .as_ref()
             .filter(|present| **present != wanted && Some(*present) != written.as_ref())
         {
-            let saved = self.save_dated("replaced", STOCK_FILE, theirs)?;
+            let saved = self.save_dated(Private::Replaced, STOCK_FILE, theirs)?;
             let had_grown = written.is_some();
             self.events.emit(Event::StockFileSetAside { file: &file, saved: &saved, had_grown });
         }

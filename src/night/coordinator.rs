@@ -13,6 +13,7 @@ use super::experiment::plan::{Refusal, Request};
 use super::proposal::agent::{self, AgentAnswer};
 use super::proposal::claim;
 use super::proposal::guard::Guard;
+use crate::memory::Private;
 use crate::os::files::shown;
 use crate::os::process::{Ending, keeper};
 use crate::record::event::Event;
@@ -220,7 +221,7 @@ impl Loop<'_> {
                     ),
                     format!(
                         "its prompts and replies are in {}",
-                        shown(&self.workspace.store.private().join("agent"))
+                        shown(&self.workspace.store.path(Private::AgentTurns))
                     ),
                 ));
             }
@@ -352,7 +353,7 @@ impl Loop<'_> {
             return Ok(None);
         }
         let saved = self.workspace.store.save_dated(
-            "refused",
+            Private::Refused,
             "edit.patch",
             &self.workspace.patch(&edit)?,
         )?;

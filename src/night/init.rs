@@ -7,9 +7,9 @@ use anyhow::Result;
 use regex::Regex;
 use toml_edit::{Array, DocumentMut, Item, value};
 
-use super::checkout::{REPORT_FILE, Workspace};
+use super::checkout::Workspace;
 use crate::memory::settings::{self, Settings};
-use crate::memory::{EXPERIMENTS, RESCUE_POOL, STOCK_FILE};
+use crate::memory::{EXPERIMENTS, REPORT_FILE, RESCUE_POOL, STOCK_FILE};
 use crate::os::files::{decode, read_bytes_if_present, read_text, replace_file};
 use crate::record::{Dimensions, Metric};
 use crate::support::error::misuse;

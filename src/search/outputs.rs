@@ -5,12 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::memory::Store;
+use crate::memory::{Private, Store};
 use crate::os::files::{claim_dated_path, read_bytes, read_text, replace_file, shown};
 use crate::record::event::{Event, Events};
-
-/// Holds a hash of each result file that was written to the run's folder.
-const WRITTEN: &str = "outputs";
 
 fn hash(bytes: &[u8]) -> String {
     format!("{:032x}", xxh3_128(bytes))
@@ -19,7 +16,7 @@ fn hash(bytes: &[u8]) -> String {
 /// Writes a file in the run's folder. One that is in the way, and that duse did not write or the
 /// user has edited, gets a dated name first.
 pub fn write(store: &Store, path: &Path, text: &str) -> Result<()> {
-    let list = store.private().join(WRITTEN);
+    let list = store.path(Private::Outputs);
     let written = read_text(&list).unwrap_or_default();
     let is_replaceable = |old: Vec<u8>| old == text.as_bytes() || written.contains(&hash(&old));
     if path

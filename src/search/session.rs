@@ -21,7 +21,7 @@ use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
-use crate::memory::{Memory, Store};
+use crate::memory::{Memory, Private, Store};
 use crate::os::files::{read_source, read_text, replace_file, shown};
 use crate::record::Metric;
 use crate::record::event::{Event, Events};
@@ -29,9 +29,6 @@ use crate::support::cancel::Cancel;
 use crate::support::error::{misuse, problem};
 use crate::tune::knobs::Space;
 use crate::tune::tuner::Tuner;
-
-/// A hash of the task and the device that the memory's times were measured for.
-const CONDITIONS: &str = "conditions";
 
 /// Gives the lineage graph of a memory, under a title.
 pub type DrawLineage = fn(&Memory, &str) -> String;
@@ -277,7 +274,7 @@ impl<'a> Session<'a> {
             hardware,
         ))?;
         let (file, now) =
-            (finals.store.private().join(CONDITIONS), format!("{:016x}", xxh3_64(&described)));
+            (finals.store.path(Private::Conditions), format!("{:016x}", xxh3_64(&described)));
         let before = read_text(&file).ok();
         let has_changed = before.as_ref().is_some_and(|before| *before != now)
             && !finals.store.read()?.records.is_empty();

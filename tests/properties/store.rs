@@ -83,7 +83,9 @@ fn take(step: Step, store: &Store, known: &mut Vec<Acknowledged>) {
             store.update(spoil).unwrap_err();
         }
         Step::DeleteFile => fs::remove_file(file).unwrap(),
-        Step::DeleteCopy => fs::remove_file(store.private().join(EXPERIMENTS)).unwrap(),
+        Step::DeleteCopy => {
+            fs::remove_file(store.folder().join(".duse").join(EXPERIMENTS)).unwrap()
+        }
         Step::EditByHand => {
             let mut records: serde_json::Value =
                 serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();

@@ -7,12 +7,10 @@ use anyhow::Result;
 use clap::{Args, FromArgMatches};
 use serde_json::{Map, Value};
 
-use crate::memory::Store;
+use crate::memory::{Private, Store};
 use crate::os::files::{read_bytes, replace_file, shown};
 use crate::search::parameters::RunSettings;
 use crate::support::error::problem;
-
-const SAVED: &str = "run.json";
 
 /// Giving the first drops the others from the layers below. Above all, a key never follows a run to
 /// another server.
@@ -30,11 +28,11 @@ pub fn to_map(settings: &RunSettings) -> Result<Map<String, Value>> {
 }
 
 pub fn save(store: &Store, settings: &RunSettings) -> Result<()> {
-    replace_file(&store.private().join(SAVED), &serde_json::to_vec_pretty(settings)?)
+    replace_file(&store.path(Private::SearchSettings), &serde_json::to_vec_pretty(settings)?)
 }
 
 pub fn was_started(store: &Store) -> bool {
-    store.private().join(SAVED).exists()
+    store.path(Private::SearchSettings).exists()
 }
 
 pub fn saved(store: &Store) -> Result<Map<String, Value>> {
@@ -44,7 +42,7 @@ pub fn saved(store: &Store) -> Result<Map<String, Value>> {
             "name the run's folder with --dir",
         ));
     }
-    Ok(serde_json::from_slice(&read_bytes(&store.private().join(SAVED))?)?)
+    Ok(serde_json::from_slice(&read_bytes(&store.path(Private::SearchSettings))?)?)
 }
 
 /// `given` names the settings that the command line set.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::example::built_in::Example;
 use super::{Answer, Context};
 use crate::evaluate::{ExecutorKind, Task};
-use crate::memory::{Location, Store};
+use crate::memory::{Location, Private, Store};
 use crate::os::files::{claim_dated_path, replace_file, shown};
 use crate::os::lock::Lock;
 use crate::os::process::limits::allow_open_files;
@@ -208,7 +208,7 @@ fn open_folder(
         ));
     }
     store.create()?;
-    let lock = Lock::try_acquire(&store.private().join("run.lock"))?.ok_or_else(|| {
+    let lock = Lock::try_acquire(&store.path(Private::SearchLock))?.ok_or_else(|| {
         problem(
             format!("a search is still running in {}", shown(store.folder())),
             "wait for it, or stop it with Ctrl-C",

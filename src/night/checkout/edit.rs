@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Workspace;
+use crate::memory::Private;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
@@ -73,7 +74,7 @@ impl Workspace {
             false => {
                 let later = repository.overlay(&edit.tree, &now, &changed_since)?;
                 Some(self.store.save_dated(
-                    "replaced",
+                    Private::Replaced,
                     "edit.patch",
                     &repository.patch(&edit.base, &later)?,
                 )?)

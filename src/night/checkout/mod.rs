@@ -16,14 +16,13 @@ use self::repository::Repository;
 use super::experiment::lease::RunLease;
 use super::init::{PROGRAM, SKILL_FOLDERS};
 use crate::memory::settings::{self, Settings};
-use crate::memory::{EXPERIMENTS, PRIVATE, RESCUE_POOL, STOCK_FILE, Store};
+use crate::memory::{EXPERIMENTS, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, Store};
 use crate::os::device;
 use crate::os::files::{read_text, shown};
 use crate::os::lock::Lock;
 use crate::record::Setup;
 use crate::support::error::problem;
 
-pub const REPORT_FILE: &str = "duse-report.html";
 pub struct Workspace {
     pub store: Store,
     pub repository: Repository,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::plan::Plan;
-use crate::memory::{Memory, Outcome, Refunds, Store};
+use crate::memory::{Memory, Outcome, Private, Refunds, Store};
 use crate::night::checkout::Workspace;
 use crate::os::files::{read_bytes, read_text, shown};
 use crate::os::lock::Lock;
@@ -18,7 +18,6 @@ use crate::record::event::{Event, RunProgress};
 use crate::support::text::one_line;
 
 const ABANDONED: &str = "duse ended before the run did";
-const FOLDER: &str = "supervisors";
 /// A supervisor writes its progress every second. The rest allows for caches and for clocks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
@@ -29,12 +28,12 @@ pub struct RunLease {
 
 impl RunLease {
     pub fn of(store: &Store, id: u64) -> Self {
-        Self { id, folder: store.private().join(FOLDER) }
+        Self { id, folder: store.path(Private::Leases) }
     }
 
     /// The experiments that are running, or that were left unfinished.
     pub fn all(store: &Store) -> Vec<Self> {
-        let names = fs::read_dir(store.private().join(FOLDER))
+        let names = fs::read_dir(store.path(Private::Leases))
             .into_iter()
             .flatten()
             .flatten()
@@ -53,7 +52,7 @@ impl RunLease {
     pub fn take(&self, memory: &mut Memory, plan: &Plan) -> Result<Lock> {
         fs::create_dir_all(&self.folder)
             .with_context(|| format!("cannot create {}", shown(&self.folder)))?;
-        memory.attach(&format!("{FOLDER}/{}.json", self.id), serde_json::to_vec(plan)?);
+        memory.attach(Private::Leases, &format!("{}.json", self.id), serde_json::to_vec(plan)?);
         Lock::try_acquire(&self.file("lock"))?
             .with_context(|| format!("another experiment still runs as #{}", self.id))
     }

@@ -17,7 +17,7 @@ use super::checkout::edit::patch_id;
 use crate::decide::gate::{Gate, GateMode};
 use crate::decide::rescue;
 use crate::memory::describe::headline;
-use crate::memory::{Baseline, Change, Memory, Outcome, PRIVATE, Refunds};
+use crate::memory::{Baseline, Change, Memory, Outcome, Private, Refunds};
 use crate::os::lock::Lock;
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
@@ -60,15 +60,16 @@ impl<'a> Experiment<'a> {
                 },
                 recombines: request.recombines,
             })?;
-            let patch = (!plan.patch.is_empty())
-                .then(|| memory.attach(&format!("patches/{id}.patch"), plan.patch.clone()));
+            let patch = (!plan.patch.is_empty()).then(|| {
+                memory.attach(Private::Patches, &format!("{id}.patch"), plan.patch.clone())
+            });
             let record = memory.get_mut(id)?;
             record.training.commit = Some(commit.clone());
             record.training.setup = Some(Box::new(plan.setup.clone()));
             record.training.patch = patch;
             record.training.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
             record.training.repeat_of = plan.baseline.filter(|_| request.repeat);
-            record.training.log = Some(format!("{PRIVATE}/logs/{id}.log"));
+            record.training.log = Some(Private::Logs.file(&format!("{id}.log")));
             let lease = RunLease::of(&workspace.store, id);
             lease.take(memory, &plan).map(|lock| (lease, lock))
         })?;
@@ -213,7 +214,7 @@ impl<'a> Experiment<'a> {
     }
 
     fn log(&self, suffix: &str) -> std::path::PathBuf {
-        self.workspace.store.private().join(format!("logs/{}{suffix}.log", self.lease.id))
+        self.workspace.store.path(Private::Logs).join(format!("{}{suffix}.log", self.lease.id))
     }
 
     /// Leaves the status open for a run that measured something fairly.

@@ -7,7 +7,7 @@ use minijinja::context;
 
 use crate::decide::choose::DimensionChoice;
 use crate::llm::presets::{self, Role};
-use crate::memory::Memory;
+use crate::memory::{Memory, Private};
 use crate::night::brief::{Brief, LocalBaseline};
 use crate::night::checkout::Workspace;
 use crate::os::files::replace_file;
@@ -48,7 +48,8 @@ impl Workspace {
         limit: Duration,
         cancel: &Cancel,
     ) -> Result<Finished> {
-        let prompt_file = self.store.save_dated("agent", "prompt.md", prompt.as_bytes())?;
+        let prompt_file =
+            self.store.save_dated(Private::AgentTurns, "prompt.md", prompt.as_bytes())?;
         let mut command = presets::command(agent, Role::Edit, &prompt_file, self.work_folder())?;
         command.env("DUSE_DIMENSION", dimension);
         let finished = process::run(command, limit.into(), cancel)?;

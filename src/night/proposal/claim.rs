@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::decide::choose::{self, DimensionChoice};
-use crate::memory::{Memory, Store};
+use crate::memory::{Memory, Private, Store};
 use crate::os::files::shown;
 use crate::os::lock::Lock;
 use crate::policy::dimension::Rule;
@@ -26,7 +26,7 @@ impl Drop for Claim {
 
 /// Gives the memory as the choice saw it: with the other claims as tries that gained nothing yet.
 pub fn choose_dimension(store: &Store) -> Result<(Memory, DimensionChoice, Claim)> {
-    let folder = store.private().join("claims");
+    let folder = store.path(Private::Claims);
     let unwritable = || format!("cannot write in {}", shown(&folder));
     fs::create_dir_all(&folder).with_context(unwritable)?;
     let _turn = Lock::acquire(&folder.with_extension("lock"), Duration::from_secs(120))?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::memory::EXPERIMENTS;
+use crate::memory::{EXPERIMENTS, Private};
 use crate::night::checkout::Workspace;
 use crate::night::init::PROGRAM;
 use crate::os::files::{replace_file, shown};
@@ -70,7 +70,7 @@ impl<'a> Guard<'a> {
                 continue;
             }
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            now.map(|bytes| store.save_dated("refused", &name, &bytes)).transpose()?;
+            now.map(|bytes| store.save_dated(Private::Refused, &name, &bytes)).transpose()?;
             match before {
                 Some(bytes) => replace_file(path, bytes)?,
                 None => fs::remove_file(path)?,
