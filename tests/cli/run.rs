@@ -227,3 +227,20 @@ fn a_resumed_run_tries_a_corrected_starter_anew_but_not_for_one_more_value() {
     folder.write("task/kernel.c", folder.read("task/kernel.c").replacen("tune:", "tune: 3", 1));
     folder.ok("run --resume --dir out").says("8 of 10 correct");
 }
+
+#[test]
+fn a_killed_keeper_takes_its_own_tree_along_and_no_other() {
+    let folder = Folder::new();
+    // After the starter, while one candidate waits for the other's worker to end, that other kills its own keeper.
+    let script = r#"if [ $(grep -c ' 30 //' "$1") = 2 ]; then :; elif mkdir waiter; then
+    until [ -s worker ] && ! grep -qs sleeping /proc/$(cat worker)/status; do sleep 0.05; done
+elif [ ! -e worker ]; then
+    setsid sleep 600 & sleep 0.2; echo $! > worker
+    keeper=$PPID; grep -q ^keeper /proc/$keeper/cmdline || keeper=$(cut -d ' ' -f 4 /proc/$keeper/stat)
+    kill -KILL $keeper; sleep 600
+fi"#;
+    write_sum_task(&folder, 30, script);
+    let line = "run task --dir out --json --max-total-tasks 3 --devices 0,1";
+    assert!(summary(&folder.ok(line)).total_success >= 2);
+    assert_ends(folder.pid_in("task/worker"));
+}

@@ -82,7 +82,7 @@ impl Trainer<'_> {
             slurm::leave_job(&mut command);
         }
         let mut follower = Follower::new(self.log, self.reader);
-        keeper::adopt_strays()?;
+
         let mut kept = KeptChild::spawn(&mut command)?;
         let (mut last_poll, mut reading, mut unsettled) =
             (Instant::now(), Reading::default(), false);
@@ -120,7 +120,7 @@ impl Trainer<'_> {
         };
         let wall_seconds = follower.job.elapsed().as_millis() as f64 / 1e3;
         kept.end()?;
-        keeper::end_strays();
+
         if !matches!(end, TrainerEnd::Gate(_)) {
             follower.poll()?;
             reading = follower.finish();

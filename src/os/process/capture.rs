@@ -75,14 +75,15 @@ impl Finished {
 /// `command` comes from [`super::keeper`].
 pub fn run(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<Finished> {
     let mut kept = KeptChild::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-    let mut streams = [Stream::new(kept.0.stdout.take()), Stream::new(kept.0.stderr.take())];
-    let mut watch = Watch::new(&[kept.0.id()], limits, cancel);
+    let mut streams =
+        [Stream::new(kept.keeper.stdout.take()), Stream::new(kept.keeper.stderr.take())];
+    let mut watch = Watch::new(&[kept.keeper.id()], limits, cancel);
     let mut cut_short = None;
     // The keeper holds both pipes, so they close only when the whole tree is gone.
     while streams.iter().any(|stream| stream.pipe.is_some()) {
         cut_short = cut_short.or_else(|| watch.reason_to_end());
         if cut_short.is_some() {
-            kept.0.stdin = None;
+            kept.keeper.stdin = None;
         }
         let read_some = read_ready(&mut streams)?;
         // Something outside the tree may have been handed a pipe, and never close it.

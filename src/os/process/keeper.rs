@@ -24,6 +24,8 @@ use crate::support::sync::lock;
 
 /// As a shell reports a program that it cannot start.
 pub const NOT_FOUND: i32 = 127;
+/// Every process under one keeper inherits this variable, with a value of that keeper's own.
+const MARK: &str = "DUSE_KEEPER";
 /// Where orphans cannot be adopted, how often new descendants are noted.
 const TRACKING_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -58,39 +60,37 @@ pub fn shell(script: &str, stdin: Option<&Path>) -> Command {
 }
 
 /// A running keeper. Dropping it ends the whole tree.
-pub struct KeptChild(pub(super) Child);
+pub struct KeptChild {
+    pub(super) keeper: Child,
+    /// The value of `MARK` in the tree, until the tree is known to be gone.
+    mark: Option<String>,
+}
 
 impl KeptChild {
     pub fn spawn(command: &mut Command) -> Result<Self> {
-        command.spawn().map(Self).context("cannot start a child process")
+        let mark = format!("{:016x}", rand::random::<u64>());
+        let keeper = command.env(MARK, &mark).spawn().context("cannot start a child process")?;
+        Ok(Self { keeper, mark: Some(mark) })
     }
 
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
-        Ok(self.0.try_wait().context("cannot wait for a child process")?.map(exit_code))
+        Ok(self.keeper.try_wait().context("cannot wait for a child process")?.map(exit_code))
     }
 
     /// Closes the lifeline, and waits until the tree is gone.
     pub fn end(&mut self) -> Result<i32> {
-        Ok(exit_code(self.0.wait().context("cannot wait for a child process")?))
+        let status = self.keeper.wait().context("cannot wait for a child process")?;
+        // A keeper that was itself killed has left its tree behind.
+        if let Some(mark) = self.mark.take().filter(|_| status.code().is_none()) {
+            ProcessTree::with_variable(MARK, &mark).end();
+        }
+        Ok(exit_code(status))
     }
 }
 
 impl Drop for KeptChild {
     fn drop(&mut self) {
         let _ = self.end();
-    }
-}
-
-/// Makes this process the heir of a keeper that is itself killed.
-pub fn adopt_strays() -> Result<()> {
-    Ok(system::adopt_orphans()?)
-}
-
-/// For a process that should have no children left.
-pub fn end_strays() {
-    if reap_and_look_for_more() {
-        Process::find(std::process::id()).map(Process::end_tree);
-        reap_and_look_for_more();
     }
 }
 
@@ -106,7 +106,7 @@ pub struct Arguments {
 
 /// The keeper's side. It gives the exit code of the child.
 pub fn supervise(arguments: &Arguments) -> Result<i32> {
-    adopt_strays()?;
+    system::adopt_orphans()?;
     let me = Process::find(std::process::id()).context("cannot list the processes")?;
     let mut signals = Signals::new(signals::stopping_signals())?;
     let program = &arguments.command[0];
@@ -149,7 +149,10 @@ pub fn supervise(arguments: &Arguments) -> Result<i32> {
         // For those that were orphaned between two looks.
         let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     }
-    end_strays();
+    if reap_and_look_for_more() {
+        me.end_tree();
+        reap_and_look_for_more();
+    }
     Ok(code)
 }
 
@@ -165,6 +168,7 @@ fn track_descendants(root: Process) -> Arc<Mutex<ProcessTree>> {
     tree
 }
 
+/// Collects the children that have ended, and says whether any other is left.
 fn reap_and_look_for_more() -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {

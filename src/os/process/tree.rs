@@ -73,6 +73,14 @@ impl ProcessTree {
         Self { members: HashSet::from([root]) }
     }
 
+    /// The processes that were started with this value in their environment.
+    pub fn with_variable(name: &str, value: &str) -> Self {
+        let entry = format!("{name}={value}");
+        let ids = system::process_ids().into_iter();
+        let marked = ids.filter(|&id| system::has_in_environment(id, &entry));
+        Self { members: marked.filter_map(Process::find).collect() }
+    }
+
     /// Drops the dead, and adds the new descendants of the others.
     pub fn refresh(&mut self) {
         let mut children: HashMap<u32, Vec<Process>> = HashMap::new();

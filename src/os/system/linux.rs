@@ -69,6 +69,12 @@ pub fn process(id: u32) -> Option<Entry> {
     })
 }
 
+/// Whether a process was started with `entry`, which has the form `NAME=VALUE`.
+pub fn has_in_environment(id: u32, entry: &str) -> bool {
+    let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(|own| own == entry.as_bytes())
+}
+
 /// Without mapped files, which every fork of a large program would count again. Shared buffers are
 /// mapped twice, by the judge and a runner.
 pub fn resident_bytes(id: u32) -> Option<u64> {

@@ -111,3 +111,8 @@ pub fn cpu_features() -> Vec<String> {
     let caches = caches.map(|(level, name)| Some(format!("{level} {}K", number(name)? >> 10)));
     units.into_iter().chain(caches).flatten().collect()
 }
+
+/// Another process's environment is not read on macOS, so a killed keeper's tree is left running.
+pub fn has_in_environment(_id: u32, _entry: &str) -> bool {
+    false
+}
