@@ -3,7 +3,6 @@ use anyhow::Result;
 use super::{Answer, Context};
 use crate::decide::choose;
 use crate::night::brief::{Brief, LocalBaseline};
-use crate::night::checkout::Workspace;
 use crate::policy::dimension::Rule;
 use crate::support::text::{one_line, shell_word};
 
@@ -15,8 +14,7 @@ pub fn run(cx: &Context, _: Args) -> Result<Answer> {
     let store = cx.store()?;
     let memory = store.read()?;
     let choice = choose::dimension(&memory, Rule::default());
-    let here =
-        Workspace::open(store).map_or(LocalBaseline::Unknown, |workspace| workspace.here(&memory));
+    let here = LocalBaseline::of(&store.location, &memory);
     let brief = Brief::new(&memory, &choice, &here);
     let next = match brief.needs_baseline {
         _ if memory.metric.is_kernel_time() => "select --start".to_owned(),

@@ -4,7 +4,7 @@ use serde_json::json;
 use super::{Answer, Context, values};
 use crate::import::{ImportOptions, Results};
 use crate::memory::{STOCK_FILE, storable_metric};
-use crate::night::checkout::Workspace;
+use crate::night::checkout::Checkout;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
 use crate::record::Metric;
@@ -39,10 +39,10 @@ pub struct Args {
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
     let folder = store.location.work_folder.clone();
-    let workspace = if args.kernel {
-        Workspace::open(store.clone()).ok()
+    let checkout = if args.kernel {
+        Checkout::open(&store.location).ok()
     } else {
-        Some(Workspace::open(store.clone())?)
+        Some(Checkout::open(&store.location)?)
     };
     let mut memory = store.read()?;
     let named = if args.kernel {
@@ -75,7 +75,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         protected: args.protected,
     };
     let written = init::write(&init::files(&folder, &store.location.settings_file, &options)?)?;
-    workspace.as_ref().map(Workspace::hide_memory_from_git).transpose()?;
+    checkout.as_ref().map(Checkout::hide_memory_from_git).transpose()?;
     let (imported, settings) = store.update(|memory| {
         memory.keeps_stock_file |= !args.kernel;
         Ok((

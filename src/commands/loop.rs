@@ -5,8 +5,10 @@ use serde_json::json;
 
 use super::{Answer, Context, values};
 use crate::memory::View;
-use crate::night::checkout::Workspace;
+use crate::night::NightContext;
+use crate::night::checkout::Checkout;
 use crate::night::coordinator::{self, NightOptions};
+use crate::night::proposal::agent::AgentProposer;
 use crate::os::signals;
 use crate::record::State;
 use crate::support::numbers::counted;
@@ -30,24 +32,27 @@ pub struct Args {
     agent_timeout: f64,
     /// How often in a row to ask again when the agent gives nothing to run
     #[arg(long, value_name = "N", default_value_t = 4)]
-    retries: u32,
+    retries: usize,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let workspace = Workspace::open(cx.store()?)?;
+    let store = &cx.store()?;
+    let checkout = &Checkout::open(&store.location)?;
+    let proposer =
+        AgentProposer { agent: args.agent, timeout: Duration::from_secs_f64(args.agent_timeout) };
     let options = NightOptions {
-        agent: args.agent,
         max: args.max,
         duration: args.hours.and_then(|hours| Duration::try_from_secs_f64(3600.0 * hours).ok()),
-        agent_timeout: Duration::from_secs_f64(args.agent_timeout),
+
         retries: args.retries,
     };
     let cancel = &signals::cancel_on_signal()?;
-    let night = coordinator::run(&workspace, &options, cancel)?;
+    let (night, end) =
+        coordinator::run(NightContext { store, checkout, cancel }, &proposer, &options)?;
     let tally = counted(night.experiments.len(), "experiment");
     let stop_reason =
-        night.end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;
-    let memory = workspace.store.read()?;
+        end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;
+    let memory = store.read()?;
     let kept: Vec<_> = night
         .experiments
         .iter()
@@ -55,7 +60,14 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .filter(|record| record.state() == State::Keep)
         .collect();
     let best = kept.last().map(|record| View(&memory, record));
-    let json = json!({ "experiments": night.experiments, "kept": kept.len(), "passes": night.passes, "best": best, "stop_reason": stop_reason });
+    let json = json!({
+        "experiments": night.experiments,
+        "kept": kept.len(),
+        "passes": night.passes,
+        "best": best,
+        "stop_reason": stop_reason.to_string(),
+        "unfinished": night.unfinished,
+    });
     cx.answer(&json, || {
         let progress = kept.first().zip(kept.last()).map(|(first, last)| {
             let value = |value| memory.metric.format_value(value);

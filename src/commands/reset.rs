@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context};
-use crate::night::experiment::lease::RunLease;
+use crate::night::experiment::RunLease;
 use crate::os::files::shown;
 use crate::support::error::problem;
 use crate::support::text::shell_word;

@@ -2,7 +2,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Context, values};
-use crate::night::checkout::Workspace;
+use crate::night::checkout::Checkout;
+use crate::night::checkout::restore::restore;
+use crate::night::experiment::lock_worktree;
 use crate::os::files::shown;
 use crate::support::text::shell_word;
 
@@ -17,13 +19,13 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let workspace = Workspace::open(cx.store()?)?;
-    let _worktree = workspace.lock()?;
-    let memory = workspace.store.read()?;
-    let files: Vec<String> = workspace
-        .restore(&memory, args.id)?
+    let store = cx.store()?;
+    let checkout = Checkout::open(&store.location)?;
+    let _worktree = lock_worktree(&store, &checkout)?;
+    let memory = store.read()?;
+    let files: Vec<String> = restore(&checkout, &memory, args.id)?
         .iter()
-        .map(|path| shown(&workspace.root().join(path)))
+        .map(|path| shown(&checkout.root().join(path)))
         .collect();
     let dimension = memory.get(args.id)?.dimension.as_deref().unwrap_or("DIMENSION");
     cx.answer(&json!({ "id": args.id, "files": files }), || {

@@ -4,10 +4,11 @@ use anyhow::{Context as _, Result};
 
 use super::{Answer, Context, values};
 use crate::memory::View;
-use crate::night::checkout::Workspace;
-use crate::night::experiment::Experiment;
-use crate::night::experiment::lease::{DeadEdit, clear_dead};
-use crate::night::experiment::plan::{Refusal, Request};
+use crate::night::NightContext;
+use crate::night::checkout::Checkout;
+use crate::night::experiment::plan::{self, Refusal, Request};
+use crate::night::experiment::recovery::{DeadEdit, clear_dead};
+use crate::night::experiment::{Experiment, lock_worktree};
 use crate::os::process::detach::{Side, detach};
 use crate::os::signals;
 
@@ -50,9 +51,11 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let workspace = Workspace::open(cx.store()?)?;
-    let _worktree = workspace.lock()?;
-    clear_dead(&workspace.store, Some(&workspace), DeadEdit::Leave)?;
+    let store = &cx.store()?;
+    let checkout = &Checkout::open(&store.location)?;
+    let _worktree = lock_worktree(store, checkout)?;
+    let night = NightContext { store, checkout, cancel: &signals::cancel_on_signal()? };
+    clear_dead(store, Some(checkout), DeadEdit::Leave)?;
     let command = match &args.command[..] {
         [] => None,
         [script] => Some(script.clone()),
@@ -70,12 +73,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         again: args.again,
         new_files: Vec::new(),
     };
-    let plan = workspace.plan(&workspace.store.read()?, request)?.map_err(Refusal::into_error)?;
-    let cancel = &signals::cancel_on_signal()?;
-    let experiment = Experiment::open(&workspace, plan, cancel)?;
+    let plan = plan::plan(night, &store.read()?, request)?.map_err(Refusal::into_error)?;
+    night.cancel.check()?;
+    let experiment = Experiment::open(night, plan)?;
     let id = experiment.lease.id;
     if args.detach {
-        let memory = workspace.store.read()?;
+        let memory = store.read()?;
         let errors = File::create(experiment.lease.errors()).context("cannot write in .duse")?;
         if let Side::Caller = detach(&errors)? {
             return cx.answer(&View(&memory, memory.get(id)?), || {
@@ -83,6 +86,6 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             });
         }
     }
-    experiment.run()?;
-    cx.answer_experiment(&workspace.store.read()?, id)
+    experiment.complete(night)?;
+    cx.answer_experiment(&store.read()?, id)
 }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
+use super::checkout::{Checkout, baseline};
 use crate::decide::choose::DimensionChoice;
 use crate::memory::describe::{dimension, rescue_line};
-use crate::memory::{Memory, View};
+use crate::memory::{Location, Memory, View};
 use crate::record::{Noise, Record, RescueEntry, State, Uses};
 use crate::support::numbers::{counted, number};
 use crate::support::table::table;
@@ -21,12 +22,21 @@ const RESCUES: usize = 3;
 const STALL: usize = 10;
 const CRASH_STREAK: usize = 3;
 
-/// How the memory relates to the worktree that asks.
+/// The baseline of the worktree that asks.
 pub enum LocalBaseline<'a> {
     /// There is no repository, or no command to run in it.
     Unknown,
     Missing,
     Found(&'a Record),
+}
+
+impl<'a> LocalBaseline<'a> {
+    pub fn of(location: &Location, memory: &'a Memory) -> Self {
+        let found = Checkout::open(location).and_then(|checkout| {
+            baseline::find(&checkout, memory, &baseline::setup(&checkout, &memory.settings, None)?)
+        });
+        found.map_or(Self::Unknown, |found| found.map_or(Self::Missing, Self::Found))
+    }
 }
 
 #[derive(Serialize)]
@@ -236,15 +246,5 @@ fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
         (since_gain >= STALL).then(|| {
             format!("no clear gain in {since_gain} experiments. Small steps have stopped paying: make a bolder change, or reuse a rescue entry")
         })
-    }
-}
-
-impl super::checkout::Workspace {
-    pub fn here<'a>(&self, memory: &'a Memory) -> LocalBaseline<'a> {
-        match self.setup(&memory.settings, None).and_then(|setup| self.baseline(memory, &setup)) {
-            Ok(Some(record)) => LocalBaseline::Found(record),
-            Ok(None) => LocalBaseline::Missing,
-            Err(_) => LocalBaseline::Unknown,
-        }
     }
 }

@@ -1,369 +1,293 @@
-//! The loop: brief, agent, try, again.
+//! The loop's coordinator: it starts the slow stages on threads, and hears of them on one channel.
+//!
+//! Every decision is made on the coordinator's own thread, and so is each verdict's write and commit.
 
-use std::fs;
-use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::checkout::Workspace;
-use super::experiment::Experiment;
-use super::experiment::lease::{DeadEdit, clear_dead};
-use super::experiment::plan::{Refusal, Request};
-use super::proposal::agent::{self, AgentAnswer};
-use super::proposal::claim;
-use super::proposal::guard::Guard;
+use super::experiment::plan::{self, Refusal, Request};
+use super::experiment::recovery::{DeadEdit, clear_dead};
+use super::experiment::{Experiment, RunResult, lock_worktree};
+use super::proposal::{self, Assignment, Claim, Proposal, ProposedEdit, Proposer};
+use super::streaks::Streaks;
+use super::{NightContext, first_run};
 use crate::memory::Private;
 use crate::os::files::shown;
-use crate::os::process::{Ending, keeper};
 use crate::record::event::Event;
 use crate::record::{Record, State};
-use crate::support::cancel::{Cancel, sleep_unless};
+use crate::support::cancel::sleep_unless;
 use crate::support::error::problem;
-use crate::support::numbers::{counted, some_of};
-use crate::support::text::excerpt;
+use crate::support::numbers::counted;
+use crate::support::sync::catch_panic;
 
-/// So many crashes in a row point to the machine, and not to the ideas.
-const MOST_CRASHES: usize = 10;
-/// Exists while an agent is at work, and names HEAD and the baseline's commit.
-const TURN: &str = "turn";
+/// The most jobs in flight. The proposer edits the files that the trainer runs, so they take turns.
+const MOST_JOBS: usize = 1;
+/// A night ends once the proposer has passed this often in a row for each dimension.
+const PASSES_PER_DIMENSION: usize = 3;
 
 pub struct NightOptions {
-    pub agent: String,
+    /// The number of experiments after which the night ends.
     pub max: Option<usize>,
     pub duration: Option<Duration>,
-    pub agent_timeout: Duration,
-    pub retries: u32,
+    /// How often in a row a turn may give nothing to run.
+    pub retries: usize,
 }
 
-pub struct Night {
-    /// The records of this loop's experiments, without any baseline that it measured.
+/// Why a night ended, short of an error.
+#[derive(Clone, Copy, Debug, strum::Display)]
+pub enum NightEnd {
+    #[strum(to_string = "interrupted")]
+    Interrupted,
+    #[strum(to_string = "the count is reached")]
+    CountReached,
+    #[strum(to_string = "the time is up")]
+    TimeUp,
+    #[strum(to_string = "the agent passed {passes} times in a row")]
+    OutOfIdeas { passes: usize },
+}
+
+/// What a night has done. A baseline that it measured is in neither list.
+#[derive(Default)]
+pub struct Tally {
+    /// The ids of the experiments that have a verdict.
     pub experiments: Vec<u64>,
+    /// The ids of those that ended with none.
+    pub unfinished: Vec<u64>,
     pub passes: usize,
-    /// Why it ended; an error if it could not go on.
-    pub end: Result<String>,
 }
 
-enum Round {
-    Ran(Box<Record>),
-    Passed,
-    /// With the text for the next prompt.
-    Refused(String),
-    Failed(String),
+/// A request for an edit, with the claim that stands in for its record until there is one.
+struct Turn {
+    assignment: Assignment,
+    _claim: Claim,
 }
 
-struct Loop<'a> {
-    workspace: &'a Workspace,
+/// The slow work, each piece of which gets a thread.
+enum Job {
+    Propose(Box<Turn>),
+    Run(Box<Experiment>),
+}
+
+/// A job, handed back with its result.
+enum Message {
+    Proposed(Box<Turn>, Result<Proposal>),
+    Ran(Box<Experiment>, Result<Box<RunResult>>),
+}
+
+impl Job {
+    fn work(self, cx: NightContext<'_>, proposer: &dyn Proposer) -> Message {
+        match self {
+            Self::Propose(turn) => {
+                let proposal = catch_panic("the turn", || proposer.propose(cx, &turn.assignment));
+                Message::Proposed(turn, proposal)
+            }
+            Self::Run(experiment) => {
+                let result = catch_panic("the run", || experiment.run(cx));
+                Message::Ran(experiment, result.map(Box::new))
+            }
+        }
+    }
+}
+
+struct Coordinator<'a> {
+    cx: NightContext<'a>,
     options: &'a NightOptions,
-    cancel: &'a Cancel,
     began: Instant,
-    experiments: Vec<u64>,
-    passes: usize,
+    tally: Tally,
+    streaks: Streaks,
+    end: Option<NightEnd>,
+    /// What the next turn is told of the last.
     feedback: Option<String>,
-    /// A record whose repetition the last round refused. An agent that insists may have its run.
+    /// A record whose repetition the last turn refused. A proposer that insists may have its run.
     warned_of: Option<u64>,
 }
 
-pub fn run(workspace: &Workspace, options: &NightOptions, cancel: &Cancel) -> Result<Night> {
-    let _worktree = workspace.lock()?;
-    let mut state = Loop {
-        workspace,
+/// Runs a night. The inner error is one that came after the night had its baseline.
+pub fn run(
+    cx: NightContext<'_>,
+    proposer: &dyn Proposer,
+    options: &NightOptions,
+) -> Result<(Tally, Result<NightEnd>)> {
+    let (_worktree, began) = (lock_worktree(cx.store, cx.checkout)?, Instant::now());
+    clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)?;
+    proposer.recover(cx)?;
+    first_run::ensure_committed(cx)?;
+    let run_seconds = first_run::ensure_baseline(cx)?.training.wall_seconds.unwrap_or_default();
+    let mut coordinator = Coordinator {
+        cx,
         options,
-        cancel,
-        began: Instant::now(),
-        experiments: Vec::new(),
-        passes: 0,
+        began,
+        tally: Tally::default(),
+        streaks: Streaks::new(Duration::try_from_secs_f64(run_seconds).unwrap_or_default()),
+        end: None,
         feedback: None,
         warned_of: None,
     };
-    clear_dead(&workspace.store, Some(workspace), DeadEdit::Undo)?;
-    state.clear_dead_turn()?;
-    let run_length = state.ensure_baseline(true)?.training.wall_seconds.unwrap_or_default();
-    let end = state.rounds(Duration::try_from_secs_f64(run_length).unwrap_or_default());
-    Ok(Night { experiments: state.experiments, passes: state.passes, end })
+    let end = coordinator.coordinate(proposer);
+    Ok((coordinator.tally, end))
 }
 
-impl Loop<'_> {
-    /// Undoes what an agent left when an earlier loop was killed during its turn.
-    fn clear_dead_turn(&self) -> Result<()> {
-        let marker = self.workspace.state_file(TURN);
-        if let Ok(note) = fs::read_to_string(&marker) {
-            let (head, base) = note.split_once(' ').unwrap_or_default();
-            if self.workspace.repository.head()? == head {
-                let saved = self.undo(base, &[])?;
-                self.workspace.store.events.emit(Event::DeadTurnUndone { saved: saved.as_deref() });
+impl Coordinator<'_> {
+    fn coordinate(&mut self, proposer: &dyn Proposer) -> Result<NightEnd> {
+        let (cx, (sender, receiver)) = (self.cx, mpsc::channel());
+        std::thread::scope(|scope| {
+            let start = |job: Job| {
+                let sender = sender.clone();
+                scope.spawn(move || _ = sender.send(job.work(cx, proposer)));
+            };
+            let mut in_flight = 0;
+            loop {
+                match self.reason_to_end() {
+                    Some(end) if in_flight == 0 => return Ok(end),
+                    None if in_flight < MOST_JOBS => {
+                        start(Job::Propose(Box::new(self.next_turn()?)));
+                        in_flight += 1;
+                    }
+                    _ => match self.handle(receiver.recv()?)? {
+                        Some(job) => start(job),
+                        None => in_flight -= 1,
+                    },
+                }
             }
-            fs::remove_file(marker)?;
-        }
-        Ok(())
+        })
     }
 
-    /// Changes that no experiment measured get a baseline of their own, or a discard would undo them.
-    fn ensure_baseline(&self, at_start: bool) -> Result<Record> {
-        let workspace = self.workspace;
-        let memory = workspace.store.read()?;
-        let setup = workspace.setup(&memory.settings, None)?;
-        let uncommitted =
-            || Ok::<_, anyhow::Error>(workspace.capture(&workspace.repository.head()?, &[])?.paths);
-        match workspace.baseline(&memory, &setup)? {
-            Some(_) if at_start && !uncommitted()?.is_empty() => {
-                return Err(problem(
-                    format!("{} has changes that are not committed", some_of(&uncommitted()?)),
-                    "run them with `duse try`, or commit, stash or restore them",
-                ));
-            }
-            Some(baseline)
-                if workspace
-                    .capture(baseline.training.commit.as_deref().unwrap_or_default(), &[])?
-                    .paths
-                    .is_empty() =>
-            {
-                return Ok(baseline.clone());
-            }
-            // Only a person may decide that the evaluation has changed.
-            None if workspace
-                .nearest_keep(&memory)?
-                .is_some_and(|(_, earlier)| earlier.protected != setup.protected) =>
-            {
-                return Err(workspace.missing_baseline(&memory, &setup));
-            }
-            _ => {}
-        }
-        let request =
-            Request { delta: "baseline".to_owned(), new_baseline: true, ..Request::default() };
-        let plan = workspace.plan(&memory, request)?.map_err(Refusal::into_error)?;
-        let baseline = self.conduct(Experiment::open(workspace, plan, self.cancel)?)?;
-        if baseline.state() != State::Keep {
-            return Err(problem(
-                "the baseline run failed",
-                format!("`duse show {}` has its log", baseline.id),
-            ));
-        }
-        match uncommitted()? {
-            written if written.is_empty() => Ok(baseline),
-            written => Err(problem(
-                format!("the tracked {} changed during the baseline run", some_of(&written)),
-                "if the trainer writes it, take it out of git with `git rm --cached`",
-            )),
-        }
-    }
-
-    fn conduct(&self, experiment: Experiment<'_>) -> Result<Record> {
-        let id = experiment.run()?;
-        let memory = self.workspace.store.read()?;
-        self.workspace.store.events.emit(Event::RunEnded(&memory.report_of(memory.get(id)?)));
-        memory.get(id).cloned()
-    }
-
-    fn reason_to_stop(&self) -> Option<&'static str> {
-        if self.cancel.is_cancelled() {
-            Some("interrupted")
-        } else if self.options.max.is_some_and(|max| self.experiments.len() >= max) {
-            Some("the count is reached")
+    fn reason_to_end(&self) -> Option<NightEnd> {
+        let NightOptions { max, duration, .. } = self.options;
+        if self.cx.cancel.is_cancelled() {
+            Some(NightEnd::Interrupted)
+        } else if max.is_some_and(|max| self.tally.experiments.len() >= max) {
+            Some(NightEnd::CountReached)
+        } else if duration.is_some_and(|duration| self.began.elapsed() >= duration) {
+            Some(NightEnd::TimeUp)
         } else {
-            self.options
-                .duration
-                .filter(|duration| self.began.elapsed() >= *duration)
-                .map(|_| "the time is up")
+            self.end
         }
     }
 
-    fn rounds(&mut self, run_length: Duration) -> Result<String> {
-        let (mut setbacks, mut passes, mut crashes, mut unfinished) = (0, 0, 0, 0);
-        loop {
-            if let Some(reason) = self.reason_to_stop() {
-                return Ok(reason.to_owned());
-            }
-            let round = self.round()?;
-            self.feedback = None;
-            let (cause, backs_off) = match round {
-                Round::Ran(record) if record.state() == State::Unfinished => {
-                    unfinished += 1;
-                    if unfinished == MOST_CRASHES {
-                        return Err(problem(
-                            format!("{unfinished} runs in a row ended with no verdict"),
-                            format!("`duse show {}` has the reason", record.id),
-                        ));
-                    }
-                    continue;
-                }
-                Round::Ran(record) => {
-                    unfinished = 0;
-                    self.experiments.push(record.id);
-                    (setbacks, passes) = (0, 0);
-                    crashes = if record.state() == State::Crash { crashes + 1 } else { 0 };
-                    if crashes == MOST_CRASHES {
-                        return Err(problem(
-                            format!("{crashes} experiments in a row crashed"),
-                            "check the machine with `duse try --repeat`",
-                        ));
-                    }
-                    self.feedback = crash_feedback(&record);
-                    continue;
-                }
-                Round::Passed => {
-                    (setbacks, passes, self.passes) = (0, passes + 1, self.passes + 1);
-                    if passes >= 3 * self.workspace.store.read()?.dimensions().iter().len() {
-                        return Ok(format!("the agent passed {passes} times in a row"));
-                    }
-                    continue;
-                }
-                _ if self.cancel.is_cancelled() => continue,
-                Round::Refused(cause) => (cause, false),
-                Round::Failed(cause) => (cause, true),
-            };
-            setbacks += 1;
-            if setbacks > self.options.retries {
-                return Err(problem(
-                    format!(
-                        "the agent gave nothing to run in {}. The last time, {cause}",
-                        counted(setbacks as usize, "attempt")
-                    ),
-                    format!(
-                        "its prompts and replies are in {}",
-                        shown(&self.workspace.store.path(Private::AgentTurns))
-                    ),
-                ));
-            }
-            // In step with a run's length: minutes for a real trainer, whose night can outlast an outage.
-            let pause = if backs_off {
-                run_length.max(Duration::from_secs(1)) / 4 * (1 << (setbacks - 1).min(4))
-            } else {
-                Duration::ZERO
-            };
-            self.workspace.store.events.emit(Event::TurnFailed { cause: &cause, pause });
-            self.feedback = Some(format!("It led to no experiment: {cause}"));
-            sleep_unless(pause, || self.reason_to_stop().is_some());
-        }
+    fn next_turn(&mut self) -> Result<Turn> {
+        let baseline = first_run::ensure_baseline(self.cx)?;
+        let (memory, choice, claim) = proposal::choose_dimension(self.cx.store)?;
+        let assignment = Assignment { memory, choice, baseline, feedback: self.feedback.take() };
+        Ok(Turn { assignment, _claim: claim })
     }
 
-    fn round(&mut self) -> Result<Round> {
-        let workspace = self.workspace;
-        let baseline = self.ensure_baseline(false)?;
-        let base = baseline.training.commit.clone().unwrap_or_default();
-        let (memory, choice, claim) = claim::choose_dimension(&workspace.store)?;
-        let guard = Guard::before_turn(workspace, &memory.settings.protected)?;
-        let (head, marker) = (workspace.repository.head()?, workspace.state_file(TURN));
-        fs::write(&marker, format!("{head} {base}"))?;
-
-        workspace.store.events.emit(Event::AgentAsked { dimension: choice.selected() });
-        let prompt = agent::prompt(&memory, &choice, &baseline, self.feedback.as_deref())?;
-        let finished = workspace.ask(
-            &self.options.agent,
-            &prompt,
-            choice.selected(),
-            self.options.agent_timeout,
-            self.cancel,
-        )?;
-        fs::remove_file(marker)?;
-        let (guarded, new_files) = (guard.put_back()?, guard.new_files()?);
-        let withdraw = |cause: String| self.withdraw(&base, &new_files, cause);
-        if !workspace.repository.is_ancestor_of_head(&head) {
-            let cause = withdraw("the agent moved HEAD away from the kept work".to_owned())?;
-            workspace.repository.git.run(&["reset", "--quiet", &head])?;
-            return Ok(Round::Refused(cause));
-        }
-        if !guarded.is_empty() {
-            return withdraw(Refusal::Protected(guarded).describe()).map(Round::Refused);
-        }
-        if !finished.succeeded() {
-            let cause = withdraw(excerpt(&finished.account("the agent"), 600))?;
-            if finished.ending == Ending::Exited(keeper::NOT_FOUND) {
-                return Err(problem(cause, "install the agent, or correct --agent"));
-            }
-            return Ok(Round::Failed(cause));
-        }
-        let (dimension, delta, recombines) =
-            match AgentAnswer::read(&finished.stdout, &choice.dimensions) {
-                AgentAnswer::Change { dimension, delta, recombines } => {
-                    (dimension, delta, recombines)
+    /// Acts on a job that has ended, and gives the job that follows from it.
+    fn handle(&mut self, message: Message) -> Result<Option<Job>> {
+        match message {
+            Message::Proposed(turn, proposal) => match proposal? {
+                Proposal::Edit(edit) => return self.open(&edit),
+                Proposal::Pass { why, saved } => {
+                    let dimension = turn.assignment.choice.selected();
+                    self.cx.emit(Event::AgentPassed { dimension, saved: saved.as_deref() });
+                    self.pass(dimension, why.as_ref())?;
                 }
-                AgentAnswer::Pass { why } => {
-                    let saved = self.undo(&base, &new_files)?;
-                    workspace.store.events.emit(Event::AgentPassed {
-                        dimension: choice.selected(),
-                        saved: saved.as_deref(),
-                    });
-                    workspace.store.update(|memory| memory.pass(choice.selected(), why.clone()))?;
-                    return Ok(Round::Passed);
-                }
-            };
-        // Checked against the baseline, because the agent may have committed its change.
-        let edit = workspace.capture(&base, &new_files)?;
-        let protected =
-            workspace.protected_between(&base, &edit.tree, &memory.settings.protected)?;
-        if !protected.is_empty() {
-            return withdraw(Refusal::Protected(protected).describe()).map(Round::Refused);
-        }
-        let request = Request {
-            dimension: dimension.or(Some(choice.selected().to_owned())),
-            delta: if delta.is_empty() {
-                format!("an edit to {}", some_of(&edit.paths))
-            } else {
-                delta
+                Proposal::Refused(cause) => self.fail_turn(&cause, false)?,
+                Proposal::Failed(cause) => self.fail_turn(&cause, true)?,
             },
-            recombines: recombines.filter(|id| memory.get(*id).is_ok()),
-            new_files: new_files.clone(),
+            Message::Ran(experiment, result) => {
+                let record = experiment.integrate(self.cx, &*result?)?;
+                self.count_run(&record)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Plans an edit and opens its record, or else withdraws it.
+    fn open(&mut self, proposed: &ProposedEdit) -> Result<Option<Job>> {
+        let (cx, warned_of) = (self.cx, self.warned_of.take());
+        let withdraw = || proposed.edit.withdraw(cx.checkout, cx.store);
+        let request = Request {
+            dimension: Some(proposed.dimension.clone()),
+            delta: proposed.delta.clone(),
+            recombines: proposed.recombines,
+            new_files: proposed.new_files.clone(),
             ..Request::default()
         };
-        let memory = workspace.store.read()?;
-        let warned_of = self.warned_of.take();
-        let plan = match workspace
-            .plan(&memory, request.clone())
-            .inspect_err(|_| _ = self.withdraw(&base, &new_files, String::new()))?
-        {
-            Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
-                if warned_of == Some(earlier) =>
-            {
-                workspace.plan(&memory, Request { again: true, ..request })?
-            }
-            plan => plan,
-        };
-        match plan {
-            Ok(plan) => {
-                let experiment = Experiment::open(workspace, plan, self.cancel)?;
-                drop(claim);
-                self.conduct(experiment).map(Box::new).map(Round::Ran)
-            }
-            Err(Refusal::NoEdit { .. }) => {
-                Ok(Round::Failed("the agent changed nothing".to_owned()))
-            }
+        let memory = cx.store.read()?;
+        let planned =
+            match plan::plan(cx, &memory, request.clone()).inspect_err(|_| _ = withdraw())? {
+                Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
+                    if warned_of == Some(earlier) =>
+                {
+                    plan::plan(cx, &memory, Request { again: true, ..request })?
+                }
+                planned => planned,
+            };
+        match planned {
+            Ok(plan) => return Ok(Some(Job::Run(Box::new(Experiment::open(cx, plan)?)))),
+            Err(Refusal::NoEdit { .. }) => self.fail_turn("the agent changed nothing", true)?,
             Err(refusal) => {
                 if let Refusal::Repeats { earlier, .. } = refusal {
                     self.warned_of = Some(earlier);
                 }
-                self.withdraw(&base, &new_files, refusal.describe()).map(Round::Refused)
+                self.fail_turn(
+                    &proposal::feedback(refusal.describe(), withdraw()?.as_deref()),
+                    false,
+                )?;
             }
         }
+        Ok(None)
     }
 
-    /// Saves and undoes whatever the agent changed, and adds that to `cause`.
-    fn withdraw(&self, base: &str, new_files: &[String], cause: String) -> Result<String> {
-        Ok(match self.undo(base, new_files)? {
-            Some(saved) => {
-                format!("{cause}\nThe edit was undone, and is saved in {}", shown(&saved))
-            }
-            None => cause,
-        })
-    }
-
-    fn undo(&self, base: &str, new_files: &[String]) -> Result<Option<PathBuf>> {
-        let edit = self.workspace.capture(base, new_files)?;
-        if edit.paths.is_empty() {
-            return Ok(None);
+    fn count_run(&mut self, record: &Record) -> Result<()> {
+        let memory = self.cx.store.read()?;
+        self.cx.emit(Event::RunEnded(&memory.report_of(memory.get(record.id)?)));
+        match record.state().has_verdict() {
+            true => self.tally.experiments.push(record.id),
+            false => self.tally.unfinished.push(record.id),
         }
-        let saved = self.workspace.store.save_dated(
-            Private::Refused,
-            "edit.patch",
-            &self.workspace.patch(&edit)?,
-        )?;
-        self.workspace.undo(&edit, "Undo an edit that was not run\n")?;
-        Ok(Some(saved))
+        self.feedback = crash_feedback(record);
+        self.streaks.add_run(record)
+    }
+
+    fn pass(&mut self, dimension: &str, why: Option<&String>) -> Result<()> {
+        let dimensions = self.cx.store.update(|memory| {
+            memory.pass(dimension, why.cloned())?;
+            Ok(memory.dimensions().iter().len())
+        })?;
+        self.tally.passes += 1;
+        self.streaks.add_pass();
+        let passes = self.streaks.passes;
+        if passes >= PASSES_PER_DIMENSION * dimensions {
+            self.end = Some(NightEnd::OutOfIdeas { passes });
+        }
+        Ok(())
+    }
+
+    /// Counts a turn that gave nothing to run. One that `may_be_outage` is followed by a pause.
+    fn fail_turn(&mut self, cause: &str, may_be_outage: bool) -> Result<()> {
+        if self.cx.cancel.is_cancelled() {
+            return Ok(());
+        }
+        let (pause, failed) = (self.streaks.add_failed_turn(), self.streaks.failed_turns);
+        ensure!(
+            failed <= self.options.retries,
+            problem(
+                format!(
+                    "the agent gave nothing to run in {}. The last time, {cause}",
+                    counted(failed, "attempt")
+                ),
+                format!(
+                    "its prompts and replies are in {}",
+                    shown(&self.cx.store.path(Private::AgentTurns))
+                ),
+            )
+        );
+        let pause = if may_be_outage { pause } else { Duration::ZERO };
+        self.cx.emit(Event::TurnFailed { cause, pause });
+        self.feedback = Some(format!("It led to no experiment: {cause}"));
+        sleep_unless(pause, || self.reason_to_end().is_some());
+        Ok(())
     }
 }
 
+/// What the proposer is told of a run that crashed.
 fn crash_feedback(record: &Record) -> Option<String> {
-    let lines = record.training.last_lines.as_ref()?.join("\n");
+    let lines =
+        record.training.last_lines.as_ref().filter(|_| record.state() == State::Crash)?.join("\n");
     Some(format!(
         "#{} crashed, and was undone. If that was a slip, you may make the change again, corrected, under its own dimension ({}). \
          The log ended with:\n\n{lines}",

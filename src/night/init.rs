@@ -7,16 +7,11 @@ use anyhow::Result;
 use regex::Regex;
 use toml_edit::{Array, DocumentMut, Item, value};
 
-use super::checkout::Workspace;
+use super::checkout::{PROGRAM, SKILL_FOLDERS};
 use crate::memory::settings::{self, Settings};
-use crate::memory::{EXPERIMENTS, REPORT_FILE, RESCUE_POOL, STOCK_FILE};
 use crate::os::files::{decode, read_bytes_if_present, read_text, replace_file};
 use crate::record::{Dimensions, Metric};
 use crate::support::error::misuse;
-
-pub const PROGRAM: &str = "program.md";
-/// Claude Code reads the first; Codex, Gemini CLI and opencode the second.
-pub const SKILL_FOLDERS: [&str; 2] = [".claude/skills/duse", ".agents/skills/duse"];
 
 const EXPERIMENT_INSTRUCTIONS: &str = include_str!("../../program.md");
 const KERNEL_INSTRUCTIONS: &str = include_str!("text/kernel.md");
@@ -162,37 +157,6 @@ fn with_instructions(existing: &str, instructions: &str) -> String {
     );
     let text = if before.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
     format!("{before}{text}{after}")
-}
-
-impl Workspace {
-    /// A tracked memory would stop `git checkout` and conflict in merges. This lists it in
-    /// `.git/info/exclude`, which is no part of the user's history.
-    pub fn hide_memory_from_git(&self) -> Result<()> {
-        let file = self.root().join(self.repository.git.run(&[
-            "rev-parse",
-            "--git-path",
-            "info/exclude",
-        ])?);
-        let mut listed = read_bytes_if_present(&file)?.unwrap_or_default();
-        let before = listed.len();
-        let is_generated = |path: &&String| {
-            [EXPERIMENTS, RESCUE_POOL, STOCK_FILE, REPORT_FILE]
-                .iter()
-                .any(|name| Path::new(path).ends_with(name))
-        };
-        for path in self.own_paths.iter().filter(is_generated) {
-            let pattern =
-                format!("/{}", path.replace('[', "\\[").replace('*', "\\*").replace('?', "\\?"));
-            if !listed.split(|&byte| byte == b'\n').any(|line| line == pattern.as_bytes()) {
-                listed.extend(listed.last().filter(|&&byte| byte != b'\n').map(|_| b'\n'));
-                listed.extend(pattern.bytes().chain([b'\n']));
-            }
-        }
-        if listed.len() == before {
-            return Ok(());
-        }
-        replace_file(&file, &listed)
-    }
 }
 
 #[cfg(test)]

@@ -36,6 +36,14 @@ pub struct TrainingDetails {
     pub curve: Option<String>,
 }
 
+impl TrainingDetails {
+    pub fn add_remarks(&mut self, remarks: impl IntoIterator<Item = String>) {
+        for remark in remarks {
+            self.remarks.get_or_insert_default().push(remark);
+        }
+    }
+}
+
 /// What is known of a kernel.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 pub struct KernelDetails {

@@ -72,7 +72,7 @@ pub enum Event<'a> {
     },
     /// An entry of `protected` names no file.
     ProtectedMissing(&'a str),
-    /// How far a run has come. It is emitted about once a second.
+    /// How far a run has come. It is emitted at least once a second.
     RunProgressed(RunProgress),
     /// A run of the loop has its record, and git is in line with it.
     RunEnded(&'a RecordReport<'a>),

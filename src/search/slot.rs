@@ -1,18 +1,17 @@
 //! One task, on a thread of its own: get a candidate, have it judged, and send a failure back.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::generate::{Draft, Writer};
 use super::judge::Judge;
 use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
-use crate::support::sync::lock;
+use crate::support::sync::{catch_panic, lock};
 use crate::support::text::excerpt;
 
 pub enum TaskEnd {
@@ -76,9 +75,9 @@ fn hash(code: &str) -> u128 {
 
 pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &SeenCode) -> TaskResult {
     let mut done = TaskResult { id, candidate: None, delta: None, end: TaskEnd::CutShort };
-    let attempts = AssertUnwindSafe(|| attempt_and_repair(&mut done, &mut writer, judge, seen));
-    // The controller waits for every task, so even a panic has to answer.
-    let end = catch_unwind(attempts).unwrap_or_else(|_| Err(anyhow!("task {id} panicked")));
+    let end = catch_panic(&format!("task {id}"), || {
+        attempt_and_repair(&mut done, &mut writer, judge, seen)
+    });
     TaskResult { end: end.unwrap_or_else(TaskEnd::Error), ..done }
 }
 

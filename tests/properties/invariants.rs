@@ -8,7 +8,7 @@ use duse::llm::protocol::Assembly;
 use duse::memory::settings::Settings;
 use duse::memory::{Memory, StoredForm, stock_file};
 use duse::night::brief::{Brief, LocalBaseline};
-use duse::night::proposal::agent;
+use duse::night::proposal::answer::AgentAnswer;
 use duse::policy::gate::learned::{History, PastRun};
 use duse::policy::gate::{self, Align, Axis};
 use duse::policy::{dimension, lead, parent};
@@ -101,9 +101,7 @@ fn reply(text: &str) {
         let again = reply::read(&fenced(&answer.code)).unwrap();
         assert!(again.code.split_whitespace().eq(answer.code.split_whitespace()));
     }
-    if let agent::AgentAnswer::Change { delta, .. } =
-        agent::AgentAnswer::read(text, &Dimensions::extended())
-    {
+    if let AgentAnswer::Change { delta, .. } = AgentAnswer::read(text, &Dimensions::extended()) {
         assert!(!delta.contains(char::is_control));
     }
     let mut assembly = Assembly::default();

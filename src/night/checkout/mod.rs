@@ -1,121 +1,109 @@
-//! A worktree together with its memory: which files are the experiment's, and which are duse's.
+//! The worktree that experiments run in: which files are an edit's, and which are duse's own.
 
 pub mod baseline;
-pub mod edit;
+mod edit;
+mod notes;
 pub mod protection;
-pub mod repository;
+mod repository;
 pub mod restore;
 
-use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use self::repository::Repository;
-use super::experiment::lease::RunLease;
-use super::init::{PROGRAM, SKILL_FOLDERS};
-use crate::memory::settings::{self, Settings};
-use crate::memory::{EXPERIMENTS, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, Store};
-use crate::os::device;
-use crate::os::files::{read_text, shown};
-use crate::os::lock::Lock;
-use crate::record::Setup;
-use crate::support::error::problem;
+pub use self::edit::{Edit, patch_id};
+pub use self::notes::{Note, Notes};
+pub use self::repository::Repository;
+use crate::memory::{
+    EXPERIMENTS, Location, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, settings,
+};
+use crate::os::files::{read_bytes_if_present, replace_file};
 
-pub struct Workspace {
-    pub store: Store,
+/// The agent's instructions.
+pub const PROGRAM: &str = "program.md";
+/// Where agents look for skills. Claude Code reads the first; Codex, Gemini CLI and opencode the second.
+pub const SKILL_FOLDERS: [&str; 2] = [".claude/skills/duse", ".agents/skills/duse"];
+
+pub struct Checkout {
     pub repository: Repository,
+    /// Where the trainer and the agent run.
+    pub work_folder: PathBuf,
+    pub notes: Notes,
     /// What duse writes, from the repository's root. None of it is ever part of an edit.
-    pub own_paths: Vec<String>,
+    own_paths: Vec<String>,
 }
 
-impl Workspace {
-    pub fn open(store: Store) -> Result<Self> {
-        let repository = Repository::containing(&store.location.work_folder)?;
+impl Checkout {
+    pub fn open(Location { folder, work_folder, .. }: &Location) -> Result<Self> {
+        let repository = Repository::containing(work_folder)?;
         let names =
             [EXPERIMENTS, RESCUE_POOL, PRIVATE, STOCK_FILE, REPORT_FILE, settings::FILE, PROGRAM];
         let mut own_paths = Vec::new();
-        for folder in [store.location.work_folder.as_path(), store.folder()] {
-            let folder = folder.canonicalize().unwrap_or(folder.to_owned());
+        for folder in [work_folder, folder] {
+            let folder = folder.canonicalize().unwrap_or(folder.clone());
             if let Ok(inside) = folder.strip_prefix(&repository.root) {
-                own_paths.extend(
-                    names
-                        .iter()
-                        .chain(&SKILL_FOLDERS)
-                        .map(|name| inside.join(name).display().to_string()),
-                );
+                let names = names.iter().chain(&SKILL_FOLDERS);
+                own_paths.extend(names.map(|name| inside.join(name).display().to_string()));
             }
         }
-        Ok(Self { store, repository, own_paths })
-    }
-
-    /// Where the trainer and the agent run.
-    pub fn work_folder(&self) -> &Path {
-        &self.store.location.work_folder
+        let notes = Notes::within(&repository.git_dir);
+        Ok(Self { repository, work_folder: work_folder.clone(), notes, own_paths })
     }
 
     pub fn root(&self) -> &Path {
         &self.repository.root
     }
 
-    /// One experiment at a time can own a worktree's files.
-    pub fn lock(&self) -> Result<Lock> {
-        let mut elsewhere =
-            RunLease::all(&self.store).into_iter().filter_map(|lease| lease.plan_on_another_host());
-        let is_free = elsewhere.all(|plan| plan.worktree != self.root());
-        Lock::try_acquire(&self.state_file("lock"))?.filter(|_| is_free).ok_or_else(|| {
-            problem(
-                "an experiment or a loop is already running in this worktree",
-                "`duse wait` waits for it; for another GPU, use `git worktree add`",
-            )
-        })
-    }
-
-    /// A small note that belongs to this worktree alone.
-    pub fn state_file(&self, name: &str) -> PathBuf {
-        self.repository.git_dir.join(format!("duse-{name}"))
-    }
-
+    /// The paths that are not duse's own.
     pub fn without_own(&self, mut paths: Vec<String>) -> Vec<String> {
         paths.retain(|path| !self.own_paths.iter().any(|own| Path::new(path).starts_with(own)));
         paths
     }
 
-    pub fn untracked(&self) -> Result<Vec<String>> {
-        Ok(self.without_own(self.repository.untracked()?))
+    /// The tree of the tracked files and of `also`, as they are now, without duse's own.
+    fn snapshot(&self, also: &[String]) -> Result<String> {
+        self.repository.snapshot(also, &self.own_paths)
     }
 
-    /// The files that were untracked when the last experiment ended.
-    pub fn known_untracked(&self) -> HashSet<String> {
-        let listed = read_text(&self.state_file("untracked")).unwrap_or_default();
-        listed.split_terminator('\0').map(str::to_owned).collect()
-    }
-
+    /// The untracked files that have appeared since `remember_untracked`.
     pub fn new_untracked(&self) -> Result<Vec<String>> {
-        let known = self.known_untracked();
-        Ok(self.untracked()?.into_iter().filter(|path| !known.contains(path)).collect())
+        let (known, mut paths) = (self.notes.untracked(), self.repository.untracked()?);
+        paths.retain(|path| !known.contains(path));
+        Ok(self.without_own(paths))
     }
 
+    /// Notes the files that are untracked now as the user's, so that no undo deletes them.
     pub fn remember_untracked(&self) -> Result<()> {
-        let file = self.state_file("untracked");
-        fs::write(&file, self.untracked()?.join("\0"))
-            .with_context(|| format!("cannot write {}", shown(&file)))
+        self.notes
+            .write(Note::Untracked, &self.without_own(self.repository.untracked()?).join("\0"))
     }
 
-    /// `command` overrules the settings'.
-    pub fn setup(&self, settings: &Settings, command: Option<&str>) -> Result<Setup> {
-        let command = command.or(settings.command.as_deref()).ok_or_else(|| {
-            problem(
-                "duse does not know how to start the trainer",
-                "run `duse init`, or give the command after `--`",
-            )
-        })?;
-        Ok(Setup {
-            command: command.to_owned(),
-            budget_seconds: settings.budget(),
-            device: device::kind().to_owned(),
-            protected: self.hash_protected(&settings.protected),
-        })
+    /// Lists the memory in `.git/info/exclude`, which is no part of the user's history. A tracked
+    /// memory would stop `git checkout` and conflict in merges.
+    pub fn hide_memory_from_git(&self) -> Result<()> {
+        let file = self.root().join(self.repository.git.run(&[
+            "rev-parse",
+            "--git-path",
+            "info/exclude",
+        ])?);
+        let mut listed = read_bytes_if_present(&file)?.unwrap_or_default();
+        let before = listed.len();
+        let is_generated = |path: &&String| {
+            [EXPERIMENTS, RESCUE_POOL, STOCK_FILE, REPORT_FILE]
+                .iter()
+                .any(|name| Path::new(path).ends_with(name))
+        };
+        for path in self.own_paths.iter().filter(is_generated) {
+            let pattern =
+                format!("/{}", path.replace('[', "\\[").replace('*', "\\*").replace('?', "\\?"));
+            if !listed.split(|&byte| byte == b'\n').any(|line| line == pattern.as_bytes()) {
+                listed.extend(listed.last().filter(|&&byte| byte != b'\n').map(|_| b'\n'));
+                listed.extend(pattern.bytes().chain([b'\n']));
+            }
+        }
+        if listed.len() == before {
+            return Ok(());
+        }
+        replace_file(&file, &listed)
     }
 }

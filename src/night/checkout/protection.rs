@@ -5,115 +5,113 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use walkdir::{DirEntry, WalkDir};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Workspace;
-use crate::os::files::shown;
+use super::{Checkout, Note};
 use crate::os::git::Git;
 use crate::support::error::problem;
 
-/// Of a protected data set, the sizes and the beginnings have to do.
+/// The most bytes of a file that are hashed. A protected data set is known by its sizes and beginnings.
 const LONGEST_HASHED: u64 = 16 << 20;
 
-impl Workspace {
-    /// An entry of `protected` is a git pathspec. Ignored files count too, apart from Python's caches.
-    pub fn files_under(&self, entry: &str, kinds: &[&str]) -> Vec<String> {
+/// The files under an entry of `protected`, which is a git pathspec. `kinds` are options of
+/// `git ls-files`. Ignored files count too, apart from Python's caches.
+pub fn files_under(checkout: &Checkout, entry: &str, kinds: &[&str]) -> Vec<String> {
+    let arguments = [&["ls-files", "-z", "--exclude=__pycache__"], kinds, &["--", entry]].concat();
+    let mut listed = Git::at(&checkout.work_folder).paths(&arguments).unwrap_or_default();
+    // Git looks neither outside the repository, nor through a link or into another repository.
+    if listed.is_empty() && kinds.contains(&"--cached") {
+        listed.push(entry.to_owned());
+    }
+    let is_wanted =
+        |found: &DirEntry| found.file_name() != ".git" && found.file_name() != "__pycache__";
+    let mut files = Vec::new();
+    for name in listed {
+        let top = checkout.work_folder.join(&name);
+        let found =
+            WalkDir::new(&top).follow_links(true).into_iter().filter_entry(is_wanted).flatten();
+        files.extend(found.filter(|found| found.file_type().is_file()).map(|found| {
+            match found.depth() {
+                0 => name.clone(),
+                _ => Path::new(&name)
+                    .join(found.path().strip_prefix(&top).unwrap_or(found.path()))
+                    .display()
+                    .to_string(),
+            }
+        }));
+    }
+    files.sort();
+    files
+}
+
+/// A hash of the files under each entry.
+pub fn hash(checkout: &Checkout, entries: &[String]) -> BTreeMap<String, String> {
+    let hash = |entry: &String| {
+        let mut hasher = Xxh3::new();
+        for name in files_under(checkout, entry, &["--cached", "--others"]) {
+            hasher.update(name.as_bytes());
+            add_content(&mut hasher, &checkout.work_folder.join(name));
+        }
+        (entry.clone(), format!("{:016x}", hasher.digest()))
+    };
+    entries.iter().map(hash).collect()
+}
+
+/// The protected files that differ between two trees.
+pub fn changed_between(
+    checkout: &Checkout,
+    from: &str,
+    to: &str,
+    entries: &[String],
+) -> Result<Vec<String>> {
+    let mut changed = BTreeSet::new();
+    for entry in BTreeSet::from_iter(entries) {
         let arguments =
-            [&["ls-files", "-z", "--exclude=__pycache__"], kinds, &["--", entry]].concat();
-        let mut listed = Git::at(self.work_folder()).paths(&arguments).unwrap_or_default();
-        // Git looks neither outside the repository, nor through a link or into another repository.
-        if listed.is_empty() && kinds.contains(&"--cached") {
-            listed.push(entry.to_owned());
+            ["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to, "--", entry];
+        match Git::at(&checkout.work_folder).paths(&arguments) {
+            Err(cause) if cause.to_string().contains("outside repository") => {}
+            paths => changed.extend(paths?),
         }
-        let is_wanted =
-            |found: &DirEntry| found.file_name() != ".git" && found.file_name() != "__pycache__";
-        let mut files = Vec::new();
-        for name in listed {
-            let top = self.work_folder().join(&name);
-            let found =
-                WalkDir::new(&top).follow_links(true).into_iter().filter_entry(is_wanted).flatten();
-            files.extend(found.filter(|found| found.file_type().is_file()).map(|found| {
-                match found.depth() {
-                    0 => name.clone(),
-                    _ => Path::new(&name)
-                        .join(found.path().strip_prefix(&top).unwrap_or(found.path()))
-                        .display()
-                        .to_string(),
-                }
-            }));
-        }
-        files.sort();
-        files
     }
+    Ok(checkout.without_own(changed.into_iter().collect()))
+}
 
-    pub fn hash_protected(&self, entries: &[String]) -> BTreeMap<String, String> {
-        let hash = |entry: &String| {
-            let mut hasher = Xxh3::new();
-            for name in self.files_under(entry, &["--cached", "--others"]) {
-                hasher.update(name.as_bytes());
-                add_content(&mut hasher, &self.work_folder().join(name));
-            }
-            (entry.clone(), format!("{:016x}", hasher.digest()))
-        };
-        entries.iter().map(hash).collect()
-    }
+fn hash_unwatched(checkout: &Checkout) -> Result<BTreeMap<String, u64>> {
+    let hash = |path: String| {
+        let mut hasher = Xxh3::new();
+        add_content(&mut hasher, &checkout.root().join(&path));
+        (path, hasher.digest())
+    };
+    Ok(checkout.without_own(checkout.repository.unwatched()?).into_iter().map(hash).collect())
+}
 
-    pub fn protected_between(
-        &self,
-        from: &str,
-        to: &str,
-        entries: &[String],
-    ) -> Result<Vec<String>> {
-        let mut changed = BTreeSet::new();
-        for entry in BTreeSet::from_iter(entries) {
-            let arguments =
-                ["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to, "--", entry];
-            match Git::at(self.work_folder()).paths(&arguments) {
-                Err(cause) if cause.to_string().contains("outside repository") => {}
-                paths => changed.extend(paths?),
-            }
-        }
-        Ok(self.without_own(changed.into_iter().collect()))
-    }
+/// Notes the content of the files that are hidden from git. This follows a run, since the trainer
+/// may write such a file itself.
+pub fn remember_unwatched(checkout: &Checkout) -> Result<()> {
+    checkout.notes.write(Note::Unwatched, &serde_json::to_string(&hash_unwatched(checkout)?)?)
+}
 
-    fn hash_unwatched(&self) -> Result<BTreeMap<String, u64>> {
-        let hash = |path: String| {
-            let mut hasher = Xxh3::new();
-            add_content(&mut hasher, &self.root().join(&path));
-            (path, hasher.digest())
-        };
-        Ok(self.without_own(self.repository.unwatched()?).into_iter().map(hash).collect())
-    }
-
-    /// After a run, since the trainer may write such a file itself.
-    pub fn remember_unwatched(&self) -> Result<()> {
-        let file = self.state_file("unwatched");
-        fs::write(&file, serde_json::to_vec(&self.hash_unwatched()?)?)
-            .with_context(|| format!("cannot write {}", shown(&file)))
-    }
-
-    pub fn ensure_no_hidden_edit(&self) -> Result<()> {
-        let noted = fs::read(self.state_file("unwatched")).unwrap_or_default();
-        let before: BTreeMap<String, u64> = serde_json::from_slice(&noted).unwrap_or_default();
-        match self
-            .hash_unwatched()?
-            .iter()
-            .find(|(path, now)| before.get(*path).is_some_and(|own| own != *now))
-        {
-            Some((path, _)) => Err(problem(
-                format!(
-                    "{path} has changed, and its skip-worktree or assume-unchanged mark hides that from git"
-                ),
-                "put it back, take the mark off with `git update-index`, or measure a --new-baseline",
-            )),
-            None => Ok(()),
-        }
+/// Fails if a file that is hidden from git has changed since the last run.
+pub fn ensure_no_hidden_edit(checkout: &Checkout) -> Result<()> {
+    let noted = checkout.notes.read(Note::Unwatched).unwrap_or_default();
+    let before: BTreeMap<String, u64> = serde_json::from_str(&noted).unwrap_or_default();
+    match hash_unwatched(checkout)?
+        .iter()
+        .find(|(path, now)| before.get(*path).is_some_and(|own| own != *now))
+    {
+        Some((path, _)) => Err(problem(
+            format!(
+                "{path} has changed, and its skip-worktree or assume-unchanged mark hides that from git"
+            ),
+            "put it back, take the mark off with `git update-index`, or measure a --new-baseline",
+        )),
+        None => Ok(()),
     }
 }
 
-/// A file that cannot be read adds nothing, which differs from any content.
+/// Hashes a file's size and beginning. One that cannot be read adds nothing, which differs from any content.
 fn add_content(hasher: &mut Xxh3, path: &Path) {
     let _ = fs::File::open(path).and_then(|file| {
         hasher.update(&file.metadata()?.len().to_le_bytes());

@@ -1,60 +1,49 @@
 //! Putting an earlier edit back in the work tree.
 
-use std::fs;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-
-use super::Workspace;
+use super::{Checkout, Note};
 use crate::memory::Memory;
 use crate::os::files::{read_bytes, shown};
 use crate::support::error::problem;
 
-impl Workspace {
-    /// Merges the edit into the files as they are, or changes nothing. Gives the paths it changed.
-    pub fn restore(&self, memory: &Memory, id: u64) -> Result<Vec<String>> {
-        let file = memory
-            .get(id)?
-            .training
-            .patch
-            .as_ref()
-            .and_then(|path| memory.stored_file(path))
-            .ok_or_else(|| {
-                problem(
-                    format!("record {id} has no stored edit"),
-                    "only `duse try` and `duse loop` store one",
-                )
-            })?;
-
-        let patch = read_bytes(&file)?;
-        let repository = &self.repository;
-        let listing =
-            String::from_utf8(repository.git.feed(&["apply", "--numstat", "-z"], &patch)?)?;
-        let touched: Vec<String> = listing
-            .split('\0')
-            .filter_map(|entry| Some(entry.splitn(3, '\t').nth(2)?.to_owned()))
-            .collect();
-        // An untracked file in the patch's way takes part in the merge, and so is not overwritten.
-        let now = repository.snapshot(&touched, &self.own_paths)?;
-        let restored = repository.patched(&now, &patch).map_err(|cause| {
+/// Merges the edit into the files as they are, or changes nothing. Gives the paths it changed.
+pub fn restore(checkout: &Checkout, memory: &Memory, id: u64) -> Result<Vec<String>> {
+    let file = memory
+        .get(id)?
+        .training
+        .patch
+        .as_ref()
+        .and_then(|path| memory.stored_file(path))
+        .ok_or_else(|| {
             problem(
-                format!("the edit of #{id} conflicts with the files as they are now: {cause}"),
-                format!("make the change by hand; the diff is {}", shown(&file)),
+                format!("record {id} has no stored edit"),
+                "only `duse try` and `duse loop` store one",
             )
         })?;
-        repository.check_out(&now, &restored)?;
-        let tracked = repository.git.paths(&["ls-files", "-z"])?;
-        let new_files: Vec<String> = touched
-            .into_iter()
-            .filter(|path| !tracked.contains(path) && repository.root.join(path).exists())
-            .collect();
-        repository.stage(&new_files)?;
-        fs::write(self.state_file("restored"), id.to_string())
-            .context("cannot write in the .git folder")?;
-        repository.changed(&now, &restored)
-    }
 
-    /// The record whose edit was put back since the last experiment, and so is tried again on purpose.
-    pub fn restored(&self) -> Option<u64> {
-        fs::read_to_string(self.state_file("restored")).ok()?.parse().ok()
-    }
+    let patch = read_bytes(&file)?;
+    let repository = &checkout.repository;
+    let listing = String::from_utf8(repository.git.feed(&["apply", "--numstat", "-z"], &patch)?)?;
+    let touched: Vec<String> = listing
+        .split('\0')
+        .filter_map(|entry| Some(entry.splitn(3, '\t').nth(2)?.to_owned()))
+        .collect();
+    // An untracked file in the patch's way takes part in the merge, and so is not overwritten.
+    let now = checkout.snapshot(&touched)?;
+    let restored = repository.patched(&now, &patch).map_err(|cause| {
+        problem(
+            format!("the edit of #{id} conflicts with the files as they are now: {cause}"),
+            format!("make the change by hand; the diff is {}", shown(&file)),
+        )
+    })?;
+    repository.check_out(&now, &restored)?;
+    let tracked = repository.git.paths(&["ls-files", "-z"])?;
+    let new_files: Vec<String> = touched
+        .into_iter()
+        .filter(|path| !tracked.contains(path) && repository.root.join(path).exists())
+        .collect();
+    repository.stage(&new_files)?;
+    checkout.notes.write(Note::Restored, &id.to_string())?;
+    repository.changed(&now, &restored)
 }

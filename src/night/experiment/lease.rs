@@ -1,5 +1,5 @@
-//! The files by which other processes know of a supervised experiment, and what they do when its
-//! supervisor has died. A supervisor is alive while it holds its lock, whatever its process id.
+//! The files by which other processes know of a supervised run. Its supervisor is alive while it
+//! holds the lease's lock, whatever its process id.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,19 +8,20 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::plan::Plan;
-use crate::memory::{Memory, Outcome, Private, Refunds, Store};
-use crate::night::checkout::Workspace;
+use crate::memory::{Memory, Private, Store};
+use crate::night::checkout::{Checkout, Note};
 use crate::os::files::{read_bytes, read_text, shown};
 use crate::os::lock::Lock;
 use crate::os::machine;
-use crate::record::State;
-use crate::record::event::{Event, RunProgress};
+use crate::record::event::RunProgress;
+use crate::support::error::problem;
 use crate::support::text::one_line;
 
-const ABANDONED: &str = "duse ended before the run did";
-/// A supervisor writes its progress every second. The rest allows for caches and for clocks.
+/// How long another host's supervisor may write no progress and still count as alive. It writes
+/// every second, and the rest allows for caches and for clocks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
+/// A run's plan, lock and progress. They stay on disk until git matches its record.
 pub struct RunLease {
     pub id: u64,
     folder: PathBuf,
@@ -61,14 +62,14 @@ impl RunLease {
         self.file("json").exists()
     }
 
-    /// Holds the lock if no supervisor does.
-    fn claim(&self) -> Option<Lock> {
+    /// Takes the lock of a lease whose supervisor is dead.
+    pub fn claim(&self) -> Option<Lock> {
         let may_be_dead = self.exists() && self.plan_on_another_host().is_none();
         may_be_dead.then(|| Lock::try_acquire(&self.file("lock")).ok()?)?
     }
 
-    /// Of a supervisor that shows signs of life there. Its lock may not reach this host.
-    pub fn plan_on_another_host(&self) -> Option<Plan> {
+    /// The plan, if its supervisor shows signs of life on another host, whose lock may not reach here.
+    fn plan_on_another_host(&self) -> Option<Plan> {
         let is_fresh = |extension| {
             let written =
                 fs::File::open(self.file(extension)).and_then(|file| file.metadata()?.modified());
@@ -103,70 +104,31 @@ impl RunLease {
             .unwrap_or(RunProgress { id: self.id, ..RunProgress::default() })
     }
 
+    /// Leaves the supervisor's error for whichever command closes its record.
+    pub fn note_failure(&self, error: &anyhow::Error) {
+        let _ = fs::write(self.file("failure"), one_line(&format!("{error:#}"), 300));
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        read_text(&self.file("failure")).ok().filter(|text| !text.is_empty())
+    }
+
     pub fn release(&self) {
-        for extension in ["json", "progress", "errors", "lock"] {
+        for extension in ["json", "progress", "errors", "failure", "lock"] {
             let _ = fs::remove_file(self.file(extension));
         }
     }
-
-    fn close_as_unfinished(&self, store: &Store) -> Result<()> {
-        let errors = read_text(&self.errors()).unwrap_or_default();
-        let cause = errors
-            .lines()
-            .find(|line| line.starts_with("error: "))
-            .map(|line| format!(" ({})", one_line(line, 300)));
-        store.update(|memory| {
-            let Ok(record) = memory.get(self.id).cloned() else {
-                return Ok(());
-            };
-            let reader = memory.log_reader();
-            let reading =
-                record.training.log.and_then(|log| reader.read_file(&memory.folder.join(log)).ok());
-            let outcome = Outcome {
-                state: Some(State::Unfinished),
-                reason: Some(format!("{ABANDONED}{}", cause.clone().unwrap_or_default())),
-                curve: reading.map(|reading| reading.curve),
-                ..Outcome::default()
-            };
-            memory.close(self.id, outcome, Refunds::Always)
-        })
-    }
 }
 
-/// What to do with the edit of an experiment that died, if it is still as it ran.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DeadEdit {
-    /// The caller is about to run the files as they are.
-    Leave,
-    Undo,
-}
-
-/// Closes the records of dead supervisors. With a workspace, whose lock the caller holds, it also
-/// makes the commit or the undo that one of them left undone there.
-pub fn clear_dead(store: &Store, workspace: Option<&Workspace>, dead_edit: DeadEdit) -> Result<()> {
-    for lease in RunLease::all(store) {
-        let (Some(_lock), plan) = (lease.claim(), lease.plan()) else {
-            continue;
-        };
-        if store.read()?.get(lease.id).is_ok_and(|record| record.state() == State::Running) {
-            lease.close_as_unfinished(store)?;
-            let is_edit_left = dead_edit == DeadEdit::Leave;
-            store.events.emit(Event::RunAbandoned { id: lease.id, is_edit_left });
-        }
-        let memory = store.read()?;
-        match (plan, workspace, memory.get(lease.id)) {
-            (Some(plan), Some(workspace), Ok(record)) if plan.worktree == workspace.root() => {
-                let may_undo = dead_edit == DeadEdit::Undo
-                    && workspace.is_in_place(&plan.edit).unwrap_or(false);
-                if record.state() == State::Keep || may_undo {
-                    workspace.settle(&plan, record)?;
-                }
-                lease.release();
-            }
-            // Its own worktree finishes the rest.
-            (Some(plan), _, Ok(_)) if plan.worktree.exists() => {}
-            _ => lease.release(),
-        }
-    }
-    Ok(())
+/// Takes a worktree's files, which one experiment or loop at a time can own.
+pub fn lock_worktree(store: &Store, checkout: &Checkout) -> Result<Lock> {
+    let mut elsewhere =
+        RunLease::all(store).into_iter().filter_map(|lease| lease.plan_on_another_host());
+    let is_free = elsewhere.all(|plan| plan.worktree != checkout.root());
+    Lock::try_acquire(&checkout.notes.path(Note::Lock))?.filter(|_| is_free).ok_or_else(|| {
+        problem(
+            "an experiment or a loop is already running in this worktree",
+            "`duse wait` waits for it; for another GPU, use `git worktree add`",
+        )
+    })
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::memory::Memory;
 use crate::memory::describe::headline;
-use crate::night::checkout::Workspace;
-use crate::night::checkout::edit::{Edit, patch_id};
+use crate::night::NightContext;
+use crate::night::checkout::{Checkout, Edit, Note, baseline, patch_id, protection};
 use crate::os::machine;
 use crate::record::event::Event;
 use crate::record::{Record, Setup, State};
@@ -16,11 +16,12 @@ use crate::support::error::{misuse, problem};
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
-/// Start-up jitter would kill a run that takes a moment.
+/// The least time limit, in seconds. With less, start-up jitter would kill a run that takes a moment.
 const SHORTEST_TIMEOUT: f64 = 5.0;
-/// For a baseline, which may also have to install, download and compile.
+/// The extra seconds for a baseline, which may also have to install, download and compile.
 const BASELINE_ALLOWANCE: f64 = 1800.0;
 
+/// What `try` or `loop` asks for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub dimension: Option<String>,
@@ -35,6 +36,7 @@ pub struct Request {
     pub new_files: Vec<String>,
 }
 
+/// All that a run needs. It is stored with the lease, so that another process can finish the work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub request: Request,
@@ -99,121 +101,125 @@ impl Refusal {
     }
 }
 
-impl Workspace {
-    /// Needs the worktree's lock.
-    pub fn plan(&self, memory: &Memory, mut request: Request) -> Result<Result<Plan, Refusal>> {
-        let settings = &memory.settings;
-        request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
-        let head = self.repository.head()?;
-        if self.repository.is_merging() {
-            return Err(problem("a merge or rebase is under way", "finish or abort it first"));
-        }
-        let setup = self.setup(settings, request.command.as_deref())?;
-        let uncommitted = self.capture(&head, &request.new_files)?;
-        // An entry that was taken out of the settings holds until a new baseline is asked for.
-        let earlier = self.nearest_keep(memory)?.filter(|_| !request.new_baseline);
-        let mut entries = settings.protected.clone();
-        entries.extend(earlier.iter().flat_map(|(_, setup)| setup.protected.keys().cloned()));
-        let protected = self.protected_between(&head, &uncommitted.tree, &entries)?;
-        let is_all_committed = uncommitted.paths.is_empty();
-        if !protected.is_empty() {
-            return Ok(Err(Refusal::Protected(protected)));
-        }
-
-        let is_experiment = request.dimension.is_some() || request.repeat;
-        let mut baseline = if request.new_baseline { None } else { self.baseline(memory, &setup)? };
-        if !is_experiment && is_all_committed {
-            baseline = None;
-        }
-        let edit = match baseline.and_then(|baseline| baseline.training.commit.as_ref()) {
-            Some(base) if *base != head => self.capture(base, &request.new_files)?,
-            None if is_experiment && !request.new_baseline => {
-                return Err(self.missing_baseline(memory, &setup));
-            }
-            _ => uncommitted,
-        };
-        if baseline.is_some() && !is_experiment {
-            return Err(misuse(
-                format!("the edit to {} has no dimension", some_of(&edit.paths)),
-                "give -d (`duse brief` suggests one), or --new-baseline to compare it with nothing",
-            ));
-        }
-        if baseline.is_some() {
-            self.ensure_no_hidden_edit()?;
-        }
-        let patch = self.patch(&edit)?;
-        match baseline {
-            Some(_) if request.repeat => {}
-            Some(_) if edit.paths.is_empty() => {
-                return Ok(Err(Refusal::NoEdit { untracked: self.new_untracked()? }));
-            }
-            Some(baseline) => {
-                let restored = self.restored().and_then(|id| memory.get(id).ok());
-                let was_rescued = |record: &&Record| {
-                    memory.rescue.iter().any(|entry| entry.from_experiment == record.id)
-                };
-                request.recombines =
-                    request.recombines.or(restored.filter(was_rescued).map(|record| record.id));
-                let id = patch_id(&patch);
-                request.again |=
-                    restored.is_some_and(|record| record.training.patch_id.as_ref() == Some(&id));
-                if let Some(refusal) = repetition(memory, &request, &id, baseline) {
-                    return Ok(Err(refusal));
-                }
-            }
-            None => self.warn_of_idle_protection(&settings.protected),
-        }
-        let usual_timeout = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
-            Some(seconds) => (2.0 * seconds).ceil().max(SHORTEST_TIMEOUT),
-            None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
-        };
-        Ok(Ok(Plan {
-            remarks: baseline
-                .and_then(|baseline| self.dropped_keep(memory, baseline))
-                .into_iter()
-                .collect(),
-            request,
-            host: machine::name(),
-            worktree: self.root().to_owned(),
-            branch: self.repository.branch(),
-            head,
-            setup,
-            baseline: baseline.map(|baseline| baseline.id),
-            edit,
-            timeout_seconds: settings.timeout_seconds.unwrap_or(usual_timeout),
-            patch,
-        }))
+/// Plans a run of the files as they are, or refuses it. The caller holds the worktree's lock.
+pub fn plan(
+    cx: NightContext<'_>,
+    memory: &Memory,
+    mut request: Request,
+) -> Result<Result<Plan, Refusal>> {
+    let (checkout, settings) = (cx.checkout, &memory.settings);
+    request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
+    let head = checkout.repository.head()?;
+    if checkout.repository.is_merging() {
+        return Err(problem("a merge or rebase is under way", "finish or abort it first"));
+    }
+    let setup = baseline::setup(checkout, settings, request.command.as_deref())?;
+    let uncommitted = Edit::capture(checkout, &head, &request.new_files)?;
+    // An entry that was taken out of the settings holds until a new baseline is asked for.
+    let earlier = baseline::nearest_keep(checkout, memory)?.filter(|_| !request.new_baseline);
+    let mut entries = settings.protected.clone();
+    entries.extend(earlier.iter().flat_map(|(_, setup)| setup.protected.keys().cloned()));
+    let protected = protection::changed_between(checkout, &head, &uncommitted.tree, &entries)?;
+    let is_all_committed = uncommitted.is_empty();
+    if !protected.is_empty() {
+        return Ok(Err(Refusal::Protected(protected)));
     }
 
-    /// A reset or an amend can take a win out of the branch without anyone noticing.
-    fn dropped_keep(&self, memory: &Memory, baseline: &Record) -> Option<String> {
-        let latest = memory.get(self.latest()?).ok()?;
-        let expected =
-            if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
-        let is_dropped = expected.id != baseline.id
-            && expected.training.setup == baseline.training.setup
-            && self
-                .repository
-                .git
-                .run(&["for-each-ref", "--contains", expected.training.commit.as_deref()?])
-                .is_ok_and(|refs| refs.is_empty());
-        is_dropped.then(|| {
-            format!(
-                "the keep #{} is on no branch any more, so this was compared with #{}",
-                expected.id, baseline.id
-            )
-        })
+    let is_experiment = request.dimension.is_some() || request.repeat;
+    let mut baseline =
+        if request.new_baseline { None } else { baseline::find(checkout, memory, &setup)? };
+    if !is_experiment && is_all_committed {
+        baseline = None;
     }
-
-    fn warn_of_idle_protection(&self, entries: &[String]) {
-        for entry in entries.iter().filter(|entry| {
-            !entry.contains(['*', '?', '[']) && !self.work_folder().join(entry).exists()
-        }) {
-            self.store.events.emit(Event::ProtectedMissing(entry));
+    let edit = match baseline.and_then(|baseline| baseline.training.commit.as_ref()) {
+        Some(base) if *base != head => Edit::capture(checkout, base, &request.new_files)?,
+        None if is_experiment && !request.new_baseline => {
+            return Err(baseline::missing(checkout, memory, &setup));
         }
+        _ => uncommitted,
+    };
+    if baseline.is_some() && !is_experiment {
+        return Err(misuse(
+            format!("the edit to {} has no dimension", some_of(&edit.paths)),
+            "give -d (`duse brief` suggests one), or --new-baseline to compare it with nothing",
+        ));
+    }
+    if baseline.is_some() {
+        protection::ensure_no_hidden_edit(checkout)?;
+    }
+    let patch = edit.patch(checkout)?;
+    match baseline {
+        Some(_) if request.repeat => {}
+        Some(_) if edit.is_empty() => {
+            return Ok(Err(Refusal::NoEdit { untracked: checkout.new_untracked()? }));
+        }
+        Some(baseline) => {
+            let restored = checkout.notes.id(Note::Restored).and_then(|id| memory.get(id).ok());
+            let was_rescued = |record: &&Record| {
+                memory.rescue.iter().any(|entry| entry.from_experiment == record.id)
+            };
+            request.recombines =
+                request.recombines.or(restored.filter(was_rescued).map(|record| record.id));
+            let id = patch_id(&patch);
+            request.again |=
+                restored.is_some_and(|record| record.training.patch_id.as_ref() == Some(&id));
+            if let Some(refusal) = repetition(memory, &request, &id, baseline) {
+                return Ok(Err(refusal));
+            }
+        }
+        None => report_missing_protected(cx, &settings.protected),
+    }
+    let usual_timeout = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
+        Some(seconds) => (2.0 * seconds).ceil().max(SHORTEST_TIMEOUT),
+        None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
+    };
+    Ok(Ok(Plan {
+        remarks: baseline
+            .and_then(|baseline| dropped_keep(checkout, memory, baseline))
+            .into_iter()
+            .collect(),
+        request,
+        host: machine::name(),
+        worktree: checkout.root().to_owned(),
+        branch: checkout.repository.branch(),
+        head,
+        setup,
+        baseline: baseline.map(|baseline| baseline.id),
+        edit,
+        timeout_seconds: settings.timeout_seconds.unwrap_or(usual_timeout),
+        patch,
+    }))
+}
+
+/// A remark on a win that a reset or an amend has taken out of the branch, perhaps unnoticed.
+fn dropped_keep(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Option<String> {
+    let latest = memory.get(checkout.notes.id(Note::Latest)?).ok()?;
+    let expected =
+        if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
+    let is_dropped = expected.id != baseline.id
+        && expected.training.setup == baseline.training.setup
+        && checkout
+            .repository
+            .git
+            .run(&["for-each-ref", "--contains", expected.training.commit.as_deref()?])
+            .is_ok_and(|refs| refs.is_empty());
+    is_dropped.then(|| {
+        format!(
+            "the keep #{} is on no branch any more, so this was compared with #{}",
+            expected.id, baseline.id
+        )
+    })
+}
+
+fn report_missing_protected(cx: NightContext<'_>, entries: &[String]) {
+    for entry in entries.iter().filter(|entry| {
+        !entry.contains(['*', '?', '[']) && !cx.checkout.work_folder.join(entry).exists()
+    }) {
+        cx.emit(Event::ProtectedMissing(entry));
     }
 }
 
+/// Refuses an edit that was tried before, unless the request asks something new of it.
 fn repetition(
     memory: &Memory,
     request: &Request,

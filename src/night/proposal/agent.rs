@@ -1,30 +1,125 @@
-//! One turn of the agent: the prompt, the call, and what its last line means.
+//! One turn of a coding agent: the prompt, the call, and the check of what it changed.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use minijinja::context;
 
-use crate::decide::choose::DimensionChoice;
+use super::answer::AgentAnswer;
+use super::guard::Guard;
+use super::{Assignment, Proposal, ProposedEdit, Proposer, feedback};
 use crate::llm::presets::{self, Role};
-use crate::memory::{Memory, Private};
+use crate::memory::Private;
+use crate::night::NightContext;
 use crate::night::brief::{Brief, LocalBaseline};
-use crate::night::checkout::Workspace;
+use crate::night::checkout::{Edit, Note, protection};
+use crate::night::experiment::plan::Refusal;
 use crate::os::files::replace_file;
-use crate::os::process::{self, Finished};
-use crate::record::{Dimensions, Record};
-use crate::support::cancel::Cancel;
-use crate::support::text::one_line;
+use crate::os::process::{self, Ending, Finished, keeper};
+use crate::record::event::Event;
+use crate::support::error::problem;
+use crate::support::numbers::some_of;
+use crate::support::text::excerpt;
 
 const PROMPT: &str = include_str!("../text/prompt.md");
-const DESCRIPTION_WIDTH: usize = 500;
 
-pub fn prompt(
-    memory: &Memory,
-    choice: &DimensionChoice,
-    baseline: &Record,
-    feedback: Option<&str>,
-) -> Result<String> {
+pub struct AgentProposer {
+    /// A preset's name, or a shell command.
+    pub agent: String,
+    /// The time limit for one turn.
+    pub timeout: Duration,
+}
+
+impl Proposer for AgentProposer {
+    fn recover(&self, cx: NightContext<'_>) -> Result<()> {
+        let Some(note) = cx.checkout.notes.read(Note::Turn) else { return Ok(()) };
+        let (head, base) = note.split_once(' ').unwrap_or_default();
+        if cx.checkout.repository.head()? == head {
+            let saved = Edit::capture(cx.checkout, base, &[])?.withdraw(cx.checkout, cx.store)?;
+            cx.emit(Event::DeadTurnUndone { saved: saved.as_deref() });
+        }
+        cx.checkout.notes.remove(Note::Turn);
+        Ok(())
+    }
+
+    fn propose(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Proposal> {
+        let (checkout, Assignment { memory, choice, baseline, .. }) = (cx.checkout, assignment);
+        let base = baseline.training.commit.as_deref().unwrap_or_default();
+        let guard = Guard::before_turn(cx, &memory.settings.protected)?;
+        let head = checkout.repository.head()?;
+        checkout.notes.write(Note::Turn, &format!("{head} {base}"))?;
+        let finished = self.ask(cx, assignment)?;
+        checkout.notes.remove(Note::Turn);
+
+        let (guarded, new_files) = (guard.put_back()?, guard.new_files()?);
+        // It is taken against the baseline, because the agent may have committed its change.
+        let edit = Edit::capture(checkout, base, &new_files)?;
+        let withdraw = |cause| -> Result<String> {
+            Ok(feedback(cause, edit.withdraw(checkout, cx.store)?.as_deref()))
+        };
+        if !checkout.repository.is_ancestor_of_head(&head) {
+            let cause = withdraw("the agent moved HEAD away from the kept work".to_owned())?;
+            checkout.repository.git.run(&["reset", "--quiet", &head])?;
+            return Ok(Proposal::Refused(cause));
+        }
+        if !guarded.is_empty() {
+            return withdraw(Refusal::Protected(guarded).describe()).map(Proposal::Refused);
+        }
+        if !finished.succeeded() {
+            let cause = withdraw(excerpt(&finished.account("the agent"), 600))?;
+            if finished.ending == Ending::Exited(keeper::NOT_FOUND) {
+                return Err(problem(cause, "install the agent, or correct --agent"));
+            }
+            return Ok(Proposal::Failed(cause));
+        }
+        let (dimension, delta, recombines) =
+            match AgentAnswer::read(&finished.stdout, &choice.dimensions) {
+                AgentAnswer::Change { dimension, delta, recombines } => {
+                    (dimension, delta, recombines)
+                }
+                AgentAnswer::Pass { why } => {
+                    return Ok(Proposal::Pass { why, saved: edit.withdraw(checkout, cx.store)? });
+                }
+            };
+        let protected =
+            protection::changed_between(checkout, base, &edit.tree, &memory.settings.protected)?;
+        if !protected.is_empty() {
+            return withdraw(Refusal::Protected(protected).describe()).map(Proposal::Refused);
+        }
+        Ok(Proposal::Edit(ProposedEdit {
+            dimension: dimension.unwrap_or_else(|| choice.selected().to_owned()),
+            delta: if delta.is_empty() {
+                format!("an edit to {}", some_of(&edit.paths))
+            } else {
+                delta
+            },
+            recombines: recombines.filter(|id| memory.get(*id).is_ok()),
+            edit,
+            new_files,
+        }))
+    }
+}
+
+impl AgentProposer {
+    /// Runs the agent, and keeps its prompt and its reply in the memory's folder.
+    fn ask(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Finished> {
+        let dimension = assignment.choice.selected();
+        cx.emit(Event::AgentAsked { dimension });
+        let file = cx.store.save_dated(
+            Private::AgentTurns,
+            "prompt.md",
+            prompt(assignment)?.as_bytes(),
+        )?;
+        let mut command =
+            presets::command(&self.agent, Role::Edit, &file, &cx.checkout.work_folder)?;
+        command.env("DUSE_DIMENSION", dimension);
+        let finished = process::run(command, self.timeout.into(), cx.cancel)?;
+        replace_file(&file.with_extension("reply.txt"), finished.account("the agent").as_bytes())?;
+        Ok(finished)
+    }
+}
+
+fn prompt(Assignment { memory, choice, baseline, feedback }: &Assignment) -> Result<String> {
     let context = context! {
         metric => memory.metric.describe(),
         command => memory.settings.command.clone(),
@@ -33,96 +128,7 @@ pub fn prompt(
         brief => Brief::new(memory, choice, &LocalBaseline::Found(baseline)).text(),
         dimension => choice.selected(),
         dimensions => choice.dimensions.iter().map(|dimension| dimension.name.clone()).collect::<Vec<_>>(),
-        feedback => feedback,
+        feedback => feedback.as_deref(),
     };
     Ok(minijinja::Environment::new().render_str(PROMPT, context)? + "\n")
-}
-
-impl Workspace {
-    /// The prompt and the reply are kept in `.duse/agent/`.
-    pub fn ask(
-        &self,
-        agent: &str,
-        prompt: &str,
-        dimension: &str,
-        limit: Duration,
-        cancel: &Cancel,
-    ) -> Result<Finished> {
-        let prompt_file =
-            self.store.save_dated(Private::AgentTurns, "prompt.md", prompt.as_bytes())?;
-        let mut command = presets::command(agent, Role::Edit, &prompt_file, self.work_folder())?;
-        command.env("DUSE_DIMENSION", dimension);
-        let finished = process::run(command, limit.into(), cancel)?;
-        replace_file(
-            &prompt_file.with_extension("reply.txt"),
-            finished.account("the agent").as_bytes(),
-        )?;
-        Ok(finished)
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum AgentAnswer {
-    Pass { why: Option<String> },
-    Change { dimension: Option<String>, delta: String, recombines: Option<u64> },
-}
-
-impl AgentAnswer {
-    /// Models dress their last line up as Markdown, which is taken off.
-    pub fn read(output: &str, dimensions: &Dimensions) -> Self {
-        let is_dressing = |c: char| c.is_whitespace() || "*`\"".contains(c);
-        let line = output
-            .lines()
-            .rev()
-            .map(|line| one_line(line, DESCRIPTION_WIDTH))
-            .find(|line| line.contains(char::is_alphanumeric))
-            .unwrap_or_default();
-        let line = line.trim_start_matches("- ").trim_start_matches("> ");
-        let line = if line.starts_with(is_dressing) && line.ends_with(is_dressing) {
-            line.trim_matches(is_dressing)
-        } else {
-            line
-        };
-        let (label, rest) = line.split_once(':').unwrap_or((line, ""));
-        let (label, rest) = (label.trim_matches(is_dressing), rest.trim_start_matches(['*', ' ']));
-        if label.trim_end_matches('.').eq_ignore_ascii_case("pass") {
-            return Self::Pass { why: Some(rest.to_owned()).filter(|why| !why.is_empty()) };
-        }
-        let dimension = dimensions.resolve(label).ok().filter(|_| line.contains(':'));
-        let delta = if dimension.is_some() { rest } else { line };
-        let digits = delta
-            .rsplit_once("rescue #")
-            .and_then(|(_, id)| id.split(|c: char| !c.is_ascii_digit()).next());
-        Self::Change {
-            dimension,
-            delta: delta.to_owned(),
-            recombines: digits.and_then(|id| id.parse().ok()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_last_line_describes_relabels_or_passes() {
-        let read = |output| AgentAnswer::read(output, &Dimensions::extended());
-        let change = |dimension: Option<&str>, delta: &str, recombines| AgentAnswer::Change {
-            dimension: dimension.map(Into::into),
-            delta: delta.into(),
-            recombines,
-        };
-        assert_eq!(read("Thinking.\nLR: 0.1 to 0.2\n\n"), change(None, "LR: 0.1 to 0.2", None));
-        assert_eq!(
-            read("```\n**Schedule:** longer (rescue #7)\n```"),
-            change(Some("schedule"), "longer (rescue #7)", Some(7))
-        );
-        assert_eq!(
-            read("pass the mask to attention"),
-            change(None, "pass the mask to attention", None)
-        );
-        assert_eq!(read("`PASS`"), AgentAnswer::Pass { why: None });
-        assert_eq!(read("pass: all tuned"), AgentAnswer::Pass { why: Some("all tuned".into()) });
-    }
 }

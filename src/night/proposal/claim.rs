@@ -24,7 +24,7 @@ impl Drop for Claim {
     }
 }
 
-/// Gives the memory as the choice saw it: with the other claims as tries that gained nothing yet.
+/// Chooses a dimension and claims it. The memory that it gives counts the other claims as passes.
 pub fn choose_dimension(store: &Store) -> Result<(Memory, DimensionChoice, Claim)> {
     let folder = store.path(Private::Claims);
     let unwritable = || format!("cannot write in {}", shown(&folder));

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::memory::{EXPERIMENTS, Private};
-use crate::night::checkout::Workspace;
-use crate::night::init::PROGRAM;
+use crate::night::NightContext;
+use crate::night::checkout::{PROGRAM, protection};
 use crate::os::files::{replace_file, shown};
 
 /// A larger protected file is not copied, so a change to it ends the loop.
@@ -15,25 +15,22 @@ const LARGEST_COPY: u64 = 16 << 20;
 const ALL_COPIES: u64 = 256 << 20;
 
 pub struct Guard<'a> {
-    workspace: &'a Workspace,
+    cx: NightContext<'a>,
     copies: Vec<(PathBuf, Option<Vec<u8>>)>,
     /// Files and folders that were ignored. A changed `.gitignore` does not make them the agent's.
     ignored: Vec<String>,
 }
 
 impl<'a> Guard<'a> {
-    pub fn before_turn(workspace: &'a Workspace, protected: &[String]) -> Result<Self> {
-        workspace.remember_untracked()?;
-        let mut paths = vec![
-            workspace.store.location.settings_file.clone(),
-            workspace.work_folder().join(PROGRAM),
-        ];
+    pub fn before_turn(cx: NightContext<'a>, protected: &[String]) -> Result<Self> {
+        cx.checkout.remember_untracked()?;
+        let mut paths =
+            vec![cx.store.location.settings_file.clone(), cx.checkout.work_folder.join(PROGRAM)];
         for entry in protected {
             paths.extend(
-                workspace
-                    .files_under(entry, &["--others"])
+                protection::files_under(cx.checkout, entry, &["--others"])
                     .iter()
-                    .map(|name| workspace.work_folder().join(name)),
+                    .map(|name| cx.checkout.work_folder.join(name)),
             );
         }
         let mut room = ALL_COPIES;
@@ -46,14 +43,14 @@ impl<'a> Guard<'a> {
         let listing =
             ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
         Ok(Self {
-            workspace,
+            cx,
             copies: paths.into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect(),
-            ignored: workspace.repository.git.paths(&listing)?,
+            ignored: cx.checkout.repository.git.paths(&listing)?,
         })
     }
 
     pub fn new_files(&self) -> Result<Vec<String>> {
-        let mut files = self.workspace.new_untracked()?;
+        let mut files = self.cx.checkout.new_untracked()?;
         files.retain(|file| {
             !self.ignored.iter().any(|ignored| Path::new(file).starts_with(ignored))
         });
@@ -62,7 +59,7 @@ impl<'a> Guard<'a> {
 
     /// Saves and reverts each change, and names the files.
     pub fn put_back(&self) -> Result<Vec<String>> {
-        let store = &self.workspace.store;
+        let store = self.cx.store;
         let mut changed = Vec::new();
         for (path, before) in &self.copies {
             let now = fs::read(path).ok();

@@ -1,0 +1,95 @@
+//! The last stage: write a run's result to the memory, and then take it into git.
+
+use anyhow::{Context, Result};
+
+use super::outcome;
+use super::plan::Plan;
+use super::run::RunResult;
+use super::settle::{has_left, settle};
+use crate::decide::rescue;
+use crate::memory::describe::headline;
+use crate::memory::{Memory, Refunds};
+use crate::night::NightContext;
+use crate::night::checkout::Checkout;
+use crate::record::{Record, State};
+use crate::support::text::one_line;
+
+/// The memory comes first, so that the next command can finish the rest if this one is killed.
+pub fn integrate(cx: NightContext<'_>, plan: &Plan, id: u64, result: &RunResult) -> Result<Record> {
+    let record = cx
+        .store
+        .update_with_retries(cx.cancel, |memory| {
+            close(memory, plan, id, result)?;
+            if memory.get(id)?.state() == State::Keep {
+                commit_keep(memory, cx.checkout, plan, id)?;
+                flag_overrun(memory, id)?;
+            }
+            memory.get(id).cloned()
+        })
+        .with_context(|| {
+            let value = result.outcome.value.map(|value| format!(", {value},")).unwrap_or_default();
+            format!("the result of #{id}{value} is not recorded")
+        })?;
+    settle(cx.store, cx.checkout, plan, &record).with_context(|| {
+        let status = record.state().status();
+        format!(
+            "#{id} is recorded as a {status}, but git did not follow; `duse wait {id}` tries again"
+        )
+    })?;
+    Ok(record)
+}
+
+fn close(memory: &mut Memory, plan: &Plan, id: u64, result: &RunResult) -> Result<()> {
+    // Another host takes a supervisor that was suspended for dead.
+    if memory.get(id)?.state() == State::Unfinished {
+        memory.reopen(id)?;
+    }
+    memory.close(id, result.outcome.clone(), Refunds::Always)?;
+    let record = memory.get_mut(id)?;
+    let (state, training) = (record.state(), &mut record.training);
+    (training.wall_seconds, training.would_stop_at) =
+        (Some(result.wall_seconds), result.would_stop_at);
+    training.maybe_suspended = result.maybe_suspended.then_some(true);
+    training.add_remarks(result.remarks.iter().cloned());
+    if matches!(state, State::Crash | State::Unfinished) {
+        training.last_lines = Some(result.last_lines.clone()).filter(|lines| !lines.is_empty());
+    }
+    if let Some((curve, baseline)) =
+        result.outcome.curve.as_ref().zip(result.gated_against.as_ref())
+        && matches!(state, State::Discard | State::Aborted)
+    {
+        training.add_remarks(outcome::slowness(curve, baseline, plan.setup.budget_seconds));
+        rescue::add_if_it_led(memory, id, curve)?;
+    }
+    Ok(())
+}
+
+/// Makes the keep's commit, which no branch has until the record is on disk.
+fn commit_keep(memory: &mut Memory, checkout: &Checkout, plan: &Plan, id: u64) -> Result<()> {
+    let record = memory.get(id)?;
+    let message = format!(
+        "{}\n\nduse #{id} {}\n",
+        one_line(&record.delta, 72),
+        headline(&memory.metric, record)
+    );
+    let parent =
+        if has_left(checkout, plan) { plan.head.clone() } else { checkout.repository.head()? };
+    let training = &mut memory.get_mut(id)?.training;
+    training.commit = Some(plan.edit.commit(checkout, &plan.head, &parent, &message)?);
+    if parent != plan.head {
+        training.add_remarks([
+            "commits made during the run lie under this one, and were not measured".to_owned(),
+        ]);
+    }
+    Ok(())
+}
+
+fn flag_overrun(memory: &mut Memory, id: u64) -> Result<()> {
+    let theirs = memory.baseline_of(memory.get(id)?).and_then(|own| own.training.wall_seconds);
+    let training = &mut memory.get_mut(id)?.training;
+    let remark =
+        training.wall_seconds.zip(theirs).and_then(|(own, theirs)| outcome::overrun(own, theirs));
+    training.took_longer = remark.is_some().then_some(true);
+    training.add_remarks(remark);
+    Ok(())
+}
