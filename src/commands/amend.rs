@@ -1,7 +1,8 @@
 use anyhow::Result;
 
-use super::measurement::ValueFlags;
-use super::{Answer, Context, values};
+use super::flags::result::ValueFlags;
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::Amendment;
 use crate::record::Status;
 use crate::support::error::misuse;
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "X", value_parser = values::finite, allow_hyphen_values = true)]
     baseline: Option<f64>,
     /// The verdict
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = values::choice::<Status>())]
     status: Option<Status>,
     /// Why it failed, or was not kept; empty text removes it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]

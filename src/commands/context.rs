@@ -46,16 +46,18 @@ pub struct GlobalFlags {
 pub struct Context {
     pub dir: Option<PathBuf>,
     pub json: bool,
+    /// The names of the subcommand's flags that the command line has.
+    pub given: Vec<String>,
     pub reporter: Arc<Reporter>,
     /// Leads to the reporter.
     pub events: Events,
 }
 
 impl Context {
-    pub fn new(GlobalFlags { dir, json }: GlobalFlags) -> Self {
+    pub fn new(GlobalFlags { dir, json }: GlobalFlags, given: Vec<String>) -> Self {
         let reporter = Arc::new(Reporter::default());
         let listener = Arc::clone(&reporter);
-        Self { dir, json, reporter, events: Events::to(move |event| listener.render(event)) }
+        Self { dir, json, given, reporter, events: Events::to(move |event| listener.render(event)) }
     }
 
     /// The memory that `--dir` names, else the nearest one.

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::doctor::{self, Condition, Finding};
 use crate::evaluate::{EvalOptions, parse_device};
 use crate::os::signals;
@@ -25,11 +26,8 @@ pub struct Args {
 
 pub fn run(cx: &Context, Args { python, devices, no_sandbox }: Args) -> Result<Answer> {
     let cancel = &signals::cancel_on_signal()?;
-    let findings = doctor::examine(
-        &EvalOptions { python, devices, no_sandbox, ..EvalOptions::default() },
-        &cx.events,
-        cancel,
-    )?;
+    let options = EvalOptions { python, no_sandbox, ..EvalOptions::default() }.on_devices(devices);
+    let findings = doctor::examine(&options, &cx.events, cancel)?;
     let has_failure = findings.iter().any(|finding| finding.state == Condition::Fails);
     let json = json!({"healthy": !has_failure, "parts": findings});
     let answer = cx.answer(&json, || findings.iter().map(describe).collect())?;

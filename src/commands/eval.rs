@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
+use super::flags::evaluation::EvalFlags;
 use super::{Answer, Context};
 use crate::evaluate::{
-    Candidate, EvalContext, EvalOptions, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
+    Candidate, EvalContext, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
 };
 use crate::os::files::read_source;
 use crate::os::signals;
@@ -22,23 +23,23 @@ pub struct Args {
     /// The candidate's source file
     candidate: PathBuf,
     #[command(flatten)]
-    options: EvalOptions,
+    flags: EvalFlags,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let task = Task::load(&args.task)?;
     let file_name = args.candidate.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
-    args.options.check()?;
+    let options = args.flags.resolve()?;
     let cancel = &signals::cancel_on_signal()?;
-    let context = EvalContext::new(&args.options, Origin::Unknown, &cx.events, cancel)?;
+    let context = EvalContext::new(&options, Origin::Unknown, &cx.events, cancel)?;
     let prepared = PreparedTask::prepare(&task, &context)?.emit_warnings();
     let measurement = Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) };
     let (measured, rejection) = match prepared.measure(&candidate, measurement)? {
         Verdict::Correct(measured) => (Some(measured), None),
         Verdict::Rejected(rejection) => (None, Some(rejection)),
     };
-    let compares = measured.is_some() && args.options.torch_compile;
+    let compares = measured.is_some() && options.torch_compile;
     let over_compiled = if compares { prepared.speedup_over_compiled(&candidate)? } else { None };
     cancel.check()?;
     let (measured, reason) =

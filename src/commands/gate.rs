@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::decide::gate::{Gate, GateMode};
 use crate::memory::Memory;
 use crate::os::files::shown;
@@ -36,10 +37,10 @@ pub struct Args {
     #[arg(short, long)]
     dimension: Option<String>,
     /// The stopping rule [default: gate_rule in duse.toml, else learned]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = values::choice::<Rule>())]
     rule: Option<Rule>,
     /// Where the two runs are compared
-    #[arg(long, value_enum, default_value_t, conflicts_with = "loss")]
+    #[arg(long, value_parser = values::choice::<Align>(), default_value_t, conflicts_with = "loss")]
     align: Align,
     /// Watch the log until there is a verdict; with --pid, until the process ends
     #[arg(long, conflicts_with = "loss")]

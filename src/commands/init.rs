@@ -1,7 +1,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::import::{ImportOptions, Results};
 use crate::memory::{STOCK_FILE, storable_metric};
 use crate::night::checkout::Checkout;

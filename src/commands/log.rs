@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::measurement::ValueFlags;
-use super::{Answer, Context, next_round, values};
+use super::flags::result::ValueFlags;
+use super::flags::values;
+use super::{Answer, Context, next_round};
 use crate::decide::rescue;
 use crate::memory::{Amendment, Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["baseline", "finish"])]
     new_baseline: bool,
     /// Overrule the verdict
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = values::choice::<Status>())]
     status: Option<Status>,
     /// The gate stopped this run, which makes it a discard
     #[arg(long)]

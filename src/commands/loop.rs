@@ -3,7 +3,8 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;

@@ -6,14 +6,15 @@ mod completions;
 mod context;
 mod doctor;
 mod eval;
-pub mod example;
+mod example;
+mod flags;
 mod gate;
 mod import;
 mod init;
+mod internal;
 mod list;
 mod log;
 mod r#loop;
-mod measurement;
 mod pass;
 mod remove;
 mod report;
@@ -26,19 +27,16 @@ mod select;
 mod show;
 mod r#try;
 mod ucb;
-pub mod values;
 mod wait;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
+use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::{Answer, Context, GlobalFlags, next_round};
-use crate::evaluate::c::{judge, runner};
-use crate::evaluate::executor::slurm;
-use crate::os::process::keeper;
 use crate::support::error::{Exit, exit_of, hint_of};
 
 /// An experiment memory and kernel search that spend an agent's GPU time well
@@ -77,20 +75,14 @@ enum Command {
     Doctor(doctor::Args),
     Example(example::Args),
     Completions(completions::Args),
-    #[command(hide = true)]
-    Keeper(keeper::Arguments),
-    #[command(hide = true)]
-    Evaluation,
-    #[command(hide = true)]
-    Judge,
-    #[command(hide = true)]
-    Runner(runner::Arguments),
+    #[command(flatten)]
+    Internal(internal::Command),
 }
 
 /// Runs the command line, and prints its answer or its error.
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::from_command_line();
-    let cx = &Context::new(global);
+    let (Cli { global, command }, given) = parse().unwrap_or_else(|error| error.exit());
+    let cx = &Context::new(global, given);
     let printed = command.run(cx).and_then(|answer| {
         print(&answer.body).context("the command is done, but its answer was not printed")?;
         Ok(answer.exit)
@@ -115,19 +107,14 @@ fn report_error(cx: &Context, error: &anyhow::Error) -> Exit {
     exit_of(error)
 }
 
-impl Cli {
-    /// Exits on wrong usage, or after printing the help.
-    fn from_command_line() -> Self {
-        let matches = Self::command().get_matches();
-        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        if let (Command::Run(args), Some((_, flags))) = (&mut cli.command, matches.subcommand()) {
-            let is_given = |name: &String| {
-                flags.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
-            };
-            args.given = flags.ids().map(ToString::to_string).filter(is_given).collect();
-        }
-        cli
-    }
+/// The command line, and the names of the subcommand's flags that it has.
+fn parse() -> Result<(Cli, Vec<String>), clap::Error> {
+    let matches = Cli::command().try_get_matches()?;
+    let given = matches.subcommand().into_iter().flat_map(|(_, flags)| {
+        let names = flags.ids().map(ToString::to_string);
+        names.filter(|name| flags.value_source(name) == Some(ValueSource::CommandLine))
+    });
+    Ok((Cli::from_arg_matches(&matches)?, given.collect()))
 }
 
 impl Command {
@@ -157,18 +144,7 @@ impl Command {
             Command::Doctor(args) => doctor::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),
-            Command::Keeper(arguments) => {
-                let code = keeper::supervise(&arguments).unwrap_or_else(|error| {
-                    cx.reporter.print(format_args!("{error:#}"));
-                    keeper::NOT_FOUND
-                });
-                std::process::exit(code)
-            }
-            Command::Evaluation => slurm::serve(&cx.events).map(Answer::plain),
-            Command::Judge => judge::serve().map(Answer::plain),
-            Command::Runner(arguments) => {
-                runner::serve(&arguments).map(|()| Answer::plain(String::new()))
-            }
+            Command::Internal(command) => internal::run(cx, command),
         }
     }
 }

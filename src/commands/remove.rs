@@ -1,6 +1,7 @@
 use anyhow::Result;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::{Private, View};
 use crate::os::files::{read_bytes, shown};
 use crate::record::State;

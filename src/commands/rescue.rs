@@ -1,6 +1,7 @@
 use anyhow::Result;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::describe::rescue_line;
 use crate::record::RescueEntry;
 use crate::report::records::RescueView;

@@ -1,7 +1,8 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::night::checkout::Checkout;
 use crate::night::checkout::restore::restore;
 use crate::night::experiment::lock_worktree;

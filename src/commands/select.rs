@@ -2,14 +2,15 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::parent::ParentFlags;
+use super::flags::values;
+use super::{Answer, Context};
 use crate::decide::choose::{self, ParentChoice};
 use crate::memory::{Memory, View};
 use crate::os::files::shown;
 use crate::policy::inspiration::Tier;
 use crate::record::Record;
 use crate::report::scores::parent_table;
-use crate::search::parameters::ParentFlags;
 use crate::support::text::one_line;
 
 const SCORES_SHOWN: usize = 20;
@@ -55,8 +56,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             })
         });
     }
+    let options = args.flags.resolve();
     let choose = |memory: &Memory| {
-        choose::parent(memory, args.flags.rule(), args.flags.inspirations, &mut args.flags.rng())
+        choose::parent(memory, options.rule, options.inspirations, &mut options.rng())
     };
     if args.dry_run || !(args.start || store.exists()) {
         let memory = store.read()?;
@@ -97,7 +99,7 @@ impl Args {
             "parent": parent,
             "inspirations": inspirations,
             "total_selections": choice.total_selections,
-            "rule": self.flags.rule(),
+            "rule": self.flags.resolve().rule,
             "scores": choice.scores,
         });
         if self.start {
@@ -112,7 +114,7 @@ impl Args {
                     parent_table(
                         memory,
                         &choice.scores,
-                        self.flags.rule(),
+                        self.flags.resolve().rule,
                         pool,
                         choice.total_selections,
                     ) + &line(memory, label, parent)

@@ -1,7 +1,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::View;
 use crate::memory::describe::rescue_line;
 use crate::os::files::read_text;

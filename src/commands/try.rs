@@ -2,7 +2,8 @@ use std::fs::File;
 
 use anyhow::{Context as _, Result};
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;

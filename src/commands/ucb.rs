@@ -2,7 +2,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Context, values};
+use super::flags::values;
+use super::{Answer, Context};
 use crate::decide::choose::{self, DimensionChoice};
 use crate::memory::Memory;
 use crate::memory::describe::rescue_line;
@@ -18,7 +19,7 @@ const RESCUES_SHOWN: usize = 10;
 #[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// What a dimension is rewarded for
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    #[arg(long, value_parser = values::choice::<Reward>(), default_value_t, ignore_case = true)]
     reward: Reward,
     /// Weight of the exploration bonus [default: 0.1, or 1 with --reward raw]
     #[arg(long, value_name = "C", value_parser = values::not_negative)]

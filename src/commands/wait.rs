@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::flags::values;
 use super::reporter::run_progress;
-use super::{Answer, Context, values};
+use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::experiment::wait::{self, Waited};
 use crate::support::error::Exit;

@@ -1,7 +1,8 @@
 //! Asks the two bandits about a memory. The small commands and the drivers all decide through here.
 
 use anyhow::Result;
-use rand::Rng;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use crate::memory::{Change, Memory};
 use crate::policy::dimension::{self, Scores, Try};
@@ -43,6 +44,21 @@ pub fn dimension(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
     }
     passes.for_each(|pass| add(&pass.dimension, Try::Pass));
     DimensionChoice { scores: dimension::score(&histories, rule), dimensions, rule }
+}
+
+/// How a parent is chosen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ParentOptions {
+    pub rule: parent::Rule,
+    /// How many other records are offered beside it.
+    pub inspirations: usize,
+    pub seed: Option<u64>,
+}
+
+impl ParentOptions {
+    pub fn rng(&self) -> StdRng {
+        self.seed.map_or_else(rand::make_rng, StdRng::seed_from_u64)
+    }
 }
 
 pub struct ParentChoice {

@@ -100,7 +100,7 @@ pub fn examine(options: &EvalOptions, events: &Events, cancel: &Cancel) -> Resul
     options.no_sandbox |= !findings.note_optional("sandbox", sandbox.map(|()| in_use.to_owned()));
     let compiler = version_of(&evaluate::c::compiler(), "install gcc or clang, or name one in CC");
     if findings.note_optional("C compiler", compiler) {
-        probes.try_c(&EvalOptions { devices: Vec::new(), ..options.clone() }, &mut findings);
+        probes.try_c(&options.on_devices(Vec::new()), &mut findings);
     }
     examine_python(&options, &probes, &mut findings);
     cancel.check()?;
@@ -111,7 +111,7 @@ fn examine_python(options: &EvalOptions, probes: &Probes, findings: &mut Finding
     let found = probes.context(options).and_then(|own| own.look_at_python());
     let (machine, devices) = match found {
         Ok(found) => found,
-        Err(error) if options.python.is_some() || !options.devices.is_empty() => {
+        Err(error) if options.python.is_some() || !options.devices().is_empty() => {
             findings.note("PyTorch", Err(error));
             return;
         }
@@ -134,7 +134,7 @@ fn examine_python(options: &EvalOptions, probes: &Probes, findings: &mut Finding
     }
     for device in devices {
         let given = if machine.kind == DeviceKind::Cpu { Vec::new() } else { vec![device.clone()] };
-        let options = EvalOptions { devices: given, ..options.clone() };
+        let options = options.on_devices(given);
         probes.try_device(&device, &machine, has_nvcc, &options, findings);
     }
 }

@@ -24,8 +24,8 @@ pub use self::confinement::Origin;
 pub use self::devices::parse_name as parse_device;
 use self::executor::Executor;
 pub use self::measurement::Measurement;
-pub use self::options::{EvalOptions, ExecutorKind, Precision};
-pub use self::task::{Task, TaskKind};
+pub use self::options::{EvalOptions, ExecutorChoice, Precision};
+pub use self::task::{Task, TaskKind, parse_name as parse_task_name};
 use self::torch::Pythons;
 pub use self::torch::{DeviceKind, Machine, Sharing};
 pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
@@ -117,8 +117,7 @@ pub struct PreparedTask {
 impl PreparedTask {
     /// A C or PyTorch task has proved itself by the time this returns.
     pub fn prepare(task: &Task, context: &EvalContext) -> Result<Self> {
-        let is_reread = context.options.executor == ExecutorKind::Slurm
-            || matches!(task.kind, TaskKind::Torch(_));
+        let is_reread = context.options.is_on_cluster() || matches!(task.kind, TaskKind::Torch(_));
         let files = task.defining_files().into_iter().filter(|_| is_reread);
         let reread =
             files.map(|file| read_source(&file).map(|text| (file, text))).collect::<Result<_>>()?;

@@ -187,7 +187,7 @@ impl Task {
                 "correct the file and run the command again",
             )
         };
-        crate::commands::values::task_name(&entries.name).map_err(invalid)?;
+        parse_name(&entries.name).map_err(invalid)?;
         let locate = |path: &PathBuf| {
             path.strip_prefix("~")
                 .ok()
@@ -213,4 +213,12 @@ impl Task {
 
 fn is_python(path: &Path) -> bool {
     !path.is_dir() && path.extension().is_some_and(|extension| extension == "py")
+}
+
+/// A task's name, which has to fit into file names.
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let fits =
+        (1..=100).contains(&text.len()) && !text.contains(|c: char| c == '/' || c.is_control());
+    fits.then(|| text.to_owned())
+        .ok_or_else(|| "a task's name needs 1 to 100 bytes, and no `/`".to_owned())
 }

@@ -1,16 +1,28 @@
-//! From the flags to a server, a protocol and the one key that belongs to that server.
+//! From the user's options to a server, a protocol and the one key that belongs to that server.
 
 use anyhow::Result;
-use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 use ureq::http::Uri;
 
 use super::keys::{ANTHROPIC, MODEL_KEYS, OPENAI};
-use crate::commands::values;
-use crate::support::error::{misuse, problem};
+use crate::support::error::problem;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// Chat completions
@@ -19,36 +31,19 @@ pub enum Protocol {
     Anthropic,
 }
 
-#[derive(Clone, Debug, Serialize, clap::Args)]
-#[command(next_help_heading = "Model")]
-pub struct ModelFlags {
-    /// The model that writes the candidates: at Anthropic if it starts with claude, else at OpenAI
-    #[arg(long, value_name = "NAME", value_parser = values::text)]
-    pub model: Option<String>,
-    /// Another server, such as http://127.0.0.1:8000/v1
-    #[arg(long, value_name = "URL", value_parser = parse_url)]
+/// A model, and what the user said of its server. Whatever is `None` follows from the rest.
+#[derive(Clone, Debug, Default)]
+pub struct ServerOptions {
+    pub model: String,
     pub base_url: Option<String>,
-    /// The server's protocol [default: openai, except at Anthropic]
-    #[arg(long, value_enum)]
     pub protocol: Option<Protocol>,
-    /// The environment variable that holds this server's key
-    #[arg(long, value_name = "VAR", value_parser = parse_variable)]
     pub api_key_env: Option<String>,
-    /// Ask a coding agent instead: claude, codex, gemini, opencode, or a shell command
-    #[arg(long, conflicts_with = "model", value_parser = values::text)]
-    pub agent: Option<String>,
-    /// The longest reply, reasoning included [default: the server's; 64000 at Anthropic, or 16000 with its protocol elsewhere]
-    #[arg(long, value_name = "N", value_parser = values::count)]
     pub max_reply_tokens: Option<usize>,
-    /// More fields for each request, such as '{"reasoning_effort": "high"}'
-    #[arg(long, value_name = "JSON", value_parser = parse_fields)]
-    pub request_json: Option<Map<String, Value>>,
-    /// Time limit for one reply
-    #[arg(long, value_name = "SECONDS", default_value_t = 1800.0, value_parser = values::seconds)]
-    pub request_timeout: f64,
+    /// More fields for each request.
+    pub fields: Map<String, Value>,
 }
 
-/// Has no `Debug`, so that the key cannot be printed by mistake.
+/// Where requests go, and with which key. It has no `Debug`, so that the key cannot be printed by mistake.
 #[derive(Clone)]
 pub struct Endpoint {
     pub url: String,
@@ -62,14 +57,10 @@ pub struct Endpoint {
     pub fields: Map<String, Value>,
 }
 
-impl ModelFlags {
-    pub(super) fn endpoint(&self) -> Result<Option<Endpoint>> {
-        let Some(model) = &self.model else {
-            return match self.base_url.is_some() && self.agent.is_none() {
-                true => Err(misuse("--base-url names no model", "add --model")),
-                false => Ok(None),
-            };
-        };
+impl ServerOptions {
+    /// Fails if the key is missing.
+    pub(super) fn endpoint(&self) -> Result<Endpoint> {
+        let model = &self.model;
         let is_claude = self
             .protocol
             .map_or(model.starts_with("claude"), |protocol| protocol == Protocol::Anthropic);
@@ -109,7 +100,7 @@ impl ModelFlags {
         // The Messages API needs a limit, which has to hold Claude's thinking too.
         let usual_reply_tokens = (protocol == Protocol::Anthropic)
             .then_some(if host == ANTHROPIC { 64_000 } else { 16_000 });
-        Ok(Some(Endpoint {
+        Ok(Endpoint {
             url: format!("{root}{}{route}", if lacks_version { "/v1" } else { "" }),
             protocol,
             model: model.clone(),
@@ -122,82 +113,42 @@ impl ModelFlags {
                     .is_ok_and(|address: std::net::IpAddr| address.is_loopback()),
             is_openai: host == OPENAI,
             max_reply_tokens: self.max_reply_tokens.or(usual_reply_tokens),
-            fields: self.request_json.clone().unwrap_or_default(),
-        }))
+            fields: self.fields.clone(),
+        })
     }
-}
-
-/// The URL is saved with the run, so it may not hold a secret.
-fn parse_url(text: &str) -> Result<String, String> {
-    let is_plain = |uri: Uri| {
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.query().is_none()
-            && uri.authority().is_some_and(|host| !host.as_str().ends_with(':'))
-    };
-    match text.parse().is_ok_and(is_plain) && !text.contains('@') {
-        true => Ok(text.to_owned()),
-        false => {
-            Err("expected http:// or https://, a host and a path; a key goes in --api-key-env"
-                .to_owned())
-        }
-    }
-}
-
-fn parse_variable(text: &str) -> Result<String, String> {
-    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    is_name
-        .then(|| text.to_owned())
-        .ok_or_else(|| "expected the name of an environment variable, not the key".to_owned())
-}
-
-fn parse_fields(text: &str) -> Result<Map<String, Value>, String> {
-    serde_json::from_str(text).map_err(|cause| format!("expected a JSON object: {cause}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, FromArgMatches};
-
     use super::*;
 
-    fn endpoint(flags: &str) -> Endpoint {
-        let matches = ModelFlags::augment_args(clap::Command::new("run"))
-            .get_matches_from(format!("run {flags}").split(' '));
-        ModelFlags::from_arg_matches(&matches).unwrap().endpoint().unwrap().unwrap()
+    fn server(model: &str, base_url: Option<&str>) -> ServerOptions {
+        let (model, base_url) = (model.to_owned(), base_url.map(str::to_owned));
+        ServerOptions { model, base_url, ..ServerOptions::default() }
     }
 
     #[test]
     fn each_way_of_naming_a_server_gives_its_route() {
-        for (flags, url) in [
-            (
-                "--model claude-x --api-key-env CARGO_PKG_NAME",
-                "https://api.anthropic.com/v1/messages",
-            ),
-            (
-                "--model gpt-x --api-key-env CARGO_PKG_NAME",
-                "https://api.openai.com/v1/chat/completions",
-            ),
-            (
-                "--model claude-x --base-url http://127.0.0.1:8000",
-                "http://127.0.0.1:8000/v1/chat/completions",
-            ),
-            (
-                "--model m --base-url http://127.0.0.1/api/v4/",
-                "http://127.0.0.1/api/v4/chat/completions",
-            ),
-            (
-                "--model m --base-url http://127.0.0.1/anthropic --protocol anthropic",
-                "http://127.0.0.1/anthropic/v1/messages",
-            ),
+        let (local, anthropic) = ("http://127.0.0.1", Some(Protocol::Anthropic));
+        for (model, path, protocol, url) in [
+            ("claude-x", None, None, "https://api.anthropic.com/v1/messages"),
+            ("gpt-x", None, None, "https://api.openai.com/v1/chat/completions"),
+            ("claude-x", Some(":8000"), None, "http://127.0.0.1:8000/v1/chat/completions"),
+            ("m", Some("/api/v4/"), None, "http://127.0.0.1/api/v4/chat/completions"),
+            ("m", Some("/anthropic"), anthropic, "http://127.0.0.1/anthropic/v1/messages"),
         ] {
-            assert_eq!(endpoint(flags).url, url);
+            let base_url = path.map(|path| format!("{local}{path}"));
+            let api_key_env = Some("CARGO_PKG_NAME".to_owned());
+            let options =
+                ServerOptions { protocol, api_key_env, ..server(model, base_url.as_deref()) };
+            assert_eq!(options.endpoint().unwrap().url, url);
         }
     }
 
     #[test]
     fn no_key_is_picked_up_for_a_host_that_only_looks_like_its_own() {
         for url in ["http://api.openai.com/v1", "https://api.openai.com.example/v1"] {
-            assert_eq!(endpoint(&format!("--model m --base-url {url}")).key_variable, None);
+            assert_eq!(server("m", Some(url)).endpoint().unwrap().key_variable, None);
         }
     }
 }

@@ -8,33 +8,21 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 use super::Usage;
-use crate::commands::values;
 use crate::os::files::{read_text, shown};
 use crate::record::event::Events;
 use crate::support::cancel::Cancel;
 
 const LEDGER: &str = "usage.jsonl";
 
-#[derive(Clone, Debug, Default, Serialize, clap::Args)]
-#[command(next_help_heading = "Caps")]
+/// The limits on what a search spends, and the prices of a million tokens.
+#[derive(Clone, Debug, Default)]
 pub struct Caps {
-    /// Send no request once this many tokens are spent, in and out together
-    #[arg(long, value_name = "N", value_parser = values::count)]
     pub max_tokens: Option<usize>,
-    /// Send no request once this much is spent, at the two prices
-    #[arg(long, value_name = "MONEY", value_parser = values::positive)]
     pub max_cost: Option<f64>,
-    /// The price of a million input tokens
-    #[arg(long, value_name = "MONEY", value_parser = values::not_negative)]
     pub input_price: Option<f64>,
-    /// The price of a million output tokens
-    #[arg(long, value_name = "MONEY", value_parser = values::not_negative)]
     pub output_price: Option<f64>,
-    /// Start no task after this many hours
-    #[arg(long, value_name = "H", value_parser = values::positive)]
     pub hours: Option<f64>,
 }
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::agent::Agent;
 use self::client::Client;
-pub use self::endpoint::ModelFlags;
+pub use self::endpoint::{Protocol, ServerOptions};
 use self::meter::Meter;
 use crate::os::secrets::is_secret;
 /// For a server or an agent that does not count.
@@ -54,19 +54,26 @@ impl Usage {
     }
 }
 
+/// Who is asked for text.
+#[derive(Clone, Debug)]
+pub enum BackendChoice {
+    Server(ServerOptions),
+    /// A preset's name, or a shell command.
+    Agent(String),
+}
+
 pub enum LlmBackend {
     Model(Box<Client>),
     Agent(Agent),
 }
 
 impl LlmBackend {
-    /// None if the flags name neither a model nor an agent.
-    pub fn new(flags: &ModelFlags) -> Result<Option<Self>> {
-        let limit = Duration::from_secs_f64(flags.request_timeout);
-        Ok(match (&flags.agent, flags.endpoint()?) {
-            (Some(command), _) => Some(Self::Agent(Agent::new(command.clone(), limit))),
-            (None, endpoint) => {
-                endpoint.map(|endpoint| Self::Model(Box::new(Client::new(endpoint, limit))))
+    /// Fails if a server's key is missing. `limit` is the time for one reply.
+    pub fn new(choice: &BackendChoice, limit: Duration) -> Result<Self> {
+        Ok(match choice {
+            BackendChoice::Agent(command) => Self::Agent(Agent::new(command.clone(), limit)),
+            BackendChoice::Server(server) => {
+                Self::Model(Box::new(Client::new(server.endpoint()?, limit)))
             }
         })
     }

@@ -1,14 +1,27 @@
 //! Which kind of change to try next: UCB1 (Auer, Cesa-Bianchi and Fischer, 2002) over dimensions.
 
-use clap::ValueEnum;
 use serde::Serialize;
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 /// What an older result in a dimension weighs, relative to the next.
 const RECENCY: f64 = 0.6;
 /// Stands in for the count of an untried dimension, whose bonus would be infinite.
 pub const UNTRIED: f64 = 0.5;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Reward {
     /// The share of tries that were kept, recent ones weighing more

@@ -1,9 +1,8 @@
 //! Where a record stands in its life cycle, and the published word for that.
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::Serialize;
-use strum::Display;
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 /// A record starts as `Running`, and ends in one of the other states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,7 +59,19 @@ impl From<Status> for State {
 }
 
 /// The four published words for a state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, ValueEnum, Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    JsonSchema,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Status {

@@ -65,6 +65,10 @@ pub fn read(path: &Path) -> Result<Config> {
             .display()
             .to_string();
     }
+    if let Some(devices) = config.settings.get_mut("devices").filter(|own| !own.is_array()) {
+        let list = devices.as_str().map_or_else(|| devices.to_string(), str::to_owned);
+        *devices = list.split(',').collect();
+    }
     // These ask for what duse does anyway.
     let usual = [
         ("environment.framework", Value::from("torch")),

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use clap::{Args, FromArgMatches};
-
 use super::*;
+use crate::decide::choose::ParentOptions;
 use crate::evaluate::{Candidate, Verdict};
 use crate::memory::Location;
 use crate::policy::inspiration::Tier;
+use crate::policy::parent;
 use crate::policy::timing::Timing;
 use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
@@ -91,16 +91,19 @@ impl<F: Fn(&str) + Sync> Judge for Clock<F> {
     }
 }
 
+/// A budget, a number of slots and a number of initial tasks, with a seed and no random factor.
+fn tasks(max_total_tasks: usize, max_concurrent: usize, initial_task_count: usize) -> Parameters {
+    let rule = parent::Rule { random_factor: 0.0, ..parent::Rule::default() };
+    let parent = ParentOptions { rule, inspirations: 3, seed: Some(1) };
+    Parameters { max_total_tasks, max_concurrent, initial_task_count, tasks_per_parent: 1, parent }
+}
+
 fn search_until(
-    flags: &str,
+    parameters: Parameters,
     generator: &mut Scripted,
     judge: &dyn Judge,
     cancel: &Cancel,
 ) -> (StopReason, Vec<Record>) {
-    let line = format!("run --seed 1 --random-factor 0 {flags}");
-    let matches =
-        Parameters::augment_args(clap::Command::new("run")).get_matches_from(line.split(' '));
-    let parameters = &Parameters::from_arg_matches(&matches).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let reported = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&reported);
@@ -110,17 +113,18 @@ fn search_until(
     let store = &Store::new(Location::at(folder.path()).unwrap(), events);
     store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
 
-    let stop = Search { store, cancel, parameters, generator, judge, reached_cap: &|| None }
-        .run()
-        .unwrap();
+    let stop =
+        Search { store, cancel, parameters: &parameters, generator, judge, reached_cap: &|| None }
+            .run()
+            .unwrap();
     let records = store.read().unwrap().records;
     assert_eq!(reported.load(SeqCst), records.len());
     assert!(records.iter().all(|record| record.state() != State::Running));
     (stop, records)
 }
 
-fn search(flags: &str, generator: &mut Scripted) -> (StopReason, Vec<Record>) {
-    search_until(flags, generator, &Clock(|_: &str| {}), &Cancel::default())
+fn search(parameters: Parameters, generator: &mut Scripted) -> (StopReason, Vec<Record>) {
+    search_until(parameters, generator, &Clock(|_: &str| {}), &Cancel::default())
 }
 
 fn ever_faster() -> Scripted {
@@ -141,9 +145,8 @@ fn the_budget_is_spent_exactly_and_the_queue_is_first_in_first_out() {
     let judge = Clock(|code: &str| {
         order.lock().unwrap().push(code.split(' ').nth(1).unwrap().parse::<u64>().unwrap())
     });
-    let flags =
-        "--max-total-tasks 10 --max-concurrent 1 --initial-task-count 3 --tasks-per-parent 4";
-    let (stop, records) = search_until(flags, &mut ever_faster(), &judge, &Cancel::default());
+    let parameters = Parameters { tasks_per_parent: 4, ..tasks(10, 1, 3) };
+    let (stop, records) = search_until(parameters, &mut ever_faster(), &judge, &Cancel::default());
     assert!(matches!(stop, StopReason::Budget));
     assert_eq!(order.into_inner().unwrap(), Vec::from_iter(1..=10));
     let parents: Vec<u64> = records.iter().map(|record| record.parent.unwrap_or(0)).collect();
@@ -161,12 +164,8 @@ fn a_slow_task_holds_up_no_other_slot_and_the_pool_has_its_size() {
         active.fetch_sub(1, SeqCst);
         ended.fetch_add(1, SeqCst);
     });
-    let (_, records) = search_until(
-        "--max-total-tasks 20 --max-concurrent 3",
-        &mut ever_faster(),
-        &judge,
-        &Cancel::default(),
-    );
+    let (_, records) =
+        search_until(tasks(20, 3, 8), &mut ever_faster(), &judge, &Cancel::default());
     assert_eq!((peak.into_inner(), records[0].value), (3, Some(999.0)));
     assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 20);
 }
@@ -175,8 +174,7 @@ fn a_slow_task_holds_up_no_other_slot_and_the_pool_has_its_size() {
 fn initial_tasks_go_on_until_one_succeeds() {
     let mut generator =
         Scripted::new(|number| if number < 5 { "wrong {n}" } else { "10 {n}" }.into());
-    let (_, records) =
-        search("--max-total-tasks 6 --max-concurrent 1 --initial-task-count 2", &mut generator);
+    let (_, records) = search(tasks(6, 1, 2), &mut generator);
     let parents: Vec<_> = records.iter().map(|record| record.parent).collect();
     assert_eq!(parents, [None, None, None, None, None, Some(5)]);
     assert_eq!(
@@ -187,25 +185,25 @@ fn initial_tasks_go_on_until_one_succeeds() {
 
 #[test]
 fn a_count_comes_back_when_all_children_fail_but_only_three_times_in_a_row() {
-    let count_after = |flags: &str, succeeding: &'static [u64]| {
+    let count_after = |budget, tasks_per_parent, succeeding: &'static [u64]| {
         let mut generator = Scripted::new(|number| {
             if succeeding.contains(&number) { "{n}" } else { "wrong {n}" }.into()
         });
-        let flags =
-            format!("--initial-task-count 1 --max-concurrent 1 --exploration-coef 0 {flags}");
-        search(&flags, &mut generator).1[0].selection_count.unwrap()
+        let mut parameters = Parameters { tasks_per_parent, ..tasks(budget, 1, 1) };
+        parameters.parent.rule.exploration_coef = 0.0;
+        search(parameters, &mut generator).1[0].selection_count.unwrap()
     };
-    assert_eq!(count_after("--max-total-tasks 4", &[1]), 0);
-    assert_eq!(count_after("--max-total-tasks 6", &[1]), 2);
-    assert_eq!(count_after("--max-total-tasks 8", &[1, 5]), 1);
-    assert_eq!(count_after("--max-total-tasks 4 --tasks-per-parent 3", &[1]), 0);
-    assert_eq!(count_after("--max-total-tasks 4 --tasks-per-parent 3", &[1, 3]), 1);
+    assert_eq!(count_after(4, 1, &[1]), 0);
+    assert_eq!(count_after(6, 1, &[1]), 2);
+    assert_eq!(count_after(8, 1, &[1, 5]), 1);
+    assert_eq!(count_after(4, 3, &[1]), 0);
+    assert_eq!(count_after(4, 3, &[1, 3]), 1);
 }
 
 #[test]
 fn the_offer_holds_the_best_of_each_tier() {
     let mut generator = ever_faster();
-    search("--max-total-tasks 12 --max-concurrent 1 --initial-task-count 11", &mut generator);
+    search(tasks(12, 1, 11), &mut generator);
     let offer = generator.offers.get_mut().last().unwrap();
     assert_eq!(offer.parent, Some(11));
     assert_eq!(offer.inspirations, [(10, Tier::Good), (7, Tier::Medium), (3, Tier::Poor)]);
@@ -214,7 +212,7 @@ fn the_offer_holds_the_best_of_each_tier() {
 #[test]
 fn the_generator_hears_of_each_task_when_it_opens_and_of_its_result() {
     let mut generator = Scripted::new(|number| if number == 2 { "wrong" } else { "5" }.into());
-    search("--max-total-tasks 2 --max-concurrent 1 --initial-task-count 1", &mut generator);
+    search(tasks(2, 1, 1), &mut generator);
     let expected = [(1, State::Running), (1, State::Keep), (2, State::Running), (2, State::Crash)];
     assert_eq!(generator.heard, expected);
 }
@@ -224,7 +222,7 @@ fn a_duplicate_never_reaches_the_device() {
     let calls = AtomicUsize::new(0);
     let judge = Clock(|_: &str| _ = calls.fetch_add(1, SeqCst));
     let (_, records) = search_until(
-        "--max-total-tasks 9",
+        tasks(9, 8, 8),
         &mut Scripted::new(|_| "5".into()),
         &judge,
         &Cancel::default(),
@@ -238,13 +236,13 @@ fn a_duplicate_never_reaches_the_device() {
 #[test]
 fn a_failing_starter_is_the_only_record() {
     let mut generator = Scripted { has_starter: true, ..Scripted::new(|_| "wrong".into()) };
-    let (stop, records) = search("--max-total-tasks 9", &mut generator);
+    let (stop, records) = search(tasks(9, 8, 8), &mut generator);
     assert!(matches!((stop, records.len()), (StopReason::StarterFailed, 1)));
 }
 
 #[test]
 fn a_used_up_space_still_runs_what_is_queued() {
-    let (stop, records) = search("--max-concurrent 1", &mut Scripted { limit: 5, ..ever_faster() });
+    let (stop, records) = search(tasks(100, 1, 8), &mut Scripted { limit: 5, ..ever_faster() });
     assert!(matches!(stop, StopReason::SpaceUsedUp));
     assert_eq!(records.iter().filter(|record| record.measured().is_some()).count(), 5);
 }
@@ -257,7 +255,7 @@ fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
             cancel.cancel();
         }
     });
-    let (stop, records) = search_until("--max-concurrent 1", &mut ever_faster(), &judge, &cancel);
+    let (stop, records) = search_until(tasks(100, 1, 8), &mut ever_faster(), &judge, &cancel);
     assert!(matches!(stop, StopReason::Interrupted));
     assert_eq!((records.len(), records[1].value), (8, Some(998.0)));
     assert_eq!(records[2].reason.as_deref(), Some("no verdict: interrupted"));
@@ -266,17 +264,17 @@ fn an_interrupt_keeps_the_result_in_flight_and_closes_the_queue() {
 #[test]
 fn a_broken_machine_stops_the_search() {
     let mut generator = Scripted::new(|number| if number == 3 { "broken" } else { "{n}" }.into());
-    let (stop, records) = search("--max-concurrent 1 --initial-task-count 1", &mut generator);
+    let (stop, records) = search(tasks(100, 1, 1), &mut generator);
     assert_eq!((stop.describe().as_str(), records.len()), ("error: the machine is broken", 3));
 }
 
 #[test]
 fn ten_equal_failures_stop_a_search_only_before_its_first_success() {
-    let flags = "--max-concurrent 1 --initial-task-count 1 --max-total-tasks 15";
-    let (stop, records) = search(flags, &mut Scripted::new(|_| "error in line {n}".into()));
+    let parameters = tasks(15, 1, 1);
+    let (stop, records) = search(parameters, &mut Scripted::new(|_| "error in line {n}".into()));
     assert!(matches!((stop, records.len()), (StopReason::SameFailure, 10)));
     let (stop, _) = search(
-        flags,
+        parameters,
         &mut Scripted::new(|number| if number == 1 { "5" } else { "error in line {n}" }.into()),
     );
     assert!(matches!(stop, StopReason::Budget));

@@ -4,6 +4,7 @@ pub mod aikg;
 pub mod batch;
 pub mod controller;
 mod finalists;
+pub mod folder;
 mod refill;
 pub mod session;
 pub mod stop;

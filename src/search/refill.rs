@@ -51,8 +51,8 @@ impl Refiller<'_> {
 
     /// Selects a parent and submits its children, or one initial task while nothing has succeeded.
     fn evolve(&mut self, memory: &mut Memory, refill: &mut Refill) -> Result<()> {
-        let Parameters { parent: flags, tasks_per_parent, .. } = self.parameters;
-        let choice = choose::parent(memory, flags.rule(), flags.inspirations, self.rng);
+        let Parameters { parent: options, tasks_per_parent, .. } = self.parameters;
+        let choice = choose::parent(memory, options.rule, options.inspirations, self.rng);
         let children = if choice.parent.is_some() { *tasks_per_parent } else { 1 };
         let mut siblings = Siblings::default();
         for _ in 0..children {

@@ -15,7 +15,7 @@ use super::generate::prompt::Prompter;
 use super::generate::tuner::TunerGenerator;
 use super::judge::SearchJudge;
 use super::outputs;
-use super::parameters::RunSettings;
+use super::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
 use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
@@ -28,16 +28,15 @@ use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
 use crate::support::error::{misuse, problem};
 use crate::tune::knobs::Space;
-use crate::tune::tuner::Tuner;
+use crate::tune::tuner::{Strategy, Tuner};
 
 /// Gives the lineage graph of a memory, under a title.
 pub type DrawLineage = fn(&Memory, &str) -> String;
 
 /// What the tasks of one command share.
 pub struct SearchContext<'a> {
-    pub settings: &'a RunSettings,
-    /// Without one, the tuner makes the candidates.
-    backend: Option<Arc<LlmBackend>>,
+    pub settings: &'a SearchSettings,
+    author: Author<'a>,
     pub meter: Arc<Meter>,
     pub events: Events,
     pub cancel: Cancel,
@@ -48,21 +47,26 @@ pub struct SearchContext<'a> {
 impl<'a> SearchContext<'a> {
     /// Fails if a key is missing.
     pub fn new(
-        settings: &'a RunSettings,
+        settings: &'a SearchSettings,
         draw_lineage: DrawLineage,
         events: &Events,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let backend = LlmBackend::new(&settings.model)?.map(Arc::new);
-        let origin =
-            backend.as_ref().map_or(Origin::Tuner, |backend| Origin::Model(backend.key_variable()));
+        let (author, origin) = match &settings.generator {
+            GeneratorChoice::Tuner(strategy) => (Author::Tuner(*strategy), Origin::Tuner),
+            GeneratorChoice::Model(options) => {
+                let backend = LlmBackend::new(&options.backend, options.reply_timeout)?;
+                let origin = Origin::Model(backend.key_variable());
+                (Author::Model(Arc::new(backend), options), origin)
+            }
+        };
         Ok(Self {
             settings,
-            backend,
+            author,
             meter: Arc::new(Meter::new(settings.caps.clone(), events, cancel)),
             events: events.clone(),
             cancel: cancel.clone(),
-            evaluation: EvalContext::new(&settings.options, origin, events, cancel)?,
+            evaluation: EvalContext::new(&settings.evaluation, origin, events, cancel)?,
             draw_lineage,
         })
     }
@@ -75,12 +79,19 @@ pub struct Session<'a> {
     began: Instant,
     prepared: PreparedTask,
     starter: Option<Candidate>,
-    author: Author,
+    source: Source,
 }
 
-enum Author {
-    Tuner(Space),
-    Model(Arc<LlmBackend>, Box<Prompter>),
+/// Who makes the candidates of every task.
+enum Author<'a> {
+    Tuner(Strategy),
+    Model(Arc<LlmBackend>, &'a ModelOptions),
+}
+
+/// What one task's generator is made from.
+enum Source {
+    Tuner(Strategy, Space),
+    Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize },
 }
 
 pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
@@ -112,21 +123,28 @@ impl<'a> Session<'a> {
     pub fn prepare(context: &'a SearchContext<'a>, task: &'a Task) -> Result<Self> {
         let (settings, began) = (context.settings, Instant::now());
         let starter = read_starter(task, settings.starter.as_deref())?;
-        let (prepared, author) = match &context.backend {
-            None => {
+        let (prepared, source) = match &context.author {
+            Author::Tuner(strategy) => {
                 let space = knobs_of(starter.as_ref())?;
                 (
                     PreparedTask::prepare(task, &context.evaluation)?.emit_warnings(),
-                    Author::Tuner(space),
+                    Source::Tuner(*strategy, space),
                 )
             }
-            Some(backend) => {
+            Author::Model(backend, options) => {
                 let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
-                let prompter = Prompter::new(task, &prepared.profile.facts, &settings.prompt)?;
-                (prepared, Author::Model(Arc::clone(backend), Box::new(prompter)))
+                let prompter = Prompter::new(task, &prepared.profile.facts, &options.prompt)?;
+                (
+                    prepared,
+                    Source::Model {
+                        backend: Arc::clone(backend),
+                        prompter: Box::new(prompter),
+                        repairs: options.repairs,
+                    },
+                )
             }
         };
-        Ok(Self { context, task, began, prepared, starter, author })
+        Ok(Self { context, task, began, prepared, starter, source })
     }
 
     /// The caller holds the folder's lock. An error in the search itself is in the [`StopReason`].
@@ -137,7 +155,7 @@ impl<'a> Session<'a> {
         let memory = store
             .update(|memory| {
                 memory.adopt(&Metric::gen_time())?;
-                if let Author::Tuner(space) = &self.author {
+                if let Source::Tuner(_, space) = &self.source {
                     if memory.records.is_empty()
                         && memory
                             .settings
@@ -187,19 +205,19 @@ impl<'a> Session<'a> {
         judge.expect_reference_times(memory.reference_times(|_| true));
 
         let mut budget = settings.parameters.max_total_tasks;
-        let mut generator: Box<dyn Generator> = match self.author {
-            Author::Tuner(space) => {
-                let tuner = Tuner::new(settings.tuner, space, &memory);
+        let mut generator: Box<dyn Generator> = match self.source {
+            Source::Tuner(strategy, space) => {
+                let tuner = Tuner::new(strategy, space, &memory);
                 budget = budget.min(tuner.untried().saturating_add(memory.records.len()));
                 Box::new(TunerGenerator { tuner, file_name: file_name.clone().unwrap_or_default() })
             }
-            Author::Model(backend, prompter) => {
+            Source::Model { backend, prompter, repairs } => {
                 let context = GeneratorContext {
                     backend,
                     meter: Arc::clone(meter),
                     logs: logs.clone(),
                     file_name: file_name.clone(),
-                    repairs: settings.prompt.repairs,
+                    repairs,
                 };
                 Box::new(ModelGenerator {
                     context: Arc::new(context),
@@ -244,7 +262,7 @@ impl<'a> Session<'a> {
         let winner = summary
             .best_implementations
             .first()
-            .filter(|_| settings.options.torch_compile && is_final);
+            .filter(|_| settings.evaluation.torch_compile && is_final);
         if let Some(candidate) = winner.and_then(|winner| {
             candidate_of(&memory, memory.get(winner.id).ok()?, file_name.as_deref())
         }) {

@@ -3,14 +3,30 @@
 use std::collections::HashSet;
 
 use rand::rngs::StdRng;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 use super::knobs::{Configuration, KNOBS_KEY, Space};
 use super::untried::Untried;
 use crate::memory::Memory;
 use crate::record::{Record, State};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
     /// By a Gaussian process over all that was measured

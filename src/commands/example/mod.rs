@@ -20,7 +20,7 @@ pub struct Args {
     folder: Option<PathBuf>,
 }
 
-pub(super) fn run(cx: &Context, args: Args) -> Result<Answer> {
+pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let folder = args.folder.unwrap_or_else(|| args.name.name().into());
     args.name.write(&folder)?;
     let folder = shown(&folder);

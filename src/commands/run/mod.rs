@@ -1,28 +1,29 @@
+mod flags;
 mod layers;
+mod resolve;
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
+use self::flags::RunFlags;
 use super::example::built_in::Example;
 use super::{Answer, Context};
-use crate::evaluate::{ExecutorKind, Task};
-use crate::memory::{Location, Private, Store};
-use crate::os::files::{claim_dated_path, replace_file, shown};
+use crate::evaluate::{EvalOptions, Task};
+use crate::memory::{Location, Store};
+use crate::os::files::shown;
 use crate::os::lock::Lock;
 use crate::os::process::limits::allow_open_files;
 use crate::os::scratch::Scratch;
 use crate::os::signals;
 use crate::report::lineage;
-use crate::search::parameters::RunSettings;
+use crate::search::parameters::{GeneratorChoice, SearchSettings};
 use crate::search::session::{self, SearchContext, Session};
 use crate::search::stop::StopReason;
-use crate::search::{aikg, batch};
-use crate::support::error::{Exit, misuse, problem};
-use crate::support::numbers::counted;
+use crate::search::{aikg, batch, folder};
+use crate::support::error::{Exit, misuse};
 
-const RUNS: &str = "duse-runs";
 /// Pipes, a lock, scratch files and a connection, with room to spare.
 const FILES_PER_SLOT: u64 = 16;
 
@@ -43,21 +44,21 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    settings: RunSettings,
-    /// The names of the settings that the command line gave.
-    #[arg(skip)]
-    pub given: Vec<String>,
+    flags: RunFlags,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let resumed = args.resume.then(|| cx.store()).transpose()?;
-    let (mut settings, unused) = args.layered_settings(cx, resumed.as_ref())?;
-    settings.options.check()?;
+    let (mut flags, unused_keys) = args.layered_flags(cx, resumed.as_ref())?;
+    if !args.dry_run {
+        flags.search.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
+    }
+    let settings = flags.clone().resolve()?;
     let unpacked;
-    let path = match (&settings.task, settings.example) {
-        (Some(path), _) => path.clone(),
+    let path = match (&flags.task, flags.example) {
+        (Some(path), _) => path.0.clone(),
         (None, Some(example)) => {
-            unpacked = unpack(example, settings.options.executor)?;
+            unpacked = unpack(example, &settings.evaluation)?;
             unpacked.path().join(example.name())
         }
         (None, None) => {
@@ -69,18 +70,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let members = Task::batch_in(&path);
     let mut task = members.is_empty().then(|| Task::load(&path)).transpose()?;
-    if let (Some(task), Some(name)) = (&mut task, &settings.op_name) {
-        task.name.clone_from(name);
+    if let (Some(task), Some(name)) = (&mut task, &flags.op_name) {
+        task.name.clone_from(&name.0);
     }
     if args.dry_run {
-        return describe(cx, task.as_ref(), &settings, &unused);
+        return describe(cx, task.as_ref(), &flags, &settings, &unused_keys);
     }
-    if settings.caps.max_cost.is_some()
-        && settings.caps.input_price.and(settings.caps.output_price).is_none()
-    {
-        return Err(misuse("--max-cost needs your prices", "add --input-price and --output-price"));
-    }
-    settings.parameters.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
     let cancel = &signals::cancel_on_signal()?;
     let context = &SearchContext::new(&settings, lineage::markdown, &cx.events, cancel)?;
@@ -92,7 +87,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         ))
     };
     let Some(task) = &task else {
-        let (store, _lock) = open_folder(cx, resumed, "batch", &settings)?;
+        let (store, _lock) = open_folder(cx, resumed, "batch", &flags)?;
         let (batch, fatal) = batch::run(context, &members, &store)?;
         fatal.map_or(Ok(()), |error| Err(stopped(error, &store)))?;
         return Ok(cx
@@ -100,8 +95,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             .exit_if(batch.fast_p[0] == 0.0, Exit::NoCorrectKernel));
     };
     let session = Session::prepare(context, task)?;
-    let (store, _lock) = open_folder(cx, resumed, &task.name, &settings)?;
-    settings
+    let (store, _lock) = open_folder(cx, resumed, &task.name, &flags)?;
+    flags
         .example
         .filter(|_| !args.resume)
         .map(|example| example.write(&store.folder().join("task")))
@@ -116,22 +111,22 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .exit_if(summary.best_implementations.is_empty(), Exit::NoCorrectKernel))
 }
 
-fn unpack(example: Example, executor: ExecutorKind) -> Result<Scratch> {
+fn unpack(example: Example, options: &EvalOptions) -> Result<Scratch> {
     // A cluster's nodes each have a temporary folder of their own.
-    let scratch = match executor {
-        ExecutorKind::Slurm => Scratch::within(&std::env::current_dir()?)?,
-        ExecutorKind::Local => Scratch::new()?,
+    let scratch = match options.is_on_cluster() {
+        true => Scratch::within(&std::env::current_dir()?)?,
+        false => Scratch::new()?,
     };
     example.write(&scratch.path().join(example.name())).map(|()| scratch)
 }
 
 impl Args {
-    /// Also gives the config's keys that have no effect.
-    fn layered_settings(
+    /// The flags over any config or saved run, and the config's keys that have no effect.
+    fn layered_flags(
         &self,
         cx: &Context,
         resumed: Option<&Store>,
-    ) -> Result<(RunSettings, Vec<String>)> {
+    ) -> Result<(RunFlags, Vec<String>)> {
         match (&self.config, resumed) {
             (Some(path), _) => {
                 let config = aikg::read(path)?;
@@ -142,16 +137,13 @@ impl Args {
                         config.unused.join(", ")
                     ));
                 }
-                Ok((
-                    layers::merge(config.settings, &self.settings, &self.given, path)?,
-                    config.unused,
-                ))
+                Ok((layers::merge(config.settings, &self.flags, &cx.given, path)?, config.unused))
             }
             (None, Some(store)) => Ok((
-                layers::merge(layers::saved(store)?, &self.settings, &self.given, store.folder())?,
+                layers::merge(layers::saved(store)?, &self.flags, &cx.given, store.folder())?,
                 Vec::new(),
             )),
-            (None, None) => Ok((self.settings.clone(), Vec::new())),
+            (None, None) => Ok((self.flags.clone(), Vec::new())),
         }
     }
 }
@@ -159,14 +151,15 @@ impl Args {
 fn describe(
     cx: &Context,
     task: Option<&Task>,
-    settings: &RunSettings,
+    flags: &RunFlags,
+    settings: &SearchSettings,
     unused: &[String],
 ) -> Result<Answer> {
-    let mut json = layers::to_map(settings)?;
+    let mut json = layers::to_map(flags)?;
     if let Some(task) = task {
         json.insert("op_name".into(), task.name.as_str().into());
         let starter = session::read_starter(task, settings.starter.as_deref())?;
-        if starter.is_some() && settings.model.model.is_none() && settings.model.agent.is_none() {
+        if starter.is_some() && matches!(settings.generator, GeneratorChoice::Tuner(_)) {
             json.insert(
                 "configurations".into(),
                 session::knobs_of(starter.as_ref())?.size().into(),
@@ -182,46 +175,20 @@ fn describe(
     })
 }
 
-/// Takes the run's folder for this process, and saves the settings there for `--resume`.
+/// Takes the run's folder for this process, and saves the flags there for `--resume`.
 fn open_folder(
     cx: &Context,
     resumed: Option<Store>,
     name: &str,
-    settings: &RunSettings,
+    flags: &RunFlags,
 ) -> Result<(Store, Lock)> {
     let is_new = resumed.is_none();
-    let store = match (resumed, &cx.dir) {
-        (Some(store), _) => store,
-        (None, Some(folder)) => Store::new(Location::at(folder)?, cx.events.clone()),
-        (None, None) => Store::new(Location::at(&new_folder(name)?)?, cx.events.clone()),
+    let store = match resumed {
+        Some(store) => store,
+        None if cx.dir.is_some() => cx.store()?,
+        None => Store::new(Location::at(&folder::create(name)?)?, cx.events.clone()),
     };
-    let held = store.read()?.records.len();
-    if is_new
-        && (held > 0
-            || (layers::was_started(&store)
-                && !store.folder().join(crate::memory::EXPERIMENTS).exists()))
-    {
-        let contents = if held > 0 { counted(held, "record") } else { "a run".to_owned() };
-        return Err(problem(
-            format!("{} already holds {contents}", shown(store.folder())),
-            "go on with --resume, or name a new folder with --dir",
-        ));
-    }
-    store.create()?;
-    let lock = Lock::try_acquire(&store.path(Private::SearchLock))?.ok_or_else(|| {
-        problem(
-            format!("a search is still running in {}", shown(store.folder())),
-            "wait for it, or stop it with Ctrl-C",
-        )
-    })?;
-    layers::save(&store, settings)?;
+    let lock = folder::claim(&store, is_new)?;
+    layers::save(&store, flags)?;
     Ok((store, lock))
-}
-
-fn new_folder(name: &str) -> Result<PathBuf> {
-    let runs = Path::new(RUNS);
-    if !runs.exists() {
-        replace_file(&runs.join(".gitignore"), b"*\n")?;
-    }
-    claim_dated_path(runs, &format!("{name}-"), "", |path| std::fs::create_dir(path))
 }

@@ -1,7 +1,7 @@
 //! The only process that loads a kernel. It sees inputs, and never an expected output.
 
 use std::hint::black_box;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -17,31 +17,26 @@ type P = *mut u8;
 /// In the C calling conventions, a function ignores the arguments after its own.
 type Kernel = unsafe extern "C" fn(P, P, P, P, P, P, P, P, P, P, P, P, P, P, P, P);
 
-#[derive(Debug, clap::Args)]
-pub struct Arguments {
-    library: PathBuf,
-    offsets: Vec<usize>,
-    /// Where the outputs begin.
-    #[arg(long)]
-    outputs: usize,
-    #[arg(long)]
-    rules: Option<Rules>,
-}
-
 /// Calls the kernel once for each request, and replies with the nanoseconds that it took, those of
 /// them in which other programs had its core, and a glimpse of the outputs as they stood then.
-pub fn serve(arguments: &Arguments) -> Result<()> {
+/// `offsets` place the buffers in the shared memory, and the outputs begin at `outputs`.
+pub fn serve(
+    library: &Path,
+    offsets: &[usize],
+    outputs: usize,
+    rules: Option<Rules>,
+) -> Result<()> {
     let mut parent = Parent::connect()?;
-    arguments.rules.as_ref().map(Rules::enforce).transpose().context("cannot enter the sandbox")?;
+    rules.as_ref().map(Rules::enforce).transpose().context("cannot enter the sandbox")?;
     // SAFETY: none can be had for foreign code, which is why it gets a process to itself.
-    let library = unsafe { libloading::Library::new(&arguments.library) }
-        .context("the kernel does not load")?;
+    let library =
+        unsafe { libloading::Library::new(library) }.context("the kernel does not load")?;
     // SAFETY: as above.
     let kernel = *unsafe { library.get::<Kernel>("kernel") }
         .ok()
         .context("the source defines no function `kernel`")?;
     let mut p = [std::ptr::null_mut(); MOST_BUFFERS];
-    for (pointer, &offset) in p.iter_mut().zip(&arguments.offsets) {
+    for (pointer, &offset) in p.iter_mut().zip(offsets) {
         *pointer = parent.memory.as_mut_ptr().wrapping_add(offset);
     }
     let mut reply = [0; 3];
@@ -58,7 +53,7 @@ pub fn serve(arguments: &Arguments) -> Result<()> {
                 p[13], p[14], p[15],
             )
         };
-        let (elapsed, seen) = (began.elapsed(), glimpse(&parent.memory[arguments.outputs..]));
+        let (elapsed, seen) = (began.elapsed(), glimpse(&parent.memory[outputs..]));
         reply = [elapsed.as_nanos() as u64, usage.preempted(elapsed).as_nanos() as u64, seen];
     }
     Ok(())

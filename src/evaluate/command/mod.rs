@@ -66,12 +66,12 @@ impl CommandEvaluator {
         options: &EvalOptions,
         resources: Resources,
     ) -> Result<Self> {
-        let (names, devices) = if options.devices.is_empty() {
+        let (names, devices) = if options.devices().is_empty() {
             let card = visible_in(gpu_variable()).and_then(|cards| cards.into_iter().next());
             let name = || "0".to_owned();
             (vec![name()], Devices::aliased([(name(), card.unwrap_or_else(name))], &resources)?)
         } else {
-            (options.devices.clone(), Devices::new(&options.devices, &resources)?)
+            (options.devices().to_vec(), Devices::new(options.devices(), &resources)?)
         };
         Ok(Self {
             task: task.clone(),
@@ -79,7 +79,7 @@ impl CommandEvaluator {
             language: options.dsl.clone().unwrap_or_default(),
             devices,
             names,
-            sets_visible_devices: !options.devices.is_empty(),
+            sets_visible_devices: !options.devices().is_empty(),
             copier: Copier::new(folder, &task.writable, &resources.scratch)?,
             is_copy_tested: Mutex::new(false),
             resources,

@@ -59,7 +59,7 @@ impl LocalExecutor {
         };
         let prepare = || -> Result<Box<dyn Evaluator>> {
             Ok(match &task.kind {
-                TaskKind::C(_) if !options.devices.is_empty() => {
+                TaskKind::C(_) if !options.devices().is_empty() => {
                     return Err(misuse(
                         "a C task runs on this machine's CPU",
                         "leave out --devices",

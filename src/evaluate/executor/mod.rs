@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use self::local::LocalExecutor;
 use self::slurm::SlurmExecutor;
-use super::{Candidate, EvalContext, ExecutorKind, Measurement, Profile, Task, Verdict};
+use super::{Candidate, EvalContext, ExecutorChoice, Measurement, Profile, Task, Verdict};
 
 pub(super) enum Executor {
     Local(LocalExecutor),
@@ -16,11 +16,13 @@ pub(super) enum Executor {
 
 impl Executor {
     pub fn prepare(task: &Task, context: &EvalContext) -> Result<(Self, Profile)> {
-        match context.options.executor {
-            ExecutorKind::Local => LocalExecutor::prepare(task, context, false)
+        match &context.options.executor {
+            ExecutorChoice::Local { .. } => LocalExecutor::prepare(task, context, false)
                 .map(|(local, profile)| (Self::Local(local), profile)),
-            ExecutorKind::Slurm => SlurmExecutor::prepare(task, context)
-                .map(|(slurm, profile)| (Self::Slurm(Box::new(slurm)), profile)),
+            ExecutorChoice::Slurm { srun_options } => {
+                SlurmExecutor::prepare(task, context, srun_options)
+                    .map(|(slurm, profile)| (Self::Slurm(Box::new(slurm)), profile))
+            }
         }
     }
 

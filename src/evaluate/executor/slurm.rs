@@ -51,6 +51,7 @@ pub struct SlurmExecutor {
     request: Request,
     program: PathBuf,
     job_name: String,
+    srun_options: Vec<String>,
     /// Of the job in which the task proved itself.
     hardware: String,
     scratch: Arc<Scratch>,
@@ -59,7 +60,11 @@ pub struct SlurmExecutor {
 }
 
 impl SlurmExecutor {
-    pub fn prepare(task: &Task, context: &EvalContext) -> Result<(Self, Profile)> {
+    pub fn prepare(
+        task: &Task,
+        context: &EvalContext,
+        srun_options: &[String],
+    ) -> Result<(Self, Profile)> {
         ensure!(
             find_program("srun").is_some(),
             problem(
@@ -81,6 +86,7 @@ impl SlurmExecutor {
             request,
             program,
             job_name,
+            srun_options: srun_options.to_vec(),
             hardware: String::new(),
             scratch,
             events: context.events.clone(),
@@ -190,8 +196,8 @@ impl SlurmExecutor {
         let mut file = tempfile::NamedTempFile::new_in(self.scratch.path())
             .context("cannot create a scratch file")?;
         file.write_all(&serde_json::to_vec(request)?)?;
-        let options = request.options.slurm.srun_options();
-        let mut command = slurm::command(&self.job_name, &options, file.path());
+
+        let mut command = slurm::command(&self.job_name, &self.srun_options, file.path());
         remove_keys(command.arg(&self.program).arg("evaluation"), &request.origin);
         let finished = process::run(command, Duration::MAX.into(), &self.cancel)?;
         let line = finished.stdout.lines().rev().find_map(|line| line.split_once(MARK));

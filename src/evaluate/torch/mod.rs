@@ -97,7 +97,7 @@ impl TorchEvaluator {
         let wanted =
             Wanted { dsl: options.dsl.clone().or(task.dsl.clone()), interpret: task.interpret };
         let python = context.pythons.get(wanted, options, &resources)?;
-        let names = python.usable_devices()?.into_iter().take(options.devices.len().max(1));
+        let names = python.usable_devices()?.into_iter().take(options.devices().len().max(1));
         let slot = |name: String| -> Result<_> {
             let turns = Devices::new(std::slice::from_ref(&name), &resources)?;
             Ok(DeviceSlot { name, turns, judge: Mutex::default(), load: AtomicUsize::new(0) })

@@ -111,8 +111,8 @@ impl Python {
         let ascend = "ASCEND_RT_VISIBLE_DEVICES";
         let variable = if dsl == Some("triton_ascend") { ascend } else { gpu_variable() };
         let given = match visible_in(variable) {
-            None => options.devices.clone(),
-            Some(visible) => among_visible(&options.devices, &visible).ok_or_else(|| {
+            None => options.devices().to_vec(),
+            Some(visible) => among_visible(options.devices(), &visible).ok_or_else(|| {
                 problem(
                     format!("--devices names a card beyond {variable}={}", visible.join(",")),
                     "count the visible cards from 0",

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -94,31 +94,16 @@ impl Drop for KeptChild {
     }
 }
 
-#[derive(Debug, clap::Args)]
-pub struct Arguments {
-    #[arg(long)]
-    stdin: Option<PathBuf>,
-    #[arg(long)]
-    rules: Option<Rules>,
-    #[arg(last = true, required = true)]
-    command: Vec<OsString>,
-}
-
 /// The keeper's side. It gives the exit code of the child.
-pub fn supervise(arguments: &Arguments) -> Result<i32> {
+pub fn supervise(words: &[OsString], stdin: Option<&Path>, rules: Option<Rules>) -> Result<i32> {
     system::adopt_orphans()?;
     let me = Process::find(std::process::id()).context("cannot list the processes")?;
     let mut signals = Signals::new(signals::stopping_signals())?;
-    let program = &arguments.command[0];
+    let program = &words[0];
     let mut command = Command::new(program);
-    command.args(&arguments.command[1..]).process_group(0);
-    command.stdin(
-        arguments
-            .stdin
-            .as_ref()
-            .map_or(Ok(Stdio::null()), |file| File::open(file).map(Stdio::from))?,
-    );
-    if let Some(rules) = arguments.rules.clone() {
+    command.args(&words[1..]).process_group(0);
+    command.stdin(stdin.map_or(Ok(Stdio::null()), |file| File::open(file).map(Stdio::from))?);
+    if let Some(rules) = rules {
         // SAFETY: this process has one thread so far, so its fork may allocate.
         unsafe { command.pre_exec(move || rules.enforce()) };
     }

@@ -1,6 +1,6 @@
 //! Where two runs are compared: at the same training time, or at the same step.
 
-use clap::ValueEnum;
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 use super::Ruling;
 use crate::record::curve::{Curve, Kind, Position};
@@ -12,7 +12,10 @@ const LAST_USEFUL: f64 = 0.9;
 /// Absorbs the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
 pub(super) const SLACK: f64 = 1e-9;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumMessage, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Align {
     /// At the same training time
     #[default]

@@ -5,8 +5,8 @@ pub mod learned;
 mod published;
 mod ruling;
 
-use clap::ValueEnum;
 use serde::Deserialize;
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 pub use self::axis::{Align, Axis, CHECKPOINT};
 use self::learned::History;
@@ -16,7 +16,20 @@ use self::ruling::diverged;
 pub use self::ruling::{Decision, Ruling};
 use crate::record::curve::Curve;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Rule {
     /// A margin that the finished runs set; the published rule until there are three

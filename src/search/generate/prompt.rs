@@ -7,11 +7,9 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use rand::rngs::StdRng;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Offer;
-use crate::commands::values;
 use crate::evaluate::{Facts, Task};
 use crate::memory::Memory;
 use crate::os::files::{read_source, shown};
@@ -33,24 +31,16 @@ const SUGGESTIONS: [(&str, &str); 5] = [
 const ATTEMPTS_SHOWN: usize = 6;
 const RESCUES_SHOWN: usize = 3;
 
-#[derive(Clone, Debug, Serialize, clap::Args)]
-#[command(next_help_heading = "Prompt")]
-pub struct PromptFlags {
-    /// How many more requests a task may send, each with the error of the one before
-    #[arg(long, value_name = "N", default_value_t = 2)]
-    pub repairs: usize,
-    /// A Jinja template to use in place of the built-in prompt
-    #[arg(long, value_name = "FILE", value_parser = values::absolute)]
+/// What the user has changed about the prompt.
+#[derive(Clone, Debug)]
+pub struct PromptOptions {
+    /// A Jinja template in place of the built-in one.
     pub template: Option<PathBuf>,
-    /// A folder of your own suggestions, one a file; they are drawn more often than the built-in ones
-    #[arg(long, value_name = "FOLDER", value_parser = values::absolute)]
+    /// A folder of the user's own suggestions, one a file.
     pub suggestions: Option<PathBuf>,
-    /// How many suggestions a prompt holds
-    #[arg(long, value_name = "N", default_value_t = 2)]
-    pub handwrite_sample_num: usize,
-    /// How strongly the first suggestions are preferred
-    #[arg(long, value_name = "RATE", default_value_t = 2.0, value_parser = values::not_negative)]
-    pub handwrite_decay_rate: f64,
+    pub suggestions_drawn: usize,
+    /// How strongly the first suggestions are preferred.
+    pub decay_rate: f64,
 }
 
 pub struct Prompter {
@@ -58,20 +48,20 @@ pub struct Prompter {
     /// What every prompt of the run has in common.
     task: Value,
     suggestions: Vec<String>,
-    flags: PromptFlags,
+    options: PromptOptions,
 }
 
 impl Prompter {
-    pub fn new(task: &Task, facts: &Facts, flags: &PromptFlags) -> Result<Self> {
+    pub fn new(task: &Task, facts: &Facts, options: &PromptOptions) -> Result<Self> {
         let mut environment = Environment::new();
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.add_filter("fenced", fenced);
-        let template = flags.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_source)?;
+        let template = options.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_source)?;
         environment.add_template_owned("prompt", template).map_err(bad_template)?;
         let mut suggestions = Vec::new();
-        if let Some(folder) = &flags.suggestions {
+        if let Some(folder) = &options.suggestions {
             let entries = std::fs::read_dir(folder)
                 .with_context(|| format!("cannot read {}", shown(folder)))?;
             let visible = entries
@@ -94,7 +84,7 @@ impl Prompter {
         suggestions.retain(|text| !text.is_empty());
         let mut common = serde_json::to_value(facts)?;
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
-        let prompter = Self { environment, task: common, suggestions, flags: flags.clone() };
+        let prompter = Self { environment, task: common, suggestions, options: options.clone() };
         // Else a slip in the part about the parent would show only after replies were paid for.
         let kernel = json!({"id": 1, "time": "", "change": "", "code": "", "tier": "", "framework_only": false});
         prompter.fill(json!({
@@ -145,8 +135,8 @@ impl Prompter {
         };
         let drawn = suggestion::draw(
             self.suggestions.len(),
-            self.flags.handwrite_sample_num,
-            self.flags.handwrite_decay_rate,
+            self.options.suggestions_drawn,
+            self.options.decay_rate,
             rng,
         );
         let context = json!({
