@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::{Answer, Context};
-use crate::decide::choose;
+use crate::decide;
 use crate::night::brief::{Brief, LocalBaseline};
 use crate::policy::dimension::Rule;
 use crate::support::text::{one_line, shell_word};
@@ -13,7 +13,7 @@ pub struct Args {}
 pub fn run(cx: &Context, _: Args) -> Result<Answer> {
     let store = cx.store()?;
     let memory = store.read()?;
-    let choice = choose::dimension(&memory, Rule::default());
+    let choice = decide::dimension::choose(&memory, Rule::default());
     let here = LocalBaseline::of(&store.location, &memory);
     let brief = Brief::new(&memory, &choice, &here);
     let next = match brief.needs_baseline {

@@ -1,22 +1,15 @@
-use std::cell::LazyCell;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::flags::values;
 use super::{Answer, Context};
-use crate::decide::gate::{Gate, GateMode};
-use crate::memory::Memory;
+use crate::decide::unsupervised::{self, Evidence, GateAnswer, GateQuery};
 use crate::os::files::shown;
-use crate::os::process::tree::Process;
-use crate::policy::gate::{self, Align, CHECKPOINT, Decision, Rule, Ruling};
-use crate::record::curve::{Curve, Kind};
-use crate::support::error::{Exit, problem};
+use crate::policy::gate::{Align, Decision, Rule, Ruling};
+use crate::record::curve::Kind;
+use crate::support::error::Exit;
 use crate::support::text::shell_word;
-use crate::trainlog::Follower;
-
-const POLL: Duration = Duration::from_millis(200);
 
 /// Say whether a run is hopeless: abort (exit 3), continue, or wait
 ///
@@ -64,115 +57,48 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let memory = cx.store()?.read()?;
-    let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
-    let reader = memory.log_reader();
-    let baseline = match (&args.baseline_log, memory.last_keep()) {
-        (Some(log), _) => Some(reader.clone().read_file(log)?.curve),
-        (None, Some(keep)) => memory.curve_of(keep)?,
-        (None, None) => None,
+    let query = GateQuery {
+        evidence: args.evidence(),
+        baseline_log: args.baseline_log.clone(),
+        dimension: memory.dimensions().resolve_given(args.dimension.as_deref())?,
+        rule: args.rule,
+        align: args.align,
     };
-    let budget = memory.settings.budget();
-    let rule = args.rule.unwrap_or(memory.settings.gate_rule);
-    // It reads the finished runs' curves, which --loss has no use for.
-    let gate = LazyCell::new(|| {
-        Gate::new(&memory, baseline.as_ref(), dimension.clone(), rule, args.align)
-    });
-    let mode = GateMode::of(&memory);
-    let judge = |run: &Curve| gate.decide(run, mode);
-    let loss = args.loss.unwrap_or_default();
-    let mut has_result = false;
-    let ruling = match (&args.log, args.baseline_loss) {
-        (Some(log), _) if args.follow => follow(log, &memory, args.pid, judge)?,
-        (Some(log), _) => {
-            let reading = reader.read_file(log)?;
-            has_result = reading.metric.is_some();
-            judge(&reading.curve)
-        }
-        (None, Some(baseline_loss)) => mode.apply(gate::compare(loss, baseline_loss, None)),
-        (None, None) => {
-            let kind = if args.validation { Kind::Validation } else { Kind::Training };
-            let stated = memory
-                .settings
-                .budget_seconds
-                .or(baseline.as_ref().and_then(|curve| curve.budget_seconds));
-            let share = args.at.map_or(CHECKPOINT, |seconds| seconds / stated.unwrap_or(budget));
-            mode.apply(gate::judge_loss(loss, share, kind, baseline.as_ref(), budget))
-        }
-    };
-
-    let aborts = ruling.verdict == Decision::Abort;
-    let answer = cx.answer(&ruling, || {
-        let from_log =
-            args.log.as_ref().map(|log| format!(" --from-log {}", shell_word(&shown(log))));
-        let dimension = shell_word(dimension.as_deref().unwrap_or("DIMENSION"));
-        // A run that diverged is logged as the crash that it is, and one that finished by its result.
-        let flag =
-            if aborts && ruling.loss.is_some() && !has_result { " --early-abort" } else { "" };
-        let next = cx.next(&format!(
-            "log -d {dimension} -m 'WHAT CHANGED'{flag}{}",
-            from_log.unwrap_or(if flag.is_empty() {
-                " --status crash".to_owned()
-            } else {
-                String::new()
-            })
-        ));
-        let ended = if args.pid.is_some() && !aborts { "the trainer has ended\n" } else { "" };
-        format!(
-            "{}: {}\n{ended}{}",
-            ruling.verdict.as_str(),
-            ruling.reason,
-            if aborts || args.pid.is_some() { &next } else { "" }
-        )
-    })?;
-    Ok(answer.exit_if(aborts, Exit::Abort))
+    let answer = unsupervised::ask(&memory, &query)?;
+    let text = || args.describe(cx, query.dimension.as_deref(), &answer);
+    Ok(cx
+        .answer(&answer.ruling, text)?
+        .exit_if(answer.ruling.verdict == Decision::Abort, Exit::Abort))
 }
 
-fn follow(
-    log: &Path,
-    memory: &Memory,
-    pid: Option<u32>,
-    judge: impl Fn(&Curve) -> Ruling,
-) -> Result<Ruling> {
-    let trainer = pid.and_then(Process::find);
-    if let Some(pid) = pid.filter(|_| trainer.is_some_and(|trainer| !trainer.is_ours_to_end())) {
-        return Err(problem(
-            format!("process {pid} is not yours to end"),
-            "give the trainer's process id, such as $!",
-        ));
+impl Args {
+    fn evidence(&self) -> Evidence {
+        let loss = self.loss.unwrap_or_default();
+        let kind = if self.validation { Kind::Validation } else { Kind::Training };
+        match (self.log.clone(), self.baseline_loss) {
+            (Some(log), _) if self.follow => Evidence::GrowingLog { log, pid: self.pid },
+            (Some(log), _) => Evidence::Log(log),
+            (None, Some(baseline_loss)) => Evidence::TwoLosses { loss, baseline_loss },
+            (None, None) => Evidence::Loss { loss, kind, seconds: self.at },
+        }
     }
-    let settings = &memory.settings;
-    let timeout = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
-    let mut follower = Follower::new(log, memory.log_reader());
-    let mut last_growth = Instant::now();
-    loop {
-        // Sleeping first gives the trainer's shell time to empty the previous run's log.
-        std::thread::sleep(POLL);
-        let trainer_is_gone = pid.is_some() && !trainer.is_some_and(Process::is_alive);
-        if follower.poll()? || follower.job.is_queued() {
-            last_growth = Instant::now();
+
+    fn describe(&self, cx: &Context, dimension: Option<&str>, answer: &GateAnswer) -> String {
+        let Ruling { verdict, reason, loss, .. } = &answer.ruling;
+        let text = format!("{}: {reason}\n", verdict.as_str());
+        let aborts = *verdict == Decision::Abort;
+        if !aborts && self.pid.is_none() {
+            return text;
         }
-        let reading = if trainer_is_gone { follower.finish() } else { follower.reading() };
-        let ruling = judge(&reading.curve);
-        let fell_silent = last_growth.elapsed().as_secs_f64() > timeout;
-        let is_over = if pid.is_some() {
-            trainer_is_gone
-        } else {
-            reading.ended || ruling.verdict == Decision::Continue && ruling.is_last_look
-        };
-        if ruling.verdict == Decision::Abort {
-            ensure!(
-                trainer.is_none_or(Process::end_tree),
-                "the run is to be aborted, but its process would not end"
-            );
-        } else if fell_silent && !is_over {
-            return Err(problem(
-                format!("{} has not grown for {timeout} s", shown(log)),
-                "if the run hangs, end it and log it as a crash",
-            ));
-        } else if !is_over {
-            continue;
+        // A run that diverged is logged as the crash that it is, and one that finished by its result.
+        let is_early_abort = aborts && loss.is_some() && !answer.has_result;
+        let mut next =
+            format!("log -d {} -m 'WHAT CHANGED'", shell_word(dimension.unwrap_or("DIMENSION")));
+        next.extend(is_early_abort.then_some(" --early-abort"));
+        match &self.log {
+            Some(log) => next += &format!(" --from-log {}", shell_word(&shown(log))),
+            None => next.extend((!is_early_abort).then_some(" --status crash")),
         }
-        ensure!(log.exists(), "{} never appeared", shown(log));
-        return Ok(ruling);
+        text + if aborts { "" } else { "the trainer has ended\n" } + &cx.next(&next)
     }
 }

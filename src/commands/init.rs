@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::flags::values;
 use super::{Answer, Context};
-use crate::import::{ImportOptions, Results};
+use crate::import::read_stock_file;
 use crate::memory::{STOCK_FILE, storable_metric};
 use crate::night::checkout::Checkout;
 use crate::night::init::{self, InitOptions};
@@ -51,20 +51,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     } else {
         args.metric.as_deref().map(storable_metric).transpose()?
     };
-    let mut metric = named.or(args.higher_is_better.then(|| memory.metric.clone()));
-    if let Some(metric) = &mut metric {
-        metric.higher_is_better |= args.higher_is_better
-            || (metric.name == memory.metric.name && memory.metric.higher_is_better);
-        (memory.settings.metric, memory.settings.higher_is_better) = (None, None);
-        memory.adopt(metric)?;
-    }
-    let mut options = ImportOptions::of(&memory);
-    options.settled = metric.clone().or(options.settled);
-    let stock_file = store.folder().join(STOCK_FILE);
-    let is_new = !args.kernel
-        && stock_file.metadata().is_ok_and(|file| file.len() > 0)
-        && !store.keeps_stock_file();
-    let results = is_new.then(|| Results::read(&stock_file, &options, &cx.events)).transpose()?;
+    let metric = memory.choose_metric(named, args.higher_is_better)?;
+    let results =
+        if args.kernel { None } else { read_stock_file(&store, &memory, metric.as_ref())? };
+    let (stock_file, is_new) = (store.folder().join(STOCK_FILE), results.is_some());
+    // A file that cannot be imported shows here, before anything is written.
     results.as_ref().map(|results| results.add_to(&mut memory)).transpose()?;
 
     let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));

@@ -5,7 +5,8 @@ use serde_json::json;
 use super::flags::parent::ParentFlags;
 use super::flags::values;
 use super::{Answer, Context};
-use crate::decide::choose::{self, ParentChoice};
+use crate::decide;
+use crate::decide::parent::ParentChoice;
 use crate::memory::{Memory, View};
 use crate::os::files::shown;
 use crate::policy::inspiration::Tier;
@@ -58,7 +59,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     let options = args.flags.resolve();
     let choose = |memory: &Memory| {
-        choose::parent(memory, options.rule, options.inspirations, &mut options.rng())
+        decide::parent::choose(memory, options.rule, options.inspirations, &mut options.rng())
     };
     if args.dry_run || !(args.start || store.exists()) {
         let memory = store.read()?;

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::flags::values;
 use super::{Answer, Context};
-use crate::decide::choose::{self, DimensionChoice};
+use crate::decide;
+use crate::decide::dimension::DimensionChoice;
 use crate::memory::Memory;
 use crate::memory::describe::rescue_line;
 use crate::policy::dimension::{Arm, Reward, Rule};
@@ -38,7 +39,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 }
 
 pub fn answer(cx: &Context, memory: &Memory, args: &Args) -> Result<Answer> {
-    let choice = choose::dimension(memory, Rule::new(args.reward, args.exploration_coef));
+    let choice = decide::dimension::choose(memory, Rule::new(args.reward, args.exploration_coef));
     let arms = choice.dimensions.iter().zip(&choice.scores.arms);
     let rescue: Vec<&RescueEntry> =
         memory.rescue.iter().filter(|entry| entry.is_in(choice.selected())).collect();

@@ -1,5 +1,7 @@
 //! Asks the rules in `policy` about a memory. The small commands and the drivers all decide here.
 
-pub mod choose;
+pub mod dimension;
 pub mod gate;
+pub mod parent;
 pub mod rescue;
+pub mod unsupervised;

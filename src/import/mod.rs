@@ -1,5 +1,6 @@
 //! From other tools' experiment logs to records.
 
+mod adopt;
 mod columns;
 mod guess;
 mod json_rows;
@@ -16,6 +17,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::adopt::read_stock_file;
 use self::guess::Guesser;
 pub use self::sheet::ImportOptions;
 use crate::memory::{Memory, StoredForm};

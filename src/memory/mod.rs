@@ -108,7 +108,25 @@ impl Memory {
         Ok(())
     }
 
-    /// The direction can still be corrected until two values have been compared.
+    /// Switches to the metric that `init` is given, which overrules the settings, and gives it.
+    /// A direction that is not given stays as it was for that name.
+    pub fn choose_metric(
+        &mut self,
+        named: Option<Metric>,
+        higher_is_better: bool,
+    ) -> Result<Option<Metric>> {
+        let Some(mut metric) = named.or(higher_is_better.then(|| self.metric.clone())) else {
+            return Ok(None);
+        };
+        metric.higher_is_better |=
+            higher_is_better || (metric.name == self.metric.name && self.metric.higher_is_better);
+        (self.settings.metric, self.settings.higher_is_better) = (None, None);
+        self.adopt(&metric)?;
+        Ok(Some(metric))
+    }
+
+    /// Whether stored results rule the metric out. Its direction can be corrected until two values
+    /// have been compared.
     fn holds_results_in_another(&self, metric: &Metric) -> bool {
         let renamed = self.metric.name != metric.name;
         let reversed = self.metric.higher_is_better != metric.higher_is_better;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::checkout::{Checkout, baseline};
-use crate::decide::choose::DimensionChoice;
+use crate::decide::dimension::DimensionChoice;
 use crate::memory::describe::{dimension, rescue_line};
 use crate::memory::{Location, Memory, View};
 use crate::record::{Noise, Record, RescueEntry, State, Uses};

@@ -1,6 +1,6 @@
 //! Both bandits' scores with every term, so that a reader can redo the sums.
 
-use crate::decide::choose::DimensionChoice;
+use crate::decide::dimension::DimensionChoice;
 use crate::memory::Memory;
 use crate::policy::dimension::{Arm, Reward, UNTRIED};
 use crate::policy::parent::{self, Score};

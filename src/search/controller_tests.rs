@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::decide::choose::ParentOptions;
+use crate::decide::parent::ParentOptions;
 use crate::evaluate::{Candidate, Verdict};
 use crate::memory::Location;
 use crate::policy::inspiration::Tier;

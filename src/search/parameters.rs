@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::generate::prompt::PromptOptions;
-use crate::decide::choose::ParentOptions;
+use crate::decide::parent::ParentOptions;
 use crate::evaluate::EvalOptions;
 use crate::llm::BackendChoice;
 use crate::llm::meter::Caps;

@@ -6,7 +6,8 @@ use rand::rngs::StdRng;
 use super::generate::{Generator, Offer, Proposal, Writer};
 use super::parameters::Parameters;
 use super::stop::StopReason;
-use crate::decide::choose::{self, Siblings};
+use crate::decide;
+use crate::decide::parent::Siblings;
 use crate::memory::{Change, Memory};
 
 /// What the controller takes on, once the write that opened these tasks has succeeded.
@@ -52,7 +53,7 @@ impl Refiller<'_> {
     /// Selects a parent and submits its children, or one initial task while nothing has succeeded.
     fn evolve(&mut self, memory: &mut Memory, refill: &mut Refill) -> Result<()> {
         let Parameters { parent: options, tasks_per_parent, .. } = self.parameters;
-        let choice = choose::parent(memory, options.rule, options.inspirations, self.rng);
+        let choice = decide::parent::choose(memory, options.rule, options.inspirations, self.rng);
         let children = if choice.parent.is_some() { *tasks_per_parent } else { 1 };
         let mut siblings = Siblings::default();
         for _ in 0..children {

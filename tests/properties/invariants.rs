@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use duse::decide::choose;
+use duse::decide;
 use duse::import::{ImportOptions, Results};
 use duse::llm::protocol::Assembly;
 use duse::memory::settings::Settings;
@@ -76,8 +76,9 @@ pub fn is_usable(memory: &Memory) {
     let text = stored(&memory.records);
     assert_eq!(stored(&form.parse(&text).unwrap()), text);
 
-    let choice = choose::dimension(memory, dimension::Rule::default());
-    let parent = choose::parent(memory, parent::Rule::default(), 3, &mut StdRng::seed_from_u64(1));
+    let choice = decide::dimension::choose(memory, dimension::Rule::default());
+    let parent =
+        decide::parent::choose(memory, parent::Rule::default(), 3, &mut StdRng::seed_from_u64(1));
     assert_eq!(parent.parent.is_some(), memory.records.iter().any(|own| own.measured().is_some()));
     assert!(Brief::new(memory, &choice, &LocalBaseline::Unknown).text().chars().count() <= 6000);
 

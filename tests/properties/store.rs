@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, bail};
-use duse::decide::choose::Siblings;
+use duse::decide::parent::Siblings;
 use duse::memory::{Change, EXPERIMENTS, Location, Memory, Outcome, Refunds, Store};
 use duse::record::State;
 use duse::record::event::Events;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::checked::{NotNegative, Positive, Whole};
-use crate::decide::choose::ParentOptions;
+use crate::decide::parent::ParentOptions;
 use crate::policy::parent;
 
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::decide::choose::{self, DimensionChoice};
+use crate::decide;
+use crate::decide::dimension::DimensionChoice;
 use crate::memory::{Memory, Private, Store};
 use crate::os::files::shown;
 use crate::os::lock::Lock;
@@ -39,7 +40,7 @@ pub fn choose_dimension(store: &Store) -> Result<(Memory, DimensionChoice, Claim
             let _ = memory.pass(&dimension, None);
         }
     }
-    let choice = choose::dimension(&memory, Rule::default());
+    let choice = decide::dimension::choose(&memory, Rule::default());
     let file = folder.join(format!("{:016x}", rand::random::<u64>()));
     fs::write(&file, choice.selected()).with_context(unwritable)?;
     let held = Lock::acquire(&file, Duration::ZERO)?;

@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use self::claim::{Claim, choose_dimension};
 use super::NightContext;
 use super::checkout::Edit;
-use crate::decide::choose::DimensionChoice;
+use crate::decide::dimension::DimensionChoice;
 use crate::memory::Memory;
 use crate::os::files::shown;
 use crate::record::Record;

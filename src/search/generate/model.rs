@@ -10,7 +10,7 @@ use serde_json::Map;
 
 use super::prompt::{Prompter, fenced};
 use super::{Draft, Generator, Offer, Proposal, Writer, reply};
-use crate::decide::choose::placeholder_delta;
+use crate::decide::parent::placeholder_delta;
 use crate::evaluate::Candidate;
 use crate::llm::meter::Meter;
 use crate::llm::{LlmBackend, Message, Reply, transcript};

@@ -1,50 +1,12 @@
-//! Asks the two bandits about a memory. The small commands and the drivers all decide through here.
+//! Asks the parent bandit which record to change next, and opens its children.
 
 use anyhow::Result;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::memory::{Change, Memory};
-use crate::policy::dimension::{self, Scores, Try};
 use crate::policy::inspiration::{self, Tier};
 use crate::policy::parent::{self, Member, Score};
-use crate::record::{Dimensions, State};
-
-pub struct DimensionChoice {
-    pub dimensions: Dimensions,
-    pub rule: dimension::Rule,
-    pub scores: Scores,
-}
-
-impl DimensionChoice {
-    pub fn selected(&self) -> &str {
-        &self.dimensions[self.scores.selected].name
-    }
-}
-
-pub fn dimension(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
-    let dimensions = memory.dimensions();
-    let mut histories = vec![Vec::new(); dimensions.iter().len()];
-    let mut add = |name: &str, attempt| {
-        if let Some(index) = dimensions.position(name) {
-            histories[index].push(attempt);
-        }
-    };
-    let mut passes = memory.passes.iter().peekable();
-    for record in &memory.records {
-        while let Some(pass) = passes.next_if(|pass| pass.after < record.id) {
-            add(&pass.dimension, Try::Pass);
-        }
-        if let Some(name) = record.dimension.as_ref().filter(|_| record.state().is_try()) {
-            // A record that was compared with nothing is kept without having gained anything.
-            let compared = record.baseline.or(record.improvement).is_some();
-            let kept = record.state() == State::Keep && compared;
-            add(name, Try::Run { improvement: record.improvement.unwrap_or(0.0), kept });
-        }
-    }
-    passes.for_each(|pass| add(&pass.dimension, Try::Pass));
-    DimensionChoice { scores: dimension::score(&histories, rule), dimensions, rule }
-}
 
 /// How a parent is chosen.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,7 +34,8 @@ pub struct ParentChoice {
 impl ParentChoice {
     /// The dimension of the parent's next child. An initial task has none.
     pub fn next_dimension(&self, memory: &Memory) -> Option<String> {
-        self.parent.map(|_| dimension(memory, dimension::Rule::default()).selected().to_owned())
+        self.parent
+            .map(|_| super::dimension::choose(memory, Default::default()).selected().to_owned())
     }
 
     /// Opens a running record for each of the parent's children, and gives their ids.
@@ -92,7 +55,7 @@ pub fn placeholder_delta(parent: Option<u64>) -> String {
 }
 
 /// Chooses a parent and its inspirations. Counting the selection is up to the caller.
-pub fn parent(
+pub fn choose(
     memory: &Memory,
     rule: parent::Rule,
     inspirations: usize,
