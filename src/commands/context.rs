@@ -91,6 +91,13 @@ impl Context {
         store.read()
     }
 
+    /// Warns of those of `flags` that the command line has. `when` completes "has no effect".
+    pub fn warn_unused(&self, flags: &[impl AsRef<str>], when: &str) {
+        for name in self.given.iter().filter(|name| flags.iter().any(|own| own.as_ref() == *name)) {
+            self.reporter.warn(format_args!("--{} has no effect {when}", name.replace('_', "-")));
+        }
+    }
+
     pub fn answer(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<Answer> {
         Ok(Answer::plain(if self.json {
             serde_json::to_string_pretty(json)? + "\n"

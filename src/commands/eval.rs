@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::flags::evaluation::EvalFlags;
+use super::flags::evaluation::{self, EvalFlags};
 use super::{Answer, Context};
 use crate::evaluate::{
     Candidate, EvalContext, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
@@ -31,6 +31,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let file_name = args.candidate.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
     let options = args.flags.resolve()?;
+    evaluation::warn_unused(cx, &task, &options, &Origin::Unknown);
     let cancel = &signals::cancel_on_signal()?;
     let context = EvalContext::new(&options, Origin::Unknown, &cx.events, cancel)?;
     let prepared = PreparedTask::prepare(&task, &context)?.emit_warnings();

@@ -64,6 +64,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         rule: args.rule,
         align: args.align,
     };
+    match query.evidence {
+        Evidence::TwoLosses { .. } => {
+            cx.warn_unused(&["rule", "validation"], "with --baseline-loss")
+        }
+        Evidence::Loss { .. } => cx.warn_unused(&["rule"], "on a single loss"),
+        Evidence::Log(_) | Evidence::GrowingLog { .. } => {}
+    }
     let answer = unsupervised::ask(&memory, &query)?;
     let text = || args.describe(cx, query.dimension.as_deref(), &answer);
     Ok(cx

@@ -15,6 +15,7 @@ mod internal;
 mod list;
 mod log;
 mod r#loop;
+mod output;
 mod pass;
 mod remove;
 mod report;
@@ -29,15 +30,13 @@ mod r#try;
 mod ucb;
 mod wait;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::{Answer, Context, GlobalFlags, next_round};
-use crate::support::error::{Exit, exit_of, hint_of};
 
 /// An experiment memory and kernel search that spend an agent's GPU time well
 #[derive(Debug, Parser)]
@@ -81,30 +80,10 @@ enum Command {
 
 /// Runs the command line, and prints its answer or its error.
 pub fn main() -> ExitCode {
-    let (Cli { global, command }, given) = parse().unwrap_or_else(|error| error.exit());
+    let (Cli { global, command }, given) =
+        parse().unwrap_or_else(|error| output::exit_on_usage(error));
     let cx = &Context::new(global, given);
-    let printed = command.run(cx).and_then(|answer| {
-        print(&answer.body).context("the command is done, but its answer was not printed")?;
-        Ok(answer.exit)
-    });
-    printed.unwrap_or_else(|error| report_error(cx, &error)).into()
-}
-
-/// A reader that has closed the pipe wants no more, which is no error.
-fn print(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
-    }
-}
-
-fn report_error(cx: &Context, error: &anyhow::Error) -> Exit {
-    cx.reporter.print(format_args!("error: {error:#}"));
-    if let Some(hint) = hint_of(error) {
-        cx.reporter.print(format_args!("hint: {hint}"));
-    }
-    exit_of(error)
+    output::print_outcome(cx, command.run(cx)).into()
 }
 
 /// The command line, and the names of the subcommand's flags that it has.

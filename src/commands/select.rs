@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::parent::ParentFlags;
+use super::flags::parent::{self, ParentFlags};
 use super::flags::values;
 use super::{Answer, Context};
 use crate::decide;
@@ -48,6 +48,10 @@ struct Inspiration<'a> {
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
     if let Some(id) = args.rollback {
+        cx.warn_unused(
+            &[&ParentFlags::OF_RULE[..], &["inspirations", "seed", "all"]].concat(),
+            "with --rollback",
+        );
         return store.update(|memory| {
             memory.take_selection_back(id)?;
             let record = memory.get(id)?;
@@ -58,6 +62,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         });
     }
     let options = args.flags.resolve();
+    parent::warn_unused(cx, &options);
     let choose = |memory: &Memory| {
         decide::parent::choose(memory, options.rule, options.inspirations, &mut options.rng())
     };

@@ -75,6 +75,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         new_files: Vec::new(),
     };
     let plan = plan::plan(night, &store.read()?, request)?.map_err(Refusal::into_error)?;
+    if plan.baseline.is_none() {
+        cx.warn_unused(&["keep_if_equal", "no_gate", "again"], "on a baseline");
+    } else if args.repeat {
+        cx.warn_unused(&["no_gate", "again"], "with --repeat");
+    }
     night.cancel.check()?;
     let experiment = Experiment::open(night, plan)?;
     let id = experiment.lease.id;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::c::{BufferEntry, CTask};
 use super::command::CommandTask;
+use super::confinement::Origin;
 use super::torch::TorchTask;
 use crate::os::files::{read_source, read_toml, shown};
 use crate::support::error::problem;
@@ -104,6 +105,12 @@ impl TaskFile {
 }
 
 impl Task {
+    /// Whether candidates are confined by default. Under the user's own evaluator, only a model's are.
+    pub fn wants_sandbox(&self, origin: &Origin) -> bool {
+        self.sandbox
+            && (!matches!(self.kind, TaskKind::Command(_)) || matches!(origin, Origin::Model(_)))
+    }
+
     /// The tasks in a folder that is not itself one, with numbered names in numeric order.
     pub fn batch_in(folder: &Path) -> Vec<PathBuf> {
         let entries =

@@ -1,5 +1,7 @@
 //! The limits that the manual states, and text that tries to be more than text.
 
+use serde_json::json;
+
 use crate::common::{Folder, Ran, write_sum_task};
 
 impl Folder {
@@ -91,4 +93,41 @@ fn a_description_stays_text_in_git_and_at_the_terminal() {
         folder.git("log -1 --format=%s").starts_with("--amend $(touch run)") && !folder.has("run")
     );
     assert_eq!(folder.records()[1]["delta"], text);
+}
+
+#[test]
+fn with_json_an_error_is_one_document_and_stderr_keeps_the_text() {
+    let folder = Folder::with_baseline();
+    folder.write("empty.tsv", "");
+    let ran = folder.run("show 9 --json").exits(1);
+    let hint = "`duse list` shows the records";
+    let expected =
+        json!({"error": "there is no record 9", "causes": [], "hint": hint, "exit_code": 1});
+    assert_eq!(
+        (ran.json(), ran.stderr),
+        (expected, format!("error: there is no record 9\nhint: {hint}\n"))
+    );
+    let document = folder.run("--json import empty.tsv").exits(1).json();
+    assert_eq!(document["error"], "cannot import empty.tsv: the file is empty");
+    assert_eq!(
+        (&document["causes"], &document["hint"]),
+        (&json!(["the file is empty"]), &json!(null))
+    );
+    for (line, cause) in [
+        ("amend 1 --json", "nothing to change"),
+        ("--json lsit", "unrecognized subcommand 'lsit'"),
+        ("log --value x -m a --json", "expected a finite number"),
+        ("show --json", "<ID>"),
+        ("--json", "requires a subcommand"),
+    ] {
+        let ran = folder.run(line).exits(2);
+        let document = ran.json();
+        assert!(
+            document["error"].as_str().unwrap().contains(cause) && ran.stderr.contains(cause),
+            "{ran}"
+        );
+        assert!(document["exit_code"] == 2 && document["hint"].is_string(), "{ran}");
+    }
+    assert_eq!(folder.run("show 9").stdout + &folder.run("try --nope -- --json").stdout, "");
+    assert!(folder.ok("list --json --help").stdout.starts_with("List the records"));
 }

@@ -34,5 +34,6 @@ mod slurm;
 mod r#try;
 mod ucb;
 mod unfinished;
+mod unused_flags;
 mod verdicts;
 mod wait;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::checked::{AbsolutePath, DeviceName, Positive, Program, Seconds, SrunOption, Text};
 use super::values::choice;
-use crate::evaluate::{EvalOptions, ExecutorChoice, Precision};
+use crate::commands::Context;
+use crate::evaluate::{EvalOptions, ExecutorChoice, Origin, Precision, Task, TaskKind};
 use crate::support::error::misuse;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -118,5 +119,28 @@ impl EvalFlags {
             no_sandbox: self.no_sandbox,
             executor,
         })
+    }
+}
+
+/// Names the flags that mean nothing for this kind of task, or outside the sandbox.
+pub fn warn_unused(cx: &Context, task: &Task, options: &EvalOptions, origin: &Origin) {
+    let is_own_evaluator = matches!(task.kind, TaskKind::Command(_));
+    if !matches!(task.kind, TaskKind::Torch(_)) {
+        cx.warn_unused(&["python", "allow_framework"], "except on a PyTorch task");
+        if !(is_own_evaluator && matches!(origin, Origin::Model(_))) {
+            cx.warn_unused(&["dsl"], "except on a PyTorch task, or on a model's prompt");
+        }
+    }
+    if is_own_evaluator {
+        cx.warn_unused(&["allow_trivial"], "with your own evaluator");
+    }
+    if !task.wants_sandbox(origin) {
+        cx.warn_unused(&["no_sandbox"], "on a task that runs outside the sandbox anyway");
+    }
+    if !task.wants_sandbox(origin) || options.no_sandbox {
+        cx.warn_unused(&["readable"], "outside the sandbox");
+        if is_own_evaluator {
+            cx.warn_unused(&["memory_limit"], "on your own evaluator outside the sandbox");
+        }
     }
 }

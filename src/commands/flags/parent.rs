@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::checked::{NotNegative, Positive, Whole};
+use crate::commands::Context;
 use crate::decide::parent::ParentOptions;
 use crate::policy::parent;
 
@@ -29,6 +30,10 @@ pub struct ParentFlags {
 }
 
 impl ParentFlags {
+    /// The flags that only the choice of a parent goes by.
+    pub const OF_RULE: [&str; 4] =
+        ["exploration_coef", "random_factor", "softmax", "softmax_temperature"];
+
     pub fn resolve(&self) -> ParentOptions {
         let rule = parent::Rule {
             exploration_coef: self.exploration_coef.0,
@@ -37,5 +42,12 @@ impl ParentFlags {
             temperature: self.softmax_temperature.0,
         };
         ParentOptions { rule, inspirations: self.inspirations.0, seed: self.seed }
+    }
+}
+
+/// Names the temperature if nothing is drawn.
+pub fn warn_unused(cx: &Context, options: &ParentOptions) {
+    if !options.rule.softmax {
+        cx.warn_unused(&["softmax_temperature"], "without --softmax");
     }
 }

@@ -2,6 +2,7 @@ mod flags;
 mod layers;
 mod resolve;
 mod text;
+mod unused;
 
 use std::path::PathBuf;
 
@@ -73,6 +74,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let (Some(task), Some(name)) = (&mut task, &flags.op_name) {
         task.name.clone_from(&name.0);
     }
+    unused::warn(cx, &settings, task.as_ref());
     if args.dry_run {
         return describe(cx, task.as_ref(), &flags, &settings, &unused_keys);
     }

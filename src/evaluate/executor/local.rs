@@ -36,10 +36,8 @@ impl LocalExecutor {
                 "leave them out",
             ));
         }
-        let is_users_own =
-            matches!(task.kind, TaskKind::Command(_)) && !matches!(origin, Origin::Model(_));
         let mut confinement =
-            Confinement::new(task.sandbox && !options.no_sandbox && !is_users_own, origin)?;
+            Confinement::new(task.wants_sandbox(origin) && !options.no_sandbox, origin)?;
         confinement.readable = [&task.readable[..], &options.readable].concat();
         confinement.variables.clone_from(&task.variables);
         let limits = options.limits(is_torch);

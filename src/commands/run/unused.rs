@@ -1,0 +1,65 @@
+//! The flags that have no effect in a run, each of which is named in a warning.
+
+use super::flags::{ModelFlags, PromptFlags};
+use crate::commands::Context;
+use crate::commands::flags::evaluation;
+use crate::commands::flags::parent::{self, ParentFlags};
+use crate::evaluate::{Origin, Task};
+use crate::llm::BackendChoice;
+use crate::search::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
+use crate::tune::tuner::Strategy;
+
+const PRICES: [&str; 2] = ["input_price", "output_price"];
+
+/// `task` is none for a batch, whose tasks may be of every kind.
+pub fn warn(cx: &Context, settings: &SearchSettings, task: Option<&Task>) {
+    let origin = match &settings.generator {
+        GeneratorChoice::Tuner(_) => {
+            let when = "without --model or --agent";
+            cx.warn_unused(&flags_of::<ModelFlags>(), when);
+            cx.warn_unused(&flags_of::<PromptFlags>(), when);
+            cx.warn_unused(
+                &[&["inspirations", "max_tokens", "max_cost"][..], &PRICES].concat(),
+                when,
+            );
+            Origin::Tuner
+        }
+        GeneratorChoice::Model(model) => {
+            warn_under_model(cx, settings, model);
+            Origin::Model(None)
+        }
+    };
+    match settings.generator {
+        GeneratorChoice::Tuner(Strategy::Bayes) => {
+            cx.warn_unused(
+                &ParentFlags::OF_RULE,
+                "under the default tuner, only under --tuner ucb",
+            );
+        }
+        _ => parent::warn_unused(cx, &settings.parameters.parent),
+    }
+    match task {
+        Some(task) => evaluation::warn_unused(cx, task, &settings.evaluation, &origin),
+        None => cx.warn_unused(&["op_name"], "on a batch"),
+    }
+}
+
+fn warn_under_model(cx: &Context, settings: &SearchSettings, model: &ModelOptions) {
+    cx.warn_unused(&["tuner"], "with --model or --agent");
+    if let BackendChoice::Agent(_) = model.backend {
+        let of_server = ["base_url", "protocol", "api_key_env", "max_reply_tokens", "request_json"];
+        cx.warn_unused(&of_server, "with --agent");
+    }
+    if model.prompt.suggestions_drawn == 0 {
+        cx.warn_unused(&["suggestions", "handwrite_decay_rate"], "with --handwrite-sample-num 0");
+    }
+    if settings.caps.input_price.and(settings.caps.output_price).is_none() {
+        cx.warn_unused(&PRICES, "without the other price");
+    }
+}
+
+/// The names of the flags in one group.
+fn flags_of<Group: clap::Args>() -> Vec<String> {
+    let command = Group::augment_args(clap::Command::new("run"));
+    command.get_arguments().map(|flag| flag.get_id().to_string()).collect()
+}
