@@ -21,6 +21,7 @@ mod machine;
 mod model;
 mod night;
 mod pytorch;
+mod released;
 mod remove;
 mod report;
 mod repositories;
