@@ -15,6 +15,7 @@ mod store;
 mod stored;
 mod timing;
 mod upgrade;
+mod view;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -29,7 +30,8 @@ pub use self::paths::{EXPERIMENTS, PRIVATE, Private, REPORT_FILE, RESCUE_POOL, S
 pub use self::selection::Refunds;
 use self::settings::Settings;
 pub use self::store::Store;
-pub use self::stored::{StoredForm, View, storable_metric};
+pub use self::stored::{StoredForm, storable_metric};
+pub use self::view::View;
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::policy::noise;
 use crate::record::curve::Curve;

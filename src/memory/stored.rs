@@ -9,8 +9,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Memory, upgrade};
-use crate::os::files::shown;
+use super::upgrade;
 use crate::record::{Metric, MetricKind, Record, State, Status};
 use crate::support::error::problem;
 
@@ -299,20 +298,6 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
             (record.value, record.improvement) = (None, None);
         }
         Ok(record)
-    }
-}
-
-/// A record in its stored form, with paths that open from the current folder.
-pub struct View<'a>(pub &'a Memory, pub &'a Record);
-
-impl Serialize for View<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(memory, record) = *self;
-        let mut record = Cow::Borrowed(record);
-        if record.files().next().is_some() {
-            record.to_mut().files_mut().for_each(|path| *path = shown(&memory.folder.join(&*path)));
-        }
-        StoredForm::of(&memory.metric).stored(&record).serialize(serializer)
     }
 }
 

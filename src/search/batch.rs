@@ -6,8 +6,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::context::SearchContext;
 use super::outputs;
-use super::session::{SearchContext, Session};
+use super::session::Session;
 use super::stop::StopReason;
 use super::summary::Summary;
 use crate::evaluate::Task;

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::{Result, anyhow};
 
-use super::judge::{SearchJudge, note_measurement};
-use crate::evaluate::{Candidate, RejectionKind, Verdict};
+use super::judge::{SearchJudge, candidate_of, note_measurement};
+use crate::evaluate::{RejectionKind, Verdict};
 use crate::memory::{Memory, Store};
-use crate::os::files::read_text;
 use crate::record::Record;
 use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
@@ -21,19 +20,6 @@ pub fn leaderboard(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
     let mut ranked = memory.ranked();
     ranked.sort_by_key(|record| record.kernel.framework_only == Some(true) && !framework_may_win);
     ranked
-}
-
-pub fn candidate_of(
-    memory: &Memory,
-    record: &Record,
-    file_name: Option<&str>,
-) -> Option<Candidate> {
-    let file = memory.stored_file(record.kernel.source.as_ref()?)?;
-    let by_extension = || format!("candidate.{}", file.extension().unwrap_or_default().display());
-    Some(Candidate {
-        file_name: file_name.map_or_else(by_extension, str::to_owned),
-        code: read_text(&file).ok()?,
-    })
 }
 
 pub struct Finals<'a> {
@@ -73,14 +59,12 @@ impl Finals<'_> {
     }
 
     /// Measures the best kernels again for a task or device that has changed. The other times leave
-    /// the pool, because they cannot be compared with new ones. Says whether it got to the end.
-    pub fn renew(&self) -> Result<bool> {
+    /// the pool, because they cannot be compared with new ones.
+    pub fn renew(&self) -> Result<()> {
         let memory = self.store.read()?;
         let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
         let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
-        if self.cancel.is_cancelled() {
-            return Ok(false);
-        }
+        self.cancel.check()?;
         self.store.update(|memory| {
             for id in Vec::from_iter(memory.ranked().iter().map(|record| record.id)) {
                 if !renewed.contains(&id) {
@@ -90,7 +74,7 @@ impl Finals<'_> {
                 (record.baseline, record.compared_with, record.improvement) = (None, None, None);
                 (record.noise, record.exceeds_noise) = (None, None);
             }
-            Ok(true)
+            Ok(())
         })
     }
 

@@ -6,9 +6,9 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use super::finalists::candidate_of;
 use crate::evaluate::{Candidate, Measured, Measurement, PreparedTask, RejectionKind, Verdict};
 use crate::memory::Memory;
+use crate::os::files::read_text;
 use crate::policy::timing::{self, Effort, REPEATS, Timing};
 use crate::record::Record;
 use crate::support::error::problem;
@@ -220,4 +220,18 @@ pub fn note_measurement(record: &mut Record, measured: &Measured) {
     record.kernel.framework_only = measured.framework_only.then_some(true);
     (record.kernel.own_share, record.kernel.sm_clock_mhz) =
         (measured.own_share, measured.sm_clock_mhz);
+}
+
+/// A record's stored code as a candidate, under the task's file name if it has one.
+pub fn candidate_of(
+    memory: &Memory,
+    record: &Record,
+    file_name: Option<&str>,
+) -> Option<Candidate> {
+    let file = memory.stored_file(record.kernel.source.as_ref()?)?;
+    let by_extension = || format!("candidate.{}", file.extension().unwrap_or_default().display());
+    Some(Candidate {
+        file_name: file_name.map_or_else(by_extension, str::to_owned),
+        code: read_text(&file).ok()?,
+    })
 }

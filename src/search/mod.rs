@@ -2,6 +2,7 @@
 
 pub mod aikg;
 pub mod batch;
+pub mod context;
 pub mod controller;
 mod finalists;
 pub mod folder;

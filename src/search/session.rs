@@ -4,73 +4,30 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::context::{Author, SearchContext};
 use super::controller::Search;
-use super::finalists::{Finals, candidate_of};
+use super::finalists::Finals;
 use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::TunerGenerator;
-use super::judge::SearchJudge;
+use super::judge::{SearchJudge, candidate_of};
 use super::outputs;
-use super::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
-use crate::evaluate::{Candidate, EvalContext, Origin, PreparedTask, Profile, Task};
+use crate::evaluate::{Candidate, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
 use crate::memory::{Memory, Private, Store};
 use crate::os::files::{read_source, read_text, replace_file, shown};
 use crate::record::Metric;
-use crate::record::event::{Event, Events};
-use crate::support::cancel::Cancel;
+use crate::record::event::Event;
 use crate::support::error::{misuse, problem};
 use crate::tune::knobs::Space;
 use crate::tune::tuner::{Strategy, Tuner};
-
-/// Gives the lineage graph of a memory, under a title.
-pub type DrawLineage = fn(&Memory, &str) -> String;
-
-/// What the tasks of one command share.
-pub struct SearchContext<'a> {
-    pub settings: &'a SearchSettings,
-    author: Author<'a>,
-    pub meter: Arc<Meter>,
-    pub events: Events,
-    pub cancel: Cancel,
-    evaluation: EvalContext,
-    draw_lineage: DrawLineage,
-}
-
-impl<'a> SearchContext<'a> {
-    /// Fails if a key is missing.
-    pub fn new(
-        settings: &'a SearchSettings,
-        draw_lineage: DrawLineage,
-        events: &Events,
-        cancel: &Cancel,
-    ) -> Result<Self> {
-        let (author, origin) = match &settings.generator {
-            GeneratorChoice::Tuner(strategy) => (Author::Tuner(*strategy), Origin::Tuner),
-            GeneratorChoice::Model(options) => {
-                let backend = LlmBackend::new(&options.backend, options.reply_timeout)?;
-                let origin = Origin::Model(backend.key_variable());
-                (Author::Model(Arc::new(backend), options), origin)
-            }
-        };
-        Ok(Self {
-            settings,
-            author,
-            meter: Arc::new(Meter::new(settings.caps.clone(), events, cancel)),
-            events: events.clone(),
-            cancel: cancel.clone(),
-            evaluation: EvalContext::new(&settings.evaluation, origin, events, cancel)?,
-            draw_lineage,
-        })
-    }
-}
 
 /// A task that is ready to be searched. Nothing has been written or spent yet.
 pub struct Session<'a> {
@@ -79,17 +36,11 @@ pub struct Session<'a> {
     began: Instant,
     prepared: PreparedTask,
     starter: Option<Candidate>,
-    source: Source,
-}
-
-/// Who makes the candidates of every task.
-enum Author<'a> {
-    Tuner(Strategy),
-    Model(Arc<LlmBackend>, &'a ModelOptions),
+    input: GeneratorInput,
 }
 
 /// What one task's generator is made from.
-enum Source {
+enum GeneratorInput {
     Tuner(Strategy, Space),
     Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize },
 }
@@ -123,12 +74,12 @@ impl<'a> Session<'a> {
     pub fn prepare(context: &'a SearchContext<'a>, task: &'a Task) -> Result<Self> {
         let (settings, began) = (context.settings, Instant::now());
         let starter = read_starter(task, settings.starter.as_deref())?;
-        let (prepared, source) = match &context.author {
+        let (prepared, input) = match &context.author {
             Author::Tuner(strategy) => {
                 let space = knobs_of(starter.as_ref())?;
                 (
                     PreparedTask::prepare(task, &context.evaluation)?.emit_warnings(),
-                    Source::Tuner(*strategy, space),
+                    GeneratorInput::Tuner(*strategy, space),
                 )
             }
             Author::Model(backend, options) => {
@@ -136,7 +87,7 @@ impl<'a> Session<'a> {
                 let prompter = Prompter::new(task, &prepared.profile.facts, &options.prompt)?;
                 (
                     prepared,
-                    Source::Model {
+                    GeneratorInput::Model {
                         backend: Arc::clone(backend),
                         prompter: Box::new(prompter),
                         repairs: options.repairs,
@@ -144,111 +95,38 @@ impl<'a> Session<'a> {
                 )
             }
         };
-        Ok(Self { context, task, began, prepared, starter, source })
+        Ok(Self { context, task, began, prepared, starter, input })
     }
 
-    /// The caller holds the folder's lock. An error in the search itself is in the [`StopReason`].
+    /// Searches, in a folder whose lock the caller holds. An error in the search itself is the
+    /// [`StopReason`], and comes with the summary of what was found before it.
     pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
-        let (SearchContext { settings, meter, events, cancel, .. }, task, prepared) =
-            (self.context, self.task, &self.prepared);
-        let logs = store.folder().join(LOGS);
-        let memory = store
-            .update(|memory| {
-                memory.adopt(&Metric::gen_time())?;
-                if let Source::Tuner(_, space) = &self.source {
-                    if memory.records.is_empty()
-                        && memory
-                            .settings
-                            .dimensions
-                            .as_ref()
-                            .is_some_and(|own| *own != space.dimensions())
-                    {
-                        let message = format!(
-                            "the duse.toml in {} has [dimensions] of its own",
-                            shown(&memory.folder)
-                        );
-                        return Err(problem(
-                            message,
-                            "the tuner's dimensions are its knobs: name a new folder with --dir",
-                        ));
-                    }
-                    memory.replace_dimensions(space.dimensions());
-                }
-                Ok(())
-            })
-            .and_then(|()| store.read())?;
-        if memory.records.is_empty() && logs.exists() {
-            // Replies to an earlier memory's prompts must not pass for this one's.
-            outputs::set_aside(&logs, events)?;
-        }
-        std::fs::create_dir_all(&logs)?;
-        meter.count(Meter::spent_in(&logs));
-        let file_name = self.starter.as_ref().map(|starter| starter.file_name.clone()).or(prepared
-            .profile
-            .facts
-            .file_name
-            .clone());
-        let judge = &SearchJudge::new(prepared, &memory, file_name.as_deref());
-        let finals = Finals {
-            store,
-            cancel,
-            judge,
-            file_name: file_name.as_deref(),
-            framework_may_win: settings.allow_framework,
-        };
+        let SearchContext { settings, meter, events, cancel, .. } = self.context;
+        let mut memory = self.prepare_folder(store)?;
+        let file_name = self.file_name();
+        let judge = &SearchJudge::new(&self.prepared, &memory, file_name);
+        let finals =
+            Finals { store, cancel, judge, file_name, framework_may_win: settings.allow_framework };
         let is_renewed = self.renew_if_changed(&finals)?;
         let is_outdated = memory.ranked().iter().any(|record| !judge.has_current_checks(record));
         if is_outdated {
             finals.recheck()?;
         }
-        let memory = if is_renewed || is_outdated { store.read()? } else { memory };
+        if is_renewed || is_outdated {
+            memory = store.read()?;
+        }
         judge.expect_reference_times(memory.reference_times(|_| true));
 
-        let mut budget = settings.parameters.max_total_tasks;
-        let mut generator: Box<dyn Generator> = match self.source {
-            Source::Tuner(strategy, space) => {
-                let tuner = Tuner::new(strategy, space, &memory);
-                budget = budget.min(tuner.untried().saturating_add(memory.records.len()));
-                Box::new(TunerGenerator { tuner, file_name: file_name.clone().unwrap_or_default() })
-            }
-            Source::Model { backend, prompter, repairs } => {
-                let context = GeneratorContext {
-                    backend,
-                    meter: Arc::clone(meter),
-                    logs: logs.clone(),
-                    file_name: file_name.clone(),
-                    repairs,
-                };
-                Box::new(ModelGenerator {
-                    context: Arc::new(context),
-                    prompter: *prompter,
-                    starter: self.starter.clone(),
-                })
-            }
-        };
-        let seed = settings.parameters.parent.seed.unwrap_or_default();
-        // A starter that failed gets another try.
-        let redone = usize::from(self.starter.is_some() && memory.has_one_unmeasured_record());
-        let finished = memory.records.iter().skip(redone).filter(|own| own.state().has_verdict());
-        events.emit(Event::SearchStarted {
-            name: &task.name,
-            folder: store.folder(),
-            budget,
-            seed,
-            finished: &Vec::from_iter(finished),
-        });
+        let (mut generator, budget) = self.generator(&memory);
+        self.announce(&memory, budget);
         drop(memory);
-        let stop = Search {
-            store,
-            cancel,
-            parameters: &settings.parameters,
-            generator: &mut *generator,
-            judge,
-            reached_cap: &|| meter.reached_cap(),
-        }
-        .run();
+        let (parameters, reached_cap) = (&settings.parameters, &|| meter.reached_cap());
+        let stop =
+            Search { store, cancel, parameters, generator: &mut *generator, judge, reached_cap }
+                .run();
         events.emit(Event::SearchEnded);
         let stop = stop?;
+
         let confirmed = finals.confirm();
         let is_final = confirmed.is_ok() && !cancel.is_cancelled();
         let stop = match confirmed {
@@ -256,33 +134,119 @@ impl<'a> Session<'a> {
             Ok(()) if !is_final && stop.drains() => StopReason::Interrupted,
             Ok(()) => stop,
         };
-
-        let memory = store.read()?;
-        let mut summary = Summary::of(&memory, &task.name, settings.allow_framework, is_final);
-        let winner = summary
-            .best_implementations
-            .first()
-            .filter(|_| settings.evaluation.torch_compile && is_final);
-        if let Some(candidate) = winner.and_then(|winner| {
-            candidate_of(&memory, memory.get(winner.id).ok()?, file_name.as_deref())
-        }) {
-            summary.speedup_over_torch_compile = prepared.speedup_over_compiled(&candidate)?;
-        }
         if matches!(stop, StopReason::StarterFailed | StopReason::SameFailure)
-            && prepared.profile.is_confined
+            && self.prepared.profile.is_confined
         {
             events.emit(Event::SandboxSuspected);
         }
-        summary.usage = Meter::spent_in(&logs);
-        summary.cost = meter.caps.cost(summary.usage);
-        summary.verified_on = prepared.profile.facts.conditions.clone();
-        summary.stop_reason = stop.describe();
-        summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
-        summary.write(store, &memory, &(self.context.draw_lineage)(&memory, &task.name))?;
-        Ok((summary, stop))
+        Ok((self.summarise(store, &stop, is_final)?, stop))
     }
 
-    /// Says whether the memory's times were measured again.
+    /// The name that every candidate's file gets, if the starter or the task fixes one.
+    fn file_name(&self) -> Option<&str> {
+        let starters = self.starter.as_ref().map(|starter| &starter.file_name);
+        starters.or(self.prepared.profile.facts.file_name.as_ref()).map(String::as_str)
+    }
+
+    /// Makes the folder a kernel memory with a log folder, and gives the memory.
+    fn prepare_folder(&self, store: &Store) -> Result<Memory> {
+        store.update(|memory| {
+            memory.adopt(&Metric::gen_time())?;
+            if let GeneratorInput::Tuner(_, space) = &self.input {
+                let has_others = memory
+                    .settings
+                    .dimensions
+                    .as_ref()
+                    .is_some_and(|own| *own != space.dimensions());
+                ensure!(
+                    !(has_others && memory.records.is_empty()),
+                    problem(
+                        format!(
+                            "the duse.toml in {} has [dimensions] of its own",
+                            shown(&memory.folder)
+                        ),
+                        "the tuner's dimensions are its knobs: name a new folder with --dir",
+                    )
+                );
+                memory.replace_dimensions(space.dimensions());
+            }
+            Ok(())
+        })?;
+        let (memory, logs) = (store.read()?, store.folder().join(LOGS));
+        if memory.records.is_empty() && logs.exists() {
+            // Replies to an earlier memory's prompts must not pass for this one's.
+            outputs::set_aside(&logs, &store.events)?;
+        }
+        std::fs::create_dir_all(&logs)?;
+        self.context.meter.count(Meter::spent_in(&logs));
+        Ok(memory)
+    }
+
+    /// The generator, and the most tasks that the search can come to with it.
+    fn generator(&self, memory: &Memory) -> (Box<dyn Generator + '_>, usize) {
+        let budget = self.context.settings.parameters.max_total_tasks;
+        let file_name = self.file_name().map(str::to_owned);
+        match &self.input {
+            GeneratorInput::Tuner(strategy, space) => {
+                let tuner = Tuner::new(*strategy, space.clone(), memory);
+                let budget = budget.min(tuner.untried().saturating_add(memory.records.len()));
+                (
+                    Box::new(TunerGenerator { tuner, file_name: file_name.unwrap_or_default() }),
+                    budget,
+                )
+            }
+            GeneratorInput::Model { backend, prompter, repairs } => {
+                let context = Arc::new(GeneratorContext {
+                    backend: Arc::clone(backend),
+                    meter: Arc::clone(&self.context.meter),
+                    logs: memory.folder.join(LOGS),
+                    file_name,
+                    repairs: *repairs,
+                });
+                (
+                    Box::new(ModelGenerator { context, prompter, starter: self.starter.clone() }),
+                    budget,
+                )
+            }
+        }
+    }
+
+    fn announce(&self, memory: &Memory, budget: usize) {
+        // A starter that failed gets another try.
+        let redone = usize::from(self.starter.is_some() && memory.has_one_unmeasured_record());
+        let finished = memory.records.iter().skip(redone).filter(|own| own.state().has_verdict());
+        self.context.events.emit(Event::SearchStarted {
+            name: &self.task.name,
+            folder: &memory.folder,
+            budget,
+            seed: self.context.settings.parameters.parent.seed.unwrap_or_default(),
+            finished: &Vec::from_iter(finished),
+        });
+    }
+
+    /// Writes the result files. `is_final` says that the finals ran to their end.
+    fn summarise(&self, store: &Store, stop: &StopReason, is_final: bool) -> Result<Summary> {
+        let (SearchContext { settings, meter, draw_lineage, .. }, name) =
+            (self.context, &self.task.name);
+        let memory = store.read()?;
+        let mut summary = Summary::of(&memory, name, settings.allow_framework, is_final);
+        if settings.evaluation.torch_compile
+            && is_final
+            && let Some(winner) = summary.best_implementations.first()
+            && let Some(candidate) = candidate_of(&memory, memory.get(winner.id)?, self.file_name())
+        {
+            summary.speedup_over_torch_compile = self.prepared.speedup_over_compiled(&candidate)?;
+        }
+        summary.usage = Meter::spent_in(&summary.log_dir);
+        summary.cost = meter.caps.cost(summary.usage);
+        summary.verified_on = self.prepared.profile.facts.conditions.clone();
+        summary.stop_reason = stop.describe();
+        summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
+        summary.write(store, &memory, &draw_lineage(&memory, name))?;
+        Ok(summary)
+    }
+
+    /// Measures the leaders again if the task or the device has changed, and says whether it did.
     fn renew_if_changed(&self, finals: &Finals<'_>) -> Result<bool> {
         let Profile { facts, hardware, .. } = &self.prepared.profile;
         let described = serde_json::to_vec(&(
@@ -298,9 +262,7 @@ impl<'a> Session<'a> {
             && !finals.store.read()?.records.is_empty();
         if has_changed {
             self.context.events.emit(Event::ConditionsChanged);
-            if !finals.renew()? {
-                return Err(anyhow::anyhow!(crate::support::cancel::INTERRUPTED));
-            }
+            finals.renew()?;
         }
         if before.as_ref() != Some(&now) {
             replace_file(&file, now.as_bytes())?;

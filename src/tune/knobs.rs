@@ -18,7 +18,7 @@ const MOST_VALUES: usize = 1000;
 /// For each knob, an index into its values.
 pub type Configuration = Vec<usize>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Knob {
     pub name: String,
     /// As written, and as a number.
@@ -27,7 +27,7 @@ pub struct Knob {
     starting: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Space {
     source: String,
     pub knobs: Vec<Knob>,

@@ -4,6 +4,7 @@
 mod buffers;
 mod dispute;
 pub mod judge;
+mod messages;
 mod patterns;
 mod reference;
 pub mod runner;
@@ -18,8 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 
 use self::buffers::Buffer;
-use self::judge::{Finding, Question, Request};
-use self::reference::Learned;
+use self::messages::{Finding, Learned, Question, Request};
 pub use self::spec::{BufferEntry, CTask};
 use super::confinement::blame_sandbox;
 use super::devices::{CPU, Devices, Pool};

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Contents};
 use super::dispute::Dispute;
-use super::judge::{Finding, Request};
+use super::messages::{Finding, Learned, Request};
 use super::patterns;
 use super::side::{Call, Side};
 use super::tolerance::Allowance;
@@ -18,17 +17,6 @@ use crate::evaluate::plan::Pattern;
 /// On odd inputs the reference may take this many times as long as usual, plus this time.
 const SLOWEST: u32 = 100;
 const GRACE: Duration = Duration::from_secs(2);
-
-/// What every candidate of a task is held to.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Learned {
-    /// One for each output.
-    pub allowances: Vec<Allowance>,
-    /// The odd inputs that the reference takes.
-    pub patterns: Vec<Pattern>,
-    /// Whether its outputs are finite on the usual inputs.
-    pub is_finite: bool,
-}
 
 pub struct Reference<'a> {
     pub request: &'a Request,

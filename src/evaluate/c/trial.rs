@@ -7,8 +7,8 @@ use rand::RngExt;
 
 use super::buffers::{Buffer, Contents};
 use super::dispute::Dispute;
-use super::judge::{Finding, Request};
-use super::reference::{Learned, Reference};
+use super::messages::{Finding, Learned, Request};
+use super::reference::Reference;
 use super::side::Side;
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Pattern;

@@ -33,13 +33,13 @@ pub struct GeneratorContext {
     pub repairs: usize,
 }
 
-pub struct ModelGenerator {
+pub struct ModelGenerator<'a> {
     pub context: Arc<GeneratorContext>,
-    pub prompter: Prompter,
+    pub prompter: &'a Prompter,
     pub starter: Option<Candidate>,
 }
 
-impl ModelGenerator {
+impl ModelGenerator<'_> {
     fn writer(&self, id: u64, prompt: String) -> Writer {
         let mut conversation = Conversation {
             context: Arc::clone(&self.context),
@@ -54,7 +54,7 @@ impl ModelGenerator {
     }
 }
 
-impl Generator for ModelGenerator {
+impl Generator for ModelGenerator<'_> {
     fn starter(&self) -> Option<Proposal> {
         let write = Writer::of(self.starter.clone()?);
         Some(Proposal {
