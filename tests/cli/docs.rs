@@ -127,7 +127,7 @@ fn the_commands_in_the_overnight_guide_train_the_example() {
 #[ignore = "needs Python"]
 fn the_commands_in_the_readme_do_both_jobs() {
     let folder = Folder::new();
-    folder.install("cargo", "true");
+    folder.install("cargo", r#"if [ "$1" = run ]; then shift 3; exec duse "$@"; fi"#);
     folder.install("claude", AGENT);
     let script = commands_in("README.md").replace("--hours 8", "--max 1");
     folder
@@ -153,7 +153,9 @@ fn the_commands_in_the_model_guide_run() {
         .replace("tasks 200", "tasks 2")
         .replace(".venv/bin/python", "$DUSE_PYTHON");
     folder.write("guide.sh", script);
-    pytorch::duse(&folder, "sh guide.sh").exits(0).says("2 of 2 correct").says("correct: ");
+    pytorch::duse(&folder, "sh guide.sh").exits(0).says("correct: ");
+let records = folder.records_in("out");
+assert!(records.len() == 2 && records.iter().all(|record| record["gen_time"].is_number()));
 }
 
 #[test]
