@@ -43,13 +43,14 @@ pub struct GlobalFlags {
     pub json: bool,
 }
 
+/// The global flags, and the way to stderr.
 pub struct Context {
     pub dir: Option<PathBuf>,
     pub json: bool,
     /// The names of the subcommand's flags that the command line has.
     pub given: Vec<String>,
     pub reporter: Arc<Reporter>,
-    /// Leads to the reporter.
+    /// The events of the library, which the reporter renders.
     pub events: Events,
 }
 
@@ -71,7 +72,8 @@ impl Context {
         Ok(Store::new(location, self.events.clone()))
     }
 
-    /// For a command that only shows, where a mistyped folder would look like lost results.
+    /// Reads the memory for a command that only shows it. A mistyped `--dir` gets a warning, since
+    /// it would look like lost results.
     pub fn memory_to_show(&self) -> Result<Memory> {
         let store = self.store()?;
         if !store.folder().join(EXPERIMENTS).exists() && self.dir.is_some() {

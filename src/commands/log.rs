@@ -89,7 +89,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 }
 
 impl Args {
-    /// Reads the files before the memory is locked.
+    /// The outcome that the flags give. Its files are read before the memory is locked.
     fn outcome(&self, cx: &Context, store: &Store) -> Result<Outcome> {
         let given = self.value.given();
         let has_outcome =

@@ -22,7 +22,7 @@ struct ErrorDocument<'a> {
 }
 
 impl ErrorDocument<'_> {
-    /// A failure to print it is not reported, since the error is on stderr too.
+    /// Prints the document. A failure to do so is not reported, since the error is on stderr too.
     fn print(&self) {
         let _ = serde_json::to_string_pretty(self).map(|json| print(&(json + "\n")));
     }

@@ -1,4 +1,4 @@
-//! Puts a memory to the gate: the finished runs to learn from, and whether a stop is carried out.
+//! Asks the gate about a run, with what a memory knows: the finished runs, and whether to act.
 
 use std::collections::HashMap;
 
@@ -8,11 +8,13 @@ use crate::policy::gate::{self, Align, Axis, Decision, Rule, Ruling};
 use crate::record::curve::Curve;
 use crate::record::{Record, State};
 
-/// Of winners, and of losers, so that a streak of losers does not push a comeback out.
+/// The most winners that the gate learns from, and the most losers. They are counted apart, so that
+/// a streak of losers does not push a comeback out.
 const MOST_PAST_RUNS: usize = 50;
-/// After this many stops, the next run that would be stopped finishes, to show its outcome.
+/// The stops after which the next run that would be stopped finishes, to show its outcome.
 const STOPS_BETWEEN_AUDITS: usize = 9;
 
+/// The gate for one run, with its baseline and the finished runs that it learns from.
 pub struct Gate<'a> {
     baseline: Option<&'a Curve>,
     history: History,
@@ -52,7 +54,8 @@ impl<'a> Gate<'a> {
         gate::judge(run, self.baseline, &self.history, self.align, self.budget_seconds)
     }
 
-    /// What is to be done. A run that is spared for trailing is still stopped if it diverges later.
+    /// The ruling that is carried out. A run that is spared for trailing is still stopped if it
+    /// diverges later.
     pub fn decide(&self, run: &Curve, mode: GateMode) -> Ruling {
         if mode != GateMode::Enforce && run.divergence.is_some() {
             return gate::judge(run, None, &self.history, self.align, self.budget_seconds);
@@ -61,7 +64,8 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// `baselines` holds the curves read so far, since many runs share one.
+/// A finished run beside its baseline. `baselines` holds the curves read so far, since many runs
+/// share one.
 fn past_run(
     memory: &Memory,
     record: &Record,
@@ -96,7 +100,8 @@ impl GateMode {
         if memory.settings.gate_shadow { Self::Shadow } else { Self::Enforce }
     }
 
-    /// Only a supervisor can record how an audit went.
+    /// The mode for a run that duse supervises. Only such a run is audited, since its outcome has
+    /// to be recorded.
     pub fn when_supervised(memory: &Memory) -> Self {
         let since_audit = memory
             .records
@@ -119,7 +124,8 @@ impl GateMode {
         }
     }
 
-    /// A divergence, which has no loss, still aborts.
+    /// Turns a stop into a `Continue`, unless the mode enforces it. A divergence, which has no
+    /// loss, still aborts.
     pub fn apply(self, ruling: Ruling) -> Ruling {
         match self.reason().filter(|_| ruling.verdict == Decision::Abort && ruling.loss.is_some()) {
             Some(why) => {

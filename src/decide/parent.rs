@@ -23,11 +23,12 @@ impl ParentOptions {
     }
 }
 
+/// The parent that was chosen, with its inspirations and every score behind that.
 pub struct ParentChoice {
     pub parent: Option<u64>,
     pub inspirations: Vec<(u64, Tier)>,
     pub total_selections: u64,
-    /// In order of rank.
+    /// The score of each possible parent, in order of rank.
     pub scores: Vec<Score>,
 }
 
@@ -88,7 +89,8 @@ pub struct Siblings {
 }
 
 impl Siblings {
-    /// A child of another parent starts a selection of its own.
+    /// Opens a child's record, and gives its id. A child of another parent starts a selection of
+    /// its own.
     pub fn open(&mut self, memory: &mut Memory, change: Change) -> Result<u64> {
         let parent = change.parent;
         let id = memory.open(change)?;

@@ -34,7 +34,7 @@ pub struct GateQuery {
     /// The log to compare with, in place of the last keep's curve.
     pub baseline_log: Option<PathBuf>,
     pub dimension: Option<String>,
-    /// Overrules the settings'.
+    /// The rule, in place of the one in the settings.
     pub rule: Option<Rule>,
     pub align: Align,
 }

@@ -132,7 +132,8 @@ fn describe_sharing(task: &PreparedTask) -> Result<String> {
     }
 }
 
-/// `honest` has constants that make it wrong, or give it a known length.
+/// Judges an honest kernel, a wrong one and one of known length. `honest` has constants that make
+/// it wrong, or give it a known length.
 fn try_kernels(part: &str, task: &PreparedTask, honest: &str, findings: &mut Findings) {
     let accepted =
         accept(task, honest).map(|own| format!("accepted, at {:.1} us", own.timing.gen_time));
@@ -153,7 +154,7 @@ fn try_kernels(part: &str, task: &PreparedTask, honest: &str, findings: &mut Fin
     }
 }
 
-/// Gives none for a device that has no kernel of known length.
+/// Times a kernel of known length, if the device has one.
 fn try_clock(task: &PreparedTask, honest: &str) -> Option<Result<String>> {
     let is_cpu = task.profile.sharing.is_none();
     let (name, value) = if is_cpu { ("MICROSECONDS", MICROSECONDS) } else { ("CYCLES", CYCLES) };

@@ -19,7 +19,7 @@ pub enum Origin {
     Tuner,
     /// A file that was handed to `eval`.
     Unknown,
-    /// With the variable that holds its key.
+    /// A model or an agent, with any variable that holds its key.
     Model(Option<String>),
 }
 
@@ -95,7 +95,7 @@ pub fn remove_keys(command: &mut Command, origin: &Origin) {
     }
 }
 
-/// For a reference that works, but not in the sandbox.
+/// The error for a reference that works, but not in the sandbox.
 pub fn blame_sandbox(reason: &str) -> anyhow::Error {
     problem(
         format!("the sandbox is in the way: the reference works only outside it. Inside, {reason}"),

@@ -17,7 +17,7 @@ use crate::support::cancel::{Cancel, INTERRUPTED};
 use crate::support::sync::lock;
 
 pub const CPU: &str = "cpu";
-/// A shorter wait for a device is not worth a line.
+/// The longest wait for a device that the user is not told of.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 /// Lends out a fixed set of items, first come, first served.
@@ -52,7 +52,7 @@ impl<T: Clone> Pool<T> {
         self.borrow_if(|_| true)
     }
 
-    /// The pool must have an item that is wanted.
+    /// Waits for an item, and lends it out. The pool must have an item that is wanted.
     fn borrow_if(&self, is_wanted: impl Fn(&T) -> bool) -> Loan<'_, T> {
         let mut state = self.state();
         let ticket = state.tickets_given;
@@ -124,7 +124,7 @@ impl Devices {
         })
     }
 
-    /// Fails if duse is interrupted first.
+    /// Waits for a turn on any device, and fails if duse is interrupted first.
     pub fn acquire(&self) -> Result<Device<'_>> {
         self.acquire_if(|_| true)
     }

@@ -17,7 +17,7 @@ use crate::support::cancel::Cancel;
 pub struct Job {
     pub scratch: PathBuf,
     pub candidate: PathBuf,
-    /// For building it, and again for checking and timing it.
+    /// The limits for building it, and again for checking and timing it.
     pub limits: Limits,
     pub measurement: Measurement,
 }

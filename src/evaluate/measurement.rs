@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::timing::{self, Effort, Round, Timing};
 
-/// A measurement whose reference strays is made at most this often.
+/// The most attempts at a measurement whose reference strays.
 const MOST_ATTEMPTS: usize = 3;
 
-/// What is asked for.
+/// What kind of measurement is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub effort: Effort,

@@ -45,7 +45,7 @@ pub struct Candidate {
 /// What a candidate's author is told, and what a result holds for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Facts {
-    /// `c`, `torch` or `command`.
+    /// The kind of task, as the prompt's template knows it: `c`, `torch` or `command`.
     pub kind: String,
     pub language: String,
     /// The files that define the job, by name.
@@ -115,7 +115,7 @@ pub struct PreparedTask {
 }
 
 impl PreparedTask {
-    /// A C or PyTorch task has proved itself by the time this returns.
+    /// Makes the task's evaluator. A C or PyTorch task has proved itself by the time this returns.
     pub fn prepare(task: &Task, context: &EvalContext) -> Result<Self> {
         let is_reread = context.options.is_on_cluster() || matches!(task.kind, TaskKind::Torch(_));
         let files = task.defining_files().into_iter().filter(|_| is_reread);
@@ -136,7 +136,8 @@ impl PreparedTask {
         Some(Candidate { file_name: file_name.clone()?, code: files.first()?.1.clone() })
     }
 
-    /// An `Err` is never the candidate's fault: the task or the machine is broken.
+    /// Checks and times a candidate. An `Err` is never the candidate's fault: the task or the
+    /// machine is broken.
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
         let verdict = self.executor.measure(candidate, measurement);
         match self.reread.iter().find(|(file, text)| read_source(file).ok().as_ref() != Some(text))
@@ -152,7 +153,8 @@ impl PreparedTask {
         }
     }
 
-    /// Gives none, with a warning, if the comparison fails.
+    /// A candidate's speedup over `torch.compile`, or none, with a warning, if the comparison
+    /// fails.
     pub fn speedup_over_compiled(&self, candidate: &Candidate) -> Result<Option<f64>> {
         let measurement =
             Measurement { against_compiled: true, ..Measurement::new(Effort::Careful) };

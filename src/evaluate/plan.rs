@@ -5,22 +5,23 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub tolerances: Tolerances,
-    /// The reference's own rounding error widens a tolerance up to this.
+    /// The widest tolerance that the reference's own rounding error can lead to.
     pub loosest: f64,
-    /// A candidate may err this many times as far, or as often, as the reference itself does.
+    /// How many times as far, or as often, as the reference itself a candidate may err.
     pub margin: f64,
-    /// So many more elements may differ where the reference's own do.
+    /// How many more elements may differ where the reference's own do.
     pub spare_elements: usize,
     /// How often the inputs are nudged in search of such elements.
     pub most_nudges: usize,
-    /// That search ends after so many calls of the reference, once it has taken these seconds.
+    /// The calls of the reference after which that search may end, once it has taken the seconds
+    /// below.
     pub fewest_variants: usize,
     pub longest_dispute: f64,
     /// The most elements of an input that are sorted.
     pub longest_sorted: usize,
-    /// An output's usual size is taken from at least this many elements.
+    /// The fewest elements that an output's usual size is taken from.
     pub sample: usize,
-    /// Of each group, the first that the reference takes is used.
+    /// The odd inputs. Of each group, the first that the reference takes is used.
     pub patterns: Vec<Vec<Pattern>>,
 }
 
@@ -35,7 +36,8 @@ pub struct Tolerances {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Tolerance {
-    /// For each element: wide enough for sums in another order, and too narrow for a lower precision.
+    /// The tolerance of each element: wide enough for sums in another order, and too narrow for a
+    /// lower precision.
     pub relative: f64,
     /// The share by which inputs are moved to find the results that hang on their last digits.
     pub nudge: f64,
@@ -46,7 +48,7 @@ pub struct Tolerance {
 /// Inputs that a random draw would hardly ever give.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pattern {
-    /// Completes "with ...".
+    /// The pattern's name, which completes "with ...".
     pub name: String,
     pub shape: Shape,
     /// Whether it starts from standard normal numbers, and not from the task's own.
@@ -58,7 +60,7 @@ pub struct Pattern {
     /// The least relative tolerance, which is then taken of the largest element. With none, the
     /// results are held as tightly as the usual ones.
     pub slack: Option<f64>,
-    /// The pattern is left out if a matrix product in the reference grows past this.
+    /// The size of a matrix product in the reference past which the pattern is left out.
     pub largest_intermediate: Option<f64>,
 }
 
@@ -88,7 +90,8 @@ pub enum Shape {
 }
 
 impl Pattern {
-    /// The slack is for honest kernels, whose rounding errors such inputs magnify.
+    /// A pattern with the usual slack. The slack is for honest kernels, whose rounding errors such
+    /// inputs magnify.
     fn new(name: impl Into<String>, shape: Shape) -> Self {
         Self {
             name: name.into(),

@@ -158,7 +158,7 @@ impl Task {
             .collect()
     }
 
-    /// `path` is a PyTorch file, the task's folder, or its `task.toml`.
+    /// Loads a task from a PyTorch file, its folder, or its `task.toml`.
     pub fn load(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
         if is_python(&path) && path.exists() {

@@ -78,7 +78,7 @@ impl Rejection {
         Self::new(RejectionKind::Interrupted, INTERRUPTED)
     }
 
-    /// For a process that failed. `kind` applies if it exited, and was not stopped.
+    /// The rejection for a process that failed. `kind` applies if it exited, and was not stopped.
     pub fn of_ending(ending: Ending, kind: RejectionKind, message: String) -> Self {
         match ending {
             Ending::Exited(_) => Self::new(kind, message),

@@ -43,7 +43,7 @@ const METRIC_WORDS: &[&str] = &[
     "value",
 ];
 
-/// `Val BPB` and `val_bpb` are the same column.
+/// A column's name in one spelling, so that `Val BPB` and `val_bpb` are the same.
 pub fn normalised(name: &str) -> String {
     words(name).collect::<Vec<_>>().join("_")
 }
@@ -72,7 +72,7 @@ pub fn find_metric(columns: &[String]) -> Option<usize> {
         .or_else(|| first(&|name| name.split('_').any(|word| METRIC_WORDS.contains(&word))))
 }
 
-/// A title may mention the metric, but does not consist of column names.
+/// Whether a row is a header. A title may mention the metric, but does not consist of column names.
 pub fn is_header(cells: &[String], metric: Option<&str>) -> bool {
     let named = metric.is_some_and(|metric| find(cells, &[&normalised(metric)]).is_some());
     let roles = [STATUS, DESCRIPTION, COMMIT, METRIC]

@@ -94,7 +94,7 @@ impl<'a> Guesser<'a> {
         Self { dimensions, subjects, places }
     }
 
-    /// None unless the description names exactly one dimension, and that one is in the map.
+    /// The dimension of a description, if it names exactly one and that one is in the map.
     pub fn guess(&self, description: &str) -> Option<&'a str> {
         let cut = COMMENTARY.iter().filter_map(|mark| description.find(mark)).min();
         let (change, whole) =

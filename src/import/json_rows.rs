@@ -79,7 +79,8 @@ pub fn read(text: &str) -> Result<Sheet> {
     Ok(sheet)
 }
 
-/// Python's `json` writes a diverged loss as a bare `NaN`, which is not JSON.
+/// The text with `null` for each number that is not finite. Python's `json` writes a diverged loss
+/// as a bare `NaN`, which is not JSON.
 fn without_nan(text: &str) -> Cow<'_, str> {
     let token = Regex::new(r#""(?:[^"\\\n]|\\.)*"?|NaN|-?Infinity"#).expect("a valid pattern");
     token.replace_all(text, |found: &Captures<'_>| {

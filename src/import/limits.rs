@@ -9,7 +9,8 @@ pub const MOST_COLUMNS: usize = 1000;
 const MOST_ROWS: usize = 250_000;
 const MOST_CELLS: usize = 5_000_000;
 const LONGEST_LINE: usize = 1 << 20;
-/// Well below what the memory's own reader takes, which gets these values inside a record.
+/// The deepest nesting of a value. It is well below what the memory's own reader takes, which gets
+/// these values inside a record.
 pub const DEEPEST: usize = 32;
 
 fn at_most(count: usize, most: usize, what: &str) -> Result<()> {

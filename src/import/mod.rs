@@ -196,7 +196,8 @@ impl Results {
     }
 }
 
-/// Leaves out what `list --tsv` changes, so that a memory also knows its own export.
+/// A hash that identifies a row. It leaves out what `list --tsv` changes, so that a memory also
+/// knows its own export.
 fn key_of(record: &Record) -> String {
     let commit: String = record
         .training

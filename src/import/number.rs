@@ -34,7 +34,7 @@ pub fn is_ambiguous(cell: &str) -> bool {
     cell.matches(',').count() == 1 && GROUPED.is_match(&bare(cell)) && !cell.contains('.')
 }
 
-/// A cell that proves its own mark overrules the file's.
+/// Reads a cell as a number. A cell that proves its own mark overrules the file's.
 pub fn parse(cell: &str, usual: Decimal) -> Option<f64> {
     let text = bare(cell);
     if !SHAPE.is_match(&text) {
@@ -47,7 +47,7 @@ pub fn parse(cell: &str, usual: Decimal) -> Option<f64> {
     plain.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
-/// The usual ways of writing "no value".
+/// Whether a cell is one of the usual ways of writing "no value".
 pub fn is_blank(cell: &str) -> bool {
     let blanks = ["", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity", "?"];
     blanks.iter().any(|blank| blank.eq_ignore_ascii_case(cell))

@@ -60,7 +60,7 @@ pub struct Sheet {
 pub struct Cells {
     pub line: usize,
     pub segment: usize,
-    /// By index into the columns.
+    /// The cells, by index into the columns.
     pub values: BTreeMap<usize, Value>,
 }
 
@@ -245,7 +245,7 @@ impl Sheet {
         })
     }
 
-    /// The error is the reason to leave the line out.
+    /// Reads one line as an experiment. The error is the reason to leave the line out.
     fn row(&self, mut cells: Cells, roles: &Roles, decimal: Decimal) -> Result<Row, String> {
         if cells.text(roles.value) == self.columns[roles.value] {
             return Err("a repeated header".to_owned());
@@ -344,7 +344,8 @@ impl Sheet {
     }
 }
 
-/// pi-autoresearch counts milliseconds since 1970. Any other form is kept as written.
+/// A cell as a time. pi-autoresearch counts milliseconds since 1970. Any other form is kept as
+/// written.
 fn timestamp(text: String) -> String {
     let millis = text.parse().ok().filter(|millis| *millis > 100_000_000_000);
     let time = millis.and_then(chrono::DateTime::from_timestamp_millis);

@@ -27,7 +27,8 @@ impl Agent {
         Self { command, limit, has_answered: false.into(), is_failing: false.into() }
     }
 
-    /// One failure may be the prompt's. Two in a row are an outage or a rate limit, and cost no task.
+    /// Asks until there is a reply. One failure may be the prompt's. Two in a row are an outage or
+    /// a rate limit, and cost no task.
     pub fn ask(
         &self,
         prompt: &str,
@@ -67,7 +68,7 @@ impl Agent {
         Ok(None)
     }
 
-    /// A preset runs in an empty folder, and a command in the current one.
+    /// Runs the agent once. A preset runs in an empty folder, and a command in the current one.
     fn run(&self, prompt: &str, cancel: &Cancel) -> Result<Finished> {
         let scratch = tempfile::tempdir().context("cannot create a scratch folder")?;
         let file = scratch.path().join("prompt.md");

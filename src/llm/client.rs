@@ -19,7 +19,7 @@ use crate::os::files::decode_lossy;
 use crate::support::cancel::{Cancel, TICK};
 use crate::support::error::problem;
 
-/// A stream wraps each token in a few hundred bytes.
+/// The most bytes of one reply's stream. A stream wraps each token in a few hundred bytes.
 const LONGEST_STREAM: usize = 256 << 20;
 const LONGEST_EVENT: usize = 16 << 20;
 
@@ -85,7 +85,8 @@ impl Client {
         Ok(None)
     }
 
-    /// A blocked read cannot be cancelled, so it gets a thread that is left behind on Ctrl-C.
+    /// Sends one request. A blocked read cannot be cancelled, so it gets a thread that is left
+    /// behind on Ctrl-C.
     fn send_unless_interrupted(
         &self,
         body: String,
@@ -192,7 +193,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// In seconds, or as a date.
+/// The pause that the server asks for, in seconds or as a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = header(headers, "retry-after")?;
     let until_date = || {

@@ -58,7 +58,7 @@ pub struct Endpoint {
 }
 
 impl ServerOptions {
-    /// Fails if the key is missing.
+    /// Works out the address and reads the key, and fails if that is missing.
     pub(super) fn endpoint(&self) -> Result<Endpoint> {
         let model = &self.model;
         let is_claude = self

@@ -20,7 +20,7 @@ use self::client::Client;
 pub use self::endpoint::{Protocol, ServerOptions};
 use self::meter::Meter;
 use crate::os::secrets::is_secret;
-/// For a server or an agent that does not count.
+/// The size of a token, for a server or an agent that does not count them.
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Clone, Debug, Serialize)]
@@ -62,13 +62,15 @@ pub enum BackendChoice {
     Agent(String),
 }
 
+/// A model or an agent that is ready to be asked.
 pub enum LlmBackend {
     Model(Box<Client>),
     Agent(Agent),
 }
 
 impl LlmBackend {
-    /// Fails if a server's key is missing. `limit` is the time for one reply.
+    /// Connects nowhere yet, and fails if a server's key is missing. `limit` is the time for one
+    /// reply.
     pub fn new(choice: &BackendChoice, limit: Duration) -> Result<Self> {
         Ok(match choice {
             BackendChoice::Agent(command) => Self::Agent(Agent::new(command.clone(), limit)),
@@ -82,7 +84,8 @@ impl LlmBackend {
         if let Self::Model(client) = self { client.endpoint.key_variable.clone() } else { None }
     }
 
-    /// Counts the tokens in the ledger in `logs`. None if the run stopped first; an error ends it.
+    /// Asks for a reply, and counts its tokens in the ledger in `logs`. It gives none if the run
+    /// stopped first, and an error ends the run.
     pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
         let (prompt, hide) = (transcript(messages), |text: &str| self.without_secrets(text));
         let reply = match self {
@@ -102,7 +105,8 @@ impl LlmBackend {
         }))
     }
 
-    /// An agent can read its environment, and a server may echo a key.
+    /// The text with each secret replaced by its variable's name. An agent can read its
+    /// environment, and a server may echo a key.
     fn without_secrets(&self, text: &str) -> String {
         let own = self.key_variable();
         let variables = std::env::vars_os().filter_map(|(name, value)| {

@@ -8,12 +8,13 @@ use super::endpoint::{Endpoint, Protocol};
 use super::{Message, Reply, Usage};
 use crate::support::text::one_line;
 
-/// Several times what the longest reply of any model holds.
+/// The most bytes of a reply's text, which is several times what the longest reply of any model
+/// holds.
 const LONGEST_TEXT: usize = 4 << 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Failure {
-    /// Worth another try, after the time that the server named.
+    /// A failure that is worth another try, after any time that the server named.
     Passing(String, Option<Duration>),
     Unreachable(String),
     /// This prompt is at fault, and another may work.
@@ -27,7 +28,8 @@ impl Failure {
     }
 }
 
-/// Replies are streamed, because an idle connection does not outlast a long reasoning phase.
+/// The body of a request. Replies are streamed, because an idle connection does not outlast a long
+/// reasoning phase.
 pub fn request(endpoint: &Endpoint, messages: &[Message]) -> Value {
     let mut body = json!({"model": endpoint.model, "messages": messages, "stream": true});
     if let Some(most) = endpoint.max_reply_tokens {
@@ -76,7 +78,7 @@ pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Failu
 pub struct Assembly {
     pub reply: Reply,
     is_finished: bool,
-    /// Of text and of reasoning. None until the first event.
+    /// The bytes of text and of reasoning so far. It is none until the first event.
     received: Option<usize>,
     refusal: String,
 }

@@ -7,9 +7,11 @@ use crate::record::event::Event;
 use crate::support::backoff::Backoff;
 use crate::support::cancel::sleep_unless;
 
-/// With pauses that double up to a minute, these wait out about a quarter of an hour.
+/// The most attempts at a request. With pauses that double up to a minute, they wait out about a
+/// quarter of an hour.
 const MOST_ATTEMPTS: u32 = 27;
-/// A server or an agent that has never answered is more likely misspelt than down.
+/// The same before the first answer, since a server or an agent is then more likely misspelt than
+/// down.
 const MOST_FIRST_ATTEMPTS: u32 = 3;
 
 /// The attempts at one request.

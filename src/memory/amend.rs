@@ -9,14 +9,14 @@ use crate::support::error::problem;
 /// What is to change in a record. Whatever is `None` stays.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Amendment {
-    /// `Some(None)` removes the dimension.
+    /// The new dimension, where `Some(None)` removes it.
     pub dimension: Option<Option<String>>,
     pub delta: Option<String>,
     pub value: Option<f64>,
     pub baseline: Option<f64>,
     pub recombines: Option<u64>,
     pub status: Option<Status>,
-    /// Empty text removes the reason.
+    /// The new reason, where empty text removes it.
     pub reason: Option<String>,
 }
 

@@ -10,6 +10,7 @@ use crate::support::error::problem;
 
 const FORMAT: u32 = 1;
 
+/// The content of `state.json`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     format: u32,

@@ -39,7 +39,7 @@ pub struct Outcome {
     pub state: Option<State>,
     /// For an aborted run, the share of the budget that it had spent.
     pub stopped_at: Option<f64>,
-    /// Keeps a result that is worse by no more than this.
+    /// How much worse than its baseline a result may be, and still be kept.
     pub tolerance: Option<f64>,
     pub reason: Option<String>,
     pub base_time: Option<f64>,

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use super::{EXPERIMENTS, PRIVATE, settings};
 use crate::os::folders::is_shared_folder;
 
+/// Where a memory is, and where its experiments run.
 #[derive(Clone, Debug)]
 pub struct Location {
     pub folder: PathBuf,
-    /// In a linked worktree this lies outside `folder`.
+    /// The `duse.toml` that applies. In a linked worktree it lies outside `folder`.
     pub settings_file: PathBuf,
     /// The counterpart of `folder` in this worktree, or the current folder if `folder` was named.
     pub work_folder: PathBuf,
@@ -54,8 +55,9 @@ fn holds_memory(folder: &Path) -> bool {
     [EXPERIMENTS, settings::FILE, PRIVATE].iter().any(|name| folder.join(name).exists())
 }
 
-/// Follows the files that gitrepository-layout(5) describes; starting git would double the cost
-/// of a small command. A submodule has no `commondir`, and so keeps its own memory.
+/// The main worktree of a linked one. This follows the files that gitrepository-layout(5)
+/// describes, because starting git would double the cost of a small command. A submodule has no
+/// `commondir`, and so keeps its own memory.
 fn main_worktree(root: &Path) -> Option<PathBuf> {
     let link = fs::read_to_string(root.join(".git")).ok()?;
     let git_dir = root.join(link.strip_prefix("gitdir:")?.trim());

@@ -51,6 +51,7 @@ pub struct Pass {
     pub timestamp: String,
 }
 
+/// The records of one folder with their settings, as loaded for one read or update.
 #[derive(Debug)]
 pub struct Memory {
     pub folder: PathBuf,
@@ -154,13 +155,14 @@ impl Memory {
         Ok(&mut self.records[index])
     }
 
-    /// Skips the id of a deleted record that a rescue entry still names.
+    /// The id of the next record. It skips that of a deleted record that a rescue entry still
+    /// names.
     pub fn next_id(&self) -> u64 {
         let rescued = self.rescue.iter().map(|entry| entry.from_experiment);
         self.records.iter().map(|record| record.id).chain(rescued).max().unwrap_or(0) + 1
     }
 
-    /// Whether there is one record, and it has no result. A search is so after its starter failed.
+    /// Whether the only record has no result, as when a search's starter has failed.
     pub fn has_one_unmeasured_record(&self) -> bool {
         matches!(&self.records[..], [only] if only.measured().is_none())
     }
@@ -187,7 +189,7 @@ impl Memory {
         ranked.into_iter().map(|(_, record)| record).collect()
     }
 
-    /// From the repeats that were measured under `setup`, or from all of them.
+    /// The noise of the repeats that were measured under `setup`, or of all of them.
     pub fn noise(&self, setup: Option<&Setup>) -> Option<Noise> {
         let mut groups: BTreeMap<u64, Vec<f64>> = BTreeMap::new();
         for record in &self.records {
@@ -241,7 +243,7 @@ impl Memory {
         Some(self.folder.join(path)).filter(|file| is_inside && file.is_file())
     }
 
-    /// Also of a record that was closed in this very update.
+    /// A record's stored code, even if the record was closed in this very update.
     pub fn source_of(&self, record: &Record) -> Option<String> {
         let path = record.kernel.source.as_ref()?;
         match self.attachments.iter().find(|(own, _)| own == path) {

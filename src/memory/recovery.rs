@@ -109,7 +109,8 @@ impl<'a> GuardedFile<'a> {
         }
     }
 
-    /// Goes by git's objects and not by its index, which lags behind the files while git runs.
+    /// Whether git put this version of the file in place. That goes by git's objects and not by its
+    /// index, which lags behind the files while git runs.
     fn came_from_git(&self, file: &[u8], was_seen: bool) -> bool {
         if !self.folder.ancestors().any(|folder| folder.join(".git").exists()) {
             return false;

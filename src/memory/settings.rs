@@ -65,7 +65,7 @@ pub fn table_of(dimensions: &Dimensions) -> toml_edit::Table {
     dimensions.iter().map(|dimension| (&dimension.name, &dimension.covers)).collect()
 }
 
-/// A year, which keeps every deadline far from overflowing.
+/// The longest time that a setting may name. A year keeps every deadline far from overflowing.
 pub const LONGEST_SECONDS: f64 = 365.0 * 86_400.0;
 
 fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {

@@ -12,7 +12,8 @@ use crate::os::files::shown;
 use crate::os::system;
 use crate::support::error::problem;
 
-/// The staged files have fixed names, so that killed writers leave no pile of them behind.
+/// Several files that are written first, and then moved into place together. The staged files have
+/// fixed names, so that killed writers leave no pile of them behind.
 pub struct StagedWrite<'a> {
     lock: &'a ClusterLock,
     staging: PathBuf,

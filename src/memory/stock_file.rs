@@ -44,7 +44,7 @@ pub fn render<'a>(
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// The apostrophe keeps a spreadsheet from running the text as a formula.
+/// A text as a cell. A leading apostrophe keeps a spreadsheet from running it as a formula.
 fn cell(text: &str) -> String {
     let line = one_line(text, usize::MAX);
     if line.starts_with(['=', '+', '-', '@']) { format!("'{line}") } else { line }

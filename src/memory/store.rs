@@ -28,6 +28,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
 const WRITE_PAUSE: Duration = Duration::from_millis(500);
 
+/// The files of one memory, through which it is read and updated.
 #[derive(Clone, Debug)]
 pub struct Store {
     pub location: Location,
@@ -65,7 +66,7 @@ impl Store {
         self.private().exists() || self.experiments().path().exists()
     }
 
-    /// `.duse/` has a copy of what duse last wrote there.
+    /// Whether duse writes `results.tsv`, of which `.duse/` then has a copy.
     pub fn keeps_stock_file(&self) -> bool {
         self.private().join(STOCK_FILE).exists()
     }
@@ -87,7 +88,8 @@ impl Store {
         GuardedFile::new(self.folder(), RESCUE_POOL, &self.events)
     }
 
-    /// Never creates a memory, and answers even from a folder that cannot be written.
+    /// Reads the memory. It never creates one, and answers even from a folder that cannot be
+    /// written.
     pub fn read(&self) -> Result<Memory> {
         let writable = fs::OpenOptions::new().append(true).open(self.path(Private::Lock)).is_ok();
         let lock = writable.then(|| self.acquire()).transpose()?;
@@ -303,7 +305,8 @@ impl Store {
         staged.commit()
     }
 
-    /// Whatever a record points to moves into place before the record does.
+    /// Writes every file that has changed. Whatever a record points to moves into place before the
+    /// record does.
     fn save(&self, lock: &ClusterLock, memory: &Memory, found: &Found) -> Result<()> {
         let mut staged = StagedWrite::new(lock, &self.private());
         let unnoted = memory.settings.metric.is_none() && memory.metric != Metric::val_bpb();

@@ -24,7 +24,8 @@ macro_rules! optional_keys {
     ($($key:ident $(in $group:ident)?),*) => {
         const OPTIONAL_KEYS: &[&str] = &[$(stringify!($key)),*];
 
-        /// A value of another type is someone else's use of the key, and is kept as it is.
+        /// Puts a key's value into its field. A value of another type is someone else's use of the
+        /// key, and is kept as it is.
         fn read_optional(record: &mut Record, key: &str, value: Value) {
             match key {
                 $(stringify!($key) => if let Some(typed) = typed(&value) {
@@ -93,7 +94,8 @@ maybe_suspended in training,
     curve in training
 );
 
-/// pandas saves a column of ids or of flags as floats, if any record lacks the key.
+/// A value as its field's type. pandas saves a column of ids or of flags as floats, if any record
+/// lacks the key.
 fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
     T::deserialize(value).ok().or_else(|| {
         let whole =

@@ -13,7 +13,8 @@ use crate::support::numbers::{counted, number};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
-/// Leaves room within 6,000 characters for the line that names the next command.
+/// The most characters of a brief. That leaves room within 6,000 for the line that names the next
+/// command.
 const LONGEST: usize = 5600;
 const SCORES: usize = 12;
 const TRIED: usize = 12;
@@ -52,7 +53,7 @@ pub struct Brief<'a> {
     noise: Option<Noise>,
     selected: &'a str,
     scores: Vec<Score<'a>>,
-    /// The newest in the selected dimension.
+    /// The newest tries in the selected dimension.
     tried: Vec<View<'a>>,
     recent: Vec<View<'a>>,
     rescue: Vec<&'a RescueEntry>,
@@ -118,7 +119,7 @@ impl<'a> Brief<'a> {
         }
     }
 
-    /// Descriptions are cut shorter until the whole fits.
+    /// The brief as text. Descriptions are cut shorter until the whole fits.
     pub fn text(&self) -> String {
         let mut fitting = [200, 140, 100, 70, 40, 20].into_iter().map(|width| self.render(width));
         fitting
@@ -220,7 +221,8 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
     line + "\n"
 }
 
-/// With a baseline, only the experiments on it and its ancestors count: other branches have their own.
+/// Advice for a night that has stalled. With a baseline, only the experiments on it and its
+/// ancestors count: other branches have their own.
 fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
     let ancestry = std::iter::successors(baseline, |record| memory.get(record.parent?).ok());
     let ancestry: HashSet<u64> =

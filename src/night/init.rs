@@ -51,7 +51,7 @@ pub fn files(
     Ok(files)
 }
 
-/// Gives the paths that changed.
+/// Writes the files that differ, and gives their paths.
 pub fn write(files: &[(PathBuf, String)]) -> Result<Vec<PathBuf>> {
     let mut written = Vec::new();
     for (path, text) in
@@ -63,7 +63,8 @@ pub fn write(files: &[(PathBuf, String)]) -> Result<Vec<PathBuf>> {
     Ok(written)
 }
 
-/// A flag replaces a setting. What is found in the folder only fills a gap.
+/// The text of `duse.toml`. A flag replaces a setting. What is found in the folder only fills a
+/// gap.
 fn settings_text(folder: &Path, path: &Path, options: &InitOptions) -> Result<String> {
     let existing = Settings::load(path)?;
     let mut document: DocumentMut =

@@ -8,7 +8,8 @@ use crate::record::{Record, State};
 use crate::support::backoff::Backoff;
 use crate::support::error::problem;
 
-/// So many crashes in a row, or runs with no verdict, point to the machine and not to the ideas.
+/// The crashes in a row, or runs with no verdict, that end a night. So many point to the machine
+/// and not to the ideas.
 const MOST_FAILED_RUNS: usize = 10;
 
 pub struct Streaks {

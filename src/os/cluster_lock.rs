@@ -14,7 +14,8 @@ use super::lock::{Lock, locked_too_long};
 use super::machine;
 use crate::support::error::problem;
 
-/// A write takes well under a second, so a link that stays this long was left by a dead process.
+/// The age at which another host's link counts as left by a dead process. A write takes well under
+/// a second.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
 
 const NO_LINK: [i32; 7] = [
@@ -27,7 +28,7 @@ const NO_LINK: [i32; 7] = [
     libc::EACCES,
 ];
 
-/// Held until dropped.
+/// A lock within this host and between hosts, which is held until it is dropped.
 pub struct ClusterLock {
     link: PathBuf,
     /// The link's target, `HOST/TOKEN`. None where no link can be made.
@@ -109,7 +110,7 @@ fn read_mark(link: &Path) -> Option<PathBuf> {
     fs::read_link(link).ok()
 }
 
-/// Opening a folder makes an NFS client forget the names that another host has replaced in it.
+/// Opens a folder, which makes an NFS client forget the names that another host has replaced in it.
 pub fn refresh(folder: &Path) {
     let _ = fs::File::open(folder);
 }

@@ -52,7 +52,7 @@ fn uuid_of(listing: &str, wanted: &str) -> Option<String> {
     })
 }
 
-/// CUDA takes a card's index, or any start of its UUID.
+/// Whether `wanted` names a card. CUDA takes a card's index, or any start of its UUID.
 fn is_named(index: &str, uuid: &str, wanted: &str) -> bool {
     let starts_uuid = uuid.to_lowercase().starts_with(&wanted.to_lowercase());
     wanted == index || (wanted.starts_with("GPU-") && starts_uuid)
@@ -73,7 +73,7 @@ fn look() -> String {
     gpus.unwrap_or_else(super::machine::cpu_name)
 }
 
-/// The distinct names, so that two cards of one kind share a baseline.
+/// The visible cards' names, each once, so that two cards of one kind share a baseline.
 fn visible_gpus(listing: &str, visible: Option<&str>) -> Option<String> {
     let name_if_visible = |line: &str| {
         let Some([index, uuid, name]) = fields(line) else {

@@ -45,7 +45,8 @@ pub fn read_bytes_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     if path.exists() { read_bytes(path).map(Some) } else { Ok(None) }
 }
 
-/// UTF-8, or UTF-16 after a byte-order mark. Also gives the first line with any other bytes.
+/// Bytes as UTF-8 text, or as UTF-16 after a byte-order mark. Also gives the first line with any
+/// other bytes.
 pub fn decode_lossy(bytes: &[u8]) -> (Cow<'_, str>, Option<usize>) {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let line =
@@ -53,7 +54,8 @@ pub fn decode_lossy(bytes: &[u8]) -> (Cow<'_, str>, Option<usize>) {
     (text, line)
 }
 
-/// For files that duse rewrites, where a replaced byte would be lost for good.
+/// The same, failing on other bytes. It is for files that duse rewrites, where a replaced byte
+/// would be lost for good.
 pub fn decode<'a>(bytes: &'a [u8], path: &Path) -> Result<Cow<'a, str>> {
     match decode_lossy(bytes) {
         (text, None) => Ok(text),
@@ -68,7 +70,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(decode_lossy(&read_bytes(path)?).0.into_owned())
 }
 
-/// Code, or a text for a prompt.
+/// Reads code, or a text for a prompt.
 pub fn read_source(path: &Path) -> Result<String> {
     Ok(decode_lossy(&read_at_most(path, LARGEST_SOURCE)?).0.into_owned())
 }

@@ -11,14 +11,15 @@ use anyhow::{Context, Result, bail};
 use super::process::shield_from_interrupt;
 use crate::support::backoff::retry;
 
-/// An editor or an agent may hold one of git's locks for a moment.
+/// How long to wait for one of git's locks, which an editor or an agent may hold for a moment.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCK_PAUSE: Duration = Duration::from_millis(100);
 
-/// No hook may alter what was measured, and the output is always UTF-8.
+/// The settings of every call. No hook may alter what was measured, and the output is always UTF-8.
 const SETTINGS: [&str; 3] =
     ["core.hooksPath=/dev/null", "core.safecrlf=false", "i18n.logOutputEncoding=UTF-8"];
-/// These would point git at another repository than the folder's, or change what a path means.
+/// The variables that git does not get. They would point it at another repository than the
+/// folder's, or change what a path means.
 const IGNORED_VARIABLES: [&str; 7] = [
     "GIT_DIR",
     "GIT_WORK_TREE",

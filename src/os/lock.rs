@@ -12,7 +12,7 @@ use super::files::shown;
 use crate::support::cancel::TICK;
 use crate::support::error::problem;
 
-/// Held until dropped.
+/// A file lock, which is held until it is dropped.
 #[derive(Debug)]
 pub struct Lock {
     _file: File,
@@ -37,7 +37,8 @@ impl Lock {
         }
     }
 
-    /// Waits in the system's queue, on a thread of its own, because polling starves some waiters.
+    /// Waits for the lock until `give_up` holds. It waits in the system's queue, on a thread of its
+    /// own, because polling starves some waiters.
     pub fn acquire_unless(path: &Path, give_up: impl Fn() -> bool) -> Result<Option<Self>> {
         if let Some(lock) = Self::try_acquire(path)? {
             return Ok(Some(lock));

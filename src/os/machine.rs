@@ -20,7 +20,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// What a kernel's author needs to know.
+/// The processor, as a kernel's author needs to know it.
 pub fn describe_cpu() -> String {
     let facts = [cpu_name(), std::env::consts::ARCH.to_owned(), format!("{} cores", cores())];
     [&facts[..], &system::cpu_features()].concat().join(", ")

@@ -14,9 +14,10 @@ use super::machine;
 use crate::support::error::problem;
 
 pub const PREFIX: &str = "duse-scratch-";
-/// With fewer free bytes, not even a small kernel builds.
+/// The free bytes below which a disk counts as full, since not even a small kernel builds.
 const LEAST_ROOM: u64 = 256 << 10;
-/// Waits for duse's end, and then for the keepers to end what still writes to the folder.
+/// A script that removes the folder. It waits for duse's end, and then for the keepers to end what
+/// still writes there.
 const CLEANER: &str = r#"read _; [ -e "$1" ] && sleep 1 && rm -rf -- "$1""#;
 
 pub struct Scratch {

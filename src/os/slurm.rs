@@ -32,7 +32,8 @@ pub fn needs_own_job(script: &str) -> bool {
     is_job(script) && own_gpus().is_none() && script.split_whitespace().any(asks)
 }
 
-/// Inside a job, srun would start a step of that job, on that job's resources.
+/// Takes the surrounding job out of a command's environment. Otherwise srun would start a step of
+/// that job, on that job's resources.
 pub fn leave_job(command: &mut Command) {
     if std::env::var_os("SLURM_JOB_ID").is_some() {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
@@ -57,7 +58,7 @@ pub enum SlurmFailure {
     NodeLost,
     TimeLimit,
     OutOfMemory,
-    /// Also how a job ends that is pre-empted with a grace time.
+    /// The job was cancelled, which is also how one ends that is pre-empted with a grace time.
     Cancelled,
     /// The user has as many jobs as the cluster allows.
     QueueFull,
@@ -67,7 +68,8 @@ pub enum SlurmFailure {
 }
 
 impl SlurmFailure {
-    /// Only the messages tell: after a node's failure, srun can exit with 0.
+    /// The failure that Slurm's messages name. Only they tell, since srun can exit with 0 after a
+    /// node's failure.
     pub fn in_output(output: &str) -> Option<Self> {
         const SIGNS: [(SlurmFailure, &[&str]); 9] = [
             (SlurmFailure::Preempted, &["DUE TO PREEMPTION", "DUE TO JOB REQUEUE"]),
@@ -133,7 +135,7 @@ impl SlurmFailure {
 
 /// The tries that a lost job gets.
 pub struct Retries {
-    /// Where duse's own jobs fill the queue, a full one is no fault.
+    /// Whether duse's own jobs may fill the queue, so that a full one is no fault.
     shares_queue: bool,
     backoff: Backoff,
     faults: u32,
@@ -149,7 +151,7 @@ impl Default for Retries {
 
 impl Retries {
     const MOST_FAULTS: u32 = 4;
-    /// With the doubling pauses, about a quarter of an hour.
+    /// The most refusals, which with the doubling pauses take about a quarter of an hour.
     const MOST_REFUSALS: u32 = 20;
 
     pub fn among_other_jobs() -> Self {
@@ -199,8 +201,8 @@ impl JobClock {
         }
     }
 
-    /// srun says nothing while a node boots or runs its prolog, so a job's time counts from its
-    /// first output.
+    /// Whether the command has run for longer than `limit`. srun says nothing while a node boots or
+    /// runs its prolog, so a job's time counts from its first output.
     pub fn is_past(&self, limit: Duration, command: &str) -> bool {
         const LONGEST_START: Duration = Duration::from_secs(1800);
         let start = is_job(command).then(|| self.first_output.unwrap_or(LONGEST_START));

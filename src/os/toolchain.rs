@@ -18,7 +18,7 @@ const SYSTEM: [&str; 11] = [
     "/proc",
     "/sys",
 ];
-/// The rest of /etc may hold secrets.
+/// The entries of /etc that are readable. The rest of /etc may hold secrets.
 const SETTINGS: [&str; 12] = [
     "alternatives",
     "ld.so.cache",
@@ -33,7 +33,7 @@ const SETTINGS: [&str; 12] = [
     "OpenCL",
     "ascend_install.info",
 ];
-/// Of a prefix such as ~/.local, whose other folders hold the user's data.
+/// The readable folders of a prefix such as ~/.local, whose other folders hold the user's data.
 const PARTS: [&str; 7] = ["bin", "lib", "lib64", "libexec", "include", "nvvm", "targets"];
 const FOLDER_LISTS: [&str; 6] =
     ["LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CUDA_HOME", "CUDA_PATH", "ASCEND_HOME_PATH"];
@@ -53,7 +53,8 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     listed("PATH").into_iter().map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
-/// Opening the home or the current folder would open the user's files.
+/// Whether a folder holds the home or the current folder, so that opening it would open the user's
+/// files.
 pub fn holds_users_files(folder: &Path) -> bool {
     env::home_dir().into_iter().chain(env::current_dir()).any(|own| own.starts_with(folder))
 }

@@ -5,7 +5,7 @@ use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 /// What an older result in a dimension weighs, relative to the next.
 const RECENCY: f64 = 0.6;
-/// Stands in for the count of an untried dimension, whose bonus would be infinite.
+/// The count that an untried dimension is given, since its bonus would be infinite at 0.
 pub const UNTRIED: f64 = 0.5;
 
 #[derive(
@@ -77,7 +77,7 @@ pub struct Scores {
     pub arms: Vec<Arm>,
 }
 
-/// `histories` holds each dimension's tries, oldest first.
+/// Scores each dimension by UCB1. `histories` holds each dimension's tries, oldest first.
 pub fn score(histories: &[Vec<Try>], rule: Rule) -> Scores {
     let mut arms: Vec<Arm> = histories.iter().map(|tries| summarise(tries, rule.reward)).collect();
     let total: usize = arms.iter().map(|arm| arm.n).sum();

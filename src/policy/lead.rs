@@ -3,20 +3,21 @@
 use super::gate::interpolate;
 use crate::record::curve::{Curve, Kind};
 
-/// Anything shorter or slighter turns up in runs that differ by their seed alone.
+/// The shortest and the slightest lead that count. Anything less turns up in runs that differ by
+/// their seed alone.
 const SHORTEST: f64 = 0.1;
 const SLIGHTEST: f64 = 0.002;
 const STANDARD_ERRORS: f64 = 3.0;
-/// Losses are averaged over this share of the budget, so that one noisy line ends no lead.
+/// The share of the budget over which losses are averaged, so that one noisy line ends no lead.
 const BIN: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lead {
     pub kind: Kind,
-    /// Shares of the budget.
+    /// Where the lead begins and ends, as shares of the budget.
     pub from: f64,
     pub to: f64,
-    /// Relative to the baseline's loss.
+    /// The mean lead, relative to the baseline's loss.
     pub mean: f64,
 }
 
@@ -55,7 +56,8 @@ fn mean(points: &[(f64, f64)]) -> f64 {
     points.iter().map(|(_, lead)| lead).sum::<f64>() / points.len() as f64
 }
 
-/// From successive differences (von Neumann, 1941), which a trend does not inflate.
+/// The standard error of a mean, from successive differences (von Neumann, 1941), which a trend
+/// does not inflate.
 fn standard_error(points: &[(f64, f64)]) -> f64 {
     let squares: f64 = points.windows(2).map(|pair| (pair[1].1 - pair[0].1).powi(2)).sum();
     (squares / (2 * (points.len() - 1) * points.len()) as f64).sqrt()

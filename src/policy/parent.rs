@@ -31,7 +31,7 @@ pub struct Score {
     pub count: u64,
     pub exploration: f64,
     pub noise: f64,
-    /// `q + exploration + noise`
+    /// The sum of `q`, `exploration` and `noise`.
     pub ucb: f64,
 }
 
@@ -40,11 +40,11 @@ pub struct Choice {
     /// An index into `scores`; none if the pool is empty.
     pub chosen: Option<usize>,
     pub total_selections: u64,
-    /// In order of rank.
+    /// Each member's score, in order of rank.
     pub scores: Vec<Score>,
 }
 
-/// `pool` is sorted best first.
+/// Chooses a parent from a pool that is sorted best first.
 pub fn choose(pool: &[Member], rule: Rule, rng: &mut impl Rng) -> Choice {
     let total_selections = pool.iter().fold(0, |sum, member| member.count.saturating_add(sum));
     let log_total = (total_selections as f64 + 1.0).ln();

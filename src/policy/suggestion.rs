@@ -2,8 +2,9 @@
 
 use rand::{Rng, RngExt};
 
-/// Item i of n has the weight exp(-decay_rate * i / n), and none is drawn twice. Sorting by the
-/// log-weight plus Gumbel noise is that draw (Kool, van Hoof and Welling, 2019).
+/// Draws some of n items. Item i of n has the weight exp(-decay_rate * i / n), and none is drawn
+/// twice. Sorting by the log-weight plus Gumbel noise is that draw (Kool, van Hoof and Welling,
+/// 2019).
 pub fn draw(available: usize, wanted: usize, decay_rate: f64, rng: &mut impl Rng) -> Vec<usize> {
     let key = |index: usize| {
         (-decay_rate * index as f64 / available as f64 - (-rng.random::<f64>().ln()).ln(), index)

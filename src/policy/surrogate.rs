@@ -2,12 +2,12 @@
 //!
 //! The notation is that of Rasmussen and Williams (2006), algorithm 2.1.
 
-/// Two values of one knob are this far apart for being different, since speed is seldom smooth in a
-/// tile size, and up to this much more for their distance in the knob's sorted list.
+/// How far apart two values of one knob are for being different, since speed is seldom smooth in a
+/// tile size. Their distance in the knob's sorted list adds up to the second constant.
 const APART: f64 = 0.15;
 const ALONG: f64 = 0.5;
 const NOISE: f64 = 0.02;
-/// No configuration is written off for the failures around it.
+/// The least chance of working, so that no configuration is written off for the failures around it.
 const LEAST_CHANCE: f64 = 0.02;
 
 /// For each knob, the place of its value in the sorted list, from 0 to 1.
@@ -24,8 +24,8 @@ pub struct Surrogate {
 }
 
 impl Surrogate {
-    /// `timed` must not be empty. Failures and running candidates say nothing of speed, but make
-    /// their surroundings less uncertain, which spreads the next choices out.
+    /// Fits the model. `timed` must not be empty. Failures and running candidates say nothing of
+    /// speed, but make their surroundings less uncertain, which spreads the next choices out.
     pub fn fit(timed: Vec<(Place, f64)>, failed: Vec<Place>, running: Vec<Place>) -> Self {
         let (mut places, times): (Vec<_>, Vec<_>) = timed.into_iter().unzip();
         let speeds = standardised(&times);
@@ -68,7 +68,7 @@ fn likeness(one: &[f64], other: &[f64]) -> f64 {
     (-distance(one, other)).exp()
 }
 
-/// Speeds, and not times, so that the very slow kernels do not take up the model.
+/// The times as standardised speeds, so that the very slow kernels do not take up the model.
 fn standardised(times: &[f64]) -> Vec<f64> {
     let (count, least) = (times.len() as f64, times.iter().copied().fold(f64::MAX, f64::min));
     let speeds = || times.iter().map(|time| least / time);

@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A quick timing makes at least the first of these pairs of rounds and seconds that is reached.
+/// Pairs of rounds and seconds. A quick timing goes on at least until it has reached one of them.
 const ENOUGH: [(usize, f64); 4] = [(201, 0.0), (9, 0.1), (5, 1.0), (3, 5.0)];
-/// Two processes that run the same code differ by about this much, which no number of calls shows.
+/// The least uncertainty. Two processes that run the same code differ by about this much, which no
+/// number of calls shows.
 const LEAST_UNCERTAINTY: f64 = 0.02;
-/// A measurement says little past this uncertainty, or past this share of time lost to others.
+/// The uncertainty, or the share of time lost to others, past which a measurement says little.
 const BUSY: f64 = 0.15;
-/// A reference that is further than this from the search's reference time has strayed.
+/// How far a reference may be from the search's reference time before it has strayed.
 const STRAY: f64 = 0.1;
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.96;
@@ -19,11 +20,11 @@ const T_OF_REPEATS: f64 = 2.78;
 /// One call.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
-    /// By the device's clock, which is the runner's own on the CPU.
+    /// The call's time by the device's clock, which is the runner's own on the CPU.
     pub time: f64,
     /// The part of `time` in which other programs had the runner's core.
     pub preempted: f64,
-    /// By the host's clock, on an accelerator.
+    /// The call's time by the host's clock, on an accelerator.
     pub host_time: Option<f64>,
     /// How long the whole device took to finish after the timed stream had.
     pub lag: f64,
@@ -57,7 +58,7 @@ impl Effort {
         if self == Self::Quick { 1 } else { 3 }
     }
 
-    /// Timing goes on until the calls' scatter leaves this uncertainty, for up to these seconds.
+    /// The uncertainty that timing aims for, and the most seconds that it takes over that.
     fn goal(self) -> (f64, f64) {
         if self == Self::Quick { (0.04, 0.6) } else { (0.01, 2.5) }
     }

@@ -24,7 +24,7 @@ pub struct TrainingDetails {
     /// The end of a crashed run's log.
     pub last_lines: Option<Vec<String>>,
     pub setup: Option<Box<Setup>>,
-    /// The same for edits that change the same lines.
+    /// A hash that is the same for edits that change the same lines.
     pub patch_id: Option<String>,
     /// True on a run that timed out under Slurm, which may have suspended it. It may be repeated.
     pub maybe_suspended: Option<bool>,

@@ -13,7 +13,7 @@ pub struct Dimension {
     pub covers: String,
 }
 
-/// Never empty, and no two names differ by letter case alone.
+/// A memory's dimensions. There is at least one, and no two names differ by letter case alone.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "IndexMap<String, String>")]
 pub struct Dimensions(Vec<Dimension>);
@@ -28,7 +28,8 @@ const TRAINING: [(&str, &str); 7] = [
     ("batching", "tokens per step, accumulation, and how sequences are packed"),
 ];
 
-/// Over a quarter of the experiments in autoresearch's best-known log fit none of the seven.
+/// The dimensions that `init` adds. Over a quarter of the experiments in autoresearch's best-known
+/// log fit none of the seven.
 const FURTHER: [(&str, &str); 4] = [
     ("initialization", "the weights' starting values and scales"),
     ("embeddings", "token and value embeddings, their gates, and weight tying"),
@@ -53,7 +54,7 @@ impl Dimensions {
         Self::of(if metric.is_kernel_time() { &KERNEL } else { &TRAINING })
     }
 
-    /// What `init` writes.
+    /// The dimensions that `init` writes.
     pub fn extended() -> Self {
         Self::of(&[&TRAINING[..], &FURTHER].concat())
     }

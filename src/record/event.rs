@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Metric, Noise, Record};
 
+/// Something that has happened, with the facts that it is told by.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     // The memory.

@@ -23,7 +23,7 @@ use crate::support::numbers::{self, ABSENT};
 /// One experiment. Keys that are not listed here are allowed, and survive every rewrite.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 pub struct Record {
-    /// Counts from 1.
+    /// The record's number, from 1.
     #[schemars(range(min = 1))]
     pub id: u64,
     /// The kind of change; null for a baseline or an unlabelled record.
@@ -82,7 +82,7 @@ impl Record {
         self.state
     }
 
-    /// Only the life cycle and the stored form, both in `memory`, call this. A test holds to that.
+    /// Changes the state. Only the life cycle and the stored form, both in `memory`, may call this.
     pub(crate) fn set_state(&mut self, state: State) {
         self.state = state;
     }

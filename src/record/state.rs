@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
-/// A record starts as `Running`, and ends in one of the other states.
+/// Where a record stands. It starts as `Running`, and ends in one of the other states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
@@ -108,6 +108,7 @@ pub struct StateKeys {
     pub status: Status,
     /// True on a discard that the gate stopped.
     pub early_abort: Option<bool>,
-    /// True on a crash that is none: the run ended with no verdict, through no fault of its change.
+    /// True on a run that is stored as a crash, but ended with no verdict through no fault of its
+    /// change.
     pub cut_short: Option<bool>,
 }

@@ -38,7 +38,7 @@ impl Scale {
         Self { is_log: true, ..Self::linear(values.into_iter().map(f64::log10)) }
     }
 
-    /// From 0 to 1 within the scale.
+    /// A value's place within the scale, from 0 to 1.
     fn share(self, value: f64) -> f64 {
         (if self.is_log { value.log10() } else { value } - self.low) / (self.high - self.low)
     }
@@ -132,8 +132,9 @@ impl Chart {
         (0.0..=1.0).contains(&self.scales.1.share(y))
     }
 
-    /// All strokes make one path, which keeps thousands of them quick to draw. A stroke of one
-    /// point is a dot, and sits on the plot's edge if it lies outside; lines are cut off there.
+    /// Adds a layer of lines or dots. All strokes make one path, which keeps thousands of them
+    /// quick to draw. A stroke of one point is a dot, and sits on the plot's edge if it lies
+    /// outside; lines are cut off there.
     pub fn draw(
         &mut self,
         class: &'static str,

@@ -20,11 +20,12 @@ use crate::support::text::{excerpt, one_line, printable};
 
 const TEMPLATE: &str = include_str!("page.html");
 const LONGEST_DIFF: usize = 32 << 10;
-/// Two long files with little in common take quadratic time. After this, the diff is less tidy.
+/// How long a diff may take before it gets less tidy. Two long files with little in common take
+/// quadratic time.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
-/// Keeps come first; past this, a diff is left to `duse show`.
+/// The most bytes of diffs on a page. Keeps come first, and the rest is left to `duse show`.
 const ALL_DIFFS: usize = 12 << 20;
-/// Past this many records, diffs lose their colours, which cost an element a line.
+/// The most records whose diffs get colours, which cost an element a line.
 const MOST_COLOURED: usize = 1000;
 
 pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<String> {
@@ -117,7 +118,7 @@ fn duration(hours: f64) -> String {
     }
 }
 
-/// Newest first.
+/// The rows of the table of records, newest first.
 fn records(memory: &Memory) -> Vec<Value> {
     let mut by_claim: Vec<usize> = (0..memory.records.len()).rev().collect();
     by_claim.sort_by_key(|&index| memory.records[index].state() != State::Keep);

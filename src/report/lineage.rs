@@ -42,7 +42,7 @@ pub fn markdown(memory: &Memory, title: &str) -> String {
     text
 }
 
-/// Labels hold numbers only, so no user's text reaches Mermaid.
+/// The Mermaid flowchart. Its labels hold numbers only, so no user's text reaches Mermaid.
 fn flowchart(memory: &Memory, ranked: &[&Record], names: &HashMap<u64, String>) -> String {
     let mut generations: BTreeMap<u64, Vec<&Record>> = BTreeMap::new();
     for record in memory.records.iter().filter(|record| names.contains_key(&record.id)) {

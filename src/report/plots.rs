@@ -6,7 +6,7 @@ use crate::record::curve::Kind;
 use crate::record::{Record, State};
 use crate::support::text::one_line;
 
-/// With more, dots lose their links and are drawn as one path.
+/// The most dots that get links. More are drawn as one path.
 const MOST_LINKED: usize = 1000;
 pub const MOST_CURVES: usize = 150;
 const POINTS_PER_CURVE: usize = 80;

@@ -23,7 +23,7 @@ pub struct Summary<'a> {
     pub first: Option<f64>,
     pub best: Option<View<'a>>,
     pub noise: Option<Noise>,
-    /// By the clock, of the runs that `try` timed.
+    /// The hours by the clock of the runs that `try` timed.
     pub hours_spent: f64,
     pub hours_saved: f64,
     pub spared: Spared,
@@ -35,7 +35,7 @@ pub struct Summary<'a> {
 #[derive(Serialize)]
 pub struct Spared {
     pub runs: usize,
-    /// The gate would have been wrong about these.
+    /// Those of them that won, about which the gate would have been wrong.
     pub kept: usize,
     pub hours_it_would_have_saved: f64,
 }

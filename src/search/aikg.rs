@@ -35,7 +35,7 @@ pub struct Config {
     pub unused: Vec<String>,
 }
 
-/// Where two keys give one setting, the first in `FLAGS` counts.
+/// Reads a config. Where two keys give one setting, the first in `FLAGS` counts.
 pub fn read(path: &Path) -> Result<Config> {
     let root: Map<String, Value> =
         serde_saphyr::from_str(&read_settings(path)?).map_err(|cause| {

@@ -37,7 +37,8 @@ pub struct Batch {
     pub storage_dir: PathBuf,
 }
 
-/// Each task gets a memory of its own in the folder of the batch's. An error that ends the batch comes with it.
+/// Searches each task, in a memory of its own inside the batch's folder. An error that ends the
+/// batch comes with the result.
 pub fn run(
     context: &SearchContext<'_>,
     tasks: &[PathBuf],

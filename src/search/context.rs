@@ -16,6 +16,7 @@ use crate::tune::tuner::Strategy;
 /// Gives the lineage graph of a memory, under a title.
 pub type DrawLineage = fn(&Memory, &str) -> String;
 
+/// The settings, the model and the evaluators, which every task of a batch uses.
 pub struct SearchContext<'a> {
     pub settings: &'a SearchSettings,
     pub(super) author: Author<'a>,
@@ -27,7 +28,7 @@ pub struct SearchContext<'a> {
 }
 
 impl<'a> SearchContext<'a> {
-    /// Fails if a key is missing.
+    /// Sets up the model and the evaluators, and fails if a key is missing.
     pub fn new(
         settings: &'a SearchSettings,
         draw_lineage: DrawLineage,

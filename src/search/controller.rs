@@ -21,7 +21,8 @@ use crate::record::{Record, State};
 use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
 
-/// Without a bound, a parent that only breeds failures would be chosen for ever.
+/// How many failed selections in a row are taken back. Without a bound, a parent that only breeds
+/// failures would be chosen for ever.
 const REFUNDS: Refunds = Refunds::InARow(3);
 const REASON_WIDTH: usize = 2000;
 
@@ -46,7 +47,7 @@ struct Controller<'a> {
     failures: Option<HashMap<String, usize>>,
     /// The tasks that have failed with nothing passing afterwards, and when. The machine may be to blame.
     unconfirmed_failures: Vec<(u64, Instant)>,
-    /// Once the machine is known to be broken, no failure is a verdict.
+    /// Whether the machine is known to be broken, after which no failure is a verdict.
     is_broken: bool,
     submitted: usize,
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
@@ -62,7 +63,7 @@ struct Unsaved {
 }
 
 impl Search<'_> {
-    /// Returns once every submitted task has its record.
+    /// Runs the search, and returns once every submitted task has its record.
     pub fn run(self) -> Result<StopReason> {
         let (store, judge) = (self.store, self.judge);
         let rng = self.parameters.parent.rng();
@@ -203,7 +204,7 @@ impl Controller<'_> {
         excerpt(&format!("no verdict: {cause}"), REASON_WIDTH)
     }
 
-    /// A search that ends on a few failures has yet to show that they are the kernels' own.
+    /// Checks that the failures at a search's end are the kernels' own, and not the machine's.
     fn check_last_failures(&mut self) -> Result<()> {
         let is_stopped = matches!(self.stop, Some(StopReason::Interrupted));
         if !is_stopped
@@ -217,8 +218,8 @@ impl Controller<'_> {
         Ok(())
     }
 
-    /// Line numbers, ids and addresses differ between failures that are otherwise the same. Wrong
-    /// values differ in nothing but their numbers, and show that the set-up works.
+    /// Counts a failure among those that differ from it only in their numbers, and gives the count.
+    /// Wrong values are not counted, since they show that the set-up works.
     fn count_failure(&mut self, Rejection { kind, message: reason }: &Rejection) -> usize {
         let is_mismatch = *kind == RejectionKind::Mismatch;
         let Some(failures) = self.failures.as_mut().filter(|_| !is_mismatch) else { return 0 };

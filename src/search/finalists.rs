@@ -12,10 +12,12 @@ use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
 
 pub const FINALISTS: usize = 5;
-/// As finalists fall back, others move up, but not without end.
+/// The most kernels that are measured again. As finalists fall back, others move up, but not
+/// without end.
 const MOST_MEASURED: usize = 2 * FINALISTS;
 
-/// Best first. A kernel that only calls the framework comes after all others, unless it may win.
+/// The measured kernels, best first. One that only calls the framework comes after all others,
+/// unless it may win.
 pub fn leaderboard(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
     let mut ranked = memory.ranked();
     ranked.sort_by_key(|record| record.kernel.framework_only == Some(true) && !framework_may_win);
@@ -43,7 +45,7 @@ impl Finals<'_> {
         self.measure_leaders(|record| !self.judge.has_current_checks(record))
     }
 
-    /// Goes on until no leader is due, since others move up as leaders fall back.
+    /// Measures leaders until none is due, since others move up as leaders fall back.
     fn measure_leaders(&self, is_due: impl Fn(&Record) -> bool) -> Result<()> {
         let mut budget = MOST_MEASURED;
         while budget > 0 {
@@ -78,7 +80,7 @@ impl Finals<'_> {
         })
     }
 
-    /// Gives the ids of the records that have a new verdict.
+    /// Measures some records again, and gives the ids of those that have a new verdict.
     fn measure_again(&self, memory: &Memory, records: &[&Record]) -> Result<HashSet<u64>> {
         let with_code =
             |record: &&Record| Some((record.id, candidate_of(memory, record, self.file_name)?));

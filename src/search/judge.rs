@@ -15,14 +15,15 @@ use crate::support::error::problem;
 use crate::support::sync::lock;
 use crate::support::text::excerpt;
 
-/// After this many failures in a row, a known-good kernel is judged.
+/// The failures in a row after which a known-good kernel is judged.
 const FAILURES_IN_A_ROW: usize = 3;
-/// The machine is at fault only if this many known-good kernels fail, or all that there are.
+/// The most known-good kernels that are tried. The machine is at fault only if all of them fail.
 const KNOWN_GOOD: usize = 4;
-/// After this many repeats that all give the first time, the evaluator has no noise.
+/// The repeats that must all give the first time for the evaluator to count as having no noise.
 const EQUAL_REPEATS: usize = 2;
 
-/// An `Err` is never the candidate's fault: the task or the machine is broken.
+/// What gives a search's candidates their verdicts. An `Err` is never the candidate's fault: the
+/// task or the machine is broken.
 pub trait Judge: Sync {
     fn judge(&self, candidate: &Candidate) -> Result<Verdict>;
 
@@ -40,7 +41,7 @@ pub struct SearchJudge<'a> {
 
 #[derive(Default)]
 struct Health {
-    /// The latest first.
+    /// Kernels that have passed, the latest first.
     known_good: VecDeque<Candidate>,
     failures_in_a_row: usize,
     /// How the known-good kernels failed, once they have.
@@ -48,7 +49,7 @@ struct Health {
 }
 
 impl<'a> SearchJudge<'a> {
-    /// The best kernels in `memory` count as known to work.
+    /// A judge for which the best kernels in `memory` are known to work.
     pub fn new(task: &'a PreparedTask, memory: &Memory, file_name: Option<&str>) -> Self {
         let judge = Self {
             task,

@@ -15,7 +15,7 @@ use crate::support::sync::{catch_panic, lock};
 use crate::support::text::excerpt;
 
 pub enum TaskEnd {
-    /// With the moment at which its judging began.
+    /// A correct kernel, with the moment at which its judging began.
     Correct(Measured, Instant),
     Failed(Rejection),
     /// The run stopped before the task had a verdict.
@@ -46,7 +46,7 @@ impl SeenCode {
         seen
     }
 
-    /// Gives the reason to reject the code, if it came before.
+    /// Notes a task's code, and gives the reason to reject it if it came before.
     fn claim(&self, id: u64, code: &str) -> Option<String> {
         let mut seen = lock(&self.0);
         let earlier = seen.get(&hash(code)).map(|(first, failure)| {

@@ -2,7 +2,7 @@
 
 use crate::llm::meter::Cap;
 
-/// So many equal failures, with no success before them, point to the set-up.
+/// The equal failures that end a search with no success so far. So many point to the set-up.
 pub const SAME_FAILURES: usize = 10;
 
 #[derive(Debug)]

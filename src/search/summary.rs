@@ -16,7 +16,7 @@ use crate::support::text::one_line;
 
 pub const LOGS: &str = "logs";
 
-/// The published fields come first. Paths are absolute.
+/// The content of `result.json`. The published fields come first. Paths are absolute.
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
     pub op_name: String,

@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-/// A heading that starts with `>` aligns its column to the right.
+/// Lays rows out as a table. A heading that starts with `>` aligns its column to the right.
 pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

@@ -14,7 +14,8 @@ pub fn without_colours(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Includes the marks that make a line read in another order than it is written.
+/// Whether a character is a control, or a mark that makes a line read in another order than it is
+/// written.
 fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -8,7 +8,7 @@ pub struct Field<'a> {
     /// The text between the previous number and the key: `val` in `val loss 3.1`.
     pub before: &'a str,
     pub value: f64,
-    /// 1680 in `841/1680`.
+    /// The second number of a counter, such as 1680 in `841/1680`.
     pub total: Option<f64>,
     pub unit: Unit,
 }

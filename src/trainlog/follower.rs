@@ -17,7 +17,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// The file need not exist yet.
+    /// Follows a file, which need not exist yet.
     pub fn new(path: &Path, reader: LogReader) -> Self {
         Self {
             path: path.to_owned(),
@@ -45,14 +45,14 @@ impl Follower {
         Ok(self.grew)
     }
 
-    /// Leaves out a last line that may be only half written.
+    /// What the log says so far, without a last line that may be only half written.
     pub fn reading(&self) -> Reading {
         let unfinished = self.unfinished();
         let is_whole = !self.grew || unfinished.ends_with(' ');
         self.reader.reading(if is_whole { unfinished } else { "" }, self.clock())
     }
 
-    /// For a log whose writer has ended.
+    /// What the whole log says, once its writer has ended.
     pub fn finish(&self) -> Reading {
         self.reader.reading(self.unfinished(), self.clock())
     }

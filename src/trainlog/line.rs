@@ -3,7 +3,7 @@
 use super::fields::{Field, Unit, fields};
 use crate::record::curve::Kind;
 
-/// A number after one of these is about something else than this run's loss or result.
+/// The words after which a number is about something else than this run's loss or result.
 const ABOUT_OTHERS: [&str; 14] = [
     "best",
     "baseline",
@@ -21,11 +21,11 @@ const ABOUT_OTHERS: [&str; 14] = [
     "expected",
 ];
 
-/// `3/10`, or just `3`.
+/// A counter, such as `3/10` or just `3`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Counter {
     pub done: f64,
-    /// Above 0.
+    /// The counter's end, which is above 0.
     pub total: Option<f64>,
 }
 
@@ -91,7 +91,7 @@ pub struct LineParser {
 #[derive(Default)]
 struct Context {
     split: Option<Kind>,
-    /// A nameless number now belongs to that field, as in `accuracy: 98/100 (98%)`.
+    /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
     after_other_field: bool,
 }
 

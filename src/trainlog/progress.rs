@@ -3,9 +3,10 @@
 use super::line::{Counter, Line};
 use crate::record::curve::Position;
 
-/// A last report at this share of the budget counts as the run's end.
+/// The share of the budget from which a last report counts as the run's end.
 const NEARLY_DONE: f64 = 0.95;
-/// A larger `time` is a date: seconds since 1970, or past a thousand times this, milliseconds.
+/// The least `time` that is a date: seconds since 1970, or past a thousand times this,
+/// milliseconds.
 const DATE: f64 = 1e8;
 
 #[derive(Clone, Debug, Default)]
@@ -13,10 +14,10 @@ pub struct Progress {
     pub at: Position,
     /// The training time that the log says it has.
     pub budget: Option<f64>,
-    /// Set once a bare `time` has fallen, which the elapsed time never does.
+    /// Whether a bare `time` has fallen, which the elapsed time never does.
     pub time_is_per_step: bool,
     total_steps: Option<f64>,
-    /// From a heading such as Keras's `Epoch 3/10`, within which the next lines count.
+    /// The epoch of a heading such as Keras's `Epoch 3/10`, within which the next lines count.
     epoch: Option<Counter>,
     /// The last bar on a line of its own, as Hugging Face's trainer draws one.
     bar: Option<Counter>,
@@ -117,7 +118,8 @@ impl Progress {
         (!self.time_is_per_step).then_some(time)
     }
 
-    /// None where the log gives no way to tell. `strictly` allows nothing for rounding.
+    /// Whether the run has reached its end, or none where the log gives no way to tell. `strictly`
+    /// allows nothing for rounding.
     pub fn is_complete(&self, configured_budget: Option<f64>, strictly: bool) -> Option<bool> {
         let (spare_steps, enough) = if strictly { (0.0, 0.999) } else { (1.0, NEARLY_DONE) };
         let by_steps =

@@ -13,10 +13,10 @@ use crate::record::Metric;
 use crate::record::curve::{Curve, Divergence, Kind, Point, Position};
 use crate::support::text::{one_line, without_colours, words};
 
-/// After this many points of a kind, every second one is kept, then every fourth, and so on. No
+/// The points of a kind after which only every second one is kept, then every fourth, and so on. No
 /// point is dropped later, so a replay sees the same curve as the live run did.
 const POINTS_PER_STRIDE: usize = 4000;
-/// Past this many lines, a log is a flood, and a quick search decides which lines are parsed.
+/// The lines past which a log is a flood, and a quick search decides which lines are parsed.
 const FLOOD: usize = 10_000;
 const MOST_NUMBERS: usize = 64;
 const LONGEST_SUMMARY_LINE: usize = 64;
@@ -41,7 +41,7 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug)]
 struct Report {
     value: f64,
-    /// Made on a line with a step or a time, as a periodic evaluation is.
+    /// Whether it was on a line with a step or a time, as a periodic evaluation is.
     periodic: bool,
     doubtful: bool,
     followed_by_error: bool,
@@ -101,7 +101,8 @@ impl LogReader {
         Ok(self.reading(tail.unfinished(), None))
     }
 
-    /// `clock` is the seconds since a live run began. It times a log that says nothing of time.
+    /// Takes in one line. `clock` is the seconds since a live run began. It times a log that says
+    /// nothing of time.
     pub fn read_line(&mut self, text: &str, clock: Option<f64>) {
         if text.is_empty() || self.sieves_out(text) {
             return;
@@ -219,7 +220,8 @@ impl Sieve {
 }
 
 impl Run {
-    /// Says whether the line is a result with a position of its own.
+    /// Moves on to a line's position, and says whether the line is a result with a position of its
+    /// own.
     fn advance(&mut self, line: &Line, has_loss: bool, configured_budget: Option<f64>) -> bool {
         let (before, was_timed) = (self.progress.at, !self.progress.time_is_per_step);
         self.progress.budget = line.budget.or(self.progress.budget);

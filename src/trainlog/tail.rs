@@ -10,7 +10,8 @@ use encoding_rs::{Decoder, UTF_8};
 use crate::os::files::shown;
 
 const CHUNK: usize = 1 << 16;
-/// The rest of a longer line is dropped, which bounds the memory whatever a trainer prints.
+/// The most bytes of a line. The rest is dropped, which bounds the memory whatever a trainer
+/// prints.
 const LONGEST_LINE: usize = 1 << 14;
 
 pub struct Tail {

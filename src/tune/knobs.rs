@@ -21,7 +21,7 @@ pub type Configuration = Vec<usize>;
 #[derive(Clone, Debug)]
 pub struct Knob {
     pub name: String,
-    /// As written, and as a number.
+    /// Each value as it is written, and as a number.
     pub values: Vec<(String, f64)>,
     place: Range<usize>,
     starting: usize,
@@ -34,7 +34,7 @@ pub struct Space {
 }
 
 impl Space {
-    /// The error names the line.
+    /// Finds the knobs in a source. An error names its line.
     pub fn parse(source: &str) -> Result<Self, String> {
         let mut knobs: Vec<Knob> = Vec::new();
         let mut offset = 0;

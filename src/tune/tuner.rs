@@ -48,6 +48,7 @@ pub struct Trial {
     pub code: String,
 }
 
+/// The search over the knobs of one source.
 pub struct Tuner {
     strategy: Strategy,
     space: Space,

@@ -10,14 +10,14 @@ use crate::memory::Memory;
 use crate::policy::surrogate::{self, Surrogate};
 use crate::record::{Record, State};
 
-/// The model sees this many of the best records, and as many of the latest.
+/// How many of the best records the model sees, and as many of the latest.
 const MODELLED: usize = 64;
-/// It chooses among the neighbours of the few best, and some random configurations.
+/// How many of the best have their neighbours among the choices, beside some random configurations.
 const LEADERS: usize = 5;
 const MOST_NEIGHBOURS: usize = 300;
 const AT_RANDOM: usize = 150;
 
-/// A space without two sets of its configurations, which have none in common.
+/// The configurations of a space that are neither tried nor pending.
 pub struct Untried<'s> {
     pub space: &'s Space,
     pub tried: &'s HashSet<Configuration>,

@@ -154,8 +154,8 @@ fn the_commands_in_the_model_guide_run() {
         .replace(".venv/bin/python", "$DUSE_PYTHON");
     folder.write("guide.sh", script);
     pytorch::duse(&folder, "sh guide.sh").exits(0).says("correct: ");
-let records = folder.records_in("out");
-assert!(records.len() == 2 && records.iter().all(|record| record["gen_time"].is_number()));
+    let records = folder.records_in("out");
+    assert!(records.len() == 2 && records.iter().all(|record| record["gen_time"].is_number()));
 }
 
 #[test]

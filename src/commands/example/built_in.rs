@@ -58,7 +58,7 @@ impl Example {
         self.contents().0
     }
 
-    /// Never replaces a file that the user has changed.
+    /// Writes the example's files. Never replaces a file that the user has changed.
     pub fn write(self, folder: &Path) -> Result<()> {
         let files: Vec<_> =
             self.contents().1.iter().map(|(name, text)| (folder.join(name), text)).collect();

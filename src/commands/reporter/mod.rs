@@ -18,6 +18,7 @@ use crate::support::text::printable;
 /// How often a training run's progress is printed.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 
+/// The state of what is shown on stderr.
 #[derive(Default)]
 pub struct Reporter {
     search: Mutex<Option<SearchProgress>>,

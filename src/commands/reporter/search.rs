@@ -15,7 +15,7 @@ pub struct SearchProgress {
 }
 
 impl SearchProgress {
-    /// `finished` holds what an earlier start of the search has a verdict on.
+    /// Starts the bar. `finished` holds what an earlier start of the search has a verdict on.
     pub fn new(budget: usize, finished: &[&Record]) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed}  {wide_msg}")
             .expect("a valid template");

@@ -14,8 +14,8 @@ use crate::os::files::{read_bytes, replace_file, shown};
 use crate::search::folder;
 use crate::support::error::problem;
 
-/// Giving the first drops the others from the layers below. Above all, a key never follows a run to
-/// another server.
+/// Each flag with the saved settings that it voids when it changes. Above all, a key never follows
+/// a run to another server.
 const REPLACES: [(&str, &[&str]); 6] = [
     ("executor", &["devices", "partition", "account", "gres", "srun_arg"]),
     ("base_url", &["api_key_env", "protocol"]),

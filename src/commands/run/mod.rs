@@ -26,7 +26,8 @@ use crate::search::stop::StopReason;
 use crate::search::{aikg, batch, folder};
 use crate::support::error::{Exit, misuse};
 
-/// Pipes, a lock, scratch files and a connection, with room to spare.
+/// The open files that a slot may need: pipes, a lock, scratch files and a connection, with room to
+/// spare.
 const FILES_PER_SLOT: u64 = 16;
 
 /// Search for a faster kernel; exit 4 if none is correct

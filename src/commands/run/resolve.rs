@@ -41,7 +41,7 @@ impl SearchFlags {
 }
 
 impl ModelFlags {
-    /// Gives none if the flags name neither a model nor an agent.
+    /// The model's options, or none if the flags name neither a model nor an agent.
     fn resolve(self, prompt: PromptFlags) -> Result<Option<ModelOptions>> {
         let backend = match (self.agent, self.model) {
             (Some(command), _) => BackendChoice::Agent(command.0),

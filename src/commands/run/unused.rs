@@ -11,7 +11,8 @@ use crate::tune::tuner::Strategy;
 
 const PRICES: [&str; 2] = ["input_price", "output_price"];
 
-/// `task` is none for a batch, whose tasks may be of every kind.
+/// Warns of each flag that has no effect. `task` is none for a batch, whose tasks may be of every
+/// kind.
 pub fn warn(cx: &Context, settings: &SearchSettings, task: Option<&Task>) {
     let origin = match &settings.generator {
         GeneratorChoice::Tuner(_) => {

@@ -150,7 +150,7 @@ impl Buffer {
         )
     }
 
-    /// `c[3][17]`
+    /// An element's name, such as `c[3][17]`.
     pub fn element_name(&self, mut index: usize) -> String {
         let mut subscripts = String::new();
         for extent in self.shape.iter().rev() {

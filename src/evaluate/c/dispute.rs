@@ -6,11 +6,12 @@ use super::buffers::{Buffer, Element};
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Plan;
 
-/// This stands for the distance between a number and an infinity.
+/// The distance that is assumed between a number and an infinity.
 const INFINITE_JUMP: f64 = 1e300;
 
-/// A rounding, a threshold or a selection may differ where the reference's own does, when its inputs
-/// change in their last digits.
+/// The elements of one output that differ from the reference's, and the evidence that may excuse
+/// them. A rounding, a threshold or a selection may differ where the reference's own does, when its
+/// inputs change in their last digits.
 pub struct Dispute<'a> {
     buffer: &'a Buffer,
     expected: &'a [u8],
@@ -84,7 +85,7 @@ fn has_repeats(buffer: &Buffer, bytes: &[u8]) -> bool {
 }
 
 impl<'a> Dispute<'a> {
-    /// Gives none if every element is within the allowance.
+    /// The dispute over an output, or none if every element is within the allowance.
     pub fn of(
         buffer: &'a Buffer,
         expected: &'a [u8],
@@ -129,7 +130,8 @@ impl<'a> Dispute<'a> {
         self.elements.len() > (plan.margin * self.own_count as f64) as usize + plan.spare_elements
     }
 
-    /// Less than twice the longest jump is one step of a rounding, or any choice among ties.
+    /// Whether a difference is under twice the longest jump, and so one step of a rounding or a
+    /// choice among ties.
     fn is_within_a_jump(&self, element: &Difference) -> bool {
         element.error() < 2.0 * self.farthest
     }
@@ -138,8 +140,9 @@ impl<'a> Dispute<'a> {
         element.is_near || (element.has_jumped && self.is_within_a_jump(element))
     }
 
-    /// Odd inputs can have more ties than the variants get to. With `allows_unseen`, elements that
-    /// none has moved are held to the number that the last variants were the first to move.
+    /// Whether every differing element is excused. Odd inputs can have more ties than the variants
+    /// get to. With `allows_unseen`, elements that none has moved are held to the number that the
+    /// last variants were the first to move.
     pub fn is_settled(&self, plan: &Plan, allows_unseen: bool) -> bool {
         let novelty = self.novelties.iter().rev().take(4).max().filter(|_| allows_unseen);
         let open = || self.elements.iter().filter(|element| !self.is_excused(element));

@@ -17,7 +17,7 @@ pub struct Request {
     pub reference: PathBuf,
     /// The reference, built so that it may sum in another order.
     pub reordered: PathBuf,
-    /// For the reference's runners, and the candidate's.
+    /// The sandbox's rules for the reference's runners, and for the candidate's.
     pub rules: [Option<Rules>; 2],
     pub plan: Plan,
     pub question: Question,
@@ -47,7 +47,7 @@ impl From<anyhow::Error> for Finding {
 /// What every candidate of a task is held to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Learned {
-    /// One for each output.
+    /// The tolerance of each output.
     pub allowances: Vec<Allowance>,
     /// The odd inputs that the reference takes.
     pub patterns: Vec<Pattern>,

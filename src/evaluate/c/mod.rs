@@ -52,7 +52,7 @@ pub struct CEvaluator {
     reference: tempfile::TempDir,
     learned: Learned,
     devices: Devices,
-    /// One core stays free for whatever is being timed.
+    /// The turns at compiling. One core stays free for whatever is being timed.
     compilers: Pool<()>,
     resources: Resources,
 }
@@ -105,7 +105,8 @@ impl CEvaluator {
         ))
     }
 
-    /// A rejection from here is the reference's.
+    /// Builds the reference, and has the judge try the task. A rejection from here is the
+    /// reference's.
     fn examine(&self, job: &Job, allow_trivial: bool) -> Result<Learned, Failure> {
         for (library, flags) in [(LIBRARY, &[][..]), (REORDERED, &REORDERING)] {
             self.compile(job, library, flags, vec![self.folder.clone()])?;
@@ -195,7 +196,8 @@ impl CEvaluator {
         }
     }
 
-    /// All of the task's folder that a candidate may read: it could be the user's whole project.
+    /// The headers in the task's folder. A candidate may read nothing else there, since it could be
+    /// the user's whole project.
     fn headers(&self) -> Vec<PathBuf> {
         let list = |folder: &Path| {
             std::fs::read_dir(folder)

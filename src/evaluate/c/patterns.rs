@@ -5,7 +5,7 @@ use rand::{Rng, RngExt};
 use super::buffers::{Buffer, Contents};
 use crate::evaluate::plan::{Pattern, Plan, Shape};
 
-/// Gives none if the pattern applies to no input.
+/// Draws inputs of a pattern, or none if it applies to no input.
 pub fn draw(
     pattern: &Pattern,
     buffers: &[Buffer],
@@ -27,7 +27,8 @@ pub fn draw(
     is_reshaped.then_some(contents)
 }
 
-/// An input with a `range` takes only the shapes that stay within it.
+/// Whether a pattern applies to an input. An input with a `range` takes only the shapes that stay
+/// within it.
 fn applies(shape: Shape, buffer: &Buffer) -> bool {
     let is_float = buffer.element.is_float();
     let holds_zero = buffer.range.is_none_or(|(low, high)| low <= 0.0 && 0.0 <= high);

@@ -14,7 +14,7 @@ use super::side::{Call, Side};
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Pattern;
 
-/// On odd inputs the reference may take this many times as long as usual, plus this time.
+/// The reference's time limit on odd inputs: this many times its usual time, plus the time below.
 const SLOWEST: u32 = 100;
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -108,7 +108,7 @@ impl<'a> Reference<'a> {
         pairs.all(|(buffer, bytes)| buffer.element.decode(bytes).iter().all(is_fine))
     }
 
-    /// The task must accept its own reference, and reject the answers that take no work.
+    /// Checks that the task accepts its own reference, and rejects the answers that take no work.
     pub fn prove(&mut self, allow_trivial: bool) -> Result<Learned, Finding> {
         let allowances = self.learn_allowances()?;
         let mut contents = self.draw();
@@ -156,7 +156,8 @@ impl<'a> Reference<'a> {
         Ok(self.is_meaningful(&call.outputs, is_finite))
     }
 
-    /// A long sum in the reference has a rounding error of its own, which no candidate need share.
+    /// Measures the tolerance of each output. A long sum in the reference has a rounding error of
+    /// its own, which no candidate need share.
     fn learn_allowances(&mut self) -> Result<Vec<Allowance>, Finding> {
         let plan = &self.request.plan;
         let draws = plan.sample.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));

@@ -14,7 +14,8 @@ pub const MOST_BUFFERS: usize = 16;
 const CACHE_LINE: usize = 64;
 
 type P = *mut u8;
-/// In the C calling conventions, a function ignores the arguments after its own.
+/// A kernel, with the most buffers that a task may have. In the C calling conventions, a function
+/// ignores the arguments after its own.
 type Kernel = unsafe extern "C" fn(P, P, P, P, P, P, P, P, P, P, P, P, P, P, P, P);
 
 /// Calls the kernel once for each request, and replies with the nanoseconds that it took, those of

@@ -32,7 +32,8 @@ pub struct Call {
 }
 
 impl<'a> Side<'a> {
-    /// A rejection from here or from `call` completes a sentence about the kernel.
+    /// Starts a runner that loads the library. A rejection from here or from `call` completes a
+    /// sentence about the kernel.
     pub fn start(
         library: &Path,
         rules: Option<&Rules>,

@@ -7,7 +7,8 @@ use crate::evaluate::plan::Plan;
 
 const SAMPLE: usize = 2048;
 
-/// An element may be off by `relative` times the sum of its own size and `floor`.
+/// The tolerance of one output. An element may be off by `relative` times the sum of its own size
+/// and `floor`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Allowance {
     pub relative: f64,
@@ -20,7 +21,8 @@ impl Allowance {
         Self { relative: element.tolerance(plan).relative, floor: usual_size(values) }
     }
 
-    /// For odd inputs, which look for gross faults: the bound follows the largest element.
+    /// The tolerance for odd inputs, which look for gross faults. Its bound follows the largest
+    /// element.
     pub fn loosened(self, slack: f64, values: &[f64]) -> Self {
         let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
         Self { relative: self.relative.max(slack), floor: sizes.fold(self.floor, f64::max) }

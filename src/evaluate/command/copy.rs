@@ -13,23 +13,26 @@ use crate::memory::PRIVATE;
 use crate::os::files::shown;
 use crate::os::scratch::{self, Scratch};
 
-/// The folder's entries are rebuilt, those with the fewest files first, up to this many files.
+/// The most files in a copy. The folder's entries are rebuilt up to that, those with the fewest
+/// files first.
 const MOST_FILES: usize = 5000;
-/// Their files are copied, the smallest first, up to this many bytes. All the rest is linked.
+/// The most bytes that are copied, the smallest files first. All the rest is linked.
 const MOST_BYTES: u64 = 32 << 20;
-/// These are always linked, as is a run's folder, since no build writes to them.
+/// The entries that are always linked, as is a run's folder, since no build writes to them.
 const LINKED: [&str; 4] = [".git", ".venv", "duse-runs", PRIVATE];
 
 pub struct Copier {
     folder: PathBuf,
     writable: Vec<PathBuf>,
-    /// Stands for the folder's parent, so that a path such as `../data` leads where it always did.
+    /// A stand-in for the folder's parent, so that a path such as `../data` leads where it always
+    /// did.
     parent: PathBuf,
     _mirror: TempDir,
 }
 
 impl Copier {
-    /// `writable` names the entries that every copy shares with the folder itself.
+    /// Works out what is copied. `writable` names the entries that every copy shares with the
+    /// folder itself.
     pub fn new(folder: &Path, writable: &[PathBuf], scratch: &Scratch) -> Result<Self> {
         let (mirror, folder) = (scratch.folder()?, folder.canonicalize()?);
         for shared in writable.iter().map(|name| folder.join(name)).filter(|path| !path.exists()) {

@@ -25,7 +25,7 @@ use crate::support::text::excerpt;
 
 const NO_TIME: &str =
     "the evaluator's last line is not {\"gen_time\": MICROSECONDS} with times above 0. It";
-/// This is no program in any language.
+/// A text that is no program in any language.
 const NONSENSE: &str = ") this is no kernel (\n";
 
 #[derive(Clone, Debug)]
@@ -52,7 +52,8 @@ pub struct CommandEvaluator {
     devices: Devices,
     /// The devices' names, of which there is at least one.
     names: Vec<String>,
-    /// Without `--devices`, the user's own `CUDA_VISIBLE_DEVICES` stays in force.
+    /// Whether each command is shown only its device. Without `--devices`, the user's own
+    /// `CUDA_VISIBLE_DEVICES` stays in force.
     sets_visible_devices: bool,
     copier: Copier,
     is_copy_tested: Mutex<bool>,

@@ -26,9 +26,10 @@ use crate::support::error::{SerializedError, problem};
 use crate::support::text::excerpt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Starts the reply's line, because a cluster's prolog may print too.
+/// The start of the response's line. It is marked, because a cluster's prolog may print too.
 const MARK: &str = "duse-reply ";
-/// When Slurm ends a job, the candidate can get its signal a moment before the judge does.
+/// How long a job waits before it reports a failure. When Slurm ends a job, the candidate can get
+/// its signal a moment before the judge does.
 const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,7 +38,7 @@ struct Request {
     task: PathBuf,
     options: EvalOptions,
     origin: Origin,
-    /// Without one, the task is to prove itself.
+    /// The candidate to judge. Without one, the task is to prove itself.
     candidate: Option<(Candidate, Measurement)>,
 }
 
@@ -52,7 +53,7 @@ pub struct SlurmExecutor {
     program: PathBuf,
     job_name: String,
     srun_options: Vec<String>,
-    /// Of the job in which the task proved itself.
+    /// The hardware of the job in which the task proved itself.
     hardware: String,
     scratch: Arc<Scratch>,
     events: Events,
@@ -98,7 +99,8 @@ impl SlurmExecutor {
         Ok((Self { hardware: profile.hardware.clone(), ..cluster }, profile))
     }
 
-    /// A failure that Slurm does not explain is a fault of the set-up, which no retry mends.
+    /// Has the task prove itself in a job. A failure that Slurm does not explain is a fault of the
+    /// set-up, which no retry mends.
     fn prove(&self) -> Result<Profile> {
         let mut retries = Retries::default();
         loop {
@@ -191,7 +193,8 @@ impl SlurmExecutor {
         Ok(())
     }
 
-    /// The job enforces the limits itself, so its time in the queue counts against none.
+    /// Runs one job. The job enforces the limits itself, so its time in the queue counts against
+    /// none.
     fn submit(&self, request: &Request) -> Result<(Option<Response>, Finished)> {
         let mut file = tempfile::NamedTempFile::new_in(self.scratch.path())
             .context("cannot create a scratch file")?;

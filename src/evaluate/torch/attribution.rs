@@ -4,9 +4,9 @@ use super::messages::Checked;
 use crate::evaluate::Launch;
 use crate::policy::timing::Timing;
 
-/// With a smaller share of the time, a candidate's kernel may be a token.
+/// The share of the time below which a candidate's kernel may be a token.
 const LEAST_SHARE: f64 = 0.1;
-/// A fused kernel can save about this many times its own time, by the passes that it replaces.
+/// About how many times its own time a fused kernel can save, by the passes that it replaces.
 const MOST_SAVED: f64 = 10.0;
 
 /// The share of the time in the candidate's own kernels, where it is known.

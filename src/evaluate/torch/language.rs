@@ -18,7 +18,7 @@ pub struct Language {
 pub const TRITON_CUDA: Language =
     Language { name: "triton_cuda", device: DeviceKind::Cuda, programs: &["cc"] };
 
-/// The first for a kind of device is its default.
+/// Every language. The first for a kind of device is its default.
 const LANGUAGES: [Language; 4] = [
     TRITON_CUDA,
     Language { name: "cuda_c", device: DeviceKind::Cuda, programs: &["nvcc", "c++", "ninja"] },

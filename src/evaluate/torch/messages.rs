@@ -65,7 +65,7 @@ pub struct Look<'a> {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Machine {
     pub kind: DeviceKind,
-    /// Of the first accelerator.
+    /// The name of the first accelerator.
     pub name: Option<String>,
     pub details: Option<String>,
     pub capability: Option<String>,
@@ -90,7 +90,7 @@ pub struct Setting {
     pub precision: Precision,
     pub sharing: Sharing,
     pub compiles_triton: bool,
-    /// Holds the weights, which the first judge writes and the runners read.
+    /// The folder of the weights, which the first judge writes and the runners read.
     pub folder: PathBuf,
 }
 

@@ -34,12 +34,13 @@ use crate::policy::timing::{self, Timing};
 use crate::support::error::problem;
 use crate::support::sync::lock;
 
-/// Each runner that is built, or waits for its turn, has a context on the device.
+/// The most runners for one device. Each runner that is built, or waits for its turn, has a context
+/// on the device.
 const MOST_WAITING: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct TorchTask {
-    /// Defines `Model`, `get_inputs` and `get_init_inputs`.
+    /// The file that defines `Model`, `get_inputs` and `get_init_inputs`.
     pub file: PathBuf,
     /// The candidates' language, unless `--dsl` names another.
     pub dsl: Option<String>,
@@ -140,7 +141,8 @@ impl TorchEvaluator {
         Ok(Self { slots, builders: Pool::new(vec![(); builders]), facts, warnings, workers })
     }
 
-    /// A second attempt holds the device while it builds, in case the first found it crowded.
+    /// Builds and judges a candidate once. A second attempt holds the device while it builds, in
+    /// case the first found it crowded.
     fn attempt(&self, job: &Job, slot: &DeviceSlot, is_second: bool) -> Result<Attempt, Failure> {
         let workers = &self.workers;
         let builder = self.builders.borrow();
@@ -245,8 +247,9 @@ impl Setback {
 }
 
 impl Evaluator for TorchEvaluator {
-    /// After a fault of the judge or the reference, both start again for a second attempt. If that
-    /// ends alike, though they have just worked alone, the candidate crowds them off the device.
+    /// Judges a candidate. After a fault of the judge or the reference, both start again for a
+    /// second attempt. If that ends alike, though they have just worked alone, the candidate crowds
+    /// them off the device.
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
         let least_loaded = self.slots.iter().min_by_key(|slot| slot.load.load(Ordering::Relaxed));
         let slot = least_loaded.ok_or_else(|| anyhow!("there is no device"))?;

@@ -8,7 +8,7 @@ use super::messages::Environment;
 use crate::os::hugging_face;
 use crate::os::secrets::is_secret;
 
-/// A download goes through these too.
+/// The variables that a download goes by, such as a proxy's.
 const NETWORK_VARIABLES: [&str; 8] = [
     "HTTPS_PROXY",
     "https_proxy",

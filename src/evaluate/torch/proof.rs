@@ -13,7 +13,7 @@ use crate::policy::timing::{Effort, Round};
 use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 
-/// The reference against itself must give a speedup whose interval reaches into this range.
+/// The range that the interval of the reference's speedup over itself must reach into.
 const LEVEL: [f64; 2] = [0.85, 1.18];
 
 /// Gives the task's first judge, and adds what the user should know to `warnings`.
@@ -42,7 +42,7 @@ pub fn prove(
     Ok(judge)
 }
 
-/// Also gives the trivial answers that pass.
+/// Starts a judge and tries the task on it. Also gives the trivial answers that pass.
 fn examine(
     workers: &Workers,
     device: &str,
@@ -61,7 +61,8 @@ fn examine(
     }
 }
 
-/// The reference must pass as its own candidate and, on an accelerator, be as fast as itself.
+/// Checks that the reference passes as its own candidate and, on an accelerator, is as fast as
+/// itself.
 fn judge_the_reference(
     workers: &Workers,
     judge: &ResidentJudge,

@@ -73,7 +73,8 @@ pub struct Wanted {
 pub struct Pythons(Mutex<HashMap<Wanted, Arc<Python>>>);
 
 impl Pythons {
-    /// Fails if Python, torch, the device or a compiler is missing.
+    /// The Python for a language, which is started on first use. Fails if Python, torch, the device
+    /// or a compiler is missing.
     pub fn get(
         &self,
         wanted: Wanted,
@@ -223,7 +224,8 @@ fn start_server(folder: &Path, options: &EvalOptions, resources: &Resources) -> 
     })
 }
 
-/// A job that was given card 3 means that card by device 0, as torch does, and not someone else's.
+/// The cards that `wanted` names among the visible ones. A job that was given card 3 means that
+/// card by device 0, as torch does, and not someone else's.
 fn among_visible(wanted: &[String], visible: &[String]) -> Option<Vec<String>> {
     let by_index = |name: &String| visible.get(name.parse::<usize>().ok()?).cloned();
     let are_visible = wanted.iter().all(|name| visible.contains(name));

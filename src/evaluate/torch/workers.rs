@@ -136,7 +136,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// The caller holds the device.
+    /// Starts a judge with its reference. The caller holds the device.
     pub fn start_judge(&self, device: &str, is_compiled: bool) -> Result<ResidentJudge, Setback> {
         let limits = self.resources.limits;
         loop {
@@ -182,7 +182,8 @@ impl Workers {
         Ok(())
     }
 
-    /// Returns once the model is built and its kernels are compiled, which needs no turn on the device.
+    /// Starts a runner, and returns once its model is built and its kernels are compiled. That
+    /// needs no turn on the device.
     pub fn start_runner(
         &self,
         model: Model<'_>,
@@ -225,7 +226,8 @@ impl Workers {
         })
     }
 
-    /// Only the reference may read the task's folder, and the whole of the model cache.
+    /// What a runner's sandbox opens. Only the reference may read the task's folder, and the whole
+    /// of the model cache.
     fn policy(&self, is_reference: bool, scratch: &Path) -> Policy {
         let packages = self.python.machine.paths.iter().filter(|path| !holds_users_files(path));
         let mut readable = Vec::from_iter(packages.cloned());

@@ -26,8 +26,9 @@ struct Preset {
     answer: &'static [&'static str],
 }
 
-/// Each gets nothing beyond its role that its program can switch off. Codex reads files through its
-/// shell, which therefore stays for editing, inside its own sandbox.
+/// The coding agents that duse knows by name. Each gets nothing beyond its role that its program
+/// can switch off. Codex reads files through its shell, which therefore stays for editing, inside
+/// its own sandbox.
 const PRESETS: [Preset; 4] = [
     Preset {
         program: "claude",
@@ -65,7 +66,7 @@ const PRESETS: [Preset; 4] = [
     Preset { program: "opencode", common: "run --agent duse", edit: &[], answer: &[] },
 ];
 
-/// Gemini CLI's modes alone would allow the web.
+/// Gemini CLI's policy for each role. Gemini CLI's modes alone would allow the web.
 const GEMINI_POLICIES: [(&str, &str); 2] = [
     ("gemini-edit.toml", include_str!("gemini-edit.toml")),
     ("gemini-answer.toml", include_str!("gemini-answer.toml")),
@@ -76,7 +77,7 @@ pub fn is_preset(agent: &str) -> bool {
     PRESETS.iter().any(|preset| preset.program == agent)
 }
 
-/// `agent` is a preset's name or a shell command.
+/// The command that runs an agent, which is a preset's name or a shell command.
 pub fn command(agent: &str, role: Role, prompt: &Path, folder: &Path) -> Result<Command> {
     let mut command = match PRESETS.iter().find(|preset| preset.program == agent) {
         Some(preset) => {
@@ -118,7 +119,8 @@ fn restrict_gemini(command: &mut Command, role: Role, prompt: &Path) -> Result<(
     Ok(())
 }
 
-/// The last matching rule wins, and an agent's rules come after all of the user's.
+/// opencode's configuration for a role. The last matching rule wins, and an agent's rules come
+/// after all of the user's.
 fn opencode_config(role: Role) -> Result<String> {
     let permission = match role {
         Role::Answer => json!({"*": "deny"}),

@@ -24,6 +24,7 @@ pub const PROGRAM: &str = "program.md";
 /// Where agents look for skills. Claude Code reads the first; Codex, Gemini CLI and opencode the second.
 pub const SKILL_FOLDERS: [&str; 2] = [".claude/skills/duse", ".agents/skills/duse"];
 
+/// A git worktree, seen without duse's own files.
 pub struct Checkout {
     pub repository: Repository,
     /// Where the trainer and the agent run.

@@ -47,7 +47,7 @@ impl Repository {
             .map_err(|_| problem("the repository has no commit yet", "commit the trainer first"))
     }
 
-    /// None when HEAD is detached.
+    /// The current branch, or none when HEAD is detached.
     pub fn branch(&self) -> Option<String> {
         self.git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok()
     }
@@ -81,7 +81,8 @@ impl Repository {
             .collect())
     }
 
-    /// Starts from a copy of the user's index, or from nothing. Needs the worktree's lock.
+    /// Git with an index of duse's own, which starts as a copy of the user's or empty. It needs the
+    /// worktree's lock.
     fn own_index(&self, copied: bool) -> Result<Git> {
         let (theirs, own) = (self.git_dir.join("index"), self.git_dir.join("duse-index"));
         for stale in [own.with_extension("lock"), own.clone()] {
@@ -203,7 +204,8 @@ impl Repository {
     }
 }
 
-/// Does nothing for no paths, which git would take to mean all of them.
+/// Runs a git command on some paths. It does nothing for no paths, which git would take to mean all
+/// of them.
 fn on_paths<'a>(
     git: &Git,
     arguments: &[&str],

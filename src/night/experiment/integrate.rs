@@ -14,7 +14,8 @@ use crate::night::checkout::Checkout;
 use crate::record::{Record, State};
 use crate::support::text::one_line;
 
-/// The memory comes first, so that the next command can finish the rest if this one is killed.
+/// Records a result, and brings git into line with it. The memory comes first, so that the next
+/// command can finish the rest if this one is killed.
 pub fn integrate(cx: NightContext<'_>, plan: &Plan, id: u64, result: &RunResult) -> Result<Record> {
     let record = cx
         .store

@@ -46,7 +46,7 @@ pub struct Plan {
     pub branch: Option<String>,
     pub head: String,
     pub setup: Setup,
-    /// None when this run is to become the baseline.
+    /// The record to compare with, or none when this run is to become the baseline.
     pub baseline: Option<u64>,
     pub edit: Edit,
     pub timeout_seconds: f64,

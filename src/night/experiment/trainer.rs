@@ -21,9 +21,10 @@ use crate::trainlog::{Follower, LogReader, Reading};
 const PROCESS_POLL: Duration = Duration::from_millis(125);
 const LOG_POLL: Duration = Duration::from_millis(250);
 const QUEUED_FILES_POLL: Duration = Duration::from_secs(3);
-/// Of a longer log, the start and the end are kept.
+/// The most bytes of a stored log. Of a longer one, the start and the end are kept.
 const LONGEST_LOG: u64 = 16 << 20;
 
+/// One run of the training command, with what watches it.
 pub struct Trainer<'a> {
     pub command: &'a str,
     pub folder: &'a Path,
@@ -34,10 +35,12 @@ pub struct Trainer<'a> {
     pub gate: Option<&'a dyn Fn(&Curve) -> Ruling>,
     /// Gets the clock and the curve, at each look at the log.
     pub on_progress: &'a mut dyn FnMut(&JobClock, &Curve),
-    /// Asked while a job is in Slurm's queue, since it has yet to read the files.
+    /// Says whether the files still hold the edit. It is asked while a job is in Slurm's queue, and
+    /// has yet to read them.
     pub is_in_place: &'a dyn Fn() -> bool,
 }
 
+/// What ended a run.
 pub enum TrainerEnd {
     Process(Ending),
     Gate(Ruling),
@@ -63,7 +66,8 @@ pub struct Run {
 }
 
 impl Trainer<'_> {
-    /// The trainer's whole process tree is gone when this returns.
+    /// Runs the trainer to its end, or until it is stopped. The trainer's whole process tree is
+    /// gone when this returns.
     pub fn run(self) -> Result<Run> {
         let create = || {
             fs::create_dir_all(self.log.parent().unwrap_or(self.folder))
@@ -162,7 +166,7 @@ fn end_of(log: &Path) -> String {
     decode_lossy(&end).0.into_owned()
 }
 
-/// Of a line that was redrawn, only its last state counts.
+/// The last lines of a log. Of a line that was redrawn, only its last state counts.
 pub fn last_lines(log: &Path, count: usize) -> Vec<String> {
     let text = end_of(log);
     let lines =

@@ -14,6 +14,7 @@ use crate::os::files::shown;
 use crate::os::lock::Lock;
 use crate::policy::dimension::Rule;
 
+/// A dimension that counts as tried for other loops, until this is dropped.
 pub struct Claim {
     file: PathBuf,
     _held: Lock,

@@ -10,10 +10,11 @@ use crate::night::NightContext;
 use crate::night::checkout::{PROGRAM, protection};
 use crate::os::files::{replace_file, shown};
 
-/// A larger protected file is not copied, so a change to it ends the loop.
+/// The largest protected file that is copied. A change to a larger one ends the loop.
 const LARGEST_COPY: u64 = 16 << 20;
 const ALL_COPIES: u64 = 256 << 20;
 
+/// Copies of the files that an agent's turn must not change.
 pub struct Guard<'a> {
     cx: NightContext<'a>,
     copies: Vec<(PathBuf, Option<Vec<u8>>)>,

@@ -27,6 +27,7 @@ pub struct Assignment {
     pub feedback: Option<String>,
 }
 
+/// What a turn came to.
 pub enum Proposal {
     Edit(ProposedEdit),
     /// The proposer has no idea for the dimension. Whatever it changed all the same is `saved`.

@@ -15,7 +15,8 @@ use super::keeper::KeptChild;
 use super::limits::{Limits, MOST_PROCESSES, Watch};
 use crate::support::cancel::{Cancel, TICK};
 
-/// Of each stream: a compiler's first error is at the start, and a verdict at the end.
+/// The bytes that are kept of a stream's start, and of its end. A compiler's first error is at the
+/// start, and a verdict at the end.
 const HEAD: usize = 16 << 10;
 const TAIL: usize = 1 << 20;
 
@@ -72,7 +73,7 @@ impl Finished {
     }
 }
 
-/// `command` comes from [`super::keeper`].
+/// Runs a command from [`super::keeper`] to its end, or to one of its limits.
 pub fn run(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<Finished> {
     let mut kept = KeptChild::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let mut streams =

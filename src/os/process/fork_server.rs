@@ -95,7 +95,8 @@ pub struct ForkServer {
 }
 
 impl ForkServer {
-    /// `command` comes from [`super::keeper`]. It runs in `folder`, and gets the socket's name.
+    /// Starts a command from [`super::keeper`] as the server. It runs in `folder`, and gets the
+    /// socket's name.
     pub fn start(mut command: Command, folder: &Path, cancel: &Cancel) -> Result<Self> {
         let log = folder.join("server.log");
         let file = File::create(&log)?;
@@ -175,7 +176,7 @@ pub struct Fork {
 /// How a worker ended.
 #[derive(Debug, Deserialize)]
 pub struct Exit {
-    /// As a shell gives it.
+    /// The exit code, as a shell gives it.
     pub code: i32,
     /// The end of what it printed.
     pub output: String,

@@ -1,5 +1,5 @@
 //! A child runs under a keeper: duse started again, which adopts the child's orphans and ends them
-//! all when the child exits or its lifeline to duse closes. A process group would miss workers that
+//! all when the child exits or its pipe from duse closes. A process group would miss workers that
 //! call `setsid`, and a parent-death signal would miss grandchildren.
 
 use std::ffi::{OsStr, OsString};
@@ -22,11 +22,11 @@ use crate::os::sandbox::Rules;
 use crate::os::{signals, system};
 use crate::support::sync::lock;
 
-/// As a shell reports a program that it cannot start.
+/// The exit code for a program that cannot be started, as in a shell.
 pub const NOT_FOUND: i32 = 127;
-/// Every process under one keeper inherits this variable, with a value of that keeper's own.
+/// The variable that every process under one keeper inherits, with a value of that keeper's own.
 const MARK: &str = "DUSE_KEEPER";
-/// Where orphans cannot be adopted, how often new descendants are noted.
+/// How often new descendants are noted, where orphans cannot be adopted.
 const TRACKING_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A command that runs `program` under a keeper. Arguments added to it go to the program.
@@ -77,7 +77,7 @@ impl KeptChild {
         Ok(self.keeper.try_wait().context("cannot wait for a child process")?.map(exit_code))
     }
 
-    /// Closes the lifeline, and waits until the tree is gone.
+    /// Closes the pipe to the keeper, and waits until the tree is gone.
     pub fn end(&mut self) -> Result<i32> {
         let status = self.keeper.wait().context("cannot wait for a child process")?;
         // A keeper that was itself killed has left its tree behind.

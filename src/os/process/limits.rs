@@ -10,7 +10,8 @@ use crate::os::system;
 use crate::support::cancel::{Cancel, TICK};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A longer gap between two looks means that everything was paused, as a suspended job or machine is.
+/// The longest gap between two looks that counts. A longer one means that everything was paused, as
+/// a suspended job or machine is.
 const LONGEST_GAP: Duration = Duration::from_millis(400);
 pub const MOST_PROCESSES: usize = 512;
 

@@ -7,14 +7,15 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use crate::os::system;
 
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(700);
-/// srun has to reach Slurm's controller first, or its job would keep its GPU.
+/// The same for srun, which has to reach Slurm's controller first, or its job would keep its GPU.
 const SRUN_GRACE: Duration = Duration::from_secs(25);
-/// A process inside a driver call cannot be killed until the call returns.
+/// How long to wait for a tree to end. A process inside a driver call cannot be killed until the
+/// call returns.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The start time tells a process from a later one with the same id.
+/// One process. The start time tells a process from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Process {
     id: u32,
@@ -22,7 +23,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// None if there is no such process, or only its zombie.
+    /// The process with this id, or none if there is no such process or only its zombie.
     pub fn find(id: u32) -> Option<Self> {
         system::process(id).map(|entry| Self { id, started: entry.started })
     }
@@ -102,7 +103,7 @@ impl ProcessTree {
         self.members = found.into_iter().collect();
     }
 
-    /// Spares the caller. Says whether all others are gone.
+    /// Ends every member but the caller, and says whether they are all gone.
     pub fn end(&mut self) -> bool {
         let (began, mut warned) = (Instant::now(), HashSet::new());
         loop {

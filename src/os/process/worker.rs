@@ -77,13 +77,15 @@ impl Drop for Worker {
 
 /// The child's side.
 pub struct Parent {
-    /// Closes only with the process, or the parent would end it before it has said why it failed.
+    /// The socket to the parent. It closes only with the process, or the parent would end it before
+    /// it has said why it failed.
     channel: ManuallyDrop<UnixStream>,
     pub memory: MmapMut,
 }
 
 impl Parent {
-    /// From here on, what the child prints goes to stderr, and cannot pass for a reply.
+    /// Takes over stdin and stdout. From here on, what the child prints goes to stderr, and cannot
+    /// pass for a reply.
     pub fn connect() -> Result<Self> {
         let channel = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
         rustix::stdio::dup2_stdout(io::stderr())?;
@@ -92,7 +94,7 @@ impl Parent {
         Ok(Self { channel: ManuallyDrop::new(channel), memory })
     }
 
-    /// Says whether the parent has asked again.
+    /// Sends a reply, waits, and says whether the parent has asked again.
     pub fn reply_and_wait(&mut self, numbers: [u64; 3]) -> bool {
         self.channel.write_all(numbers.map(u64::to_le_bytes).as_flattened()).is_ok()
             && self.channel.read_exact(&mut [0]).is_ok()

@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use super::Policy;
 use crate::os::{hugging_face, toolchain};
 
-/// Before Linux 6.2, Landlock cannot stop a file from being truncated.
+/// The oldest version of Landlock that will do. Before Linux 6.2, Landlock cannot stop a file from
+/// being truncated.
 const OLDEST_ABI: i64 = 3;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const ACCELERATORS: [&str; 8] =
@@ -38,7 +39,7 @@ pub struct Rules {
     largest_file: u64,
 }
 
-/// The error says why this system cannot confine code.
+/// Fails, with the reason, if this system cannot confine code.
 pub fn ensure_available() -> Result<()> {
     abi().map(drop)
 }
@@ -123,7 +124,8 @@ fn grant_without(
     }
 }
 
-/// CUDA opens a local stream socket when it starts, so that much is allowed. It connects nowhere.
+/// The seccomp programs. CUDA opens a local stream socket when it starts, so that much is allowed.
+/// It connects nowhere.
 fn filters() -> Result<Vec<Filter>> {
     let rule = |argument, test, value: i32| {
         SeccompRule::new(vec![SeccompCondition::new(

@@ -51,7 +51,7 @@ const PASSED_PREFIXES: [&str; 13] = [
 pub struct Policy {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    /// Opens the device files, and what their drivers need.
+    /// Whether the device files are open, with what their drivers need.
     pub accelerators: bool,
     pub largest_file: u64,
 }

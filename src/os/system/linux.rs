@@ -9,27 +9,29 @@ use rustix::process::{Signal, getpid, set_child_subreaper, set_parent_process_de
 use super::Entry;
 
 pub const ADOPTS_ORPHANS: bool = true;
-/// The Python harness forks after importing torch, and shares tensors through `memfd_create`.
+/// Whether PyTorch tasks run here. The Python harness forks after importing torch, and shares
+/// tensors through `memfd_create`.
 pub const RUNS_PYTORCH_TASKS: bool = true;
-/// OpenMP, and an error for a symbol that is missing.
+/// The flags for building a kernel: OpenMP, and an error for a symbol that is missing.
 pub const LIBRARY_FLAGS: &[&str] = &["-fopenmp", "-Wl,-z,defs"];
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
-/// Safe between fork and exec.
+/// Has this process killed when its parent ends. It is safe between fork and exec.
 pub fn end_with_parent() -> io::Result<()> {
     Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
 }
 
-/// It works after the binary is replaced, and a child does not carry duse's name, so `pkill duse`
-/// leaves a keeper alive to clean up.
+/// The path that starts this program again. It works after the binary is replaced, and a child does
+/// not carry duse's name, so `pkill duse` leaves a keeper alive to clean up.
 pub fn own_program() -> PathBuf {
     "/proc/self/exe".into()
 }
 
-/// Its size is sealed, so that no process can pull pages from under another.
+/// A block of memory to share. Its size is sealed, so that no process can pull pages from under
+/// another.
 pub fn shared_memory(bytes: u64) -> io::Result<File> {
     let file =
         File::from(memfd_create("buffers", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
@@ -52,7 +54,7 @@ pub fn process_ids() -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// From the fields in proc_pid_stat(5).
+/// A live process, from the fields in proc_pid_stat(5).
 pub fn process(id: u32) -> Option<Entry> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
@@ -75,8 +77,8 @@ pub fn has_in_environment(id: u32, entry: &str) -> bool {
     environment.split(|&byte| byte == 0).any(|own| own == entry.as_bytes())
 }
 
-/// Without mapped files, which every fork of a large program would count again. Shared buffers are
-/// mapped twice, by the judge and a runner.
+/// A process's resident memory, without mapped files, which every fork of a large program would
+/// count again. Shared buffers count half, since the judge and a runner both map them.
 pub fn resident_bytes(id: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     let kilobytes =

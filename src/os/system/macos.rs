@@ -5,17 +5,20 @@ use std::path::{Path, PathBuf};
 
 use super::Entry;
 
-/// An orphan goes to launchd, so a keeper has to note its descendants while their parents live.
+/// Whether a keeper can adopt orphans. An orphan goes to launchd, so a keeper has to note its
+/// descendants while their parents live.
 pub const ADOPTS_ORPHANS: bool = false;
 pub const RUNS_PYTORCH_TASKS: bool = false;
-/// Apple's clang has no OpenMP, and its linker refuses a missing symbol unasked.
+/// The flags for building a kernel. Apple's clang has no OpenMP, and its linker refuses a missing
+/// symbol unasked.
 pub const LIBRARY_FLAGS: &[&str] = &[];
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// There is no such signal, so a keeper that is itself killed leaves its child running.
+/// Does nothing. macOS has no such signal, so a keeper that is itself killed leaves its child
+/// running.
 pub fn end_with_parent() -> io::Result<()> {
     Ok(())
 }
@@ -29,7 +32,8 @@ pub fn shared_memory(bytes: u64) -> io::Result<File> {
     file.set_len(bytes).map(|()| file)
 }
 
-/// A network share does not offer the full flush that comes first.
+/// Writes a file through to the disk. A network share does not offer the full flush that comes
+/// first.
 pub fn sync(file: &File) -> io::Result<()> {
     file.sync_data().or_else(|_| Ok(rustix::fs::fsync(file)?))
 }
@@ -84,7 +88,7 @@ fn text(bytes: &[u8]) -> Option<String> {
     Some(CStr::from_bytes_until_nul(bytes).ok()?.to_string_lossy().into_owned())
 }
 
-/// The value, padded with zeros.
+/// A sysctl's value, padded with zeros.
 fn sysctl<const N: usize>(name: &CStr) -> Option<[u8; N]> {
     let (mut value, mut size, nothing) = ([0; N], N, std::ptr::null_mut());
     // SAFETY: the size is the buffer's, and nothing is set.
@@ -112,7 +116,8 @@ pub fn cpu_features() -> Vec<String> {
     units.into_iter().chain(caches).flatten().collect()
 }
 
-/// Another process's environment is not read on macOS, so a killed keeper's tree is left running.
+/// Always false. Another process's environment is not read on macOS, so a killed keeper's tree is
+/// left running.
 pub fn has_in_environment(_id: u32, _entry: &str) -> bool {
     false
 }

@@ -9,7 +9,7 @@ pub use self::native::*;
 /// A live process, as the system lists it.
 pub struct Entry {
     pub parent: u32,
-    /// In any unit that tells it from a later process with the same id.
+    /// The start time, in any unit that tells it from a later process with the same id.
     pub started: u64,
     pub name: String,
 }

@@ -7,9 +7,10 @@ use crate::record::curve::{Curve, Kind, Position};
 
 /// The published checkpoint: 90 s of 300.
 pub const CHECKPOINT: f64 = 0.3;
-/// A validation loss that comes later than this would leave nothing to save.
+/// The last share of the budget at which a validation loss is of use. A later one would leave
+/// nothing to save.
 const LAST_USEFUL: f64 = 0.9;
-/// Absorbs the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
+/// A margin for the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
 pub(super) const SLACK: f64 = 1e-9;
 
 #[derive(

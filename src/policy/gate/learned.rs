@@ -13,16 +13,19 @@ const STANDARD_ERRORS: f64 = 3.0;
 /// The least margin at a share t of the budget is `STEADY + EARLY * (1 - t) / t`.
 const STEADY: f64 = 0.004;
 const EARLY: f64 = 0.0005;
-/// A loser's gap is explained by its outcome up to this many times that outcome.
+/// How many times the share that it lost by a loser's gap may be, and still count as explained.
 const EXPLAINED: f64 = 4.0;
 /// How far the margin lies beyond a comeback in the run's own dimension, and in another.
 const BEYOND_OWN: f64 = 2.0;
 const BEYOND_OTHER: f64 = 1.25;
-/// A loss near zero makes any gap look large, so this share of the baseline's fall is the least unit.
+/// The least unit of a gap, as a share of the baseline's fall. A loss near zero would make any gap
+/// look large.
 const LEAST_UNIT: f64 = 0.3;
-/// Changes of any other kind, such as a larger batch or model, can trail early and win late.
+/// The dimensions whose changes show their worth early. Any other kind, such as a larger batch or
+/// model, can trail early and win late.
 const PROMPT: [&str; 3] = ["optimizer", "attention", "normalization"];
-/// A later cool-down falls behind from about here, and catches up only at the very end.
+/// The share of the budget from which a later cool-down falls behind. It catches up only at the
+/// very end.
 const COOL_DOWN: f64 = 0.5;
 const LARGEST_COOL_DOWN: f64 = 0.05;
 
@@ -71,12 +74,13 @@ impl PastRun {
 #[derive(Default)]
 pub struct History {
     pub past_runs: Vec<PastRun>,
-    /// Of the run that is judged.
+    /// The dimension of the run that is judged.
     pub dimension: Option<String>,
 }
 
 impl History {
-    /// None where there is too little to go by, and the published rule decides.
+    /// The learned rule's ruling, or none where there is too little to go by and the published rule
+    /// decides.
     pub(super) fn judge(&self, run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling> {
         if self.past_runs.len() < FEWEST_PAST_RUNS {
             return None;
@@ -123,7 +127,8 @@ impl History {
         }
     }
 
-    /// History can only widen it, so stopped runs cannot teach the gate to be stricter.
+    /// How far a run may trail at one look. History can only widen it, so stopped runs cannot teach
+    /// the gate to be stricter.
     fn margin(&self, look: &Look) -> (f64, Option<u64>) {
         let comeback = |past_run: &PastRun| {
             let then = past_run.looks.iter().find(|own| own.number == look.number)?;
@@ -137,7 +142,8 @@ impl History {
     }
 }
 
-/// Each uses only the lines up to its own. None if the two logs have too little in common.
+/// A run's looks, each from only the lines up to its own. There are none if the two logs have too
+/// little in common.
 fn looks(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Vec<Look>> {
     let kind = if axis.validates_in_time(baseline) { Kind::Validation } else { Kind::Training };
     let mut series = axis.series(baseline, kind);

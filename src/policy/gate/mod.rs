@@ -39,7 +39,8 @@ pub enum Rule {
     Published,
 }
 
-/// By the learned rule if `history` is enough for it. A divergence aborts at any time.
+/// Rules on a run, by the learned rule if `history` is enough for it. A divergence aborts at any
+/// time.
 pub fn judge(
     run: &Curve,
     baseline: Option<&Curve>,

@@ -114,7 +114,8 @@ fn too_early(share: f64, loss: f64) -> Ruling {
     Ruling { at_fraction: Some(share), loss: Some(loss), ..Ruling::wait(reason) }
 }
 
-/// Linear between neighbours. Past the series' end its last loss holds; before its start, nothing.
+/// A series' loss at a share of the budget, linear between neighbours. Past its end the last loss
+/// holds, and before its start there is none.
 pub fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
     let Some(next) = series.iter().position(|(at, _)| *at >= share - SLACK) else {
         return series.last().filter(|(at, _)| is_due(*at)).map(|(_, loss)| *loss);

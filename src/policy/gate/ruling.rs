@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+/// What is to be done with a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
@@ -20,6 +21,7 @@ impl Decision {
     }
 }
 
+/// A decision, with its reason and the figures behind it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ruling {
     pub verdict: Decision,

@@ -23,9 +23,9 @@ pub struct Offer {
 }
 
 pub enum Draft {
-    /// With its author's description.
+    /// A candidate, with its author's description.
     Code(Candidate, Option<String>),
-    /// With the reason.
+    /// A reply that holds no candidate, with the reason.
     Unusable(String),
     /// The same, where asking again cannot help.
     Refused(String),
@@ -33,7 +33,8 @@ pub enum Draft {
     Withheld,
 }
 
-/// Gets the failure of the draft before, if there was one. An error ends the run.
+/// Writes a task's next draft. Gets the failure of the draft before, if there was one. An error
+/// ends the run.
 pub type Drafter = Box<dyn FnMut(Option<&str>) -> Result<Draft> + Send>;
 
 /// Produces a task's candidate on the task's own thread.

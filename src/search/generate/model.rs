@@ -26,9 +26,9 @@ const ERROR_WIDTH: usize = 4000;
 pub struct GeneratorContext {
     pub backend: Arc<LlmBackend>,
     pub meter: Arc<Meter>,
-    /// Every prompt and reply is kept here.
+    /// The folder that keeps every prompt and reply.
     pub logs: PathBuf,
-    /// Where the task does not fix it, a candidate's file is named by its code fence.
+    /// The name of a candidate's file. Where the task does not fix it, the code fence gives it.
     pub file_name: Option<String>,
     pub repairs: usize,
 }
@@ -140,7 +140,8 @@ impl Conversation {
         })
     }
 
-    /// A whole reply that an earlier start of the run has paid for is used again.
+    /// Gets the next reply. A whole reply that an earlier start of the run has paid for is used
+    /// again.
     fn ask(&self) -> Result<Option<Reply>> {
         let GeneratorContext { backend, meter, logs, .. } = &*self.context;
         let file = |what| log_file(logs, self.id, self.attempt, what);
@@ -159,7 +160,8 @@ impl Conversation {
     }
 }
 
-/// Whole or absent, without the wait for the disk that would idle the slot.
+/// Writes a file so that it is whole or absent, without the wait for the disk that would idle the
+/// slot.
 fn save(path: &Path, text: &str) -> Result<()> {
     let partial = path.with_extension("partial");
     fs::write(&partial, text)

@@ -94,7 +94,7 @@ impl Prompter {
         Ok(prompter)
     }
 
-    /// `id` is that of the task's record.
+    /// The prompt for the task whose record has this id.
     pub fn render(
         &self,
         id: u64,
@@ -161,7 +161,7 @@ impl Prompter {
     }
 }
 
-/// A fence longer than any in the text, so that the text stays inside it.
+/// The text in a fence that is longer than any within it, so that it stays inside.
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat((longest + 1).max(3));

@@ -11,7 +11,8 @@ pub struct CodeBlock {
     pub summary: Option<String>,
 }
 
-/// Some servers leave a reasoning model's thoughts in the text, with drafts of the code in them.
+/// A reply without its reasoning. Some servers leave a reasoning model's thoughts in the text, with
+/// drafts of the code in them.
 pub fn without_reasoning(reply: &str) -> &str {
     match reply.rsplit_once("</think>") {
         Some((_, answer)) => answer,
@@ -20,7 +21,7 @@ pub fn without_reasoning(reply: &str) -> &str {
     }
 }
 
-/// The last fenced block is the whole candidate. The error says what is missing.
+/// Reads the last fenced block, which is the whole candidate. The error says what is missing.
 pub fn read(reply: &str) -> Result<CodeBlock, &'static str> {
     let text = without_reasoning(reply);
     let mut prose = Vec::new();
