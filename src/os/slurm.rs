@@ -104,7 +104,7 @@ impl SlurmFailure {
     }
 
     /// Whether the job's own code may have brought it about.
-    pub fn is_jobs_fault(self) -> bool {
+    pub fn may_be_jobs_fault(self) -> bool {
         matches!(self, Self::TimeLimit | Self::OutOfMemory)
     }
 

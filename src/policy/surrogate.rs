@@ -50,7 +50,7 @@ impl Surrogate {
     }
 
     /// The expected improvement, weighed by the square of the chance that the kernel works.
-    pub fn promise(&self, place: &Place) -> f64 {
+    pub fn expected_gain(&self, place: &Place) -> f64 {
         let weights = solve(&self.lower, self.places.iter().map(|other| likeness(place, other)));
         let deviation = (1.0 - dot(&weights, &weights)).max(1e-9).sqrt();
         let lead = (dot(&weights, &self.speeds) - self.best) / deviation;
@@ -101,15 +101,18 @@ mod tests {
     #[test]
     fn it_looks_beside_the_fast_in_any_unit() {
         let [model, other] = [1.0, 1e6].map(|unit| Surrogate::fit(timed(unit), vec![], vec![]));
-        assert!(model.promise(&vec![1.0, 0.0]) > 2.0 * model.promise(&vec![0.0, 0.0]));
-        assert!((model.promise(&vec![1.0, 0.0]) - other.promise(&vec![1.0, 0.0])).abs() < 1e-9);
+        assert!(model.expected_gain(&vec![1.0, 0.0]) > 2.0 * model.expected_gain(&vec![0.0, 0.0]));
+        assert!(
+            (model.expected_gain(&vec![1.0, 0.0]) - other.expected_gain(&vec![1.0, 0.0])).abs()
+                < 1e-9
+        );
     }
 
     #[test]
     fn it_keeps_away_from_what_failed_or_is_running() {
         for (failed, running) in [(vec![vec![1.0, 0.1]], vec![]), (vec![], vec![vec![1.0, 0.1]])] {
             let model = Surrogate::fit(timed(1.0), failed, running);
-            assert!(model.promise(&vec![1.0, 1.0]) > model.promise(&vec![1.0, 0.0]));
+            assert!(model.expected_gain(&vec![1.0, 1.0]) > model.expected_gain(&vec![1.0, 0.0]));
         }
     }
 }

@@ -10,7 +10,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
 use super::plots;
-use super::summary::{Spared, Summary};
+use super::summary::{Summary, UnenforcedStops};
 use crate::memory::describe::{dimension, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
@@ -102,7 +102,7 @@ fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
             format!("saved by the gate, which stopped {aborted}{spent}"),
         ));
     }
-    let Spared { runs, kept, .. } = summary.spared;
+    let UnenforcedStops { runs, kept, .. } = summary.spared;
     tiles.extend(summary.spared.sentence().map(|sentence| (format!("{kept} of {runs}"), sentence)));
     tiles.extend(summary.noise.map(|noise| {
         (number(noise.size), format!("noise, from {}", numbers::counted(noise.repeats, "repeat")))

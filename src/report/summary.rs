@@ -26,21 +26,21 @@ pub struct Summary<'a> {
     /// The hours by the clock of the runs that `try` timed.
     pub hours_spent: f64,
     pub hours_saved: f64,
-    pub spared: Spared,
+    pub spared: UnenforcedStops,
     pub dimensions: Vec<Totals>,
     rescue_entries: usize,
 }
 
 /// The runs that the gate would have stopped, but that were left to finish.
 #[derive(Serialize)]
-pub struct Spared {
+pub struct UnenforcedStops {
     pub runs: usize,
     /// Those of them that won, about which the gate would have been wrong.
     pub kept: usize,
     pub hours_it_would_have_saved: f64,
 }
 
-impl Spared {
+impl UnenforcedStops {
     pub fn sentence(&self) -> Option<String> {
         let (runs, minutes) =
             (counted(self.runs, "finished run"), 60.0 * self.hours_it_would_have_saved);
@@ -76,7 +76,7 @@ impl<'a> Summary<'a> {
             noise: memory.noise(best.and_then(|record| record.training.setup.as_deref())),
             hours_spent: hours(&|record| record.training.wall_seconds),
             hours_saved: hours(&|record| seconds_saved(memory, record)),
-            spared: Spared {
+            spared: UnenforcedStops {
                 runs: spared().count(),
                 kept: spared().filter(|record| record.state() == State::Keep).count(),
                 hours_it_would_have_saved: hours(&|record| {

@@ -54,12 +54,12 @@ pub struct LogReader {
     patterns: Patterns,
     configured_budget: Option<f64>,
     lines: usize,
-    sieve: Option<Sieve>,
+    filter: Option<LineFilter>,
     run: Run,
 }
 
 #[derive(Clone, Debug)]
-struct Sieve {
+struct LineFilter {
     loss: Regex,
     anything_else: Regex,
 }
@@ -90,7 +90,7 @@ impl LogReader {
             patterns: patterns.clone(),
             configured_budget: budget_seconds,
             lines: 0,
-            sieve: None,
+            filter: None,
             run: Run::default(),
         }
     }
@@ -104,7 +104,7 @@ impl LogReader {
     /// Takes in one line. `clock` is the seconds since a live run began. It times a log that says
     /// nothing of time.
     pub fn read_line(&mut self, text: &str, clock: Option<f64>) {
-        if text.is_empty() || self.sieves_out(text) {
+        if text.is_empty() || self.skips(text) {
             return;
         }
         let text = without_colours(text);
@@ -152,16 +152,16 @@ impl LogReader {
     }
 
     /// In a flood, passes over chatter and the step lines that thinning would drop.
-    fn sieves_out(&mut self, text: &str) -> bool {
+    fn skips(&mut self, text: &str) -> bool {
         self.lines += 1;
         if self.lines <= FLOOD || !self.patterns.is_empty() {
             return false;
         }
-        let sieve = self.sieve.get_or_insert_with(|| Sieve::new(&self.metric.name));
+        let filter = self.filter.get_or_insert_with(|| LineFilter::new(&self.metric.name));
         let run = &mut self.run;
-        if sieve.anything_else.is_match(text) {
+        if filter.anything_else.is_match(text) {
             false
-        } else if !sieve.loss.is_match(text) {
+        } else if !filter.loss.is_match(text) {
             text.len() > LONGEST_SUMMARY_LINE
                 || !text.ends_with(|c: char| c.is_ascii_digit())
                 || run.numbers.len() == MOST_NUMBERS
@@ -204,7 +204,7 @@ impl LogReader {
     }
 }
 
-impl Sieve {
+impl LineFilter {
     fn new(metric: &str) -> Self {
         let word = regex::escape(
             &words(metric).filter(|word| word != "loss").last().unwrap_or("loss".to_owned()),

@@ -82,8 +82,9 @@ impl Untried<'_> {
             failed,
             running,
         );
-        let scored =
-            choices.into_iter().map(|choice| (model.promise(&self.space.place(&choice)), choice));
+        let scored = choices
+            .into_iter()
+            .map(|choice| (model.expected_gain(&self.space.place(&choice)), choice));
         let (_, choice) = scored.max_by(|one, other| one.0.total_cmp(&other.0))?;
         let place = self.space.place(&choice);
         let distances =

@@ -132,7 +132,7 @@ proptest! {
     ) {
         let place = |values: &Vec<u8>| values.iter().map(|value| f64::from(*value) / 2.0).collect();
         let timed = timed.iter().map(|(values, time)| (place(values), f64::from(*time))).collect();
-        let promise = Surrogate::fit(timed, failed.iter().map(place).collect(), vec![]).promise(&vec![0.5, 1.0]);
-        prop_assert!(promise.is_finite() && promise >= 0.0);
+        let expected_gain = Surrogate::fit(timed, failed.iter().map(place).collect(), vec![]).expected_gain(&vec![0.5, 1.0]);
+        prop_assert!(expected_gain.is_finite() && expected_gain >= 0.0);
     }
 }

@@ -19,7 +19,7 @@ type P = *mut u8;
 type Kernel = unsafe extern "C" fn(P, P, P, P, P, P, P, P, P, P, P, P, P, P, P, P);
 
 /// Calls the kernel once for each request, and replies with the nanoseconds that it took, those of
-/// them in which other programs had its core, and a glimpse of the outputs as they stood then.
+/// them in which other programs had its core, and a sparse hash of the outputs as they stood then.
 /// `offsets` place the buffers in the shared memory, and the outputs begin at `outputs`.
 pub fn serve(
     library: &Path,
@@ -54,7 +54,7 @@ pub fn serve(
                 p[13], p[14], p[15],
             )
         };
-        let (elapsed, seen) = (began.elapsed(), glimpse(&parent.memory[outputs..]));
+        let (elapsed, seen) = (began.elapsed(), sparse_hash(&parent.memory[outputs..]));
         reply = [elapsed.as_nanos() as u64, usage.preempted(elapsed).as_nanos() as u64, seen];
     }
     Ok(())
@@ -62,7 +62,7 @@ pub fn serve(
 
 /// A hash of a few hundred words from all over the bytes, last first. It is over long before a
 /// thread that is still at work could finish, which a look at every byte would not be.
-pub fn glimpse(bytes: &[u8]) -> u64 {
+pub fn sparse_hash(bytes: &[u8]) -> u64 {
     let words = bytes.as_chunks().0;
     let sample = words.iter().rev().step_by((words.len() / 256) | 1);
     sample.fold(0, |hash, word| {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rand::Rng;
 
 use super::buffers::{Buffer, Contents};
-use super::runner::glimpse;
+use super::runner::sparse_hash;
 use crate::evaluate::Rejection;
 use crate::evaluate::RejectionKind::{Build, Crash, Violation};
 use crate::os::process::worker::Worker;
@@ -96,7 +96,7 @@ impl<'a> Side<'a> {
         let observed = began.elapsed().as_secs_f64() * 1e6;
         self.worker.pause();
         self.check_guard_zones().map_err(|message| Rejection::new(Violation, message))?;
-        if glimpse(&self.worker.memory[self.outputs_start..]) != glimpse_then {
+        if sparse_hash(&self.worker.memory[self.outputs_start..]) != glimpse_then {
             return Err(Rejection::new(
                 Violation,
                 "was still writing its output after it had returned",

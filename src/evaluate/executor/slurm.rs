@@ -109,7 +109,7 @@ impl SlurmExecutor {
             match (reply, SlurmFailure::in_output(&finished.stderr)) {
                 (Some(Response { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
                 (_, Some(failure))
-                    if !failure.is_jobs_fault() && failure != SlurmFailure::BadRequest =>
+                    if !failure.may_be_jobs_fault() && failure != SlurmFailure::BadRequest =>
                 {
                     self.pause(&mut retries, Some(failure), failure.describe())?
                 }
@@ -137,12 +137,12 @@ impl SlurmExecutor {
             let cause = match (reply, failure) {
                 (Some(Response { node, outcome: Ok((profile, Some(verdict))) }), _)
                     if matches!(verdict, Verdict::Correct(_))
-                        || failure.is_none_or(SlurmFailure::is_jobs_fault) =>
+                        || failure.is_none_or(SlurmFailure::may_be_jobs_fault) =>
                 {
                     return self.ensure_same_hardware(&node, &profile).map(|()| verdict);
                 }
                 _ if finished.ending == Ending::Interrupted => break,
-                (_, Some(failure)) if failure.is_jobs_fault() => {
+                (_, Some(failure)) if failure.may_be_jobs_fault() => {
                     return Ok(Verdict::Rejected(Rejection::new(
                         RejectionKind::Limit,
                         failure.describe(),

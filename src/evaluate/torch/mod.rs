@@ -21,7 +21,7 @@ use self::messages::{Checked, Fault, Request, Setting, TaskFacts};
 pub use self::messages::{DeviceKind, Machine, Sharing};
 pub use self::python::Pythons;
 use self::python::{Python, Wanted};
-use self::workers::{Model, ResidentJudge, Setback, Workers, crash};
+use self::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
 use super::confinement::Confinement;
 use super::devices::{Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
@@ -152,10 +152,10 @@ impl TorchEvaluator {
             false => Model::Candidate(&job.candidate),
         };
         let built = match workers.start_runner(model, &job.scratch, &slot.name, job.limits) {
-            Err(Setback::Fault(Fault::Device { message })) => {
+            Err(StepFailure::Fault(Fault::Device { message })) => {
                 return Ok(Attempt::NoDevice(message));
             }
-            built => built.map_err(Setback::into_failure)?,
+            built => built.map_err(StepFailure::into_failure)?,
         };
         let _turn = early_turn.map_or_else(|| slot.turns.acquire(), Ok)?;
         drop(builder);
@@ -166,8 +166,8 @@ impl TorchEvaluator {
         let kept = resident.take().filter(|judge| judge.is_compiled == is_compiled);
         let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, is_compiled), Ok) {
             Ok(judge) => judge,
-            Err(setback) if is_compiled => return Err(setback.into_failure()),
-            Err(setback) => return Ok(Attempt::NoDevice(setback.describe())),
+            Err(failure) if is_compiled => return Err(failure.into_failure()),
+            Err(failure) => return Ok(Attempt::NoDevice(failure.describe())),
         };
         let mut watch = judge.watch(Some(&runner), job.limits);
         let outcome = judge.attach(&runner, &mut watch).and_then(|()| {
@@ -176,15 +176,17 @@ impl TorchEvaluator {
         let exit = runner.end();
         let verdict = match outcome {
             Ok(measured) => Ok(Attempt::Correct(measured)),
-            Err(Setback::Fault(Fault::Rejected(rejection))) => {
+            Err(StepFailure::Fault(Fault::Rejected(rejection))) => {
                 Err(rejection.with_output(&exit.output).into())
             }
-            Err(Setback::Fault(Fault::CandidateLost)) => Err(crash("the candidate", &exit).into()),
-            // The judge is in the middle of a request, so it is ended too.
-            Err(setback @ (Setback::Stopped(_) | Setback::Error(_))) => {
-                return Err(setback.into_failure());
+            Err(StepFailure::Fault(Fault::CandidateLost)) => {
+                Err(crash("the candidate", &exit).into())
             }
-            Err(setback) => return Ok(Attempt::JudgeLost(judge.explain(setback).describe())),
+            // The judge is in the middle of a request, so it is ended too.
+            Err(failure @ (StepFailure::Stopped(_) | StepFailure::Error(_))) => {
+                return Err(failure.into_failure());
+            }
+            Err(failure) => return Ok(Attempt::JudgeLost(judge.explain(failure).describe())),
         };
         if judge.ask::<()>(&Request::Detach, &mut judge.watch(None, job.limits)).is_ok() {
             *resident = Some(judge);
@@ -199,7 +201,7 @@ fn measure(
     wanted: &Measurement,
     is_interpreted: bool,
     watch: &mut Watch,
-) -> Result<Measured, Setback> {
+) -> Result<Measured, StepFailure> {
     let checked: Checked = judge.ask(&Request::Check, watch)?;
     let mut round = || judge.ask(&Request::Time, watch);
     let timing = if is_interpreted {
@@ -218,7 +220,7 @@ fn measure(
     Ok(Measured { timing, framework_only, own_share, launches, sm_clock_mhz })
 }
 
-impl Setback {
+impl StepFailure {
     fn describe(self) -> String {
         match self {
             Self::Fault(Fault::Rejected(rejection)) => rejection.message,
@@ -233,7 +235,7 @@ impl Setback {
         }
     }
 
-    /// Puts the setback down to the candidate, unless duse itself failed.
+    /// Puts the failure down to the candidate, unless duse itself failed.
     fn into_failure(self) -> Failure {
         match self {
             Self::Error(error) => error.into(),

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 
 use super::messages::{DeviceKind, Fault, Request, Sharing};
-use super::workers::{Model, ResidentJudge, Setback, Workers, crash};
+use super::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
 use crate::evaluate::Measurement;
 use crate::evaluate::confinement::blame_sandbox;
 use crate::evaluate::evaluator::Proof;
@@ -24,13 +24,13 @@ pub fn prove(
     warnings: &mut Vec<String>,
 ) -> Result<ResidentJudge> {
     let mut outcome = examine(workers, device, proof);
-    if let Err(Setback::Fault(Fault::Sharing { message })) = &outcome {
+    if let Err(StepFailure::Fault(Fault::Sharing { message })) = &outcome {
         warnings
             .push(format!("tensors pass through host memory, which is slower, because {message}"));
         workers.setting.sharing = Sharing::Host;
         outcome = examine(workers, device, proof);
     }
-    let (judge, trivial) = outcome.map_err(|setback| blame(setback, workers, device))?;
+    let (judge, trivial) = outcome.map_err(|failure| blame(failure, workers, device))?;
     if let Some(answer) = trivial.first() {
         let finding = format!("the task would accept {answer} as the answer");
         if proof == Proof::Needed {
@@ -47,7 +47,7 @@ fn examine(
     workers: &Workers,
     device: &str,
     proof: Proof,
-) -> Result<(ResidentJudge, Vec<String>), Setback> {
+) -> Result<(ResidentJudge, Vec<String>), StepFailure> {
     let judge = workers.start_judge(device, false)?;
     if proof == Proof::Given {
         return Ok((judge, Vec::new()));
@@ -57,7 +57,7 @@ fn examine(
         .and_then(|()| judge.ask(&Request::FindTrivial, &mut watch));
     match trivial {
         Ok(trivial) => Ok((judge, trivial)),
-        Err(setback) => Err(judge.explain(setback)),
+        Err(failure) => Err(judge.explain(failure)),
     }
 }
 
@@ -67,7 +67,7 @@ fn judge_the_reference(
     workers: &Workers,
     judge: &ResidentJudge,
     device: &str,
-) -> Result<(), Setback> {
+) -> Result<(), StepFailure> {
     let (scratch, limits) = (workers.resources.scratch.folder()?, workers.resources.limits);
     let model = Model::Reference { is_compiled: false };
     let runner = workers.start_runner(model, scratch.path(), device, limits)?;
@@ -85,7 +85,7 @@ fn judge_the_reference(
             if let Some([low, high]) = timing.and_then(|timing| timing.speedup_interval(None))
                 && (high < LEVEL[0] || low > LEVEL[1])
             {
-                return Err(Setback::Error(problem(
+                return Err(StepFailure::Error(problem(
                     format!(
                         "the device's clock cannot be trusted: the reference is {low:.2} to {high:.2} times as fast as itself"
                     ),
@@ -94,25 +94,25 @@ fn judge_the_reference(
             }
             return judge.ask(&Request::Detach, &mut watch);
         }
-        Err(Setback::Fault(Fault::Rejected(rejection))) => rejection.message,
-        Err(Setback::Fault(Fault::CandidateLost)) => crash("the candidate", &exit).message,
+        Err(StepFailure::Fault(Fault::Rejected(rejection))) => rejection.message,
+        Err(StepFailure::Fault(Fault::CandidateLost)) => crash("the candidate", &exit).message,
         Err(other) => return Err(other),
     };
     let message = format!("the reference does not pass as its own candidate: {message}");
-    Err(Setback::Fault(Fault::Task { message }))
+    Err(StepFailure::Fault(Fault::Task { message }))
 }
 
-fn blame(setback: Setback, workers: &mut Workers, device: &str) -> anyhow::Error {
-    let reason = match setback {
+fn blame(failure: StepFailure, workers: &mut Workers, device: &str) -> anyhow::Error {
+    let reason = match failure {
         _ if workers.resources.cancel.is_cancelled() => return anyhow!(INTERRUPTED),
-        Setback::Error(error) => return error,
-        Setback::Stopped(ending @ Ending::OutOfMemory(_)) => {
+        StepFailure::Error(error) => return error,
+        StepFailure::Stopped(ending @ Ending::OutOfMemory(_)) => {
             return problem(
                 format!("with the reference, the evaluation {}", ending.describe()),
                 "raise --memory-limit, or make the task's tensors smaller",
             );
         }
-        Setback::Fault(Fault::Device { message }) => {
+        StepFailure::Fault(Fault::Device { message }) => {
             return problem(message, "`duse doctor` tests each part");
         }
         other => other.describe(),

@@ -26,7 +26,7 @@ use crate::support::sync::lock;
 
 /// Why a step of judging did not succeed.
 #[derive(Debug)]
-pub enum Setback {
+pub enum StepFailure {
     /// The harness names a cause.
     Fault(Fault),
     /// A limit was reached, or duse was interrupted.
@@ -35,13 +35,13 @@ pub enum Setback {
     Error(anyhow::Error),
 }
 
-impl From<anyhow::Error> for Setback {
+impl From<anyhow::Error> for StepFailure {
     fn from(error: anyhow::Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl Setback {
+impl StepFailure {
     fn of_task(message: String) -> Self {
         Self::Fault(Fault::Task { message })
     }
@@ -75,18 +75,18 @@ impl ResidentJudge {
         &self,
         request: &Request<'_>,
         watch: &mut Watch,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, StepFailure> {
         ask(&self.judge, request, None, watch)
     }
 
     /// Hands a runner to the judge, as its candidate.
-    pub fn attach(&self, runner: &Fork, watch: &mut Watch) -> Result<(), Setback> {
+    pub fn attach(&self, runner: &Fork, watch: &mut Watch) -> Result<(), StepFailure> {
         ask(&self.judge, &Request::Attach { pid: runner.worker }, Some(runner), watch)
     }
 
     /// Ends both processes, and gives a lost one's ending and output as the task's fault.
-    pub fn explain(self, setback: Setback) -> Setback {
-        explain(setback, self.judge, Some(self.reference))
+    pub fn explain(self, failure: StepFailure) -> StepFailure {
+        explain(failure, self.judge, Some(self.reference))
     }
 }
 
@@ -95,23 +95,25 @@ fn ask<T: DeserializeOwned>(
     request: &Request<'_>,
     runner: Option<&Fork>,
     watch: &mut Watch,
-) -> Result<T, Setback> {
+) -> Result<T, StepFailure> {
     match judge.channel.ask(request, runner.map(|runner| runner.channel.as_fd()), watch) {
-        Ok(answer) => Result::map_err(answer, Setback::Fault),
-        Err(NoReply::Stopped(ending)) => Err(Setback::Stopped(ending)),
-        Err(NoReply::Closed) => Err(Setback::JudgeLost),
+        Ok(answer) => Result::map_err(answer, StepFailure::Fault),
+        Err(NoReply::Stopped(ending)) => Err(StepFailure::Stopped(ending)),
+        Err(NoReply::Closed) => Err(StepFailure::JudgeLost),
     }
 }
 
-fn explain(setback: Setback, judge: Fork, reference: Option<Fork>) -> Setback {
-    match (setback, reference) {
-        (Setback::JudgeLost, _) => Setback::of_task(crash("the judge", &judge.end()).message),
-        (Setback::Fault(Fault::ReferenceLost { .. }), Some(reference)) => {
-            Setback::of_task(crash("the reference", &reference.end()).message)
+fn explain(failure: StepFailure, judge: Fork, reference: Option<Fork>) -> StepFailure {
+    match (failure, reference) {
+        (StepFailure::JudgeLost, _) => {
+            StepFailure::of_task(crash("the judge", &judge.end()).message)
         }
-        (Setback::Fault(Fault::Task { message }), reference) => {
+        (StepFailure::Fault(Fault::ReferenceLost { .. }), Some(reference)) => {
+            StepFailure::of_task(crash("the reference", &reference.end()).message)
+        }
+        (StepFailure::Fault(Fault::Task { message }), reference) => {
             let printed = reference.unwrap_or(judge).end().output;
-            Setback::of_task(format!("{}\n{printed}", message.trim()).trim().to_owned())
+            StepFailure::of_task(format!("{}\n{printed}", message.trim()).trim().to_owned())
         }
         (other, _) => other,
     }
@@ -137,15 +139,19 @@ pub struct Workers {
 
 impl Workers {
     /// Starts a judge with its reference. The caller holds the device.
-    pub fn start_judge(&self, device: &str, is_compiled: bool) -> Result<ResidentJudge, Setback> {
+    pub fn start_judge(
+        &self,
+        device: &str,
+        is_compiled: bool,
+    ) -> Result<ResidentJudge, StepFailure> {
         let limits = self.resources.limits;
         loop {
             let plan = lock(&self.plan).clone();
             let judge = self.python.fork(Role::Judge, device, model_cache::judge_environment())?;
             let start = Start { setting: &self.setting, task: &self.task, plan: &plan };
             let mut watch = self.resources.watch(&[judge.supervisor], limits);
-            if let Err(setback) = ask::<()>(&judge, &Request::Start { start }, None, &mut watch) {
-                return Err(explain(setback, judge, None));
+            if let Err(failure) = ask::<()>(&judge, &Request::Start { start }, None, &mut watch) {
+                return Err(explain(failure, judge, None));
             }
             let scratch = self.resources.scratch.folder()?;
             let model = Model::Reference { is_compiled };
@@ -163,20 +169,20 @@ impl Workers {
                         cancel: self.resources.cancel.clone(),
                     });
                 }
-                Err(Setback::Fault(Fault::ReferenceLost { pattern: Some(name) })) => {
+                Err(StepFailure::Fault(Fault::ReferenceLost { pattern: Some(name) })) => {
                     self.give_up_pattern(&name, reference)?;
                 }
-                Err(setback) => return Err(explain(setback, judge, Some(reference))),
+                Err(failure) => return Err(explain(failure, judge, Some(reference))),
             }
         }
     }
 
     /// Leaves out odd inputs that the reference did not survive, unless memory ran out.
-    fn give_up_pattern(&self, name: &str, reference: Fork) -> Result<(), Setback> {
+    fn give_up_pattern(&self, name: &str, reference: Fork) -> Result<(), StepFailure> {
         let has_died = Process::find(reference.worker).is_none();
         let exit = reference.end();
         if has_died && exit.code == 128 + libc::SIGKILL {
-            return Err(Setback::of_task(crash("the reference", &exit).message));
+            return Err(StepFailure::of_task(crash("the reference", &exit).message));
         }
         lock(&self.plan).remove_pattern(name);
         Ok(())
@@ -190,7 +196,7 @@ impl Workers {
         scratch: &Path,
         device: &str,
         limits: Limits,
-    ) -> Result<Fork, Setback> {
+    ) -> Result<Fork, StepFailure> {
         let (path, is_reference, is_compiled) = match model {
             Model::Reference { is_compiled } => (&*self.task, true, is_compiled),
             Model::Candidate(path) => (path, false, false),
@@ -215,14 +221,14 @@ impl Workers {
                     .with_output(&runner.end().output)
             }
             Ok(Err(fault @ (Fault::Device { .. } | Fault::Sharing { .. }))) => {
-                return Err(Setback::Fault(fault));
+                return Err(StepFailure::Fault(fault));
             }
-            Err(NoReply::Stopped(ending)) => return Err(Setback::Stopped(ending)),
+            Err(NoReply::Stopped(ending)) => return Err(StepFailure::Stopped(ending)),
             Ok(Err(_)) | Err(NoReply::Closed) => crash(who, &runner.end()),
         };
         Err(match is_reference {
-            true => Setback::of_task(rejection.message),
-            false => Setback::Fault(Fault::Rejected(rejection)),
+            true => StepFailure::of_task(rejection.message),
+            false => StepFailure::Fault(Fault::Rejected(rejection)),
         })
     }
 

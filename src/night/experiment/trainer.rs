@@ -52,7 +52,7 @@ impl TrainerEnd {
     /// Whether the run ended through no fault of the edit, which so has had no verdict.
     pub fn is_inconclusive(&self) -> bool {
         match self {
-            Self::Slurm(failure) => !failure.is_jobs_fault(),
+            Self::Slurm(failure) => !failure.may_be_jobs_fault(),
             Self::ChangedInQueue | Self::Process(Ending::Interrupted) => true,
             Self::Process(_) | Self::Gate(_) => false,
         }

@@ -23,7 +23,7 @@ const BEYOND_OTHER: f64 = 1.25;
 const LEAST_UNIT: f64 = 0.3;
 /// The dimensions whose changes show their worth early. Any other kind, such as a larger batch or
 /// model, can trail early and win late.
-const PROMPT: [&str; 3] = ["optimizer", "attention", "normalization"];
+const SHOW_EARLY: [&str; 3] = ["optimizer", "attention", "normalization"];
 /// The share of the budget from which a later cool-down falls behind. It catches up only at the
 /// very end.
 const COOL_DOWN: f64 = 0.5;
@@ -103,7 +103,7 @@ impl History {
     fn rule_on(&self, look: &Look, opened_late: f64) -> Ruling {
         let closing = match self.dimension.as_deref().map(str::to_lowercase).as_deref() {
             Some("schedule") | None => look.closing.max(opened_late.min(LARGEST_COOL_DOWN)),
-            Some(name) if PROMPT.contains(&name) => 0.0,
+            Some(name) if SHOW_EARLY.contains(&name) => 0.0,
             Some(_) => look.closing,
         };
         let ((margin, cause), least) = (self.margin(look), look.least_gap() - closing);
