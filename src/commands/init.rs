@@ -56,7 +56,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         if args.kernel { None } else { read_stock_file(&store, &memory, metric.as_ref())? };
     let (stock_file, is_new) = (store.folder().join(STOCK_FILE), results.is_some());
     // A file that cannot be imported shows here, before anything is written.
-    results.as_ref().map(|results| results.add_to(&mut memory)).transpose()?;
+    if let Some(results) = &results {
+        results.add_to(&mut memory)?;
+    }
 
     let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));
     let options = InitOptions {
@@ -67,7 +69,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         protected: args.protected,
     };
     let written = init::write(&init::files(&folder, &store.location.settings_file, &options)?)?;
-    checkout.as_ref().map(Checkout::hide_memory_from_git).transpose()?;
+    if let Some(checkout) = &checkout {
+        checkout.hide_memory_from_git()?;
+    }
     let (imported, settings) = store.update(|memory| {
         memory.keeps_stock_file |= !args.kernel;
         Ok((

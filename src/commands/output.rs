@@ -24,7 +24,9 @@ struct ErrorDocument<'a> {
 impl ErrorDocument<'_> {
     /// Prints the document. A failure to do so is not reported, since the error is on stderr too.
     fn print(&self) {
-        let _ = serde_json::to_string_pretty(self).map(|json| print(&(json + "\n")));
+        if let Ok(json) = serde_json::to_string_pretty(self) {
+            let _ = print(&(json + "\n"));
+        }
     }
 }
 

@@ -211,7 +211,9 @@ impl Serialize for Stored<'_> {
         map.serialize_entry("improvement", &record.improvement)?;
         map.serialize_entry("status", &record.state().status())?;
         let flag = state_flag(record);
-        flag.map(|(key, value)| map.serialize_entry(key, &value)).transpose()?;
+        if let Some((key, value)) = flag {
+            map.serialize_entry(key, &value)?;
+        }
         write_optional(record, &mut map)?;
         for (key, value) in &record.extra {
             let is_written = is_set(record, key) || flag.is_some_and(|(own, _)| own == key);
@@ -271,7 +273,9 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
         let (mut id, mut status) = (None, None);
         let mut absent = [Some("dimension"), Some("delta"), Some(&metric.name), Some(baseline_key)];
         while let Some(Text(key)) = map.next_key()? {
-            absent.iter_mut().for_each(|name| _ = name.take_if(|name| *name == key));
+            for name in &mut absent {
+                name.take_if(|name| *name == key);
+            }
             match &*key {
                 "id" => id = Some(map.next_value::<u32>()?),
                 "dimension" => record.dimension = map.next_value()?,

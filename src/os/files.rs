@@ -148,9 +148,9 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
         let folder = path.parent().unwrap_or(&path);
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-        existing
-            .map(|existing| file.as_file().set_permissions(existing.permissions()))
-            .transpose()?;
+        if let Some(existing) = existing {
+            file.as_file().set_permissions(existing.permissions())?;
+        }
         file.write_all(bytes)?;
         system::sync(file.as_file())?;
         file.persist(&path).map(drop).map_err(|error| error.error)

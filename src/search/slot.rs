@@ -41,7 +41,9 @@ impl SeenCode {
     pub fn in_memory(memory: &Memory) -> Self {
         let seen = Self::default();
         for record in memory.records.iter().filter(|record| record.state().has_verdict()) {
-            memory.source_of(record).map(|code| seen.claim(record.id, &code));
+            if let Some(code) = memory.source_of(record) {
+                seen.claim(record.id, &code);
+            }
         }
         seen
     }

@@ -93,18 +93,18 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let Some(task) = &task else {
         let (store, _lock) = open_folder(cx, resumed, "batch", &flags)?;
         let (batch, fatal) = batch::run(context, &members, &store)?;
-        fatal.map_or(Ok(()), |error| Err(stopped(error, &store)))?;
+        if let Some(error) = fatal {
+            return Err(stopped(error, &store));
+        }
         return Ok(cx
             .answer(&batch, || text::batch(&batch))?
             .exit_if(batch.fast_p[0] == 0.0, Exit::NoCorrectKernel));
     };
     let session = Session::prepare(context, task)?;
     let (store, _lock) = open_folder(cx, resumed, &task.name, &flags)?;
-    flags
-        .example
-        .filter(|_| !args.resume)
-        .map(|example| example.write(&store.folder().join("task")))
-        .transpose()?;
+    if let Some(example) = flags.example.filter(|_| !args.resume) {
+        example.write(&store.folder().join("task"))?;
+    }
     let (summary, stop) = session.run(&store)?;
     if let StopReason::Error(error) = stop {
         return Err(stopped(error, &store));

@@ -28,7 +28,9 @@ pub fn serve(
     rules: Option<Rules>,
 ) -> Result<()> {
     let mut parent = Parent::connect()?;
-    rules.as_ref().map(Rules::enforce).transpose().context("cannot enter the sandbox")?;
+    if let Some(rules) = rules {
+        rules.enforce().context("cannot enter the sandbox")?;
+    }
     // SAFETY: none can be had for foreign code, which is why it gets a process to itself.
     let library =
         unsafe { libloading::Library::new(library) }.context("the kernel does not load")?;

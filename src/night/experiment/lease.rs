@@ -95,7 +95,9 @@ impl RunLease {
 
     /// Lets other processes see the run's progress, which is also the supervisor's sign of life.
     pub fn set_progress(&self, progress: &RunProgress) {
-        let _ = serde_json::to_vec(progress).map(|json| fs::write(self.file("progress"), json));
+        if let Ok(json) = serde_json::to_vec(progress) {
+            let _ = fs::write(self.file("progress"), json);
+        }
     }
 
     pub fn progress(&self) -> RunProgress {

@@ -68,7 +68,9 @@ impl<'a> Guard<'a> {
                 continue;
             }
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            now.map(|bytes| store.save_dated(Private::Refused, &name, &bytes)).transpose()?;
+            if let Some(bytes) = now {
+                store.save_dated(Private::Refused, &name, &bytes)?;
+            }
             match before {
                 Some(bytes) => replace_file(path, bytes)?,
                 None => fs::remove_file(path)?,

@@ -193,6 +193,8 @@ impl Fork {
 
 impl Drop for Fork {
     fn drop(&mut self) {
-        self.tree.map(Process::end_tree);
+        if let Some(root) = self.tree {
+            root.end_tree();
+        }
     }
 }

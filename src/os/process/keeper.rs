@@ -116,7 +116,11 @@ pub fn supervise(words: &[OsString], stdin: Option<&Path>, rules: Option<Rules>)
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         me.end_tree();
     });
-    std::thread::spawn(move || signals.forever().next().map(|_| me.end_tree()));
+    std::thread::spawn(move || {
+        if signals.forever().next().is_some() {
+            me.end_tree();
+        }
+    });
 
     let code = loop {
         match wait(WaitOptions::empty()) {
