@@ -1,4 +1,6 @@
 //! Takes the candidate out of a model's reply.
+//!
+//! This is no CommonMark parser, which would miss a fence that is indented or follows a tag.
 
 use crate::support::text::one_line;
 
@@ -93,6 +95,15 @@ mod tests {
             summary: Some("tiled".into()),
         };
         assert_eq!(read(reply), Ok(expected));
+    }
+
+    #[test]
+    fn a_fence_counts_where_commonmark_would_see_none() {
+        for reply in
+            ["<answer>\n```c\nint x;\n```\n</answer>", "Here:\n\n    ```c\n    int x;\n    ```"]
+        {
+            assert_eq!(read(reply).unwrap().code, "int x;\n");
+        }
     }
 
     #[test]
