@@ -25,7 +25,11 @@ pub struct Process {
 impl Process {
     /// The process with this id, or none if there is no such process or only its zombie.
     pub fn find(id: u32) -> Option<Self> {
-        system::process(id).map(|entry| Self { id, started: entry.started })
+        system::process(id).as_ref().map(Self::of)
+    }
+
+    fn of(entry: &system::Entry) -> Self {
+        Self { id: entry.id, started: entry.started }
     }
 
     pub fn is_alive(self) -> bool {
@@ -76,19 +80,16 @@ impl ProcessTree {
 
     /// The processes that were started with this value in their environment.
     pub fn with_variable(name: &str, value: &str) -> Self {
-        let entry = format!("{name}={value}");
-        let ids = system::process_ids().into_iter();
-        let marked = ids.filter(|&id| system::has_in_environment(id, &entry));
-        Self { members: marked.filter_map(Process::find).collect() }
+        let marked = system::processes_with(&format!("{name}={value}"));
+        Self { members: marked.iter().map(Process::of).collect() }
     }
 
     /// Drops the dead, and adds the new descendants of the others.
     pub fn refresh(&mut self) {
         let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
         let mut found = Vec::new();
-        for id in system::process_ids() {
-            let Some(entry) = system::process(id) else { continue };
-            let process = Process { id, started: entry.started };
+        for entry in system::processes() {
+            let process = Process::of(&entry);
             if self.members.contains(&process) {
                 found.push(process);
             } else {

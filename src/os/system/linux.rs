@@ -49,9 +49,9 @@ pub fn short_path(open: &File, _: &Path) -> PathBuf {
     format!("/proc/self/fd/{}", open.as_raw_fd()).into()
 }
 
-pub fn process_ids() -> Vec<u32> {
+pub fn processes() -> Vec<Entry> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries.filter_map(|entry| process(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
 /// A live process, from the fields in proc_pid_stat(5).
@@ -65,16 +65,20 @@ pub fn process(id: u32) -> Option<Entry> {
         return None;
     }
     Some(Entry {
+        id,
         parent: fields.get(1)?.parse().ok()?,
         started: fields.get(19)?.parse().ok()?,
         name: name.to_owned(),
     })
 }
 
-/// Whether a process was started with `entry`, which has the form `NAME=VALUE`.
-pub fn has_in_environment(id: u32, entry: &str) -> bool {
-    let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-    environment.split(|&byte| byte == 0).any(|own| own == entry.as_bytes())
+/// The processes that were started with `variable`, which has the form `NAME=VALUE`.
+pub fn processes_with(variable: &str) -> Vec<Entry> {
+    let has_it = |entry: &Entry| {
+        let environment = fs::read(format!("/proc/{}/environ", entry.id)).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|own| own == variable.as_bytes())
+    };
+    processes().into_iter().filter(has_it).collect()
 }
 
 /// A process's resident memory, without mapped files, which every fork of a large program would

@@ -1,7 +1,9 @@
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use super::Entry;
 
@@ -17,8 +19,8 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// Does nothing. macOS has no such signal, so a keeper that is itself killed leaves its child
-/// running.
+/// Does nothing. macOS has no such signal, so the child of a killed keeper runs on until duse
+/// ends it.
 pub fn end_with_parent() -> io::Result<()> {
     Ok(())
 }
@@ -42,46 +44,47 @@ pub fn short_path(_: &File, folder: &Path) -> PathBuf {
     folder.to_owned()
 }
 
-pub fn process_ids() -> Vec<u32> {
-    const SPARE: usize = 256;
-    // SAFETY: with no buffer, the call only counts.
-    let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
-    let mut ids = vec![0_u32; count.max(0) as usize + SPARE];
-    // SAFETY: the size is the buffer's, in bytes.
-    let count =
-        unsafe { libc::proc_listallpids(ids.as_mut_ptr().cast(), size_of_val(&*ids) as c_int) };
-    ids.truncate(count.max(0) as usize);
-    ids
+/// Reads something of each live process that is `wanted`.
+fn look<T>(
+    wanted: ProcessesToUpdate<'_>,
+    details: ProcessRefreshKind,
+    read: impl Fn(&sysinfo::Process) -> Option<T>,
+) -> Vec<T> {
+    let mut system = System::new();
+    system.refresh_processes_specifics(wanted, true, details.without_tasks());
+    let is_live =
+        |own: &&sysinfo::Process| own.parent().is_some() && own.status() != ProcessStatus::Zombie;
+    system.processes().values().filter(is_live).filter_map(read).collect()
 }
 
-/// None for a zombie too.
-///
-/// # Safety
-///
-/// `T` is the plain struct that `flavour` fills in.
-unsafe fn info<T>(id: u32, flavour: c_int) -> Option<T> {
-    let (id, size) = (id.try_into().ok()?, size_of::<T>() as c_int);
-    // SAFETY: zeros are a value of such a struct, and the size is its own.
-    unsafe {
-        let mut info: T = std::mem::zeroed();
-        (libc::proc_pidinfo(id, flavour, 0, (&raw mut info).cast(), size) == size).then_some(info)
-    }
+fn entry(process: &sysinfo::Process) -> Option<Entry> {
+    Some(Entry {
+        id: process.pid().as_u32(),
+        parent: process.parent()?.as_u32(),
+        started: process.start_time(),
+        name: process.name().to_string_lossy().into_owned(),
+    })
+}
+
+pub fn processes() -> Vec<Entry> {
+    look(ProcessesToUpdate::All, ProcessRefreshKind::nothing(), entry)
 }
 
 pub fn process(id: u32) -> Option<Entry> {
-    // SAFETY: the flavour is that of the struct.
-    let info: libc::proc_bsdinfo = unsafe { info(id, libc::PROC_PIDTBSDINFO) }?;
-    Some(Entry {
-        parent: info.pbi_ppid,
-        started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
-        name: text(&info.pbi_comm.map(|byte| byte as u8)).unwrap_or_default(),
+    look(ProcessesToUpdate::Some(&[Pid::from_u32(id)]), ProcessRefreshKind::nothing(), entry).pop()
+}
+
+/// The processes that were started with `variable`, which has the form `NAME=VALUE`.
+pub fn processes_with(variable: &str) -> Vec<Entry> {
+    let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+    look(ProcessesToUpdate::All, details, |process| {
+        entry(process).filter(|_| process.environ().iter().any(|own| own == variable))
     })
 }
 
 pub fn resident_bytes(id: u32) -> Option<u64> {
-    // SAFETY: the flavour is that of the struct.
-    let info: libc::proc_taskinfo = unsafe { info(id, libc::PROC_PIDTASKINFO) }?;
-    Some(info.pti_resident_size)
+    let details = ProcessRefreshKind::nothing().with_memory();
+    look(ProcessesToUpdate::Some(&[Pid::from_u32(id)]), details, |own| Some(own.memory())).pop()
 }
 
 fn text(bytes: &[u8]) -> Option<String> {
@@ -114,10 +117,4 @@ pub fn cpu_features() -> Vec<String> {
     let units = units.map(|(unit, name)| number(name).map(|_| unit.to_owned()));
     let caches = caches.map(|(level, name)| Some(format!("{level} {}K", number(name)? >> 10)));
     units.into_iter().chain(caches).flatten().collect()
-}
-
-/// Always false. Another process's environment is not read on macOS, so a killed keeper's tree is
-/// left running.
-pub fn has_in_environment(_id: u32, _entry: &str) -> bool {
-    false
 }

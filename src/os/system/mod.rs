@@ -8,6 +8,7 @@ pub use self::native::*;
 
 /// A live process, as the system lists it.
 pub struct Entry {
+    pub id: u32,
     pub parent: u32,
     /// The start time, in any unit that tells it from a later process with the same id.
     pub started: u64,
