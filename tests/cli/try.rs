@@ -309,9 +309,10 @@ fn an_error_hidden_by_a_pipe_is_still_a_crash() {
 #[test]
 fn a_killed_keeper_leaves_no_worker() {
     let folder = Folder::night();
-    folder.edit(0.9, "setsid sleep 600 & echo $! > ../worker; keeper=$PPID; grep -q ^keeper /proc/$keeper/cmdline || keeper=$(cut -d ' ' -f 4 /proc/$PPID/stat); kill -9 $keeper; sleep 600");
+    folder.edit(0.9, "setsid sleep 600 & echo $! > ../worker; env -i sleep 600 & echo $! > ../unmarked; sleep 0.1; keeper=$PPID; grep -q ^keeper /proc/$keeper/cmdline || keeper=$(cut -d ' ' -f 4 /proc/$PPID/stat); kill -9 $keeper; sleep 600");
     folder.ok(TRY).says("#2 crash");
     assert_ends(folder.pid_in("../worker"));
+    assert_ends(folder.pid_in("../unmarked"));
 }
 
 #[test]

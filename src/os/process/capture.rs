@@ -84,7 +84,7 @@ pub fn run(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<Fini
     while streams.iter().any(|stream| stream.pipe.is_some()) {
         cut_short = cut_short.or_else(|| watch.reason_to_end());
         if cut_short.is_some() {
-            kept.keeper.stdin = None;
+            kept.ask_to_end();
         }
         let read_some = read_ready(&mut streams)?;
         // Something outside the tree may have been handed a pipe, and never close it.

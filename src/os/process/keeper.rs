@@ -1,10 +1,13 @@
 //! A child runs under a keeper: duse started again, which adopts the child's orphans and ends them
-//! all when the child exits or its pipe from duse closes. A process group would miss workers that
+//! all when the child exits or its link to duse closes. A process group would miss workers that
 //! call `setsid`, and a parent-death signal would miss grandchildren.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -48,7 +51,7 @@ fn with_option(program: impl AsRef<OsStr>, option: Option<(&str, OsString)>) -> 
         command.arg(flag).arg(value);
     }
     // Its own group keeps Ctrl-C away from it, so that duse decides when the child stops.
-    command.arg("--").arg(program).stdin(Stdio::piped()).process_group(0);
+    command.arg("--").arg(program).process_group(0);
     command
 }
 
@@ -62,6 +65,8 @@ pub fn shell(script: &str, stdin: Option<&Path>) -> Command {
 /// A running keeper. Dropping it ends the whole tree.
 pub struct KeptChild {
     pub(super) keeper: Child,
+    /// The keeper's stdin. It ends the tree when this closes, and has sent its child's id on it.
+    link: UnixStream,
     /// The value of `MARK` in the tree, until the tree is known to be gone.
     mark: Option<String>,
 }
@@ -69,20 +74,33 @@ pub struct KeptChild {
 impl KeptChild {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let mark = format!("{:016x}", rand::random::<u64>());
-        let keeper = command.env(MARK, &mark).spawn().context("cannot start a child process")?;
-        Ok(Self { keeper, mark: Some(mark) })
+        let (link, theirs) = UnixStream::pair().context("cannot start a child process")?;
+        let keeper = command.env(MARK, &mark).stdin(OwnedFd::from(theirs)).spawn();
+        // The command would otherwise hold the keeper's end open.
+        command.stdin(Stdio::null());
+        Ok(Self { keeper: keeper.context("cannot start a child process")?, link, mark: Some(mark) })
     }
 
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
         Ok(self.keeper.try_wait().context("cannot wait for a child process")?.map(exit_code))
     }
 
-    /// Closes the pipe to the keeper, and waits until the tree is gone.
+    /// Has the keeper end the tree, and does not wait for that.
+    pub fn ask_to_end(&self) {
+        let _ = self.link.shutdown(Shutdown::Write);
+    }
+
+    /// Ends the tree, and waits until it is gone.
     pub fn end(&mut self) -> Result<i32> {
+        self.ask_to_end();
         let status = self.keeper.wait().context("cannot wait for a child process")?;
         // A keeper that was itself killed has left its tree behind.
         if let Some(mark) = self.mark.take().filter(|_| status.code().is_none()) {
-            ProcessTree::with_variable(MARK, &mark).end();
+            let mut child = [0; 4];
+            let is_sent =
+                self.link.set_nonblocking(true).and_then(|()| self.link.read_exact(&mut child));
+            let group = is_sent.ok().map(|()| u32::from_le_bytes(child));
+            ProcessTree::of_orphans(group, &format!("{MARK}={mark}")).end();
         }
         Ok(exit_code(status))
     }
@@ -111,6 +129,7 @@ pub fn supervise(words: &[OsString], stdin: Option<&Path>, rules: Option<Rules>)
     unsafe { command.pre_exec(system::end_with_parent) };
     let child = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
 
+    let _ = rustix::io::write(io::stdin(), &child.id().to_le_bytes());
     let tracked = (!system::ADOPTS_ORPHANS).then(|| track_descendants(me));
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());

@@ -78,10 +78,15 @@ impl ProcessTree {
         Self { members: HashSet::from([root]) }
     }
 
-    /// The processes that were started with this value in their environment.
-    pub fn with_variable(name: &str, value: &str) -> Self {
-        let marked = system::processes_with(&format!("{name}={value}"));
-        Self { members: marked.iter().map(Process::of).collect() }
+    /// What a child has left behind: its process group, and whatever has its `variable`. A process
+    /// can leave the one by `setsid`, and lose the other by setting its title, but seldom does both.
+    pub fn of_orphans(group: Option<u32>, variable: &str) -> Self {
+        // SAFETY: getpgid takes no pointer.
+        let group_of = |own: &Process| u32::try_from(unsafe { libc::getpgid(own.id as i32) }).ok();
+        let (all, marked) = (system::processes(), system::processes_with(variable));
+        let in_group =
+            all.iter().map(Process::of).filter(|own| group.is_some() && group_of(own) == group);
+        Self { members: in_group.chain(marked.iter().map(Process::of)).collect() }
     }
 
     /// Drops the dead, and adds the new descendants of the others.
