@@ -31,7 +31,7 @@ pub struct Args {
     /// End an agent that takes longer than this over one edit
     #[arg(long, value_name = "SECONDS", default_value_t = 900.0, value_parser = values::seconds)]
     agent_timeout: f64,
-    /// How often in a row to ask again when the agent gives nothing to run
+    /// How often in a row to ask again when the agent gives nothing to run, or a run has no verdict
     #[arg(long, value_name = "N", default_value_t = 4)]
     retries: usize,
 }

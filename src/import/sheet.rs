@@ -86,6 +86,7 @@ struct Roles {
     baseline: Option<usize>,
     status: Option<usize>,
     early_abort: Option<usize>,
+    cut_short: Option<usize>,
     description: Option<usize>,
     dimension: Option<usize>,
     commit: Option<usize>,
@@ -114,6 +115,7 @@ impl Sheet {
                 .position(|name| name.starts_with("baseline_") && form.uses_key(name)),
             status: find(STATUS),
             early_abort: find(&["early_abort"]),
+            cut_short: find(&["cut_short"]),
             description: find(DESCRIPTION),
             dimension: find(DIMENSION),
             commit: find(COMMIT),
@@ -294,8 +296,8 @@ impl Sheet {
         if given.is_some() {
             cells.take(roles.status);
         }
-        let aborted =
-            cells.take(roles.early_abort).is_some_and(|text| text.eq_ignore_ascii_case("true"));
+        let [aborted, cut_short] = [roles.early_abort, roles.cut_short]
+            .map(|column| cells.take(column).is_some_and(|text| text.eq_ignore_ascii_case("true")));
         let name = roles.name.map(|column| cells.text(column).into_owned());
         let parent_name = roles.parent.map(|column| cells.text(column).into_owned());
         Ok(Row {
@@ -306,6 +308,7 @@ impl Sheet {
             baseline,
             state: status.map(|status| match status {
                 Status::Discard if aborted => State::Aborted,
+                Status::Crash if cut_short => State::Unfinished,
                 status => status.into(),
             }),
             dimension: cells.take(roles.dimension),

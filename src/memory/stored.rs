@@ -57,8 +57,8 @@ optional_keys!(
     timestamp,
     commit in training,
     parent,
-compared_with,
-generation,
+    compared_with,
+    generation,
     selection_count,
     selection,
     base_time in kernel,
@@ -87,7 +87,7 @@ generation,
     last_lines in training,
     setup in training,
     patch_id in training,
-maybe_suspended in training,
+    maybe_suspended in training,
     patch in training,
     log in training,
     source in kernel,
@@ -129,6 +129,8 @@ fn is_record_key(key: &str) -> bool {
 fn read_state(record: &mut Record, status: Status) {
     let (key, refined, unflagged) = match status {
         Status::Discard => (EARLY_ABORT, State::Aborted, false),
+        // The value of an aborted run is no result, so a hand edit cannot make it a baseline.
+        Status::Keep if record.value.is_some() => (EARLY_ABORT, State::Aborted, false),
         Status::Crash => (CUT_SHORT, State::Unfinished, upgrade::looks_unfinished(record)),
         Status::Keep | Status::Running => return record.set_state(status.into()),
     };
@@ -373,6 +375,27 @@ mod tests {
             assert_eq!(StoredForm::of(&metric).parse(&file.to_string()).unwrap()[0].state(), state);
             assert_eq!(rewritten(&metric, &file), file);
         }
+    }
+
+    #[test]
+    fn the_value_of_an_aborted_run_is_no_result_whatever_its_status() {
+        let file = json!([{"id": 1, "status": "keep", "val_bpb": 0.5, "early_abort": true}]);
+        let records = StoredForm::of(&Metric::val_bpb()).parse(&file.to_string()).unwrap();
+        assert_eq!((records[0].state(), records[0].measured()), (State::Aborted, None));
+    }
+
+    #[test]
+    fn a_baseline_of_0_1_0_with_no_verdict_is_unfinished_unless_it_was_amended() {
+        let setup = json!({"command": "", "budget_seconds": 1, "device": "", "protected": {}});
+        let state = |reason, cut_short: Option<bool>| {
+            let file = json!([{"id": 1, "status": "crash", "setup": setup, "reason": reason,
+                "cut_short": cut_short}]);
+            let file = rewritten(&Metric::val_bpb(), &file).to_string();
+            StoredForm::of(&Metric::val_bpb()).parse(&file).unwrap()[0].state()
+        };
+        assert_eq!(state("the trainer was interrupted", None), State::Unfinished);
+        assert_eq!(state("the trainer was interrupted", Some(false)), State::Crash);
+        assert_eq!(state("the trainer exited with code 1", None), State::Crash);
     }
 
     #[test]

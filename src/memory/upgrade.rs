@@ -4,10 +4,27 @@ use std::collections::HashMap;
 
 use crate::record::Record;
 
-/// Whether a crash has the mark that 0.1.0 gave a supervised run with no verdict: no `patch_id`.
+/// How the reasons begin that 0.1.0 gave a supervised run with no verdict.
+const NO_VERDICT: [&str; 10] = [
+    "the trainer was interrupted",
+    "duse ended before the run did",
+    "the files changed while the job was in the queue",
+    "the job was pre-empted",
+    "the job's node was lost",
+    "the job was cancelled",
+    "Slurm's limit on submitted jobs is reached",
+    "the partition takes no jobs for now",
+    "Slurm refused the job",
+    "Slurm's controller does not answer",
+];
+
+/// Whether a crash is a supervised run that 0.1.0 stored with no verdict, and so no `patch_id`.
 pub fn looks_unfinished(record: &Record) -> bool {
+    let says_so = |reason: &String| NO_VERDICT.iter().any(|start| reason.starts_with(start));
     let training = &record.training;
-    training.setup.is_some() && record.dimension.is_some() && training.patch_id.is_none()
+    training.setup.is_some()
+        && training.patch_id.is_none()
+        && record.reason.as_ref().is_some_and(says_so)
 }
 
 /// Gives each run with a curve the id of its baseline, of which 0.1.0 stored only the value.

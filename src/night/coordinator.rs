@@ -5,7 +5,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::experiment::plan::{self, Refusal, Request};
 use super::experiment::recovery::{DeadEdit, clear_dead};
@@ -17,7 +17,7 @@ use crate::memory::Private;
 use crate::os::files::shown;
 use crate::record::event::Event;
 use crate::record::{Record, State};
-use crate::support::cancel::sleep_unless;
+use crate::support::cancel::TICK;
 use crate::support::error::problem;
 use crate::support::numbers::counted;
 use crate::support::sync::catch_panic;
@@ -31,7 +31,7 @@ pub struct NightOptions {
     /// The number of experiments after which the night ends.
     pub max: Option<usize>,
     pub duration: Option<Duration>,
-    /// How often in a row a turn may give nothing to run.
+    /// How often in a row a turn may lead to no verdict.
     pub retries: usize,
 }
 
@@ -71,21 +71,21 @@ enum Job {
 }
 
 /// A job, handed back with its result.
-enum Message {
+enum JobResult {
     Proposed(Box<Turn>, Result<Proposal>),
     Ran(Box<Experiment>, Result<Box<RunResult>>),
 }
 
 impl Job {
-    fn work(self, cx: NightContext<'_>, proposer: &dyn Proposer) -> Message {
+    fn work(self, cx: NightContext<'_>, proposer: &dyn Proposer) -> JobResult {
         match self {
             Self::Propose(turn) => {
                 let proposal = catch_panic("the turn", || proposer.propose(cx, &turn.assignment));
-                Message::Proposed(turn, proposal)
+                JobResult::Proposed(turn, proposal)
             }
             Self::Run(experiment) => {
                 let result = catch_panic("the run", || experiment.run(cx));
-                Message::Ran(experiment, result.map(Box::new))
+                JobResult::Ran(experiment, result.map(Box::new))
             }
         }
     }
@@ -98,6 +98,8 @@ struct Coordinator<'a> {
     tally: Tally,
     streaks: Streaks,
     end: Option<NightEnd>,
+    /// When the next turn may begin.
+    not_before: Instant,
     /// What the next turn is told of the last.
     feedback: Option<String>,
     /// A record whose repetition the last turn refused. A proposer that insists may have its run.
@@ -122,6 +124,7 @@ pub fn run(
         tally: Tally::default(),
         streaks: Streaks::new(Duration::try_from_secs_f64(run_seconds).unwrap_or_default()),
         end: None,
+        not_before: began,
         feedback: None,
         warned_of: None,
     };
@@ -130,28 +133,47 @@ pub fn run(
 }
 
 impl Coordinator<'_> {
+    /// Starts jobs and acts on their results. After an error it starts none, and waits for the rest.
     fn coordinate(&mut self, proposer: &dyn Proposer) -> Result<NightEnd> {
         let (cx, (sender, receiver)) = (self.cx, mpsc::channel());
+        let (mut in_flight, mut failure) = (0, None);
         std::thread::scope(|scope| {
-            let start = |job: Job| {
-                let sender = sender.clone();
-                scope.spawn(move || _ = sender.send(job.work(cx, proposer)));
-            };
-            let mut in_flight = 0;
             loop {
-                match self.reason_to_end() {
-                    Some(end) if in_flight == 0 => return Ok(end),
-                    None if in_flight < MOST_JOBS => {
-                        start(Job::Propose(Box::new(self.next_turn()?)));
-                        in_flight += 1;
+                let end = self.reason_to_end();
+                if in_flight == 0
+                    && let Some(outcome) = failure.take().map(Err).or(end.map(Ok))
+                {
+                    return outcome;
+                }
+                let next = if end.is_none() && failure.is_none() && self.has_room(in_flight) {
+                    in_flight += 1;
+                    self.next_turn().map(|turn| Some(Job::Propose(Box::new(turn))))
+                } else if let Ok(result) = receiver.recv_timeout(TICK) {
+                    self.handle(result)
+                } else {
+                    continue;
+                };
+                match next {
+                    Ok(Some(job)) => {
+                        let sender = sender.clone();
+                        scope.spawn(move || sender.send(job.work(cx, proposer)).is_ok());
                     }
-                    _ => match self.handle(receiver.recv()?)? {
-                        Some(job) => start(job),
-                        None => in_flight -= 1,
-                    },
+                    Ok(None) => in_flight -= 1,
+                    Err(error) => {
+                        in_flight -= 1;
+                        failure.get_or_insert(error);
+                    }
                 }
             }
         })
+    }
+
+    /// Whether another turn may begin now.
+    fn has_room(&self, in_flight: usize) -> bool {
+        let begun = self.tally.experiments.len() + in_flight;
+        in_flight < MOST_JOBS
+            && self.options.max.is_none_or(|max| begun < max)
+            && Instant::now() >= self.not_before
     }
 
     fn reason_to_end(&self) -> Option<NightEnd> {
@@ -175,9 +197,9 @@ impl Coordinator<'_> {
     }
 
     /// Acts on a job that has ended, and gives the job that follows from it.
-    fn handle(&mut self, message: Message) -> Result<Option<Job>> {
-        match message {
-            Message::Proposed(turn, proposal) => match proposal? {
+    fn handle(&mut self, result: JobResult) -> Result<Option<Job>> {
+        match result {
+            JobResult::Proposed(turn, proposal) => match proposal? {
                 Proposal::Edit(edit) => return self.open(&edit),
                 Proposal::Pass { why, saved } => {
                     let dimension = turn.assignment.choice.selected();
@@ -187,7 +209,7 @@ impl Coordinator<'_> {
                 Proposal::Refused(cause) => self.fail_turn(&cause, false)?,
                 Proposal::Failed(cause) => self.fail_turn(&cause, true)?,
             },
-            Message::Ran(experiment, result) => {
+            JobResult::Ran(experiment, result) => {
                 let record = experiment.integrate(self.cx, &*result?)?;
                 self.count_run(&record)?;
             }
@@ -233,14 +255,20 @@ impl Coordinator<'_> {
     }
 
     fn count_run(&mut self, record: &Record) -> Result<()> {
-        let memory = self.cx.store.read()?;
-        self.cx.emit(Event::RunEnded(&memory.report_of(memory.get(record.id)?)));
-        match record.state().has_verdict() {
-            true => self.tally.experiments.push(record.id),
-            false => self.tally.unfinished.push(record.id),
+        let (id, memory) = (record.id, self.cx.store.read()?);
+        self.cx.emit(Event::RunEnded(&memory.report_of(memory.get(id)?)));
+        if record.state().has_verdict() {
+            self.tally.experiments.push(id);
+            self.feedback = crash_feedback(record);
+            return self.streaks.add_verdict(record.state());
         }
-        self.feedback = crash_feedback(record);
-        self.streaks.add_run(record)
+        self.tally.unfinished.push(id);
+        self.retry(&format!("#{id} has no verdict"), true, |attempts| {
+            problem(
+                format!("no run had a verdict in {attempts}"),
+                format!("`duse show {id}` has the reason"),
+            )
+        })
     }
 
     fn pass(&mut self, dimension: &str, why: Option<&String>) -> Result<()> {
@@ -257,29 +285,36 @@ impl Coordinator<'_> {
         Ok(())
     }
 
-    /// Counts a turn that gave nothing to run. One that `may_be_outage` is followed by a pause.
+    /// Counts a turn that gave nothing to run, and tells the next one why.
     fn fail_turn(&mut self, cause: &str, may_be_outage: bool) -> Result<()> {
+        self.feedback = Some(format!("It led to no experiment: {cause}"));
+        let turns = self.cx.store.path(Private::AgentTurns);
+        self.retry(cause, may_be_outage, |attempts| {
+            problem(
+                format!("the agent gave nothing to run in {attempts}. The last time, {cause}"),
+                format!("its prompts and replies are in {}", shown(&turns)),
+            )
+        })
+    }
+
+    /// Allows another attempt after one that led to no verdict, or fails as `give_up` says. One that
+    /// `may_be_outage` is followed by a pause.
+    fn retry(
+        &mut self,
+        cause: &str,
+        may_be_outage: bool,
+        give_up: impl FnOnce(String) -> anyhow::Error,
+    ) -> Result<()> {
         if self.cx.cancel.is_cancelled() {
             return Ok(());
         }
         let (pause, failed) = (self.streaks.add_failed_turn(), self.streaks.failed_turns);
-        ensure!(
-            failed <= self.options.retries,
-            problem(
-                format!(
-                    "the agent gave nothing to run in {}. The last time, {cause}",
-                    counted(failed, "attempt")
-                ),
-                format!(
-                    "its prompts and replies are in {}",
-                    shown(&self.cx.store.path(Private::AgentTurns))
-                ),
-            )
-        );
+        if failed > self.options.retries {
+            return Err(give_up(counted(failed, "attempt")));
+        }
         let pause = if may_be_outage { pause } else { Duration::ZERO };
         self.cx.emit(Event::TurnFailed { cause, pause });
-        self.feedback = Some(format!("It led to no experiment: {cause}"));
-        sleep_unless(pause, || self.reason_to_end().is_some());
+        self.not_before = Instant::now() + pause;
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ pub fn markdown(memory: &Memory, title: &str) -> String {
          | Task | Generation | {} | Speedup | Parent | Selections | Change |\n|---|--:|--:|--:|---|--:|---|\n",
         escape(title),
         counted(ranked.len(), "task"),
-        memory.records.len(),
+        memory.records.iter().filter(|record| record.state().is_try()).count(),
         escape(&metric.name),
         flowchart(memory, &ranked, &names),
         if metric.is_kernel_time() { "gen_time (us)".to_owned() } else { escape(&metric.name) },

@@ -203,7 +203,7 @@ fn an_interrupted_run_is_recorded_and_undone() {
 fn a_commit_that_git_refused_is_made_by_the_next_try() {
     let folder = Folder::night();
     folder.edit(0.9, "touch .git/refs/heads/main.lock");
-    folder.run(TRY).exits(1).says("#2 is recorded as a keep");
+    folder.run(TRY).exits(1).says("#2 is recorded as keep");
     folder.edit(0.95, "");
     folder.sh("rm .git/refs/heads/main.lock").exits(0);
     assert_eq!(folder.json(TRY)["baseline_bpb"], 0.9);

@@ -74,3 +74,43 @@ fn a_baseline_is_known_by_its_id_though_another_keep_has_its_value() {
     assert_eq!(folder.json("log -d optimizer -m a --parent 1 --val-bpb 2")["compared_with"], 1);
     assert_eq!(folder.json("log -d optimizer -m b --val-bpb 2")["compared_with"], 2);
 }
+
+#[test]
+fn a_trainer_that_answers_a_shutdown_with_an_early_result_gets_no_verdict() {
+    let folder = Folder::night();
+    folder.configure("gate_shadow = true");
+    let shutdown = "until [ -s ../duse ]; do sleep 0.02; done; kill -TERM $(cat ../duse)";
+    folder.edit(1.5, &format!("HALFWAY='{shutdown}; echo val_bpb: 0.5; exit 0'"));
+    let duse = folder.start(TRY);
+    folder.write("../duse", duse.id().to_string());
+    Ran::from(duse.wait_with_output().unwrap()).exits(0).says("#2 unfinished");
+    assert_eq!(
+        (folder.scale(), &folder.json("report")["spared"]["runs"]),
+        ("1".to_owned(), &json!(0))
+    );
+}
+
+#[test]
+fn a_loop_whose_jobs_are_refused_gives_up_after_its_retries() {
+    let folder = Folder::night();
+    let refusal = "echo srun: error: Unable to allocate resources: Invalid account; exit 1";
+    folder.install("agent", &format!("sed -i '2s/.*/{refusal}/' train.sh; echo the same idea"));
+    folder
+        .run("loop --agent agent --max 1 --retries 1")
+        .exits(1)
+        .says("no run had a verdict in 2 attempts");
+    assert_eq!(column(&folder.records(), "cut_short"), json!([null, true, true]));
+    folder.assert_clean();
+}
+
+#[test]
+fn an_unfinished_run_stays_one_when_its_memory_is_imported() {
+    let folder = Folder::new();
+    let records = json!([
+        {"id": 1, "delta": "baseline", "val_bpb": 1.0, "status": "keep"},
+        {"id": 2, "delta": "wider", "val_bpb": null, "status": "crash", "cut_short": true},
+    ]);
+    folder.write("other.json", records.to_string());
+    folder.ok("import other.json");
+    assert_eq!(column(&folder.records(), "cut_short"), json!([null, true]));
+}

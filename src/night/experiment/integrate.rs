@@ -32,9 +32,9 @@ pub fn integrate(cx: NightContext<'_>, plan: &Plan, id: u64, result: &RunResult)
             format!("the result of #{id}{value} is not recorded")
         })?;
     settle(cx.store, cx.checkout, plan, &record).with_context(|| {
-        let status = record.state().status();
+        let state = record.label();
         format!(
-            "#{id} is recorded as a {status}, but git did not follow; `duse wait {id}` tries again"
+            "#{id} is recorded as {state}, but git did not follow; `duse wait {id}` tries again"
         )
     })?;
     Ok(record)

@@ -18,7 +18,7 @@ use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
 use crate::record::curve::Curve;
 use crate::record::event::{Event, RunProgress};
-use crate::record::{Record, Setup};
+use crate::record::{Record, Setup, State};
 use crate::support::numbers::some_of;
 
 const ERROR_LINES: usize = 6;
@@ -59,15 +59,17 @@ pub fn run(cx: NightContext<'_>, plan: &Plan, lease: &RunLease) -> Result<RunRes
     let in_force = |curve: &Curve| gate.decide(curve, mode);
     let run = runner.train("", gated.is_some().then_some(&in_force))?;
 
+    let mut outcome = runner.outcome(&run);
     let (mut remarks, mut would_stop_at) = (plan.remarks.clone(), None);
     if let Some(why) = mode.reason().filter(|_| gated.is_some())
+        && outcome.state != Some(State::Unfinished)
         && let Ruling { verdict: Decision::Abort, reason, at_fraction, loss: Some(_), .. } =
             gate.judge(&run.reading.curve)
     {
         remarks.push(format!("it was left to finish {why}, though {reason}"));
         would_stop_at = at_fraction;
     }
-    let mut outcome = runner.outcome(&run);
+
     if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.state) {
         remarks.extend(runner.allow_for_noise(baseline, value, &mut outcome)?);
     }
@@ -174,12 +176,13 @@ impl Runner<'_> {
             ));
         }
         let second = self.train("-again", None)?;
-        if second.end.is_inconclusive() {
+        let second = self.outcome(&second);
+        if second.state == Some(State::Unfinished) {
             return Ok(Some(
                 "the marginal win's second run was cut short, so the first stands".to_owned(),
             ));
         }
-        Ok(outcome::add_second_run(outcome, self.outcome(&second), |value| gain_of(value) > 0.0))
+        Ok(outcome::add_second_run(outcome, second, |value| gain_of(value) > 0.0))
     }
 }
 

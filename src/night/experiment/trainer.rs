@@ -93,10 +93,12 @@ impl Trainer<'_> {
         let mut last_check = last_poll;
         let mut end = loop {
             std::thread::sleep(PROCESS_POLL);
-            if let Some(code) = kept.exit_code()? {
-                break TrainerEnd::Process(Ending::Exited(code));
-            } else if self.cancel.is_cancelled() {
+            // A shutdown reaches the trainer too, which may then print an early result and exit with 0.
+            let exit_code = kept.exit_code()?;
+            if self.cancel.is_cancelled() {
                 break TrainerEnd::Process(Ending::Interrupted);
+            } else if let Some(code) = exit_code {
+                break TrainerEnd::Process(Ending::Exited(code));
             } else if last_poll.elapsed() < LOG_POLL {
                 continue;
             }
