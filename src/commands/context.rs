@@ -44,6 +44,7 @@ pub struct GlobalFlags {
 }
 
 /// The global flags, and the way to stderr.
+#[derive(Clone)]
 pub struct Context {
     pub dir: Option<PathBuf>,
     pub json: bool,

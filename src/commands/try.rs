@@ -1,6 +1,4 @@
-use std::fs::File;
-
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
 use super::flags::values;
 use super::{Answer, Context};
@@ -85,8 +83,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let id = experiment.lease.id;
     if args.detach {
         let memory = store.read()?;
-        let errors = File::create(experiment.lease.errors()).context("cannot write in .duse")?;
-        if let Side::Caller = detach(&errors)? {
+
+        if let Side::Caller = detach()? {
             return cx.answer(&View(&memory, memory.get(id)?), || {
                 format!("#{id} running\n{}", cx.next(&format!("wait {id} --timeout 50")))
             });

@@ -65,9 +65,11 @@ pub fn read(path: &Path) -> Result<Config> {
             .display()
             .to_string();
     }
-    if let Some(devices) = config.settings.get_mut("devices").filter(|own| !own.is_array()) {
-        let list = devices.as_str().map_or_else(|| devices.to_string(), str::to_owned);
-        *devices = list.split(',').collect();
+    if let Some(devices) = config.settings.get_mut("devices") {
+        let entries = devices.as_array().map_or(std::slice::from_ref(&*devices), Vec::as_slice);
+        let text = |entry: &Value| entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
+        let lists = Vec::from_iter(entries.iter().map(text));
+        *devices = lists.iter().flat_map(|list| list.split(',')).collect();
     }
     // These ask for what duse does anyway.
     let usual = [

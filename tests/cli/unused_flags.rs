@@ -91,3 +91,19 @@ fn the_small_commands_name_theirs() {
     );
     assert_warns(&folder, "gate --loss 1 --rule learned --validation", "rule");
 }
+
+#[test]
+fn a_config_is_warned_of_as_its_flags_would_be() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 2, "");
+    for devices in ["['0,1']", "[0, 1]", "0,1"] {
+        let config = format!(
+            "environment:\n  device_list: {devices}\nucb_selection:\n  exploration_coef: 2\n"
+        );
+        folder.write("search.yaml", config);
+        let line = "run task --config search.yaml --dry-run";
+        assert_warns(&folder, line, "exploration-coef");
+        assert_warns(&folder, &format!("{line} --tuner ucb"), "");
+        assert_eq!(folder.json(line)["devices"], serde_json::json!(["0", "1"]));
+    }
+}

@@ -4,7 +4,7 @@ mod resolve;
 mod text;
 mod unused;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -52,7 +52,15 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let resumed = args.resume.then(|| cx.store()).transpose()?;
-    let (mut flags, unused_keys) = args.layered_flags(cx, resumed.as_ref())?;
+    let config =
+        args.config.as_deref().map(|path| read_config(cx, path)).transpose()?.unwrap_or_default();
+    let mut flags = match (&args.config, &resumed) {
+        (Some(path), _) => layers::merge(config.settings.clone(), &args.flags, &cx.given, path)?,
+        (None, Some(store)) => {
+            layers::merge(layers::saved(store)?, &args.flags, &cx.given, store.folder())?
+        }
+        (None, None) => args.flags.clone(),
+    };
     if !args.dry_run {
         flags.search.parent.seed.get_or_insert_with(|| rand::random::<u32>().into());
     }
@@ -76,9 +84,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let (Some(task), Some(name)) = (&mut task, &flags.op_name) {
         task.name.clone_from(&name.0);
     }
-    unused::warn(cx, &settings, task.as_ref());
+    unused::warn(cx, &config, &settings, task.as_ref());
     if args.dry_run {
-        return describe(cx, task.as_ref(), &flags, &settings, &unused_keys);
+        return describe(cx, task.as_ref(), &flags, &settings, &config.unused);
     }
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
     let cancel = &signals::cancel_on_signal()?;
@@ -124,32 +132,13 @@ fn unpack(example: Example, options: &EvalOptions) -> Result<Scratch> {
     example.write(&scratch.path().join(example.name())).map(|()| scratch)
 }
 
-impl Args {
-    /// The flags over any config or saved run, and the config's keys that have no effect.
-    fn layered_flags(
-        &self,
-        cx: &Context,
-        resumed: Option<&Store>,
-    ) -> Result<(RunFlags, Vec<String>)> {
-        match (&self.config, resumed) {
-            (Some(path), _) => {
-                let config = aikg::read(path)?;
-                if !config.unused.is_empty() {
-                    cx.reporter.print(format_args!(
-                        "unused in {}: {}",
-                        shown(path),
-                        config.unused.join(", ")
-                    ));
-                }
-                Ok((layers::merge(config.settings, &self.flags, &cx.given, path)?, config.unused))
-            }
-            (None, Some(store)) => Ok((
-                layers::merge(layers::saved(store)?, &self.flags, &cx.given, store.folder())?,
-                Vec::new(),
-            )),
-            (None, None) => Ok((self.flags.clone(), Vec::new())),
-        }
+/// Reads an AIKG config, and names the keys that duse has no setting for.
+fn read_config(cx: &Context, path: &Path) -> Result<aikg::Config> {
+    let config = aikg::read(path)?;
+    if !config.unused.is_empty() {
+        cx.reporter.print(format_args!("unused in {}: {}", shown(path), config.unused.join(", ")));
     }
+    Ok(config)
 }
 
 fn describe(

@@ -6,6 +6,7 @@ use crate::commands::flags::evaluation;
 use crate::commands::flags::parent::{self, ParentFlags};
 use crate::evaluate::{Origin, Task};
 use crate::llm::BackendChoice;
+use crate::search::aikg;
 use crate::search::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use crate::tune::tuner::Strategy;
 
@@ -13,7 +14,11 @@ const PRICES: [&str; 2] = ["input_price", "output_price"];
 
 /// Warns of each flag that has no effect. `task` is none for a batch, whose tasks may be of every
 /// kind.
-pub fn warn(cx: &Context, settings: &SearchSettings, task: Option<&Task>) {
+pub fn warn(cx: &Context, config: &aikg::Config, settings: &SearchSettings, task: Option<&Task>) {
+    // A config's setting is warned of as its flag would be.
+    let from_config = config.settings.keys().filter(|key| !cx.given.contains(key));
+    let cx =
+        &Context { given: cx.given.iter().chain(from_config).cloned().collect(), ..cx.clone() };
     let origin = match &settings.generator {
         GeneratorChoice::Tuner(_) => {
             let when = "without --model or --agent";

@@ -88,11 +88,6 @@ impl RunLease {
         serde_json::from_slice(&read_bytes(&self.file("json")).ok()?).ok()
     }
 
-    /// Where a detached supervisor's stderr goes.
-    pub fn errors(&self) -> PathBuf {
-        self.file("errors")
-    }
-
     /// Lets other processes see the run's progress, which is also the supervisor's sign of life.
     pub fn set_progress(&self, progress: &RunProgress) {
         if let Ok(json) = serde_json::to_vec(progress) {
@@ -116,7 +111,7 @@ impl RunLease {
     }
 
     pub fn release(&self) {
-        for extension in ["json", "progress", "errors", "failure", "lock"] {
+        for extension in ["json", "progress", "failure", "lock"] {
             let _ = fs::remove_file(self.file(extension));
         }
     }

@@ -11,7 +11,7 @@ pub enum Side {
 
 /// Forks. The background process keeps the caller's locks, and leaves its session and its pipes, so
 /// that a shell tool neither waits for it nor ends it. No other thread may be running.
-pub fn detach(stderr: &File) -> Result<Side> {
+pub fn detach() -> Result<Side> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     let (mut left_session, signal) = std::io::pipe()?;
     // SAFETY: with one thread, the child gets a consistent copy of the process.
@@ -21,7 +21,7 @@ pub fn detach(stderr: &File) -> Result<Side> {
             rustix::process::setsid()?;
             rustix::stdio::dup2_stdin(&null)?;
             rustix::stdio::dup2_stdout(&null)?;
-            rustix::stdio::dup2_stderr(stderr)?;
+            rustix::stdio::dup2_stderr(&null)?;
             Ok(Side::Background)
         }
         _ => {
