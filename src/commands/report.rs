@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Answer, Context};
 use crate::memory::REPORT_FILE;
 use crate::os::files::{replace_file, shown};
-use crate::report::summary::Summary;
+use crate::report::summary::MemorySummary;
 use crate::report::{html, lineage};
 
 /// Write one self-contained HTML page about the memory
@@ -22,7 +22,7 @@ pub struct Args {
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let memory = cx.memory_to_show()?;
     let title = memory.folder.file_name().unwrap_or_default().to_string_lossy();
-    let summary = Summary::of(&memory);
+    let summary = MemorySummary::of(&memory);
     let mut json = serde_json::to_value(&summary)?;
     let page = if args.mermaid {
         lineage::markdown(&memory, &title)

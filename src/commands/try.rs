@@ -5,7 +5,7 @@ use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
-use crate::night::experiment::plan::{self, Refusal, Request};
+use crate::night::experiment::plan::{self, Refusal, RunRequest};
 use crate::night::experiment::recovery::{DeadEdit, clear_dead};
 use crate::night::experiment::{Experiment, lock_worktree};
 use crate::os::process::detach::{Side, detach};
@@ -60,7 +60,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         [script] => Some(script.clone()),
         words => Some(shlex::try_join(words.iter().map(String::as_str))?),
     };
-    let request = Request {
+    let request = RunRequest {
         dimension: args.dimension,
         delta: args.delta.unwrap_or_else(|| "the baseline again".to_owned()),
         command,

@@ -12,7 +12,7 @@ use ureq::http::HeaderMap;
 
 use super::endpoint::{Endpoint, Protocol};
 use super::meter::Meter;
-use super::protocol::{self, Assembly, Failure};
+use super::protocol::{self, Assembly, RequestFailure};
 use super::retry::Attempts;
 use super::{Message, Reply, Usage};
 use crate::os::files::decode_lossy;
@@ -59,11 +59,12 @@ impl Client {
             if let Some(usage) = assembly.usage_so_far(&body).filter(|_| outcome.is_err()) {
                 meter.record(logs, usage)?;
             }
-            self.has_answered.fetch_or(!matches!(outcome, Err(Failure::Unreachable(_))), Relaxed);
+            self.has_answered
+                .fetch_or(!matches!(outcome, Err(RequestFailure::Unreachable(_))), Relaxed);
 
             let (message, named_pause) = match outcome {
                 Ok(()) => return Ok(Some(assembly.reply)),
-                Err(Failure::Prompt(message)) => {
+                Err(RequestFailure::Prompt(message)) => {
                     return Ok(Some(Reply {
                         flaw: Some(hide(message)),
                         is_refusal: true,
@@ -71,9 +72,9 @@ impl Client {
                         ..Reply::default()
                     }));
                 }
-                Err(Failure::Fatal(message)) => return Err(fatal(message)),
-                Err(Failure::Passing(message, pause)) => (message, pause),
-                Err(Failure::Unreachable(message)) => (message, None),
+                Err(RequestFailure::Fatal(message)) => return Err(fatal(message)),
+                Err(RequestFailure::Passing(message, pause)) => (message, pause),
+                Err(RequestFailure::Unreachable(message)) => (message, None),
             };
             if attempts.are_used_up(self.has_answered.load(Relaxed)) {
                 return Err(fatal(format!("{message}, after {} attempts", attempts.number)));
@@ -91,7 +92,7 @@ impl Client {
         &self,
         body: String,
         cancel: &Cancel,
-    ) -> Option<(Result<(), Failure>, Assembly)> {
+    ) -> Option<(Result<(), RequestFailure>, Assembly)> {
         let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
@@ -112,7 +113,7 @@ fn send(
     endpoint: &Endpoint,
     body: &str,
     assembly: &mut Assembly,
-) -> Result<(), Failure> {
+) -> Result<(), RequestFailure> {
     let mut request = http.post(&endpoint.url).content_type("application/json");
     if endpoint.protocol == Protocol::Anthropic {
         request = request.header("anthropic-version", "2023-06-01");
@@ -124,8 +125,9 @@ fn send(
     };
     let (head, body) = request.send(body).map_err(unanswered)?.into_parts();
     let mut reader = BufReader::new(body.into_reader().take(LONGEST_STREAM as u64));
-    let dropped =
-        |cause: std::io::Error| Failure::Passing(format!("the connection broke: {cause}"), None);
+    let dropped = |cause: std::io::Error| {
+        RequestFailure::Passing(format!("the connection broke: {cause}"), None)
+    };
     let is_stream = head.status.is_success()
         && header(&head.headers, "content-type").is_some_and(|kind| kind.contains("event-stream"));
     let mut bytes = Vec::new();
@@ -138,9 +140,9 @@ fn send(
             > 0
         {
             if bytes.len() == LONGEST_EVENT {
-                return Err(Failure::too_long(LONGEST_EVENT));
+                return Err(RequestFailure::too_long(LONGEST_EVENT));
             } else if reader.get_ref().limit() == 0 {
-                return Err(Failure::too_long(LONGEST_STREAM));
+                return Err(RequestFailure::too_long(LONGEST_STREAM));
             }
             // The other lines name an event, or only keep the connection alive.
             let line = decode_lossy(&bytes).0;
@@ -162,10 +164,10 @@ fn send(
             ));
         }
         if read.map_err(dropped)? == LONGEST_EVENT {
-            return Err(Failure::too_long(LONGEST_EVENT));
+            return Err(RequestFailure::too_long(LONGEST_EVENT));
         }
         if text.trim_start().starts_with('<') {
-            return Err(Failure::Fatal(
+            return Err(RequestFailure::Fatal(
                 "the server sent a web page, and not an API's answer".to_owned(),
             ));
         }
@@ -174,7 +176,7 @@ fn send(
     assembly.finish(is_stream)
 }
 
-fn unanswered(error: ureq::Error) -> Failure {
+fn unanswered(error: ureq::Error) -> RequestFailure {
     use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     match &error {
         ureq::Error::Io(cause)
@@ -183,9 +185,9 @@ fn unanswered(error: ureq::Error) -> Failure {
                 BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
             ) =>
         {
-            Failure::Passing(format!("the connection broke: {cause}"), None)
+            RequestFailure::Passing(format!("the connection broke: {cause}"), None)
         }
-        _ => Failure::Unreachable(format!("no answer: {error}")),
+        _ => RequestFailure::Unreachable(format!("no answer: {error}")),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::support::text::one_line;
 const LONGEST_TEXT: usize = 4 << 20;
 
 #[derive(Debug, PartialEq)]
-pub enum Failure {
+pub enum RequestFailure {
     /// A failure that is worth another try, after any time that the server named.
     Passing(String, Option<Duration>),
     Unreachable(String),
@@ -22,7 +22,7 @@ pub enum Failure {
     Fatal(String),
 }
 
-impl Failure {
+impl RequestFailure {
     pub fn too_long(limit: usize) -> Self {
         Self::Prompt(format!("the reply is longer than {} MiB", limit >> 20))
     }
@@ -46,7 +46,7 @@ pub fn request(endpoint: &Endpoint, messages: &[Message]) -> Value {
     body
 }
 
-pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Failure {
+pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> RequestFailure {
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
     let error = if parsed["error"].is_null() { &parsed } else { &parsed["error"] };
     let message = format!(
@@ -56,20 +56,20 @@ pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> Failu
     let mentions = |words: &[&str]| words.iter().any(|word| body.to_lowercase().contains(word));
     match status {
         429 if mentions(&["insufficient_quota", "spend_limit", "credit_balance_exhausted"]) => {
-            Failure::Fatal(message)
+            RequestFailure::Fatal(message)
         }
-        403 if mentions(&["flagged", "moderation"]) => Failure::Prompt(message),
+        403 if mentions(&["flagged", "moderation"]) => RequestFailure::Prompt(message),
         // llama.cpp's slots share one context.
-        500 if mentions(&["context size has been exceeded"]) => Failure::Prompt(format!(
+        500 if mentions(&["context size has been exceeded"]) => RequestFailure::Prompt(format!(
             "{message} Give the server a larger context, or lower --max-concurrent"
         )),
-        402 if mentions(&["in_flight"]) => Failure::Passing(message, retry_after),
-        408 | 409 | 425 | 429 | 500 | 502.. => Failure::Passing(message, retry_after),
-        413 => Failure::Prompt(message),
+        402 if mentions(&["in_flight"]) => RequestFailure::Passing(message, retry_after),
+        408 | 409 | 425 | 429 | 500 | 502.. => RequestFailure::Passing(message, retry_after),
+        413 => RequestFailure::Prompt(message),
         400 | 422 if mentions(&["context", "too long", "content_filter", "invalid_prompt"]) => {
-            Failure::Prompt(message)
+            RequestFailure::Prompt(message)
         }
-        _ => Failure::Fatal(message),
+        _ => RequestFailure::Fatal(message),
     }
 }
 
@@ -84,13 +84,16 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    pub fn add(&mut self, data: &str) -> Result<(), Failure> {
+    pub fn add(&mut self, data: &str) -> Result<(), RequestFailure> {
         if data == "[DONE]" {
             self.is_finished = true;
             return Ok(());
         }
         let event: Value = serde_json::from_str(data).map_err(|_| {
-            Failure::Passing(format!("the server sent no JSON: {}", one_line(data, 100)), None)
+            RequestFailure::Passing(
+                format!("the server sent no JSON: {}", one_line(data, 100)),
+                None,
+            )
         })?;
         let choice = &event["choices"][0];
         // Once a stream has begun, an error can only come inside it.
@@ -123,7 +126,7 @@ impl Assembly {
         self.refusal.extend(refusals.into_iter().filter_map(Value::as_str));
         self.refusal.extend(explanations.filter_map(Value::as_str).flat_map(|text| [" ", text]));
         if self.reply.text.len() + self.refusal.len() > LONGEST_TEXT {
-            return Err(Failure::too_long(LONGEST_TEXT));
+            return Err(RequestFailure::too_long(LONGEST_TEXT));
         }
         for counts in [&event["usage"], &event["message"]["usage"]]
             .into_iter()
@@ -148,7 +151,7 @@ impl Assembly {
         match reasons.into_iter().find_map(Value::as_str).filter(|reason| !reason.is_empty()) {
             None => return Ok(()),
             Some(reason @ ("error" | "abort" | "aborted" | "insufficient_system_resource")) => {
-                return Err(Failure::Passing(
+                return Err(RequestFailure::Passing(
                     format!("the server gave up on the reply: {reason}"),
                     None,
                 ));
@@ -173,15 +176,15 @@ impl Assembly {
         }))
     }
 
-    pub fn finish(&self, was_streamed: bool) -> Result<(), Failure> {
+    pub fn finish(&self, was_streamed: bool) -> Result<(), RequestFailure> {
         if !self.refusal.is_empty() {
-            return Err(Failure::Prompt(format!(
+            return Err(RequestFailure::Prompt(format!(
                 "the model declined to answer: {}",
                 one_line(&self.refusal, 300)
             )));
         }
         if was_streamed && !self.is_finished {
-            return Err(Failure::Passing(
+            return Err(RequestFailure::Passing(
                 "the connection ended before the reply did".to_owned(),
                 None,
             ));
@@ -195,7 +198,7 @@ mod tests {
 
     use super::*;
 
-    fn assemble(events: &[Value]) -> Result<Reply, Failure> {
+    fn assemble(events: &[Value]) -> Result<Reply, RequestFailure> {
         let mut assembly = Assembly::default();
         events.iter().try_for_each(|event| assembly.add(&event.to_string()))?;
         assembly.finish(true).map(|()| assembly.reply)
@@ -220,7 +223,7 @@ mod tests {
             ..Reply::default()
         };
         assert_eq!((assemble(&openai), assemble(&anthropic)), (Ok(expected.clone()), Ok(expected)));
-        assert!(matches!(assemble(&anthropic[..3]), Err(Failure::Passing(..))));
+        assert!(matches!(assemble(&anthropic[..3]), Err(RequestFailure::Passing(..))));
     }
 
     #[test]
@@ -229,7 +232,7 @@ mod tests {
         let refused = json!({"delta": {"stop_reason": "refusal", "stop_details": details}});
         assert_eq!(
             assemble(&[refused]),
-            Err(Failure::Prompt("the model declined to answer: refusal cyber No.".into()))
+            Err(RequestFailure::Prompt("the model declined to answer: refusal cyber No.".into()))
         );
         let mut assembly = Assembly::default();
         assert_eq!(assembly.usage_so_far("12345678"), None);
@@ -249,21 +252,21 @@ mod tests {
     fn errors_are_sorted_by_whether_another_try_can_help() {
         assert!(matches!(
             assemble(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]),
-            Err(Failure::Passing(..))
+            Err(RequestFailure::Passing(..))
         ));
         assert!(matches!(
             assemble(&[json!({"error": {"code": 402, "message": "no credit"}})]),
-            Err(Failure::Fatal(_))
+            Err(RequestFailure::Fatal(_))
         ));
         assert!(matches!(
             classify(429, r#"{"error": {"code": "insufficient_quota"}}"#, None),
-            Failure::Fatal(_)
+            RequestFailure::Fatal(_)
         ));
-        assert!(matches!(classify(400, "prompt is too long", None), Failure::Prompt(_)));
-        assert!(matches!(classify(529, "", None), Failure::Passing(..)));
+        assert!(matches!(classify(400, "prompt is too long", None), RequestFailure::Prompt(_)));
+        assert!(matches!(classify(529, "", None), RequestFailure::Passing(..)));
         assert_eq!(
             classify(404, r#"{"error": "no model x"}"#, None),
-            Failure::Fatal("the server answered 404: no model x".into())
+            RequestFailure::Fatal("the server answered 404: no model x".into())
         );
     }
 }

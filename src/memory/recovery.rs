@@ -33,10 +33,10 @@ pub struct GuardedFile<'a> {
 /// The content that counts, and how it was arrived at.
 pub struct Version {
     bytes: Vec<u8>,
-    origin: Origin,
+    origin: Provenance,
 }
 
-enum Origin {
+enum Provenance {
     Absent,
     /// The file and its copy agree.
     Settled,
@@ -50,7 +50,7 @@ enum Origin {
 
 impl Version {
     pub fn is_absent(&self) -> bool {
-        matches!(self.origin, Origin::Absent)
+        matches!(self.origin, Provenance::Absent)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -78,10 +78,10 @@ impl<'a> GuardedFile<'a> {
     pub fn current(&self) -> Result<Version> {
         let file = self.read_file()?;
         let (bytes, origin) = match (file, read_bytes_if_present(&self.copy())?) {
-            (None, None) => (Vec::new(), Origin::Absent),
-            (Some(file), None) => (file, Origin::Uncopied),
-            (None, Some(copy)) => (copy, Origin::Restored(RestoreCause::Missing)),
-            (Some(file), Some(copy)) if file == copy => (file, Origin::Settled),
+            (None, None) => (Vec::new(), Provenance::Absent),
+            (Some(file), None) => (file, Provenance::Uncopied),
+            (None, Some(copy)) => (copy, Provenance::Restored(RestoreCause::Missing)),
+            (Some(file), Some(copy)) if file == copy => (file, Provenance::Settled),
             (Some(file), Some(copy)) => self.choose(file, copy),
         };
         Ok(Version { bytes, origin })
@@ -97,15 +97,15 @@ impl<'a> GuardedFile<'a> {
         retry(REREAD_PAUSE, REREAD_TIMEOUT, attempt, |_| true).or_else(|last_read| last_read)
     }
 
-    fn choose(&self, file: Vec<u8>, copy: Vec<u8>) -> (Vec<u8>, Origin) {
+    fn choose(&self, file: Vec<u8>, copy: Vec<u8>) -> (Vec<u8>, Provenance) {
         let hashes = fs::read_to_string(self.hashes()).unwrap_or_default();
         let hash = hash(&file);
         if self.came_from_git(&file, hashes.lines().any(|line| line == hash)) {
-            (copy, Origin::Restored(RestoreCause::RolledBackByGit))
+            (copy, Provenance::Restored(RestoreCause::RolledBackByGit))
         } else if hashes.lines().next_back() == Some(&hash) {
-            (file, Origin::Uncopied)
+            (file, Provenance::Uncopied)
         } else {
-            (file, Origin::HandEdit { replaced: copy })
+            (file, Provenance::HandEdit { replaced: copy })
         }
     }
 
@@ -137,11 +137,11 @@ impl<'a> GuardedFile<'a> {
         parse: impl FnOnce(&str) -> serde_json::Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let path = match version.origin {
-            Origin::Restored(_) => self.copy(),
+            Provenance::Restored(_) => self.copy(),
             _ => self.path(),
         };
         let text = decode(&version.bytes, &path)?;
-        let has_good_copy = matches!(version.origin, Origin::HandEdit { .. });
+        let has_good_copy = matches!(version.origin, Provenance::HandEdit { .. });
         if text.trim().is_empty() && !has_good_copy {
             return Ok(Vec::new());
         }
@@ -177,10 +177,10 @@ impl<'a> GuardedFile<'a> {
         }
         let changed = bytes != before.bytes;
         match &before.origin {
-            Origin::Absent | Origin::Settled if !changed => return Ok(()),
-            Origin::Absent | Origin::Settled => {}
-            Origin::Uncopied => self.note_hash(&before.bytes)?,
-            Origin::HandEdit { replaced } => {
+            Provenance::Absent | Provenance::Settled if !changed => return Ok(()),
+            Provenance::Absent | Provenance::Settled => {}
+            Provenance::Uncopied => self.note_hash(&before.bytes)?,
+            Provenance::HandEdit { replaced } => {
                 let folder = self.folder.join(Private::Replaced.relative());
                 let saved = claim_dated_path(&folder, "", &format!("-{}", self.name), |path| {
                     fs::File::create_new(path).map(drop)
@@ -194,11 +194,11 @@ impl<'a> GuardedFile<'a> {
                     saved: &saved,
                 });
             }
-            Origin::Restored(cause) => {
+            Provenance::Restored(cause) => {
                 self.events.emit(Event::FileRestored { file: &self.path(), cause: *cause });
             }
         }
-        if changed || matches!(before.origin, Origin::Restored(_)) {
+        if changed || matches!(before.origin, Provenance::Restored(_)) {
             staged.stage(&self.path(), bytes)?;
         }
         staged.stage(&self.copy(), bytes)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::experiment::plan::{self, Refusal, Request};
+use super::experiment::plan::{self, Refusal, RunRequest};
 use super::experiment::recovery::{DeadEdit, clear_dead};
 use super::experiment::{Experiment, RunResult, lock_worktree};
 use super::proposal::{self, Assignment, Claim, Proposal, ProposedEdit, Proposer};
@@ -221,12 +221,12 @@ impl Coordinator<'_> {
     fn open(&mut self, proposed: &ProposedEdit) -> Result<Option<Job>> {
         let (cx, warned_of) = (self.cx, self.warned_of.take());
         let withdraw = || proposed.edit.withdraw(cx.checkout, cx.store);
-        let request = Request {
+        let request = RunRequest {
             dimension: Some(proposed.dimension.clone()),
             delta: proposed.delta.clone(),
             recombines: proposed.recombines,
             new_files: proposed.new_files.clone(),
-            ..Request::default()
+            ..RunRequest::default()
         };
         let memory = cx.store.read()?;
         let planned =
@@ -234,7 +234,7 @@ impl Coordinator<'_> {
                 Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
                     if warned_of == Some(earlier) =>
                 {
-                    plan::plan(cx, &memory, Request { again: true, ..request })?
+                    plan::plan(cx, &memory, RunRequest { again: true, ..request })?
                 }
                 planned => planned,
             };

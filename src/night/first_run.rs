@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::NightContext;
 use super::checkout::{Checkout, Edit, baseline};
 use super::experiment::Experiment;
-use super::experiment::plan::{self, Refusal, Request};
+use super::experiment::plan::{self, Refusal, RunRequest};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 use crate::support::error::problem;
@@ -44,7 +44,7 @@ pub fn ensure_baseline(cx: NightContext<'_>) -> Result<Record> {
         ensure!(earlier.protected == setup.protected, baseline::missing(checkout, &memory, &setup));
     }
     let request =
-        Request { delta: "baseline".to_owned(), new_baseline: true, ..Request::default() };
+        RunRequest { delta: "baseline".to_owned(), new_baseline: true, ..RunRequest::default() };
     let plan = plan::plan(cx, &memory, request)?.map_err(Refusal::into_error)?;
     let record = Experiment::open(cx, plan)?.complete(cx)?;
     let memory = cx.store.read()?;

@@ -10,7 +10,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
 use super::plots;
-use super::summary::{Summary, UnenforcedStops};
+use super::summary::{MemorySummary, UnenforcedStops};
 use crate::memory::describe::{dimension, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
@@ -28,7 +28,7 @@ const ALL_DIFFS: usize = 12 << 20;
 /// The most records whose diffs get colours, which cost an element a line.
 const MOST_COLOURED: usize = 1000;
 
-pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<String> {
+pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result<String> {
     let metric = &memory.metric;
     let widest = |size: &dyn Fn(&super::breakdown::Totals) -> f64| {
         summary.dimensions.iter().map(size).fold(f64::MIN_POSITIVE, f64::max)
@@ -70,9 +70,9 @@ pub fn page(memory: &Memory, title: &str, summary: &Summary<'_>) -> Result<Strin
     Ok(environment.render_named_str("page.html", TEMPLATE, context)?)
 }
 
-fn tiles(memory: &Memory, summary: &Summary<'_>) -> Vec<(String, String)> {
+fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> {
     let value = |value| memory.metric.format_value(value);
-    let Summary { total, kept, discarded, aborted, crashed, unfinished, .. } = summary;
+    let MemorySummary { total, kept, discarded, aborted, crashed, unfinished, .. } = summary;
     let unfinished =
         if *unfinished > 0 { format!(", {unfinished} unfinished") } else { String::new() };
     let mut tiles = vec![(

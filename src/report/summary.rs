@@ -8,7 +8,7 @@ use crate::record::{Metric, Noise, Record, State};
 use crate::support::numbers::counted;
 
 #[derive(Serialize)]
-pub struct Summary<'a> {
+pub struct MemorySummary<'a> {
     #[serde(flatten)]
     metric: &'a Metric,
     pub total: usize,
@@ -53,7 +53,7 @@ impl UnenforcedStops {
     }
 }
 
-impl<'a> Summary<'a> {
+impl<'a> MemorySummary<'a> {
     pub fn of(memory: &'a Memory) -> Self {
         let records: Vec<&Record> = memory.records.iter().collect();
         let count = |state| records.iter().filter(|record| record.state() == state).count();

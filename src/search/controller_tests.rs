@@ -15,7 +15,7 @@ use crate::policy::parent;
 use crate::policy::timing::Timing;
 use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
-use crate::search::generate::{Offer, Proposal};
+use crate::search::generate::{Offer, TaskProposal};
 use crate::support::cancel::Cancel;
 
 /// Task n's code is `script(n)` and then n, so that no two are the same.
@@ -39,11 +39,11 @@ impl Scripted {
         }
     }
 
-    fn next(&self, offer: &Offer) -> Option<Proposal> {
+    fn next(&self, offer: &Offer) -> Option<TaskProposal> {
         self.offers.borrow_mut().push(offer.clone());
         let number = self.offers.borrow().len() as u64;
         let code = (self.script)(number).replace("{n}", &number.to_string());
-        (self.offers.borrow().len() <= self.limit).then(|| Proposal {
+        (self.offers.borrow().len() <= self.limit).then(|| TaskProposal {
             parent: offer.parent,
             dimension: offer.dimension.clone(),
             delta: "scripted".into(),
@@ -54,11 +54,11 @@ impl Scripted {
 }
 
 impl Generator for Scripted {
-    fn starter(&self) -> Option<Proposal> {
+    fn starter(&self) -> Option<TaskProposal> {
         self.has_starter.then(|| self.next(&Offer::default()))?
     }
 
-    fn propose(&self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Result<Option<Proposal>> {
+    fn propose(&self, offer: &Offer, _: &Memory, _: &mut StdRng) -> Result<Option<TaskProposal>> {
         Ok(self.next(offer))
     }
 

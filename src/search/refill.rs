@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::generate::{Generator, Offer, Proposal, Writer};
+use super::generate::{Generator, Offer, TaskProposal, Writer};
 use super::parameters::Parameters;
 use super::stop::StopReason;
 use crate::decide;
@@ -89,11 +89,11 @@ impl Refiller<'_> {
     fn submit(
         &mut self,
         memory: &mut Memory,
-        proposal: Proposal,
+        proposal: TaskProposal,
         siblings: &mut Siblings,
         refill: &mut Refill,
     ) -> Result<u64> {
-        let Proposal { parent, dimension, delta, facts, write } = proposal;
+        let TaskProposal { parent, dimension, delta, facts, write } = proposal;
         let id = siblings.open(memory, Change { parent, dimension, delta, ..Change::default() })?;
         memory.get_mut(id)?.extra.extend(facts);
         refill.tasks.push((id, write));

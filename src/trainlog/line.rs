@@ -89,7 +89,7 @@ pub struct LineParser {
 
 /// What the earlier fields of a line mean for the later ones.
 #[derive(Default)]
-struct Context {
+struct LineContext {
     split: Option<Kind>,
     /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
     after_other_field: bool,
@@ -104,7 +104,7 @@ impl LineParser {
 
     pub fn parse(&mut self, text: &str) -> Line {
         let mut line = Line::default();
-        let mut context = Context::default();
+        let mut context = LineContext::default();
         for field in fields(text) {
             canonical(field.key, &mut self.key);
             canonical(field.before, &mut self.before);
@@ -126,7 +126,7 @@ impl LineParser {
         line
     }
 
-    fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut Context) {
+    fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut LineContext) {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
         let of_training_split = context.split == Some(Kind::Training)
             && (qualifier == "train" || line.training_loss.is_some());

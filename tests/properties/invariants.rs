@@ -14,7 +14,7 @@ use duse::policy::gate::{self, Align, Axis};
 use duse::policy::{dimension, lead, parent};
 use duse::record::curve::Curve;
 use duse::record::{Dimensions, Metric};
-use duse::report::summary::Summary;
+use duse::report::summary::MemorySummary;
 use duse::report::{html, lineage};
 use duse::search::generate::prompt::fenced;
 use duse::search::generate::reply;
@@ -89,7 +89,7 @@ pub fn is_usable(memory: &Memory) {
         assert!(cells.len() == 5 && !is_formula(cells[0]), "{row}");
         assert!(!row.rsplit('\t').next().is_some_and(is_formula), "{row}");
     }
-    let page = html::page(memory, "title", &Summary::of(memory)).unwrap();
+    let page = html::page(memory, "title", &MemorySummary::of(memory)).unwrap();
     assert!(!page.contains("<script") && !page.contains("<img"));
     let graph = lineage::markdown(memory, "title");
     assert_eq!(graph.matches("```").count(), 2);

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::messages::{Finding, Question};
 use super::reference::Reference;
-use super::trial::Trial;
+use super::trial::Comparison;
 
 /// Reads a request on stdin, and gives the [`Finding`] as JSON.
 pub fn serve() -> Result<String> {
@@ -12,7 +12,7 @@ pub fn serve() -> Result<String> {
     let finding = Reference::start(request).and_then(|mut reference| match &request.question {
         Question::Task { allow_trivial } => reference.prove(*allow_trivial).map(Finding::Sound),
         Question::Candidate { library, learned, measurement } => {
-            Trial::start(reference, library, learned)?.judge(measurement).map(Finding::Timed)
+            Comparison::start(reference, library, learned)?.judge(measurement).map(Finding::Timed)
         }
     });
     Ok(serde_json::to_string(&finding.unwrap_or_else(|finding| finding))?)

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::os::process::usage::Usage;
+use crate::os::process::usage::CpuUsage;
 use crate::os::process::worker::Parent;
 use crate::os::sandbox::Rules;
 
@@ -48,7 +48,7 @@ pub fn serve(
         for byte in parent.memory.iter_mut().step_by(CACHE_LINE) {
             *byte = black_box(*byte);
         }
-        let (usage, began) = (Usage::now(), Instant::now());
+        let (usage, began) = (CpuUsage::now(), Instant::now());
         // SAFETY: as above.
         unsafe {
             kernel(

@@ -15,7 +15,7 @@ use crate::evaluate::plan::Pattern;
 use crate::evaluate::{Measurement, Rejection, RejectionKind};
 use crate::policy::timing::{Round, Timing};
 
-pub struct Trial<'a> {
+pub struct Comparison<'a> {
     reference: Reference<'a>,
     kernel: Side<'a>,
     learned: &'a Learned,
@@ -26,7 +26,7 @@ fn reject(rejection: Rejection) -> Finding {
     Finding::Rejected(Rejection::new(rejection.kind, format!("the kernel {rejection}")))
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Comparison<'a> {
     pub fn start(
         mut reference: Reference<'a>,
         library: &Path,

@@ -33,7 +33,7 @@ const MARK: &str = "duse-reply ";
 const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Request {
+struct JobRequest {
     version: String,
     task: PathBuf,
     options: EvalOptions,
@@ -43,13 +43,13 @@ struct Request {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Response {
+struct JobResponse {
     node: String,
     outcome: Result<(Profile, Option<Verdict>), SerializedError>,
 }
 
 pub struct SlurmExecutor {
-    request: Request,
+    request: JobRequest,
     program: PathBuf,
     job_name: String,
     srun_options: Vec<String>,
@@ -73,7 +73,7 @@ impl SlurmExecutor {
                 "run duse where Slurm is installed, such as on a login node"
             )
         );
-        let request = Request {
+        let request = JobRequest {
             version: VERSION.to_owned(),
             task: task.path.clone(),
             options: context.options.clone(),
@@ -107,13 +107,13 @@ impl SlurmExecutor {
             let (reply, finished) = self.submit(&self.request)?;
             self.cancel.check()?;
             match (reply, SlurmFailure::in_output(&finished.stderr)) {
-                (Some(Response { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
+                (Some(JobResponse { outcome: Ok((profile, _)), .. }), _) => return Ok(profile),
                 (_, Some(failure))
                     if !failure.may_be_jobs_fault() && failure != SlurmFailure::BadRequest =>
                 {
                     self.pause(&mut retries, Some(failure), failure.describe())?
                 }
-                (Some(Response { node, outcome: Err(error) }), _) => {
+                (Some(JobResponse { node, outcome: Err(error) }), _) => {
                     return Err(error.into_error().context(format!("on the node {node}")));
                 }
                 (None, _) => {
@@ -130,12 +130,12 @@ impl SlurmExecutor {
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
         let candidate = Some((candidate.clone(), measurement));
         let (request, mut retries) =
-            (Request { candidate, ..self.request.clone() }, Retries::among_other_jobs());
+            (JobRequest { candidate, ..self.request.clone() }, Retries::among_other_jobs());
         while !self.cancel.is_cancelled() {
             let (reply, finished) = self.submit(&request)?;
             let failure = SlurmFailure::in_output(&finished.stderr);
             let cause = match (reply, failure) {
-                (Some(Response { node, outcome: Ok((profile, Some(verdict))) }), _)
+                (Some(JobResponse { node, outcome: Ok((profile, Some(verdict))) }), _)
                     if matches!(verdict, Verdict::Correct(_))
                         || failure.is_none_or(SlurmFailure::may_be_jobs_fault) =>
                 {
@@ -151,7 +151,7 @@ impl SlurmExecutor {
                 (_, Some(failure)) if failure != SlurmFailure::BadRequest => {
                     failure.describe().to_owned()
                 }
-                (Some(Response { node, outcome: Err(error) }), None) => {
+                (Some(JobResponse { node, outcome: Err(error) }), None) => {
                     format!("on the node {node}: {}", error.into_error())
                 }
                 _ => excerpt(&finished.account("srun"), 600),
@@ -195,7 +195,7 @@ impl SlurmExecutor {
 
     /// Runs one job. The job enforces the limits itself, so its time in the queue counts against
     /// none.
-    fn submit(&self, request: &Request) -> Result<(Option<Response>, Finished)> {
+    fn submit(&self, request: &JobRequest) -> Result<(Option<JobResponse>, Finished)> {
         let mut file = tempfile::NamedTempFile::new_in(self.scratch.path())
             .context("cannot create a scratch file")?;
         file.write_all(&serde_json::to_vec(request)?)?;
@@ -211,22 +211,23 @@ impl SlurmExecutor {
 /// The job's side: reads a request on stdin, and gives the reply's line.
 pub fn serve(events: &Events) -> Result<String> {
     let cancel = &signals::cancel_on_signal()?;
-    let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
+    let request: JobRequest = serde_json::from_reader(std::io::stdin().lock())?;
     let outcome = evaluate(&request, events, cancel);
     if !matches!(outcome, Ok((_, None | Some(Verdict::Correct(_))))) {
         std::thread::sleep(SIGNAL_DELAY);
         cancel.check()?;
     }
-    let reply = Response { node: machine::name(), outcome: outcome.map_err(SerializedError::of) };
+    let reply =
+        JobResponse { node: machine::name(), outcome: outcome.map_err(SerializedError::of) };
     Ok(format!("\n{MARK}{}\n", serde_json::to_string(&reply)?))
 }
 
 fn evaluate(
-    request: &Request,
+    request: &JobRequest,
     events: &Events,
     cancel: &Cancel,
 ) -> Result<(Profile, Option<Verdict>)> {
-    let Request { version, task, options, origin, candidate } = request;
+    let JobRequest { version, task, options, origin, candidate } = request;
     if version != VERSION {
         return Err(anyhow!("duse {version} started the run, and this is duse {VERSION}"));
     }

@@ -14,7 +14,7 @@ use super::python::Python;
 use crate::evaluate::evaluator::Resources;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::{Rejection, RejectionKind};
-use crate::os::process::fork_server::{Exit, Fork, NoReply};
+use crate::os::process::fork_server::{Fork, NoReply, WorkerExit};
 use crate::os::process::limits::{Limits, Watch};
 use crate::os::process::tree::Process;
 use crate::os::process::{Ending, describe_exit};
@@ -48,7 +48,7 @@ impl StepFailure {
 }
 
 /// Says how a runner's process ended, with what it printed.
-pub fn crash(who: &str, exit: &Exit) -> Rejection {
+pub fn crash(who: &str, exit: &WorkerExit) -> Rejection {
     let message = format!("{who} {}", describe_exit(exit.code));
     Rejection::new(RejectionKind::Crash, message).with_output(&exit.output)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::outcome;
-use super::plan::Plan;
+use super::plan::RunPlan;
 use super::run::RunResult;
 use super::settle::{has_left, settle};
 use crate::decide::rescue;
@@ -16,7 +16,12 @@ use crate::support::text::one_line;
 
 /// Records a result, and brings git into line with it. The memory comes first, so that the next
 /// command can finish the rest if this one is killed.
-pub fn integrate(cx: NightContext<'_>, plan: &Plan, id: u64, result: &RunResult) -> Result<Record> {
+pub fn integrate(
+    cx: NightContext<'_>,
+    plan: &RunPlan,
+    id: u64,
+    result: &RunResult,
+) -> Result<Record> {
     let record = cx
         .store
         .update_with_retries(cx.cancel, |memory| {
@@ -40,7 +45,7 @@ pub fn integrate(cx: NightContext<'_>, plan: &Plan, id: u64, result: &RunResult)
     Ok(record)
 }
 
-fn close(memory: &mut Memory, plan: &Plan, id: u64, result: &RunResult) -> Result<()> {
+fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Result<()> {
     // Another host takes a supervisor that was suspended for dead.
     if memory.get(id)?.state() == State::Unfinished {
         memory.reopen(id)?;
@@ -66,7 +71,7 @@ fn close(memory: &mut Memory, plan: &Plan, id: u64, result: &RunResult) -> Resul
 }
 
 /// Makes the keep's commit, which no branch has until the record is on disk.
-fn commit_keep(memory: &mut Memory, checkout: &Checkout, plan: &Plan, id: u64) -> Result<()> {
+fn commit_keep(memory: &mut Memory, checkout: &Checkout, plan: &RunPlan, id: u64) -> Result<()> {
     let record = memory.get(id)?;
     let message = format!(
         "{}\n\nduse #{id} {}\n",

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::plan::Plan;
+use super::plan::RunPlan;
 use crate::memory::{Memory, Private, Store};
 use crate::night::checkout::{Checkout, Note};
 use crate::os::files::{read_bytes, read_text, shown};
@@ -50,7 +50,7 @@ impl RunLease {
     }
 
     /// Takes the lock, and has the plan written along with the running record.
-    pub fn take(&self, memory: &mut Memory, plan: &Plan) -> Result<Lock> {
+    pub fn take(&self, memory: &mut Memory, plan: &RunPlan) -> Result<Lock> {
         fs::create_dir_all(&self.folder)
             .with_context(|| format!("cannot create {}", shown(&self.folder)))?;
         memory.attach(Private::Leases, &format!("{}.json", self.id), serde_json::to_vec(plan)?);
@@ -69,7 +69,7 @@ impl RunLease {
     }
 
     /// The plan, if its supervisor shows signs of life on another host, whose lock may not reach here.
-    fn plan_on_another_host(&self) -> Option<Plan> {
+    fn plan_on_another_host(&self) -> Option<RunPlan> {
         let is_fresh = |extension| {
             let written =
                 fs::File::open(self.file(extension)).and_then(|file| file.metadata()?.modified());
@@ -84,7 +84,7 @@ impl RunLease {
         self.exists() && self.claim().is_none()
     }
 
-    pub fn plan(&self) -> Option<Plan> {
+    pub fn plan(&self) -> Option<RunPlan> {
         serde_json::from_slice(&read_bytes(&self.file("json")).ok()?).ok()
     }
 

@@ -13,7 +13,7 @@ pub mod wait;
 use anyhow::Result;
 
 pub use self::lease::{RunLease, lock_worktree};
-use self::plan::Plan;
+use self::plan::RunPlan;
 pub use self::run::RunResult;
 use super::NightContext;
 use super::checkout::{Note, patch_id};
@@ -23,14 +23,14 @@ use crate::record::Record;
 
 /// A planned edit that has a running record, and a lease that is held.
 pub struct Experiment {
-    plan: Plan,
+    plan: RunPlan,
     pub lease: RunLease,
     _lock: Lock,
 }
 
 impl Experiment {
     /// Opens the running record. The edit is saved with it, before anything can undo it.
-    pub fn open(cx: NightContext<'_>, plan: Plan) -> Result<Self> {
+    pub fn open(cx: NightContext<'_>, plan: RunPlan) -> Result<Self> {
         let request = &plan.request;
         let commit = plan.edit.commit(cx.checkout, &plan.head, &plan.head, &request.delta)?;
         cx.store.create()?;

@@ -23,7 +23,7 @@ const BASELINE_ALLOWANCE: f64 = 1800.0;
 
 /// What `try` or `loop` asks for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Request {
+pub struct RunRequest {
     pub dimension: Option<String>,
     pub delta: String,
     pub command: Option<String>,
@@ -38,8 +38,8 @@ pub struct Request {
 
 /// All that a run needs. It is stored with the lease, so that another process can finish the work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
-    pub request: Request,
+pub struct RunPlan {
+    pub request: RunRequest,
     #[serde(default)]
     pub host: String,
     pub worktree: PathBuf,
@@ -105,8 +105,8 @@ impl Refusal {
 pub fn plan(
     cx: NightContext<'_>,
     memory: &Memory,
-    mut request: Request,
-) -> Result<Result<Plan, Refusal>> {
+    mut request: RunRequest,
+) -> Result<Result<RunPlan, Refusal>> {
     let (checkout, settings) = (cx.checkout, &memory.settings);
     request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
     let head = checkout.repository.head()?;
@@ -173,7 +173,7 @@ pub fn plan(
         Some(seconds) => (2.0 * seconds).ceil().max(SHORTEST_TIMEOUT),
         None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
     };
-    Ok(Ok(Plan {
+    Ok(Ok(RunPlan {
         remarks: baseline
             .and_then(|baseline| dropped_keep(checkout, memory, baseline))
             .into_iter()
@@ -222,7 +222,7 @@ fn report_missing_protected(cx: NightContext<'_>, entries: &[String]) {
 /// Refuses an edit that was tried before, unless the request asks something new of it.
 fn repetition(
     memory: &Memory,
-    request: &Request,
+    request: &RunRequest,
     patch_id: &str,
     baseline: &Record,
 ) -> Option<Refusal> {

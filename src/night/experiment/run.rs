@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::lease::RunLease;
 use super::outcome;
-use super::plan::Plan;
+use super::plan::RunPlan;
 use super::trainer::{Run, Trainer, TrainerEnd, last_lines};
 use crate::decide::gate::{Gate, GateMode};
 use crate::memory::{Memory, Outcome, Private};
@@ -41,13 +41,13 @@ pub struct RunResult {
 
 struct Runner<'a> {
     cx: NightContext<'a>,
-    plan: &'a Plan,
+    plan: &'a RunPlan,
     lease: &'a RunLease,
     /// The memory as it was when the run began.
     memory: &'a Memory,
 }
 
-pub fn run(cx: NightContext<'_>, plan: &Plan, lease: &RunLease) -> Result<RunResult> {
+pub fn run(cx: NightContext<'_>, plan: &RunPlan, lease: &RunLease) -> Result<RunResult> {
     let memory = &cx.store.read()?;
     let runner = Runner { cx, plan, lease, memory };
     let baseline = plan.baseline.map(|id| memory.get(id)).transpose()?;

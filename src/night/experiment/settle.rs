@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::plan::Plan;
+use super::plan::RunPlan;
 use crate::memory::Store;
 use crate::night::checkout::{Checkout, protection};
 use crate::os::files::shown;
@@ -11,12 +11,12 @@ use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
 /// Whether someone has checked out other code since the experiment began.
-pub fn has_left(Checkout { repository, .. }: &Checkout, plan: &Plan) -> bool {
+pub fn has_left(Checkout { repository, .. }: &Checkout, plan: &RunPlan) -> bool {
     repository.branch() != plan.branch || !repository.is_ancestor_of_head(&plan.head)
 }
 
 /// Brings git into line with a record's state. It is safe to repeat.
-pub fn settle(store: &Store, checkout: &Checkout, plan: &Plan, record: &Record) -> Result<()> {
+pub fn settle(store: &Store, checkout: &Checkout, plan: &RunPlan, record: &Record) -> Result<()> {
     let remarks = match &record.training.commit {
         Some(commit) if record.state() == State::Keep => advance(checkout, plan, commit)?,
         // A failed baseline is the user's own work, with nothing to go back to.
@@ -37,7 +37,7 @@ pub fn settle(store: &Store, checkout: &Checkout, plan: &Plan, record: &Record) 
 }
 
 /// Moves the branch on to a keep's commit, or else gives the commit a ref. Gives any remarks.
-fn advance(checkout: &Checkout, plan: &Plan, commit: &str) -> Result<Vec<String>> {
+fn advance(checkout: &Checkout, plan: &RunPlan, commit: &str) -> Result<Vec<String>> {
     let (repository, head) = (&checkout.repository, checkout.repository.head()?);
     let parent = repository.git.run(&["rev-parse", &format!("{commit}^")]);
     if parent.is_ok_and(|parent| parent == head) && !has_left(checkout, plan) {
@@ -52,7 +52,12 @@ fn advance(checkout: &Checkout, plan: &Plan, commit: &str) -> Result<Vec<String>
 }
 
 /// Undoes the edit, and gives a remark on each thing that this did beyond changing files back.
-fn undo(store: &Store, checkout: &Checkout, plan: &Plan, record: &Record) -> Result<Vec<String>> {
+fn undo(
+    store: &Store,
+    checkout: &Checkout,
+    plan: &RunPlan,
+    record: &Record,
+) -> Result<Vec<String>> {
     let (repository, edit) = (&checkout.repository, &plan.edit);
     let exists = |path: &String| checkout.root().join(path).exists();
     let mut removed: Vec<String> = edit.paths.iter().filter(|path| exists(path)).cloned().collect();

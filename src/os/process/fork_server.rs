@@ -175,7 +175,7 @@ pub struct Fork {
 
 /// How a worker ended.
 #[derive(Debug, Deserialize)]
-pub struct Exit {
+pub struct WorkerExit {
     /// The exit code, as a shell gives it.
     pub code: i32,
     /// The end of what it printed.
@@ -184,10 +184,10 @@ pub struct Exit {
 
 impl Fork {
     /// Kills the worker, unless it has ended by itself.
-    pub fn end(self) -> Exit {
+    pub fn end(self) -> WorkerExit {
         let exit =
             self.control.ask(&(), None, &mut Watch::new(&[], LONGEST_WAIT.into(), &self.cancel));
-        exit.unwrap_or(Exit { code: 128 + libc::SIGKILL, output: String::new() })
+        exit.unwrap_or(WorkerExit { code: 128 + libc::SIGKILL, output: String::new() })
     }
 }
 

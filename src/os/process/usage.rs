@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub struct Usage {
+pub struct CpuUsage {
     processor_time: Duration,
     blocked: libc::c_long,
     preempted: libc::c_long,
 }
 
-impl Usage {
+impl CpuUsage {
     pub fn now() -> Self {
         // SAFETY: each call only fills in its zeroed struct.
         let (usage, clock) = unsafe {

@@ -50,7 +50,7 @@ impl Writer {
 }
 
 /// A generator's answer to an offer, with the parent and the dimension that it really used.
-pub struct Proposal {
+pub struct TaskProposal {
     pub parent: Option<u64>,
     pub dimension: Option<String>,
     pub delta: String,
@@ -65,12 +65,16 @@ pub struct Proposal {
 /// nothing, because the write that opens the record may fail. A generator learns in `observe`.
 pub trait Generator {
     /// The first task, if the user gave a starter.
-    fn starter(&self) -> Option<Proposal>;
+    fn starter(&self) -> Option<TaskProposal>;
 
     /// The next task, or none when there is nothing left to try. `memory` already holds the tasks
     /// that were proposed earlier in the same write.
-    fn propose(&self, offer: &Offer, memory: &Memory, rng: &mut StdRng)
-    -> Result<Option<Proposal>>;
+    fn propose(
+        &self,
+        offer: &Offer,
+        memory: &Memory,
+        rng: &mut StdRng,
+    ) -> Result<Option<TaskProposal>>;
 
     /// Takes up a task that an earlier start of the run left unfinished.
     fn resume(&self, record: &Record, memory: &Memory, rng: &mut StdRng) -> Result<Writer>;

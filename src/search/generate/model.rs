@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use serde_json::Map;
 
 use super::prompt::{Prompter, fenced};
-use super::{Draft, Generator, Offer, Proposal, Writer, reply};
+use super::{Draft, Generator, Offer, TaskProposal, Writer, reply};
 use crate::decide::parent::placeholder_delta;
 use crate::evaluate::Candidate;
 use crate::llm::meter::Meter;
@@ -55,9 +55,9 @@ impl ModelGenerator<'_> {
 }
 
 impl Generator for ModelGenerator<'_> {
-    fn starter(&self) -> Option<Proposal> {
+    fn starter(&self) -> Option<TaskProposal> {
         let write = Writer::of(self.starter.clone()?);
-        Some(Proposal {
+        Some(TaskProposal {
             parent: None,
             dimension: None,
             delta: "starter".to_owned(),
@@ -71,11 +71,11 @@ impl Generator for ModelGenerator<'_> {
         offer: &Offer,
         memory: &Memory,
         rng: &mut StdRng,
-    ) -> Result<Option<Proposal>> {
+    ) -> Result<Option<TaskProposal>> {
         let id = memory.next_id();
         let delta = placeholder_delta(offer.parent);
         let write = self.writer(id, self.prompter.render(id, offer, memory, rng)?);
-        Ok(Some(Proposal {
+        Ok(Some(TaskProposal {
             parent: offer.parent,
             dimension: offer.dimension.clone(),
             delta,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::{Draft, Generator, Offer, Proposal, Writer};
+use super::{Draft, Generator, Offer, TaskProposal, Writer};
 use crate::evaluate::Candidate;
 use crate::memory::Memory;
 use crate::record::Record;
@@ -20,13 +20,13 @@ impl TunerGenerator {
         Writer::of(Candidate { file_name: self.file_name.clone(), code })
     }
 
-    fn proposal(&self, Trial { parent, dimension, delta, facts, code }: Trial) -> Proposal {
-        Proposal { parent, dimension, delta, facts, write: self.writer(code) }
+    fn proposal(&self, Trial { parent, dimension, delta, facts, code }: Trial) -> TaskProposal {
+        TaskProposal { parent, dimension, delta, facts, write: self.writer(code) }
     }
 }
 
 impl Generator for TunerGenerator {
-    fn starter(&self) -> Option<Proposal> {
+    fn starter(&self) -> Option<TaskProposal> {
         let trial = self.tuner.first_trial();
         Some(self.proposal(Trial { delta: format!("starter: {}", trial.delta), ..trial }))
     }
@@ -36,7 +36,7 @@ impl Generator for TunerGenerator {
         offer: &Offer,
         memory: &Memory,
         rng: &mut StdRng,
-    ) -> Result<Option<Proposal>> {
+    ) -> Result<Option<TaskProposal>> {
         let trial = self.tuner.next_trial(memory, offer.parent, offer.dimension.as_deref(), rng);
         Ok(trial.map(|trial| self.proposal(trial)))
     }
