@@ -1,10 +1,10 @@
 use anyhow::Result;
 
 use super::flags::result::ValueFlags;
+use super::flags::status::StatusFlag;
 use super::flags::values;
 use super::{Answer, Context};
 use crate::memory::Amendment;
-use crate::record::Status;
 use crate::support::error::misuse;
 
 /// Correct a record
@@ -31,8 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "X", value_parser = values::finite, allow_hyphen_values = true)]
     baseline: Option<f64>,
     /// The verdict
-    #[arg(long, ignore_case = true, value_parser = values::choice::<Status>())]
-    status: Option<Status>,
+    #[arg(long, ignore_case = true)]
+    status: Option<StatusFlag>,
     /// Why it failed, or was not kept; empty text removes it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: Option<String>,
@@ -46,7 +46,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         value: value.given(),
         baseline,
         recombines: None,
-        status,
+        state: status.map(StatusFlag::state),
         reason,
     };
     if amendment == Amendment::default() {

@@ -1,8 +1,9 @@
 use anyhow::Result;
 
+use super::flags::status::StatusFlag;
 use super::{Answer, Context};
 use crate::memory::{View, stock_file};
-use crate::record::{Record, State};
+use crate::record::Record;
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::records::record_table;
 use crate::support::numbers::counted;
@@ -17,7 +18,7 @@ pub struct Args {
     dimension: Option<String>,
     /// Only this status; several may be given, with commas
     #[arg(short, long, value_delimiter = ',', ignore_case = true)]
-    status: Vec<StatusFilter>,
+    status: Vec<StatusFlag>,
     /// Only records whose description or reason holds this text, in any letter case
     #[arg(short, long, visible_alias = "grep", allow_hyphen_values = true)]
     text: Option<String>,
@@ -35,28 +36,6 @@ pub struct Args {
     tsv: bool,
 }
 
-/// A published status, with the runs that have no verdict apart from the crashes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum StatusFilter {
-    Keep,
-    Discard,
-    Crash,
-    Running,
-    Unfinished,
-}
-
-impl StatusFilter {
-    fn of(state: State) -> Self {
-        match state {
-            State::Keep => Self::Keep,
-            State::Discard | State::Aborted => Self::Discard,
-            State::Crash => Self::Crash,
-            State::Running => Self::Running,
-            State::Unfinished => Self::Unfinished,
-        }
-    }
-}
-
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let memory = cx.memory_to_show()?;
     let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
@@ -69,7 +48,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 .any(|own| own.to_lowercase().contains(text))
         };
         dimension.as_ref().is_none_or(|dimension| record.is_in(dimension))
-            && (args.status.is_empty() || args.status.contains(&StatusFilter::of(record.state())))
+            && (args.status.is_empty() || args.status.iter().any(|own| own.covers(record.state())))
             && text.as_ref().is_none_or(holds)
     };
     let matching: Vec<&Record> = memory.records.iter().filter(wanted).collect();

@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::flags::result::ValueFlags;
+use super::flags::status::StatusFlag;
 use super::flags::values;
 use super::{Answer, Context, next_round};
 use crate::decide::rescue;
 use crate::memory::{Amendment, Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
-use crate::record::{State, Status};
+use crate::record::State;
 use crate::support::error::misuse;
 use crate::trainlog::Reading;
 
@@ -36,8 +37,8 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["baseline", "finish"])]
     new_baseline: bool,
     /// Overrule the verdict
-    #[arg(long, ignore_case = true, value_parser = values::choice::<Status>())]
-    status: Option<Status>,
+    #[arg(long, ignore_case = true)]
+    status: Option<StatusFlag>,
     /// The gate stopped this run, which makes it a discard
     #[arg(long)]
     early_abort: bool,
@@ -73,7 +74,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             Some(id) => memory.relabel(id, &args.labels()).map(|()| id)?,
             None => args.open(memory)?,
         };
-        if args.status == Some(Status::Running) {
+        if args.status == Some(StatusFlag::Running) {
             return cx.answer_record(
                 memory,
                 memory.get(id)?,
@@ -94,7 +95,7 @@ impl Args {
         let given = self.value.given();
         let has_outcome =
             given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
-        if self.status == Some(Status::Running)
+        if self.status == Some(StatusFlag::Running)
             && (has_outcome || self.source.is_some() || self.finish.is_some())
         {
             return Err(misuse(
@@ -163,10 +164,10 @@ impl Args {
     /// The state that the flags ask for, if they overrule the comparison.
     fn state(&self) -> Result<Option<State>> {
         match self.status {
-            status if !self.early_abort => Ok(status.map(State::from)),
-            None | Some(Status::Discard) => Ok(Some(State::Aborted)),
+            status if !self.early_abort => Ok(status.map(StatusFlag::state)),
+            None | Some(StatusFlag::Discard) => Ok(Some(State::Aborted)),
             Some(status) => Err(misuse(
-                format!("an early abort is a discard, not a {status}"),
+                format!("an early abort is a discard, not {status}"),
                 "leave out --status",
             )),
         }

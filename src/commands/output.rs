@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Context as _;
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ErrorKind};
 use serde::Serialize;
 
 use super::{Answer, Context};
@@ -54,9 +54,16 @@ pub fn exit_on_usage(mut error: clap::Error) -> ! {
     let _ = error.print();
     // The flags did not parse, so the command line itself has to say whether JSON is wanted.
     let mut words = std::env::args_os().take_while(|word| word != "--");
-    if error.use_stderr() && words.any(|word| word == "--json") {
+    if error.use_stderr()
+        && words.any(|word| word == "--json" || word.as_encoded_bytes().starts_with(b"--json="))
+    {
         error.remove(ContextKind::Usage);
-        let text = error.render().to_string();
+        let text = match error.kind() {
+            ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+                "a subcommand is missing\n\nadd --help to list them".to_owned()
+            }
+            _ => error.render().to_string(),
+        };
         let (message, hint) = text.trim().split_once("\n\n").unwrap_or((&text, ""));
         let (message, hint) = (one_line(message, usize::MAX), one_line(hint, usize::MAX));
         let (error, hint) = (message.trim_start_matches("error: "), Some(hint.as_str()));

@@ -90,12 +90,14 @@ impl ServerOptions {
                 )
             })
         };
-        let route = if protocol == Protocol::Anthropic { "/messages" } else { "/chat/completions" };
+        let route = match protocol {
+            Protocol::Openai => "/chat/completions",
+            Protocol::Anthropic => "/messages",
+        };
         let root = base.trim_end_matches('/').trim_end_matches(route);
-        let lacks_version = if protocol == Protocol::Anthropic {
-            !root.ends_with("/v1")
-        } else {
-            uri.path() == "/"
+        let lacks_version = match protocol {
+            Protocol::Openai => uri.path() == "/",
+            Protocol::Anthropic => !root.ends_with("/v1"),
         };
         // The Messages API needs a limit, which has to hold Claude's thinking too.
         let usual_reply_tokens = (protocol == Protocol::Anthropic)

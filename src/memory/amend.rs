@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Memory;
-use crate::record::{Record, State, Status};
+use crate::record::{Record, State};
 use crate::support::error::problem;
 
 /// What is to change in a record. Whatever is `None` stays.
@@ -15,19 +15,19 @@ pub struct Amendment {
     pub value: Option<f64>,
     pub baseline: Option<f64>,
     pub recombines: Option<u64>,
-    pub status: Option<Status>,
+    pub state: Option<State>,
     /// The new reason, where empty text removes it.
     pub reason: Option<String>,
 }
 
 impl Memory {
-    /// Corrects a record. A new value, baseline or status has it judged again.
+    /// Corrects a record. A new value, baseline or state has it judged again.
     pub fn amend(&mut self, id: u64, amendment: &Amendment) -> Result<()> {
-        let Amendment { value, baseline, status, .. } = *amendment;
+        let Amendment { value, baseline, state: wanted, .. } = *amendment;
         let mut record = self.get(id)?.clone();
         let (state, has_result) = (record.state(), record.measured().is_some());
-        let rejudges = value.is_some() || baseline.is_some() || status.is_some();
-        if rejudges && (state == State::Running || status == Some(Status::Running)) {
+        let rejudges = value.is_some() || baseline.is_some() || wanted.is_some();
+        if rejudges && (state == State::Running || wanted == Some(State::Running)) {
             return Err(problem(
                 "amend neither opens nor closes a running record",
                 format!("`duse log --finish {id}` closes one"),
@@ -38,9 +38,9 @@ impl Memory {
         }
         self.apply(&mut record, amendment)?;
         if rejudges {
-            let given = match status {
-                Some(Status::Discard) if state == State::Aborted && value.is_none() => Some(state),
-                Some(status) => Some(status.into()),
+            let given = match wanted {
+                Some(State::Discard) if state == State::Aborted && value.is_none() => Some(state),
+                Some(wanted) => Some(wanted),
                 None => Some(state).filter(|_| value.is_none() && !has_result),
             };
             self.judge(&mut record, given)?;

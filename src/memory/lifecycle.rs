@@ -148,8 +148,8 @@ impl Memory {
         Ok(())
     }
 
-    /// Takes back the verdict of a crash for which the machine turned out to be at fault.
-    pub fn withdraw_verdict(&mut self, id: u64, reason: String) -> Result<()> {
+    /// Makes a record unfinished: a crash that was the machine's fault, or a task that will not run.
+    pub fn leave_unfinished(&mut self, id: u64, reason: String) -> Result<()> {
         let record = self.get_mut(id)?;
         record.reason = Some(reason);
         change_state(record, State::Unfinished);

@@ -116,7 +116,8 @@ pub fn run(
     clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)?;
     proposer.recover(cx)?;
     first_run::ensure_committed(cx)?;
-    let run_seconds = first_run::ensure_baseline(cx)?.training.wall_seconds.unwrap_or_default();
+    let baseline = first_run::ensure_baseline(cx)?;
+    let run_seconds = baseline.and_then(|own| own.training.wall_seconds).unwrap_or_default();
     let mut coordinator = Coordinator {
         cx,
         options,
@@ -147,7 +148,7 @@ impl Coordinator<'_> {
                 }
                 let next = if end.is_none() && failure.is_none() && self.has_room(in_flight) {
                     in_flight += 1;
-                    self.next_turn().map(|turn| Some(Job::Propose(Box::new(turn))))
+                    self.next_turn()
                 } else if let Ok(result) = receiver.recv_timeout(TICK) {
                     self.handle(result)
                 } else {
@@ -189,11 +190,11 @@ impl Coordinator<'_> {
         }
     }
 
-    fn next_turn(&mut self) -> Result<Turn> {
-        let baseline = first_run::ensure_baseline(self.cx)?;
+    fn next_turn(&mut self) -> Result<Option<Job>> {
+        let Some(baseline) = first_run::ensure_baseline(self.cx)? else { return Ok(None) };
         let (memory, choice, claim) = proposal::choose_dimension(self.cx.store)?;
         let assignment = Assignment { memory, choice, baseline, feedback: self.feedback.take() };
-        Ok(Turn { assignment, _claim: claim })
+        Ok(Some(Job::Propose(Box::new(Turn { assignment, _claim: claim }))))
     }
 
     /// Acts on a job that has ended, and gives the job that follows from it.

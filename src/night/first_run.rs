@@ -30,14 +30,15 @@ pub fn ensure_committed(cx: NightContext<'_>) -> Result<()> {
 }
 
 /// The baseline of the files as they are, which is measured if there is none. Changes that no
-/// experiment has measured get one of their own, or a discard would undo them.
-pub fn ensure_baseline(cx: NightContext<'_>) -> Result<Record> {
+/// experiment has measured get one of their own, or a discard would undo them. There is none if
+/// duse is interrupted meanwhile.
+pub fn ensure_baseline(cx: NightContext<'_>) -> Result<Option<Record>> {
     let (checkout, memory) = (cx.checkout, cx.store.read()?);
     let setup = baseline::setup(checkout, &memory.settings, None)?;
     if let Some(found) = baseline::find(checkout, &memory, &setup)? {
         let commit = found.training.commit.as_deref().unwrap_or_default();
         if Edit::capture(checkout, commit, &[])?.is_empty() {
-            return Ok(found.clone());
+            return Ok(Some(found.clone()));
         }
     } else if let Some((_, earlier)) = baseline::nearest_keep(checkout, &memory)? {
         // Only a person may decide that the evaluation has changed.
@@ -49,6 +50,9 @@ pub fn ensure_baseline(cx: NightContext<'_>) -> Result<Record> {
     let record = Experiment::open(cx, plan)?.complete(cx)?;
     let memory = cx.store.read()?;
     cx.emit(Event::RunEnded(&memory.report_of(memory.get(record.id)?)));
+    if cx.cancel.is_cancelled() && record.state() == State::Unfinished {
+        return Ok(None);
+    }
     let ending = if record.state().has_verdict() { "failed" } else { "ended with no verdict" };
     ensure!(
         record.state() == State::Keep,
@@ -65,7 +69,7 @@ pub fn ensure_baseline(cx: NightContext<'_>) -> Result<Record> {
             "if the trainer writes it, take it out of git with `git rm --cached`",
         )
     );
-    Ok(record)
+    Ok(Some(record))
 }
 
 fn uncommitted(checkout: &Checkout) -> Result<Vec<String>> {

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
+use strum::Display;
 
 /// Where a record stands. It starts as `Running`, and ends in one of the other states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,19 +59,7 @@ impl From<Status> for State {
 }
 
 /// The four published words for a state.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    JsonSchema,
-    Display,
-    EnumMessage,
-    IntoStaticStr,
-    VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, Display)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Status {

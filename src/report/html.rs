@@ -73,8 +73,9 @@ pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result
 fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> {
     let value = |value| memory.metric.format_value(value);
     let MemorySummary { total, kept, discarded, aborted, crashed, unfinished, .. } = summary;
+    let total = total - unfinished;
     let unfinished =
-        if *unfinished > 0 { format!(", {unfinished} unfinished") } else { String::new() };
+        if *unfinished > 0 { format!("; {unfinished} more unfinished") } else { String::new() };
     let mut tiles = vec![(
         total.to_string(),
         format!("experiments: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"),

@@ -108,8 +108,14 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
 /// The newest loss curves, each ending in a dot if the gate stopped it.
 pub fn curves(memory: &Memory) -> Option<Chart> {
     let load = |record| Some((record, memory.curve_of(record).ok()??));
-    let curves: Vec<(&Record, _)> =
-        memory.records.iter().rev().filter_map(load).take(MOST_CURVES).collect();
+    let curves: Vec<(&Record, _)> = memory
+        .records
+        .iter()
+        .rev()
+        .filter(|own| own.state().is_try())
+        .filter_map(load)
+        .take(MOST_CURVES)
+        .collect();
     let kind = [Kind::Training, Kind::Validation]
         .into_iter()
         .find(|kind| curves.iter().any(|(_, curve)| curve.of_kind(*kind).next().is_some()))?;

@@ -108,7 +108,8 @@ impl Search<'_> {
 }
 
 impl Controller<'_> {
-    /// Queues the tasks that an earlier start of the run left without a verdict, under their own ids.
+    /// Queues the tasks that an earlier start of the run left without a verdict, under their own ids
+    /// and as far as the budget goes.
     fn take_up(&mut self, memory: &mut Memory) -> Result<()> {
         self.submitted = memory.records.len();
         self.failures = memory.ranked().is_empty().then(HashMap::new);
@@ -120,7 +121,12 @@ impl Controller<'_> {
             memory.records.iter().filter(is_unfinished).map(|record| record.id).collect();
         self.awaited_starter = starter.as_ref().and(unfinished.first().copied());
         let mut starter = starter.map(|proposal| proposal.write);
-        for id in unfinished {
+        let spent = memory.records.len() - unfinished.len();
+        let room = self.search.parameters.max_total_tasks.saturating_sub(spent);
+        for &id in unfinished.iter().skip(room) {
+            memory.leave_unfinished(id, "no verdict: max_total_tasks reached".to_owned())?;
+        }
+        for id in unfinished.into_iter().take(room) {
             memory.reopen(id)?;
             let write = starter.take().map_or_else(
                 || self.search.generator.resume(memory.get(id)?, memory, &mut self.rng),
@@ -274,7 +280,7 @@ impl Controller<'_> {
             memory.close(*id, outcome.clone(), REFUNDS)?;
         }
         for (id, _) in self.unconfirmed_failures.iter().filter(|_| self.is_broken) {
-            memory.withdraw_verdict(*id, self.lack_of_verdict())?;
+            memory.leave_unfinished(*id, self.lack_of_verdict())?;
         }
         memory.share_reference_time(|_| true);
         Ok(())

@@ -128,6 +128,8 @@ fn with_json_an_error_is_one_document_and_stderr_keeps_the_text() {
         );
         assert!(document["exit_code"] == 2 && document["hint"].is_string(), "{ran}");
     }
+    assert_eq!(folder.run("--json rescue").exits(2).json()["error"], "a subcommand is missing");
+    assert_eq!(folder.run("list --json=true").exits(2).json()["exit_code"], 2);
     assert_eq!(folder.run("show 9").stdout + &folder.run("try --nope -- --json").stdout, "");
     assert!(folder.ok("list --json --help").stdout.starts_with("List the records"));
 }

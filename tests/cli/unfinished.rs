@@ -7,6 +7,9 @@ use crate::night::PAUSE;
 
 const TRY: &str = "try -d optimizer -m change";
 
+const HANG_ON_THE_SIXTH_CALL: &str =
+    "echo >> calls; [ $(wc -l < calls) != 6 ] || { echo $$ > ../worker; sleep 600; }";
+
 fn interrupt(folder: &Folder, line: &str, worker: &str, signal: &str) -> Ran {
     let duse = folder.start(line);
     folder.pid_in(worker);
@@ -45,8 +48,8 @@ fn an_experiment_that_was_interrupted_or_lost_its_supervisor_counts_nowhere() {
 #[test]
 fn a_search_that_was_interrupted_reports_no_crash() {
     let folder = Folder::new();
-    let hang = "echo >> calls; [ $(wc -l < calls) -lt 6 ] || { echo $$ > ../worker; sleep 600; }";
-    write_sum_task(&folder, 30, hang);
+
+    write_sum_task(&folder, 30, HANG_ON_THE_SIXTH_CALL);
     let result = interrupt(&folder, "run task --dir out --json", "worker", "INT").exits(0).json();
     let report = folder.json("report --dir out");
     assert!(result["total_unfinished"].as_u64().unwrap() > 1, "{result}");
@@ -113,4 +116,32 @@ fn an_unfinished_run_stays_one_when_its_memory_is_imported() {
     folder.write("other.json", records.to_string());
     folder.ok("import other.json");
     assert_eq!(column(&folder.records(), "cut_short"), json!([null, true]));
+}
+
+#[test]
+fn ctrl_c_during_the_loops_baseline_ends_the_night_like_any_other() {
+    let folder = Folder::repository();
+    folder.edit(1.0, PAUSE);
+    let night = interrupt(&folder, "loop --agent true --json", "../worker", "INT").exits(0).json();
+    assert_eq!((&night["stop_reason"], &night["experiments"]), (&json!("interrupted"), &json!([])));
+}
+
+#[test]
+fn a_driver_can_record_a_run_as_unfinished() {
+    let folder = Folder::with_baseline();
+    let scores = folder.json("ucb");
+    folder.ok("log -d optimizer -m lost --status unfinished").says("#2 unfinished");
+    folder.ok("log -d optimizer -m mislabelled --status crash");
+    folder.ok("amend 3 --status unfinished").says("#3 unfinished");
+    assert_eq!(folder.json("ucb"), scores);
+}
+
+#[test]
+fn a_search_takes_up_no_more_than_a_lowered_budget_allows() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 30, HANG_ON_THE_SIXTH_CALL);
+    interrupt(&folder, "run task --dir out", "worker", "KILL");
+    let result = folder.json("run --resume --dir out --max-total-tasks 5");
+    assert_eq!(result["total_submitted"], 5);
+    assert!(folder.records_in("out").iter().all(|record| record["status"] != "running"));
 }

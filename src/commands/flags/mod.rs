@@ -4,4 +4,5 @@ pub mod checked;
 pub mod evaluation;
 pub mod parent;
 pub mod result;
+pub mod status;
 pub mod values;
