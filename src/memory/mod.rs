@@ -183,10 +183,20 @@ impl Memory {
 
     /// Every record with a measured value, best first; equal values stay in the order logged.
     pub fn ranked(&self) -> Vec<&Record> {
+        self.best(usize::MAX)
+    }
+
+    /// The first `count` of `ranked`, for which the others are not sorted.
+    pub fn best(&self, count: usize) -> Vec<&Record> {
         let cost = |record| Some((self.metric.cost(Record::measured(record)?), record));
         let mut ranked: Vec<(f64, &Record)> = self.records.iter().filter_map(cost).collect();
+        if count < ranked.len() {
+            let mut costs = Vec::from_iter(ranked.iter().map(|(cost, _)| *cost));
+            let (_, limit, _) = costs.select_nth_unstable_by(count, f64::total_cmp);
+            ranked.retain(|(cost, _)| cost <= limit);
+        }
         ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
-        ranked.into_iter().map(|(_, record)| record).collect()
+        ranked.into_iter().take(count).map(|(_, record)| record).collect()
     }
 
     /// The noise of the repeats that were measured under `setup`, or of all of them.

@@ -49,16 +49,11 @@ impl Untried<'_> {
         memory: &'a Memory,
         rng: &mut StdRng,
     ) -> Option<(Configuration, &'a Record)> {
-        let ranked = memory.ranked();
         let latest = memory.records.iter().rev().take(MODELLED);
         let (mut timed, mut failed, mut running, mut seen) =
             (vec![], vec![], vec![], HashSet::new());
-        for record in ranked
-            .iter()
-            .copied()
-            .take(MODELLED)
-            .chain(latest)
-            .filter(|record| seen.insert(record.id))
+        for record in
+            memory.best(MODELLED).into_iter().chain(latest).filter(|record| seen.insert(record.id))
         {
             let Some(configuration) = self.space.configuration_of(record) else { continue };
             let place = self.space.place(&configuration);

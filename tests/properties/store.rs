@@ -122,6 +122,9 @@ proptest! {
             let is_better = record.value.is_some_and(|own| record.baseline.is_none_or(|other| own < other));
             prop_assert_eq!(record.state() == State::Keep, is_better);
         }
+        for count in [0, 1, 3] {
+            prop_assert_eq!(memory.best(count), Vec::from_iter(memory.ranked().into_iter().take(count)));
+        }
         is_usable(&memory);
     }
 }
