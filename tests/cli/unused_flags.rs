@@ -64,6 +64,22 @@ fn a_run_names_each_flag_that_its_generator_or_its_task_has_no_use_for() {
 }
 
 #[test]
+fn a_run_names_each_flag_whose_variable_its_template_leaves_out() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 2, "");
+    let line = "run --dry-run task --agent a --template t --inspirations 1 --suggestions s";
+    for (template, expected) in [
+        ("Speed up {{ task.name }}; no inspirations or suggestions.", "inspirations suggestions"),
+        ("{% for text in suggestions %}{{ text }}{% endfor %}", "inspirations"),
+        ("{% if parent %}{{ inspirations[0].code }}{% endif %}", "suggestions"),
+        ("{{ inspirations }} {{ suggestions }}", ""),
+    ] {
+        folder.write("t", template);
+        assert_warns(&folder, line, expected);
+    }
+}
+
+#[test]
 fn a_resumed_run_names_only_the_flags_that_it_is_given_again() {
     let folder = Folder::new();
     write_sum_task(&folder, 2, "");

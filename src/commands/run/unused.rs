@@ -56,7 +56,18 @@ fn warn_under_model(cx: &Context, settings: &SearchSettings, model: &ModelOption
         let of_server = ["base_url", "protocol", "api_key_env", "max_reply_tokens", "request_json"];
         cx.warn_unused(&of_server, "with --agent");
     }
-    if model.prompt.suggestions_drawn == 0 {
+    // A template that cannot be read is an error once the search is prepared.
+    let variables = model.prompt.variables();
+    let lacks = |name: &str| variables.as_ref().is_ok_and(|names| !names.contains(name));
+    if lacks("inspirations") {
+        cx.warn_unused(&["inspirations"], "with a template that has no `inspirations`");
+    }
+    if lacks("suggestions") {
+        cx.warn_unused(
+            &["suggestions", "handwrite_sample_num", "handwrite_decay_rate"],
+            "with a template that has no `suggestions`",
+        );
+    } else if model.prompt.suggestions_drawn == 0 {
         cx.warn_unused(&["suggestions", "handwrite_decay_rate"], "with --handwrite-sample-num 0");
     }
     if settings.caps.input_price.and(settings.caps.output_price).is_none() {

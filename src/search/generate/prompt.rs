@@ -1,5 +1,6 @@
 //! Fills the prompt's template from the task, the memory and the bandits' offer.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -43,6 +44,25 @@ pub struct PromptOptions {
     pub decay_rate: f64,
 }
 
+impl PromptOptions {
+    /// The names of the variables that the template reads.
+    pub fn variables(&self) -> Result<HashSet<String>> {
+        Ok(self.compile_template()?.get_template("prompt")?.undeclared_variables(false))
+    }
+
+    fn compile_template(&self) -> Result<Environment<'static>> {
+        let mut environment = Environment::new();
+        environment
+            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_filter("fenced", fenced);
+        let template = self.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_source)?;
+        environment.add_template_owned("prompt", template).map_err(bad_template)?;
+        Ok(environment)
+    }
+}
+
+/// Makes the prompts of one search.
 pub struct Prompter {
     environment: Environment<'static>,
     /// What every prompt of the run has in common.
@@ -53,13 +73,7 @@ pub struct Prompter {
 
 impl Prompter {
     pub fn new(task: &Task, facts: &Facts, options: &PromptOptions) -> Result<Self> {
-        let mut environment = Environment::new();
-        environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.add_filter("fenced", fenced);
-        let template = options.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_source)?;
-        environment.add_template_owned("prompt", template).map_err(bad_template)?;
+        let environment = options.compile_template()?;
         let mut suggestions = Vec::new();
         if let Some(folder) = &options.suggestions {
             let entries = std::fs::read_dir(folder)
