@@ -35,8 +35,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let results = Results::read(&args.file, &options, &cx.events)?;
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
-let report = results.add_to(memory)?;
-let displaced = keep_before.zip(memory.last_keep()).filter(|(before, now)| *before != now.id);
+        let report = results.add_to(memory)?;
+        let displaced =
+            keep_before.zip(memory.last_keep()).filter(|(before, now)| *before != now.id);
         cx.answer(&report, || {
             let mut text = format!(
                 "imported {} of {}, {} with a dimension; {} already present\n",
@@ -45,8 +46,10 @@ let displaced = keep_before.zip(memory.last_keep()).filter(|(before, now)| *befo
                 report.with_dimension,
                 report.already_present,
             );
-            let mut by_reason: indexmap::IndexMap<&SkipReason, Vec<String>> = indexmap::IndexMap::new();
-            for skipped in report.skipped.iter().filter(|skipped| skipped.reason != SkipReason::AlreadyPresent)
+            let mut by_reason: indexmap::IndexMap<&SkipReason, Vec<String>> =
+                indexmap::IndexMap::new();
+            for skipped in
+                report.skipped.iter().filter(|skipped| skipped.reason != SkipReason::AlreadyPresent)
             {
                 by_reason.entry(&skipped.reason).or_default().push(skipped.line.to_string());
             }
@@ -63,9 +66,13 @@ let displaced = keep_before.zip(memory.last_keep()).filter(|(before, now)| *befo
                 );
             }
             if let Some((before, now)) = displaced {
-    text += &format!("`duse log` now compares with #{}, and no longer with #{before}; for other code, log a --new-baseline first\n", now.id);
-}
-text + &cx.next("list")
+                text += &format!(
+                    "`duse log` now compares with #{}, and no longer with #{before}; for other \
+                     code, log a --new-baseline first\n",
+                    now.id
+                );
+            }
+            text + &cx.next("list")
         })
     })
 }

@@ -77,7 +77,11 @@ impl TaskFile {
         let reference = self.reference.as_ref().map(|file| folder.join(file));
         match (reference, &self.evaluator) {
             (Some(file), None) if is_python(&file) && !is_c && !is_command => {
-                Ok(TaskKind::Torch(TorchTask { file, dsl: self.dsl.clone(), interpret: self.interpret }))
+                Ok(TaskKind::Torch(TorchTask {
+                    file,
+                    dsl: self.dsl.clone(),
+                    interpret: self.interpret,
+                }))
             }
             (Some(file), None) if !is_python(&file) && !is_torch && !is_command => {
                 CTask::new(file, self.sizes.clone(), &self.inputs, &self.outputs).map(TaskKind::C)
@@ -88,17 +92,24 @@ impl TaskFile {
                 };
                 if let Some(path) = self.writable.iter().find(|path| !is_entry(path)) {
                     let path = path.display();
-                    return Err(format!("`{path}`, in `writable`, is no name directly in this folder"));
+                    return Err(format!(
+                        "`{path}`, in `writable`, is no name directly in this folder"
+                    ));
                 }
                 Ok(TaskKind::Command(CommandTask {
                     evaluator: evaluator.clone(),
                     build: self.build.clone(),
                     context: self.context.clone(),
-                    writable: self.writable.iter().map(|name| name.components().collect()).collect(),
+                    writable: self
+                        .writable
+                        .iter()
+                        .map(|name| name.components().collect())
+                        .collect(),
                 }))
             }
-            _ => Err("give either a `reference` in C with `inputs` and `outputs`, a `reference` in \
-                Python with an optional `dsl`, or `evaluator` with an optional `build` and `writable`"
+            _ => Err("give either a `reference` in C with `inputs` and `outputs`, a `reference` \
+                      in Python with an optional `dsl`, or `evaluator` with an optional `build` \
+                      and `writable`"
                 .to_owned()),
         }
     }

@@ -33,7 +33,8 @@ pub fn of(event: Event<'_>) -> Option<String> {
             format!("took over {}, which another host had left", shown(lock))
         }
         Event::StockFileSetAside { file, saved, had_grown } => {
-            let advice = if had_grown { ", and `duse import` adds any new rows from it" } else { "" };
+            let advice =
+                if had_grown { ", and `duse import` adds any new rows from it" } else { "" };
             format!("duse writes {}; yours is now {}{advice}", shown(file), shown(saved))
         }
         Event::WriteDelayed { error, limit } => {
@@ -41,18 +42,20 @@ pub fn of(event: Event<'_>) -> Option<String> {
         }
 
         Event::NotUtf8 { file, line } => format!(
-            "warning: {}, line {line}: bytes that are not UTF-8 are read as \u{fffd}; save the file as UTF-8 to keep them",
+            "warning: {}, line {line}: bytes that are not UTF-8 are read as \u{fffd}; save the \
+             file as UTF-8 to keep them",
             shown(file)
         ),
         Event::DirectionGuessed { metric, evidence } => {
             let evidence = match evidence {
-DirectionEvidence::Keeps => "the kept results",
-DirectionEvidence::Name => "its name",
-};
+                DirectionEvidence::Keeps => "the kept results",
+                DirectionEvidence::Name => "its name",
+            };
             let (way, other) =
                 if metric.higher_is_better { ("higher", "lower") } else { ("lower", "higher") };
             format!(
-                "going by {evidence}, a {way} {} is better; if not, `duse reset` and import with --{other}-is-better",
+                "going by {evidence}, a {way} {} is better; if not, `duse reset` and import with \
+                 --{other}-is-better",
                 metric.name
             )
         }
@@ -78,7 +81,11 @@ DirectionEvidence::Name => "its name",
         }
 
         Event::SearchStarted { name, folder, budget, seed, .. } => {
-            format!("searching {name} in {}: {}, seed {seed}", shown(folder), counted(budget, "task"))
+            format!(
+                "searching {name} in {}: {}, seed {seed}",
+                shown(folder),
+                counted(budget, "task")
+            )
         }
         Event::TaskEnded(_) | Event::SearchEnded => return None,
         Event::ResultLost { id, time: Some(time) } => format!("not saved: #{id} took {time} us"),
@@ -87,11 +94,15 @@ DirectionEvidence::Name => "its name",
             "the task or the device has changed, so the best kernels are measured again".to_owned()
         }
         Event::OutputSetAside { path, saved } => {
-            format!("{} is not known to be duse's own, so it is kept as {}", shown(path), shown(saved))
+            format!(
+                "{} is not known to be duse's own, so it is kept as {}",
+                shown(path),
+                shown(saved)
+            )
         }
-        Event::SandboxSuspected => {
-            "candidates run in a sandbox; if it is in the way, open a path with --readable, or with `writable` in task.toml".to_owned()
-        }
+        Event::SandboxSuspected => "candidates run in a sandbox; if it is in the way, open a path \
+                                    with --readable, or with `writable` in task.toml"
+            .to_owned(),
         Event::TaskSkipped { name, error } => format!("warning: {name} is left out: {error:#}"),
 
         Event::TaskWarning(text) => format!("warning: {text}"),
