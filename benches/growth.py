@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How each reader's CPU time and memory grow with its input. Needs Linux, GNU time and Optuna."""
+"""How each reader's CPU time and memory grow with its input. Needs Linux and GNU time."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from speed import cpu_ms, peak_mb
+from common import cpu_ms, peak_mb
 
 FACTORS = [1, 10, 100]
 # Writes an input of some size, and gives the arguments of the command that reads it.

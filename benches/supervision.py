@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from speed import write_memory
+from common import write_memory
 
 TRAINER = """
 import sys, time
