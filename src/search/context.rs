@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::generate::template::Template;
 use super::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use crate::evaluate::{EvalContext, Origin};
 use crate::llm::LlmBackend;
@@ -31,6 +32,7 @@ impl<'a> SearchContext<'a> {
     /// Sets up the model and the evaluators, and fails if a key is missing.
     pub fn new(
         settings: &'a SearchSettings,
+        own_template: Option<Template>,
         draw_lineage: DrawLineage,
         events: &Events,
         cancel: &Cancel,
@@ -40,7 +42,8 @@ impl<'a> SearchContext<'a> {
             GeneratorChoice::Model(options) => {
                 let backend = LlmBackend::new(&options.backend, options.reply_timeout)?;
                 let origin = Origin::Model(backend.key_variable());
-                (Author::Model(Arc::new(backend), options), origin)
+                let template = own_template.map_or_else(Template::built_in, Ok)?;
+                (Author::Model(Arc::new(backend), options, Box::new(template)), origin)
             }
         };
         Ok(Self {
@@ -58,5 +61,5 @@ impl<'a> SearchContext<'a> {
 /// Who makes the candidates of every task.
 pub(super) enum Author<'a> {
     Tuner(Strategy),
-    Model(Arc<LlmBackend>, &'a ModelOptions),
+    Model(Arc<LlmBackend>, &'a ModelOptions, Box<Template>),
 }

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::generate::prompt::PromptOptions;
+use super::generate::template::Template;
 use crate::decide::parent::ParentOptions;
 use crate::evaluate::EvalOptions;
 use crate::llm::BackendChoice;
@@ -38,6 +41,14 @@ pub struct Parameters {
 pub enum GeneratorChoice {
     Tuner(Strategy),
     Model(Box<ModelOptions>),
+}
+
+impl GeneratorChoice {
+    /// Reads the user's own template, if there is one and a model is to get it.
+    pub fn read_template(&self) -> Result<Option<Template>> {
+        let Self::Model(model) = self else { return Ok(None) };
+        model.prompt.template.as_deref().map(Template::read).transpose()
+    }
 }
 
 #[derive(Clone, Debug)]

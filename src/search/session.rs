@@ -82,9 +82,10 @@ impl<'a> Session<'a> {
                     GeneratorInput::Tuner(*strategy, space),
                 )
             }
-            Author::Model(backend, options) => {
+            Author::Model(backend, options, template) => {
                 let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
-                let prompter = Prompter::new(task, &prepared.profile.facts, &options.prompt)?;
+                let (facts, template) = (&prepared.profile.facts, template.as_ref().clone());
+                let prompter = Prompter::new(task, facts, template, &options.prompt)?;
                 (
                     prepared,
                     GeneratorInput::Model {

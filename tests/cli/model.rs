@@ -372,6 +372,14 @@ fn an_evaluator_that_breaks_before_the_finals_costs_no_result() {
 }
 
 #[test]
+fn a_template_may_come_through_a_pipe() {
+    let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
+    let line = run(&server, "--max-total-tasks 1 --template /dev/stdin");
+    folder.sh(&format!("echo 'Lower {{{{ task.name }}}}' | duse {line}")).exits(0);
+    assert_eq!(server.requests()[0].prompt(), "Lower cost");
+}
+
+#[test]
 fn a_slip_in_a_template_shows_before_any_request() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(number)));
     folder.write("own.j2", "{% if parent %}{{ parent.cod }}{% endif %}");

@@ -84,13 +84,21 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let (Some(task), Some(name)) = (&mut task, &flags.op_name) {
         task.name.clone_from(&name.0);
     }
-    unused::warn(cx, &config, &settings, task.as_ref());
+    // A template that cannot be read fails the search, and not a dry run.
+    let template = settings.generator.read_template();
+    unused::warn(
+        cx,
+        &config,
+        &settings,
+        task.as_ref(),
+        template.as_ref().ok().and_then(Option::as_ref),
+    );
     if args.dry_run {
         return describe(cx, task.as_ref(), &flags, &settings, &config.unused);
     }
     allow_open_files(FILES_PER_SLOT * settings.parameters.max_concurrent as u64 + 128);
     let cancel = &signals::cancel_on_signal()?;
-    let context = &SearchContext::new(&settings, lineage::markdown, &cx.events, cancel)?;
+    let context = &SearchContext::new(&settings, template?, lineage::markdown, &cx.events, cancel)?;
 
     let stopped = |error: anyhow::Error, store: &Store| {
         error.context(format!(

@@ -7,6 +7,7 @@ use crate::commands::flags::parent::{self, ParentFlags};
 use crate::evaluate::{Origin, Task};
 use crate::llm::BackendChoice;
 use crate::search::aikg;
+use crate::search::generate::template::Template;
 use crate::search::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use crate::tune::tuner::Strategy;
 
@@ -14,7 +15,13 @@ const PRICES: [&str; 2] = ["input_price", "output_price"];
 
 /// Warns of each flag that has no effect. `task` is none for a batch, whose tasks may be of every
 /// kind.
-pub fn warn(cx: &Context, config: &aikg::Config, settings: &SearchSettings, task: Option<&Task>) {
+pub fn warn(
+    cx: &Context,
+    config: &aikg::Config,
+    settings: &SearchSettings,
+    task: Option<&Task>,
+    template: Option<&Template>,
+) {
     // A config's setting is warned of as its flag would be.
     let from_config = config.settings.keys().filter(|key| !cx.given.contains(key));
     let cx =
@@ -31,7 +38,7 @@ pub fn warn(cx: &Context, config: &aikg::Config, settings: &SearchSettings, task
             Origin::Tuner
         }
         GeneratorChoice::Model(model) => {
-            warn_under_model(cx, settings, model);
+            warn_under_model(cx, settings, model, template);
             Origin::Model(None)
         }
     };
@@ -50,15 +57,19 @@ pub fn warn(cx: &Context, config: &aikg::Config, settings: &SearchSettings, task
     }
 }
 
-fn warn_under_model(cx: &Context, settings: &SearchSettings, model: &ModelOptions) {
+fn warn_under_model(
+    cx: &Context,
+    settings: &SearchSettings,
+    model: &ModelOptions,
+    template: Option<&Template>,
+) {
     cx.warn_unused(&["tuner"], "with --model or --agent");
     if let BackendChoice::Agent(_) = model.backend {
         let of_server = ["base_url", "protocol", "api_key_env", "max_reply_tokens", "request_json"];
         cx.warn_unused(&of_server, "with --agent");
     }
-    // A template that cannot be read is an error once the search is prepared.
-    let variables = model.prompt.variables();
-    let lacks = |name: &str| variables.as_ref().is_ok_and(|names| !names.contains(name));
+    let variables = template.map(Template::variables);
+    let lacks = |name: &str| variables.as_ref().is_some_and(|names| !names.contains(name));
     if lacks("inspirations") {
         cx.warn_unused(&["inspirations"], "with a template that has no `inspirations`");
     }

@@ -3,6 +3,7 @@
 pub mod model;
 pub mod prompt;
 pub mod reply;
+pub mod template;
 pub mod tuner;
 
 use anyhow::Result;

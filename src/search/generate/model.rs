@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use rand::rngs::StdRng;
 use serde_json::Map;
 
-use super::prompt::{Prompter, fenced};
+use super::prompt::Prompter;
+use super::template::fenced;
 use super::{Draft, Generator, Offer, TaskProposal, Writer, reply};
 use crate::decide::parent::placeholder_delta;
 use crate::evaluate::Candidate;

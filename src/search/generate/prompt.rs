@@ -1,25 +1,20 @@
 //! Fills the prompt's template from the task, the memory and the bandits' offer.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior};
 use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
 use super::Offer;
+use super::template::Template;
 use crate::evaluate::{Facts, Task};
 use crate::memory::Memory;
 use crate::os::files::{read_source, shown};
 use crate::policy::suggestion;
 use crate::record::{Record, State, same_name};
-use crate::support::error::problem;
 use crate::support::text::excerpt;
 
-const TEMPLATE: &str = include_str!("text/prompt.md");
 const META_PROMPTS: &str = include_str!("text/kinds.md");
 const ON_CPU: &str = include_str!("text/suggestions/cpu.md");
 const SUGGESTIONS: [(&str, &str); 5] = [
@@ -44,27 +39,9 @@ pub struct PromptOptions {
     pub decay_rate: f64,
 }
 
-impl PromptOptions {
-    /// The names of the variables that the template reads.
-    pub fn variables(&self) -> Result<HashSet<String>> {
-        Ok(self.compile_template()?.get_template("prompt")?.undeclared_variables(false))
-    }
-
-    fn compile_template(&self) -> Result<Environment<'static>> {
-        let mut environment = Environment::new();
-        environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.add_filter("fenced", fenced);
-        let template = self.template.as_deref().map_or(Ok(TEMPLATE.to_owned()), read_source)?;
-        environment.add_template_owned("prompt", template).map_err(bad_template)?;
-        Ok(environment)
-    }
-}
-
 /// Makes the prompts of one search.
 pub struct Prompter {
-    environment: Environment<'static>,
+    template: Template,
     /// What every prompt of the run has in common.
     task: Value,
     suggestions: Vec<String>,
@@ -72,8 +49,12 @@ pub struct Prompter {
 }
 
 impl Prompter {
-    pub fn new(task: &Task, facts: &Facts, options: &PromptOptions) -> Result<Self> {
-        let environment = options.compile_template()?;
+    pub fn new(
+        task: &Task,
+        facts: &Facts,
+        template: Template,
+        options: &PromptOptions,
+    ) -> Result<Self> {
         let mut suggestions = Vec::new();
         if let Some(folder) = &options.suggestions {
             let entries = std::fs::read_dir(folder)
@@ -98,10 +79,10 @@ impl Prompter {
         suggestions.retain(|text| !text.is_empty());
         let mut common = serde_json::to_value(facts)?;
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
-        let prompter = Self { environment, task: common, suggestions, options: options.clone() };
+        let prompter = Self { template, task: common, suggestions, options: options.clone() };
         // Else a slip in the part about the parent would show only after replies were paid for.
         let kernel = json!({"id": 1, "time": "", "change": "", "code": "", "tier": "", "framework_only": false});
-        prompter.fill(json!({
+        prompter.template.fill(json!({
             "task": prompter.task, "id": 2, "parent": kernel, "inspirations": [kernel], "dimension": "", "meta_prompt": "",
             "failures": [{"change": "", "outcome": ""}], "rescue": [{"mechanism": "", "reuse_signal": ""}], "suggestions": [""],
         }))?;
@@ -164,27 +145,6 @@ impl Prompter {
             "rescue": memory.rescue.iter().rev().filter(|entry| entry.is_in(&dimension.name)).take(RESCUES_SHOWN).collect::<Vec<_>>(),
             "suggestions": drawn.into_iter().map(|index| &self.suggestions[index]).collect::<Vec<_>>(),
         });
-        self.fill(context)
+        self.template.fill(context)
     }
-
-    fn fill(&self, context: Value) -> Result<String> {
-        self.environment
-            .get_template("prompt")
-            .and_then(|template| template.render(Serde(context)))
-            .map_err(bad_template)
-    }
-}
-
-/// The text in a fence that is longer than any within it, so that it stays inside.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat((longest + 1).max(3));
-    format!("{fence}\n{}\n{fence}", text.trim_end())
-}
-
-fn bad_template(cause: minijinja::Error) -> anyhow::Error {
-    problem(
-        format!("the prompt's template does not work: {cause}"),
-        "correct the file that --template names",
-    )
 }
