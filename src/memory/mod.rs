@@ -2,6 +2,7 @@
 
 mod amend;
 pub mod describe;
+mod git_clean;
 mod header;
 mod lifecycle;
 mod location;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::os::cluster_lock::ClusterLock;
-use crate::os::files::shown;
+use crate::os::files::{link_target, shown};
 use crate::os::system;
 use crate::support::error::problem;
 
@@ -25,9 +25,17 @@ impl<'a> StagedWrite<'a> {
         Self { lock, staging: staging.to_owned(), staged: Vec::new() }
     }
 
-    pub fn stage(&mut self, target: &Path, bytes: &[u8]) -> Result<()> {
+    /// Writes the next content of a file. A link stays, and the file that it leads to is replaced.
+    pub fn stage(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.lock.ensure_held()?;
-        let staged = self.staging.join(format!("staged-{}", self.staged.len()));
+        let target = &link_target(path);
+        let staged = if target == path {
+            self.staging.join(format!("staged-{}", self.staged.len()))
+        } else {
+            // It may lie on another disk, to which nothing can be moved.
+            let name = target.file_name().unwrap_or_default().to_string_lossy();
+            target.with_file_name(format!(".{name}.duse-staged"))
+        };
         self.staged.push((staged.clone(), target.to_owned()));
         let write = || -> io::Result<()> {
             let _ = fs::remove_file(&staged);

@@ -14,7 +14,9 @@ use super::recovery::{GuardedFile, Version};
 use super::settings::{self, Settings};
 use super::staged_write::{StagedWrite, unwritable};
 use super::stored::{StoredForm, stray_metric};
-use super::{EXPERIMENTS, Location, Memory, PRIVATE, Private, RESCUE_POOL, STOCK_FILE, stock_file};
+use super::{
+    EXPERIMENTS, Location, Memory, PRIVATE, Private, RESCUE_POOL, STOCK_FILE, git_clean, stock_file,
+};
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 use crate::record::event::{Event, Events};
@@ -213,6 +215,8 @@ impl Store {
         if let Some(link) = lock.taken_over() {
             self.events.emit(Event::LockTakenOver(link));
         }
+        // A memory also works where git is missing, or `.git` cannot be written.
+        let _ = git_clean::protect(&self.private());
         Ok(lock)
     }
 

@@ -137,6 +137,13 @@ pub fn claim_dated_path(
     Ok(path)
 }
 
+/// The file that a path leads to through any links. That file need not exist.
+pub fn link_target(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_default()
+}
+
 /// Writes a whole file or none of it, creating its folder. A link's target is what is replaced.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> std::io::Result<()> {

@@ -1,14 +1,16 @@
 //! The user's `git` program.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::files::{read_bytes_if_present, replace_file};
 use super::process::shield_from_interrupt;
+use super::system;
 use crate::support::backoff::retry;
 
 /// How long to wait for one of git's locks, which an editor or an agent may hold for a moment.
@@ -47,6 +49,14 @@ impl Git {
         git
     }
 
+    /// The same, with duse as the author of its commits.
+    pub fn as_duse(&self) -> Self {
+        self.with("GIT_AUTHOR_NAME", "duse")
+            .with("GIT_AUTHOR_EMAIL", "duse@localhost")
+            .with("GIT_COMMITTER_NAME", "duse")
+            .with("GIT_COMMITTER_EMAIL", "duse@localhost")
+    }
+
     /// What git printed, without the closing newline.
     pub fn run(&self, arguments: &[&str]) -> Result<String> {
         let output = self.feed(arguments, b"")?;
@@ -83,13 +93,25 @@ impl Git {
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command.args(arguments).current_dir(&self.folder).envs(self.environment.iter().cloned());
         command.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = shield_from_interrupt(&mut command).spawn()?;
-        let stdin = child.stdin.take();
-        std::thread::scope(|scope| {
-            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
-            child.wait_with_output()
-        })
+        // Git outlives a killed duse. From a pipe it could then read no paths, and take that for all.
+        let mut stdin = system::shared_memory(input.len() as u64)?;
+        stdin.write_all(input)?;
+        stdin.rewind()?;
+        shield_from_interrupt(command.stdin(stdin)).output()
+    }
+
+    /// Adds patterns to `.git/info/exclude`, which is no part of the user's history.
+    pub fn exclude(&self, patterns: &[String]) -> Result<()> {
+        let file = self.folder.join(self.run(&["rev-parse", "--git-path", "info/exclude"])?);
+        let mut listed = read_bytes_if_present(&file)?.unwrap_or_default();
+        let before = listed.len();
+        for pattern in patterns {
+            if !listed.split(|&byte| byte == b'\n').any(|line| line == pattern.as_bytes()) {
+                listed.extend(listed.last().filter(|&&byte| byte != b'\n').map(|_| b'\n'));
+                listed.extend(pattern.bytes().chain([b'\n']));
+            }
+        }
+        if listed.len() == before { Ok(()) } else { replace_file(&file, &listed) }
     }
 
     /// The id of this content of the file, if git has ever stored it.

@@ -170,3 +170,31 @@ fn nothing_is_lost_while_git_resets_at_the_same_time() {
     git.wait().unwrap();
     assert_eq!((folder.json("list").as_array().unwrap().len(), failures), (61, vec![]));
 }
+
+#[test]
+fn a_night_with_its_diffs_and_curves_outlives_git_clean_and_git_stash() {
+    let folder = Folder::night();
+    folder.edit(1.01, "");
+    folder.ok("try -d optimizer -m loser");
+    for sweep in [
+        "git clean -fdxq",
+        "git stash -q --all",
+        "git add -f . && git commit -qm all && git status && git reset -q --hard HEAD~1",
+        "cp -r . ../copy && cd ../copy && git clean -fdxq",
+    ] {
+        let script = format!("{sweep} && duse show 2 && cat .duse/curves/2.json");
+        folder.sh(&script).exits(0).says("+SCALE=1.01").says("points");
+        assert_eq!(folder.git("status --porcelain"), "");
+    }
+    folder.sh("rm -rf .git && git init -q && git add -A && ! git ls-files | grep ^.duse").exits(0);
+}
+
+#[test]
+fn a_linked_file_stays_a_link() {
+    let folder = Folder::with_baseline();
+    let link = "mkdir ../kept && mv experiments.json ../kept && ln -s ../kept/experiments.json .";
+    folder.sh(&format!("{link} && duse {LOG} && rm ../kept/* && duse {LOG}")).exits(0);
+    assert!(folder.path.join("experiments.json").is_symlink());
+    assert_eq!(folder.records_in("../kept").len(), 3);
+    assert_eq!(folder.sh("ls -A ../kept").stdout, "experiments.json\n");
+}

@@ -17,7 +17,6 @@ pub use self::repository::Repository;
 use crate::memory::{
     EXPERIMENTS, Location, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, settings,
 };
-use crate::os::files::{read_bytes_if_present, replace_file};
 
 /// The agent's instructions.
 pub const PROGRAM: &str = "program.md";
@@ -79,32 +78,17 @@ impl Checkout {
             .write(Note::Untracked, &self.without_own(self.repository.untracked()?).join("\0"))
     }
 
-    /// Lists the memory in `.git/info/exclude`, which is no part of the user's history. A tracked
-    /// memory would stop `git checkout` and conflict in merges.
+    /// Has git ignore the memory. A tracked one would stop `git checkout` and conflict in merges.
     pub fn hide_memory_from_git(&self) -> Result<()> {
-        let file = self.root().join(self.repository.git.run(&[
-            "rev-parse",
-            "--git-path",
-            "info/exclude",
-        ])?);
-        let mut listed = read_bytes_if_present(&file)?.unwrap_or_default();
-        let before = listed.len();
         let is_generated = |path: &&String| {
             [EXPERIMENTS, RESCUE_POOL, STOCK_FILE, REPORT_FILE]
                 .iter()
                 .any(|name| Path::new(path).ends_with(name))
         };
-        for path in self.own_paths.iter().filter(is_generated) {
-            let pattern =
-                format!("/{}", path.replace('[', "\\[").replace('*', "\\*").replace('?', "\\?"));
-            if !listed.split(|&byte| byte == b'\n').any(|line| line == pattern.as_bytes()) {
-                listed.extend(listed.last().filter(|&&byte| byte != b'\n').map(|_| b'\n'));
-                listed.extend(pattern.bytes().chain([b'\n']));
-            }
-        }
-        if listed.len() == before {
-            return Ok(());
-        }
-        replace_file(&file, &listed)
+        let pattern = |path: &String| {
+            format!("/{}", path.replace('[', "\\[").replace('*', "\\*").replace('?', "\\?"))
+        };
+        let generated = self.own_paths.iter().filter(is_generated);
+        self.repository.git.exclude(&Vec::from_iter(generated.map(pattern)))
     }
 }

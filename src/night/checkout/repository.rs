@@ -148,17 +148,9 @@ impl Repository {
 
     /// Makes a commit on top of `parent`, and moves no branch.
     pub fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
-        let mut git = self.git.clone();
-        if git
-            .run(&["var", "GIT_COMMITTER_IDENT"])
-            .and(git.run(&["var", "GIT_AUTHOR_IDENT"]))
-            .is_err()
-        {
-            git = git.with("GIT_AUTHOR_NAME", "duse").with("GIT_AUTHOR_EMAIL", "duse@localhost");
-            git = git
-                .with("GIT_COMMITTER_NAME", "duse")
-                .with("GIT_COMMITTER_EMAIL", "duse@localhost");
-        }
+        let knows = |who| self.git.run(&["var", who]).is_ok();
+        let has_identity = knows("GIT_COMMITTER_IDENT") && knows("GIT_AUTHOR_IDENT");
+        let git = if has_identity { self.git.clone() } else { self.git.as_duse() };
         let commit = git.feed(
             &["commit-tree", "--no-gpg-sign", "-p", parent, tree],
             message.replace('\0', "").as_bytes(),
