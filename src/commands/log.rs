@@ -82,9 +82,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             );
         }
         memory.close(id, outcome.clone(), Refunds::Always)?;
-        if let Some(curve) = outcome.curve.as_ref().filter(|_| args.from_log.is_some()) {
-            rescue::add_if_it_led(memory, id, curve)?;
-        }
+        let curve = outcome.curve.as_ref().filter(|_| args.from_log.is_some());
+        rescue::add_if_promising(memory, id, curve)?;
         cx.answer_record(memory, memory.get(id)?, next_round(memory))
     })
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::flags::values;
 use super::{Answer, Context};
 use crate::memory::View;
+use crate::memory::describe::UNCONFIRMED;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
 use crate::night::coordinator::{self, NightOptions};
@@ -73,7 +74,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         let progress = kept.first().zip(kept.last()).map(|(first, last)| {
             let value = |value| memory.metric.format_value(value);
             format!(
-                ", {} from {} to {}",
+                ", {} from {} to {}{UNCONFIRMED}",
                 memory.metric.name,
                 value(first.baseline),
                 value(last.value)

@@ -35,7 +35,12 @@ pub fn choose(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
             // A record that was compared with nothing is kept without having gained anything.
             let compared = record.baseline.or(record.improvement).is_some();
             let kept = record.state() == State::Keep && compared;
-            add(name, Try::Run { improvement: record.improvement.unwrap_or(0.0), kept });
+            let improvement = record.improvement.unwrap_or(0.0);
+            if record.is_within_noise() {
+                add(name, Try::Unclear { improvement });
+            } else {
+                add(name, Try::Run { improvement, kept });
+            }
         }
     }
     passes.for_each(|pass| add(&pass.dimension, Try::Pass));

@@ -8,8 +8,31 @@ use crate::record::curve::Curve;
 use crate::record::{RescueEntry, State};
 use crate::support::text::one_line;
 
+/// Adds an entry for a discarded run that showed promise.
+pub fn add_if_promising(memory: &mut Memory, id: u64, curve: Option<&Curve>) -> Result<()> {
+    let record = memory.get(id)?;
+    let Some(dimension) = record.dimension.clone().filter(|_| record.is_within_noise()) else {
+        return curve.map_or(Ok(()), |curve| add_if_it_led(memory, id, curve));
+    };
+    let mechanism = format!(
+        "gained {}, within the noise of {}: {}",
+        memory.metric.format_value(record.improvement),
+        memory.metric.format_value(record.noise),
+        one_line(&record.delta, 200),
+    );
+    let reuse_signal = "try it together with other small gains, whose sum may show".to_owned();
+    memory.rescue.push(RescueEntry {
+        from_experiment: id,
+        dimension,
+        mechanism,
+        reuse_signal,
+        ..RescueEntry::default()
+    });
+    Ok(())
+}
+
 /// Adds an entry for a discarded run that was ahead of its baseline for a while.
-pub fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
+fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
     let record = memory.get(id)?;
     let has_lost = matches!(record.state(), State::Discard | State::Aborted);
     let Some(dimension) = record.dimension.clone().filter(|_| has_lost) else {

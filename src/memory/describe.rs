@@ -4,6 +4,21 @@ use crate::record::{Metric, Record, RescueEntry, Uses};
 use crate::support::numbers::{self, ABSENT};
 use crate::support::text::one_line;
 
+/// What follows a night's total gain, since some keeps of any night are luck.
+pub const UNCONFIRMED: &str = ", unconfirmed by fresh runs";
+
+/// The warning about keeps whose gain is too large to believe, if there are any.
+pub fn suspect_gains(ids: &[u64]) -> Option<String> {
+    let names = Vec::from_iter(ids.iter().rev().map(|id| format!("#{id}")));
+    (!ids.is_empty()).then(|| {
+        format!(
+            "the gain of {} is suspect: it is far beyond any before it. Look in its diff for a \
+             leak, or for a change to what is measured",
+            numbers::some_of(&names)
+        )
+    })
+}
+
 /// The verdict and the numbers behind it.
 pub fn headline(metric: &Metric, record: &Record) -> String {
     let value = |value| metric.format_value(value);

@@ -27,6 +27,8 @@ pub enum Baseline {
     /// The parent's value, else the last keep's. A kernel with no parent has none.
     #[default]
     Inherited,
+    /// The mean of the parent's value and of its repeats'.
+    MeanOfRuns,
     Given(f64),
     Nothing,
 }
@@ -39,7 +41,8 @@ pub struct Outcome {
     pub state: Option<State>,
     /// For an aborted run, the share of the budget that it had spent.
     pub stopped_at: Option<f64>,
-    /// How much worse than its baseline a result may be, and still be kept.
+    /// How much worse than its baseline a result may be, and still be kept. With it, a gain need not
+    /// exceed the noise.
     pub tolerance: Option<f64>,
     pub reason: Option<String>,
     pub base_time: Option<f64>,
@@ -68,6 +71,7 @@ impl Memory {
                 let source = parent.filter(|parent| parent.measured().is_some()).or_else(last_keep);
                 (source.and_then(|source| source.value), source.map(|source| source.id))
             }
+            Baseline::MeanOfRuns => (parent.and_then(|own| self.value_to_beat(own)), change.parent),
             Baseline::Given(value) => (Some(self.checked(value)?), self.keep_with_value(value)),
             Baseline::Nothing => (None, None),
         };
@@ -110,8 +114,9 @@ impl Memory {
             || outcome.curve.as_ref()?.points.last()?.at.share_of(self.settings.budget());
         record.training.stopped_at =
             outcome.stopped_at.or_else(curve_end).filter(|_| outcome.state == Some(State::Aborted));
-        record.noise = self
-            .noise(record.training.setup.as_deref())
+        record.noise = record
+            .baseline
+            .and_then(|level| self.noise(record.training.setup.as_deref(), level))
             .map(|noise| noise.size)
             .filter(|_| record.training.repeat_of.is_none());
         self.judge(&mut record, outcome.state)?;
@@ -192,6 +197,9 @@ impl Memory {
         if let Some(base_time) = record.kernel.base_time {
             record.kernel.speedup = value.map(|time| base_time / time);
         }
+        // A result that a driver logs is kept if it is strictly better, as published.
+        let is_own_measurement =
+            record.kernel.uncertainty.is_some() || record.training.setup.is_some();
         let state = match (given, value) {
             (Some(State::Keep), None) => {
                 return Err(misuse(
@@ -202,16 +210,12 @@ impl Memory {
             (Some(state), _) => state,
             (None, None) => State::Crash,
             (None, Some(_)) if record.improvement.is_some_and(|gain| gain <= 0.0) => State::Discard,
-            (None, Some(_))
-                if record.kernel.uncertainty.is_some() && record.exceeds_noise == Some(false) =>
-            {
-                State::Discard
-            }
             (None, Some(_)) => match self.broken_limit(record) {
                 Some(limit) => {
                     record.reason.get_or_insert(limit);
                     State::Discard
                 }
+                None if is_own_measurement && record.exceeds_noise == Some(false) => State::Discard,
                 None => State::Keep,
             },
         };
@@ -227,13 +231,6 @@ impl Memory {
             format!("{value} cannot be a measured {}", self.metric.name),
             "for a run with no result, leave out the value and give --status crash",
         ))
-    }
-
-    fn broken_limit(&self, record: &Record) -> Option<String> {
-        self.settings.limits.iter().find_map(|(key, limit)| {
-            let used = record.number(key).filter(|used| used > limit)?;
-            Some(format!("{key} is {used}, over the limit of {limit}"))
-        })
     }
 }
 

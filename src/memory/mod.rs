@@ -5,9 +5,11 @@ pub mod describe;
 mod git_clean;
 mod header;
 mod lifecycle;
+mod limits;
 mod location;
 mod paths;
 mod recovery;
+mod repeats;
 mod selection;
 pub mod settings;
 mod staged_write;
@@ -18,7 +20,6 @@ mod timing;
 mod upgrade;
 mod view;
 
-use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -34,10 +35,9 @@ pub use self::store::Store;
 pub use self::stored::{StoredForm, storable_metric};
 pub use self::view::View;
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
-use crate::policy::noise;
 use crate::record::curve::Curve;
 use crate::record::event::RecordReport;
-use crate::record::{Dimensions, Metric, Noise, Record, RescueEntry, Setup, State, Uses};
+use crate::record::{Dimensions, Metric, Record, RescueEntry, State, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
@@ -200,32 +200,13 @@ impl Memory {
         ranked.into_iter().take(count).map(|(_, record)| record).collect()
     }
 
-    /// The noise of the repeats that were measured under `setup`, or of all of them.
-    pub fn noise(&self, setup: Option<&Setup>) -> Option<Noise> {
-        let mut groups: BTreeMap<u64, Vec<f64>> = BTreeMap::new();
-        for record in &self.records {
-            if let (Some(id), Some(value), Some(baseline)) =
-                (record.training.repeat_of, record.measured(), record.baseline)
-                && setup.is_none_or(|setup| record.training.setup.as_deref() == Some(setup))
-            {
-                groups.entry(id).or_insert_with(|| vec![baseline]).push(value);
-            }
-        }
-        let groups = Vec::from_iter(groups.into_values());
-        Some(Noise {
-            size: noise::estimate(&groups)?,
-            repeats: groups.iter().map(|group| group.len() - 1).sum(),
-        })
-    }
-
     pub fn report_of<'a>(&'a self, record: &'a Record) -> RecordReport<'a> {
         let rescued = self.rescue.iter().rfind(|entry| entry.from_experiment == record.id);
-        let training = &record.training;
         RecordReport {
             metric: &self.metric,
             record,
             rescued: rescued.map(|entry| entry.mechanism.as_str()),
-            noise: training.repeat_of.and_then(|_| self.noise(training.setup.as_deref())),
+            noise: record.training.repeat_of.and_then(|id| self.noise_around(self.get(id).ok()?)),
         }
     }
 

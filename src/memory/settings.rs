@@ -1,9 +1,10 @@
 //! `duse.toml`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use indexmap::IndexMap;
+use regex::bytes::Regex;
 use serde::{Deserialize, Deserializer, de};
 
 use super::storable_metric;
@@ -29,9 +30,21 @@ pub struct Settings {
     pub rerun_marginal_wins: bool,
     pub gate_rule: crate::policy::gate::Rule,
     pub gate_shadow: bool,
-    pub limits: IndexMap<String, f64>,
+    #[serde(deserialize_with = "limits")]
+    pub limits: BTreeMap<String, f64>,
+    pub seed: Option<Seed>,
     pub dimensions: Option<Dimensions>,
     pub log: Patterns,
+}
+
+/// Where a trainer has its fixed seed, which a repeat changes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seed {
+    pub file: String,
+    /// Its one group is the seed.
+    #[serde(deserialize_with = "seed_pattern")]
+    pub pattern: Regex,
 }
 
 impl Settings {
@@ -78,4 +91,19 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D:
 fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let metric = storable_metric(&String::deserialize(deserializer)?).map_err(de::Error::custom)?;
     Ok(Some(metric.name))
+}
+
+fn limits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, f64>, D::Error> {
+    let limits = BTreeMap::<String, f64>::deserialize(deserializer)?;
+    match limits.iter().find(|(_, limit)| !limit.is_finite()) {
+        Some((key, _)) => Err(de::Error::custom(format!("the limit on {key} must be finite"))),
+        None => Ok(limits),
+    }
+}
+
+fn seed_pattern<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+    match Regex::new(&String::deserialize(deserializer)?).map_err(de::Error::custom)? {
+        pattern if pattern.static_captures_len() == Some(2) => Ok(pattern),
+        _ => Err(de::Error::custom("expected one group in brackets, around the seed")),
+    }
 }

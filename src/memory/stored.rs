@@ -56,6 +56,10 @@ macro_rules! optional_keys {
 optional_keys!(
     timestamp,
     commit in training,
+    tree in training,
+    rewrites in training,
+    limits in training,
+    suspect_gain in training,
     parent,
     compared_with,
     generation,

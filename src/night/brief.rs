@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::checkout::{Checkout, baseline};
 use crate::decide::dimension::DimensionChoice;
-use crate::memory::describe::{dimension, rescue_line};
+use crate::memory::describe::{dimension, rescue_line, suspect_gains};
 use crate::memory::{Location, Memory, View};
 use crate::record::{Noise, Record, RescueEntry, State, Uses};
 use crate::support::numbers::{counted, number};
@@ -50,6 +50,10 @@ pub struct Brief<'a> {
     total: usize,
     best: Option<View<'a>>,
     baseline: Option<View<'a>>,
+    /// The mean of the baseline's runs.
+    to_beat: Option<f64>,
+    /// The keeps whose gain is far beyond any before it.
+    suspect: Vec<u64>,
     noise: Option<Noise>,
     selected: &'a str,
     scores: Vec<Score<'a>>,
@@ -105,7 +109,14 @@ impl<'a> Brief<'a> {
             total: memory.records.len(),
             best: memory.best_keep().map(view),
             baseline: baseline.map(view),
-            noise: memory.noise(baseline.and_then(|record| record.training.setup.as_deref())),
+            to_beat: baseline.and_then(|record| memory.value_to_beat(record)),
+            suspect: memory
+                .records
+                .iter()
+                .filter(|own| own.is_suspect())
+                .map(|own| own.id)
+                .collect(),
+            noise: baseline.or(memory.best_keep()).and_then(|record| memory.noise_around(record)),
             selected,
             scores,
             tried: newest(
@@ -141,6 +152,11 @@ impl<'a> Brief<'a> {
             format!("{} of {}\n", counted(self.total, "record"), one_line(&metric.describe(), 100));
         text.extend(self.best.iter().map(|best| format!("best: {}\n", result(best))));
         match (&self.baseline, &self.best) {
+            (Some(View(_, baseline)), _) if self.to_beat != baseline.value => {
+                let mean = metric.format_value(self.to_beat);
+                text +=
+                    &format!("to beat here: {mean}, the mean of #{} and its repeats\n", baseline.id)
+            }
             (Some(baseline), Some(best)) if baseline.1.id == best.1.id => {}
             (Some(baseline), _) => text += &format!("to beat here: {}\n", result(baseline)),
             (None, _) if self.needs_baseline => {
@@ -156,6 +172,7 @@ impl<'a> Brief<'a> {
             ),
             None => "noise: not measured\n".to_owned(),
         };
+        text.extend(suspect_gains(&self.suspect).map(|warning| format!("check: {warning}\n")));
         text.extend(self.stall.iter().map(|stall| format!("stall: {stall}\n")));
 
         let row = |score: &Score<'_>| {
@@ -208,7 +225,7 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
         (None, Some(_)) => line += &format!(" {}", memory.metric.format_value(record.value)),
         _ => {}
     }
-    if record.state() == State::Keep && record.exceeds_noise == Some(false) {
+    if record.is_marginal() {
         line += " (within the noise)";
     }
     if with_dimension && record.dimension.is_some() {

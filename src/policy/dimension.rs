@@ -55,7 +55,14 @@ impl Default for Rule {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Try {
-    Run { improvement: f64, kept: bool },
+    Run {
+        improvement: f64,
+        kept: bool,
+    },
+    /// A gain within the noise, which is neither a hit nor a miss.
+    Unclear {
+        improvement: f64,
+    },
     Pass,
 }
 
@@ -96,11 +103,13 @@ pub fn score(histories: &[Vec<Try>], rule: Rule) -> Scores {
 fn summarise(tries: &[Try], reward: Reward) -> Arm {
     let (mut runs, mut gains, mut keeps, mut weight) = (0, 0.0, 0.0, 0.0);
     for attempt in tries {
-        (keeps, weight) = (keeps * RECENCY, weight * RECENCY + 1.0);
-        if let Try::Run { improvement, kept } = *attempt {
+        if let Try::Run { improvement, .. } | Try::Unclear { improvement } = *attempt {
             runs += 1;
             gains += improvement;
-            keeps += f64::from(kept);
+        }
+        if !matches!(attempt, Try::Unclear { .. }) {
+            let kept = matches!(attempt, Try::Run { kept: true, .. });
+            (keeps, weight) = (keeps * RECENCY + f64::from(kept), weight * RECENCY + 1.0);
         }
     }
     let mean_improvement = gains / runs.max(1) as f64;
@@ -137,6 +146,13 @@ mod tests {
         let rewards: Vec<f64> =
             score(&histories, Rule::default()).arms.iter().map(|arm| arm.reward).collect();
         assert_eq!(rewards, [0.6 / 1.6, 0.6 / 1.6, 1.0 / 1.6]);
+    }
+
+    #[test]
+    fn a_gain_within_the_noise_is_a_try_that_leaves_the_reward() {
+        let tries = vec![run(0.1), run(-0.1), Try::Unclear { improvement: 0.001 }];
+        let arm = &score(&[tries], Rule::default()).arms[0];
+        assert_eq!((arm.n, arm.reward), (3, 0.6 / 1.6));
     }
 
     #[test]

@@ -5,6 +5,7 @@ pub mod gate;
 pub mod inspiration;
 pub mod lead;
 pub mod noise;
+pub mod outlier;
 pub mod parent;
 pub mod suggestion;
 pub mod surrogate;

@@ -190,7 +190,8 @@ pub fn summarise(rounds: &[Round]) -> Timing {
 
 /// The uncertainty of one measurement, from repeated measurements of one kernel.
 pub fn uncertainty_of_repeats(times: [f64; REPEATS]) -> f64 {
-    let between_two = super::noise::estimate(&[times.to_vec()]).unwrap_or(0.0);
+    let between_two =
+        super::noise::estimate(&[times.to_vec()], super::noise::mean(&times)).unwrap_or(0.0);
     T_OF_REPEATS * between_two / 2_f64.sqrt() / quantile(&sorted(times), 0.5)
 }
 

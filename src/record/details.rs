@@ -1,5 +1,7 @@
 //! The parts of a record that only one kind of experiment has.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 
 use super::Setup;
@@ -9,6 +11,14 @@ use super::Setup;
 pub struct TrainingDetails {
     /// The git commit of the code that ran.
     pub commit: Option<String>,
+    /// A keep's git tree, by which its code is known again in another commit.
+    pub tree: Option<String>,
+    /// The files that a keep's trainer rewrites, which are no part of its code.
+    pub rewrites: Option<Vec<String>>,
+    /// The `[limits]` that the run began under.
+    pub limits: Option<BTreeMap<String, f64>>,
+    /// True on a keep whose gain is far beyond any before it.
+    pub suspect_gain: Option<bool>,
     /// The share of the budget at which the gate stopped the run.
     pub stopped_at: Option<f64>,
     /// The share at which the gate would have stopped a run that was left to finish.

@@ -101,6 +101,31 @@ impl Record {
         self.state == State::Keep && self.measured().is_some()
     }
 
+    /// Whether it is an experiment that came out ahead, and was discarded only because chance could
+    /// explain that.
+    pub fn is_within_noise(&self) -> bool {
+        self.state == State::Discard
+            && self.training.setup.is_some()
+            && self.reason.is_none()
+            && self.exceeds_noise == Some(false)
+            && self.improvement.is_some_and(|gain| gain > 0.0)
+    }
+
+    /// Whether it was kept or came out ahead, with no gain beyond the noise.
+    pub fn is_marginal(&self) -> bool {
+        self.is_within_noise() || self.state == State::Keep && self.exceeds_noise == Some(false)
+    }
+
+    /// Whether it is a run of its baseline's code that gave a value for the noise.
+    pub fn is_repeat(&self) -> bool {
+        self.state == State::Discard && self.training.repeat_of.is_some()
+    }
+
+    /// Whether it is a keep whose gain is far beyond any before it.
+    pub fn is_suspect(&self) -> bool {
+        self.state == State::Keep && self.training.suspect_gain == Some(true)
+    }
+
     pub fn is_in(&self, dimension: &str) -> bool {
         self.dimension.as_deref().is_some_and(|own| same_name(own, dimension))
     }
@@ -140,7 +165,7 @@ impl Record {
         match self.state {
             State::Running => "running",
             State::Keep => "keep",
-            State::Discard if self.training.repeat_of.is_some() => "repeat",
+            State::Discard if self.is_repeat() => "repeat",
             State::Discard => "discard",
             State::Aborted => "aborted",
             State::Crash => "crash",

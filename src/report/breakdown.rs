@@ -26,7 +26,7 @@ pub fn by_dimension(memory: &Memory, records: &[&Record]) -> Vec<Totals> {
         .iter()
         .map(|dimension| (Some(dimension.name.as_str()), Totals::default()))
         .collect();
-    for record in records.iter().filter(|record| record.state().is_try()) {
+    for record in records.iter().filter(|record| record.state().is_try() && !record.is_repeat()) {
         let name = record.dimension.as_deref();
         let name = name
             .map(|name| dimensions.position(name).map_or(name, |index| &dimensions[index].name));

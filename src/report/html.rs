@@ -11,12 +11,13 @@ use minijinja::{Environment, Value, context};
 
 use super::plots;
 use super::summary::{MemorySummary, UnenforcedStops};
-use crate::memory::describe::{dimension, use_summary};
+use crate::memory::describe::{dimension, suspect_gains, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
+use crate::os::secrets::is_secret_file;
 use crate::record::{Record, State};
 use crate::support::numbers::{self, number};
-use crate::support::text::{excerpt, one_line, printable};
+use crate::support::text::{excerpt, one_line};
 
 const TEMPLATE: &str = include_str!("page.html");
 const LONGEST_DIFF: usize = 32 << 10;
@@ -55,6 +56,7 @@ pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result
         title,
         metric => metric.describe(),
         is_kernel => metric.is_kernel_time(),
+        suspect => suspect_gains(&summary.suspect),
         tiles => tiles(memory, summary),
         progress => Serde(plots::progress(memory)),
         curves => Serde(plots::curves(memory)),
@@ -72,8 +74,9 @@ pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result
 
 fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> {
     let value = |value| memory.metric.format_value(value);
-    let MemorySummary { total, kept, discarded, aborted, crashed, unfinished, .. } = summary;
-    let total = total - unfinished;
+    let MemorySummary { total, kept, discarded, aborted, crashed, unfinished, repeats, .. } =
+        summary;
+    let (total, discarded) = (total - unfinished - repeats, discarded - repeats);
     let unfinished =
         if *unfinished > 0 { format!("; {unfinished} more unfinished") } else { String::new() };
     let mut tiles = vec![(
@@ -85,7 +88,12 @@ fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> 
             0,
             (
                 value(best.value),
-                format!("best, in #{}; the first was {}", best.id, value(summary.first)),
+                format!(
+                    "best, in #{}{}; the first was {}",
+                    best.id,
+                    summary.caveat(),
+                    value(summary.first)
+                ),
             ),
         );
         tiles.extend(best.kernel.speedup.map(|_| {
@@ -153,7 +161,8 @@ fn records(memory: &Memory) -> Vec<Value> {
             verdict => record.label(),
             value => memory.metric.format_value(record.value),
             gain => memory.metric.format_gain(record.improvement),
-            within_noise => record.state() == State::Keep && record.exceeds_noise == Some(false),
+            within_noise => record.is_marginal(),
+            suspect => record.is_suspect(),
             dimension => dimension(record),
             delta => one_line(&record.delta, 160),
             notes => notes.join("\n"),
@@ -181,9 +190,10 @@ fn diff(memory: &Memory, record: &Record) -> Option<String> {
             .take(most as u64)
             .read_to_end(&mut bytes)
             .ok()?;
-        Some(printable(&decode_lossy(&bytes).0))
+        Some(decode_lossy(&bytes).0.into_owned())
     };
-    let diff = read(&record.training.patch, 4 * LONGEST_DIFF).or_else(|| {
+    let patch = read(&record.training.patch, 4 * LONGEST_DIFF);
+    let diff = patch.map(|patch| without_secret_files(&patch)).or_else(|| {
         let (before, after) = (
             read(&memory.get(record.parent?).ok()?.kernel.source, 1 << 18)?,
             read(&record.kernel.source, 1 << 18)?,
@@ -198,4 +208,19 @@ fn diff(memory: &Memory, record: &Record) -> Option<String> {
         )
     })?;
     Some(excerpt(&diff, LONGEST_DIFF))
+}
+
+/// A git patch without the lines of any file that is named like a secret.
+fn without_secret_files(patch: &str) -> String {
+    let (mut shown, mut is_secret) = (String::new(), false);
+    for line in patch.split_inclusive('\n') {
+        if let Some(paths) = line.strip_prefix("diff --git ") {
+            is_secret = paths.replace('"', "").trim_end().split(" b/").any(is_secret_file);
+            shown += line;
+            shown += if is_secret { "(left out: the file is named like a secret)\n" } else { "" };
+        } else if !is_secret {
+            shown += line;
+        }
+    }
+    shown
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::memory::Memory;
-use crate::memory::describe::{dimension, headline};
+use crate::memory::describe::{dimension, headline, suspect_gains};
 use crate::record::event::RecordReport;
 use crate::record::{Record, RescueEntry, State, Status, Uses};
 use crate::support::numbers;
@@ -32,6 +32,8 @@ pub fn verdict(RecordReport { metric, record, rescued, .. }: &RecordReport<'_>) 
             .flatten()
             .map(|remark| format!("note: {}\n", one_line(remark, 400))),
     );
+    let suspect = record.is_suspect().then(|| suspect_gains(&[record.id])).flatten();
+    text.extend(suspect.map(|warning| format!("check: {warning}\n")));
     text.extend(rescued.map(|mechanism| format!("rescued: {}\n", one_line(mechanism, 160))));
     text
 }

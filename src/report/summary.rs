@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
+use crate::memory::describe::{UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, View};
 use crate::record::{Metric, Noise, Record, State};
 use crate::support::numbers::counted;
@@ -19,6 +20,10 @@ pub struct MemorySummary<'a> {
     pub crashed: usize,
     /// The runs that ended with no verdict.
     pub unfinished: usize,
+    /// The discards that repeated a baseline.
+    pub repeats: usize,
+    /// The ids of the keeps whose gain is far beyond any before it.
+    pub suspect: Vec<u64>,
     /// The first measured value.
     pub first: Option<f64>,
     pub best: Option<View<'a>>,
@@ -71,9 +76,11 @@ impl<'a> MemorySummary<'a> {
             aborted: count(State::Aborted),
             crashed: count(State::Crash),
             unfinished: count(State::Unfinished),
+            repeats: records.iter().filter(|record| record.is_repeat()).count(),
+            suspect: records.iter().filter(|own| own.is_suspect()).map(|own| own.id).collect(),
             first: records.iter().find_map(|record| record.measured()),
             best: best.map(|record| View(memory, record)),
-            noise: memory.noise(best.and_then(|record| record.training.setup.as_deref())),
+            noise: best.and_then(|record| memory.noise_around(record)),
             hours_spent: hours(&|record| record.training.wall_seconds),
             hours_saved: hours(&|record| seconds_saved(memory, record)),
             spared: UnenforcedStops {
@@ -88,24 +95,34 @@ impl<'a> MemorySummary<'a> {
         }
     }
 
+    /// What has to be said with the best value of a night.
+    pub fn caveat(&self) -> &'static str {
+        let is_gain =
+            |View(_, best): &View<'_>| best.training.setup.is_some() && best.improvement.is_some();
+        if self.best.as_ref().is_some_and(is_gain) { UNCONFIRMED } else { "" }
+    }
+
     pub fn sentence(&self, memory: &Memory) -> String {
         let value = |value| memory.metric.format_value(value);
         let best = self.best.as_ref().map(|View(_, best)| {
             format!(
-                "; {} from {} to {} (#{})",
+                "; {} from {} to {} (#{}){}",
                 memory.metric.name,
                 value(self.first),
                 value(best.value),
-                best.id
+                best.id,
+                self.caveat()
             )
         });
         let spared = self.spared.sentence().map(|sentence| format!("; {sentence}"));
+        let suspect = suspect_gains(&self.suspect).map(|sentence| format!("\ncheck: {sentence}"));
         format!(
-            "{}, {} kept{}{}",
+            "{}, {} kept{}{}{}",
             counted(self.total, "record"),
             self.kept,
             best.unwrap_or_default(),
-            spared.unwrap_or_default()
+            spared.unwrap_or_default(),
+            suspect.unwrap_or_default()
         )
     }
 }

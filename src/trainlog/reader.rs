@@ -298,12 +298,16 @@ impl Run {
         let name = name.trim_start_matches("METRIC ").trim();
         let is_name = (1..=64).contains(&name.len())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if is_name
-            && self.numbers.len() < MOST_NUMBERS
-            && let Ok(number) = value.trim().replace(',', "").parse::<serde_json::Number>()
-        {
-            self.numbers.insert(name.to_owned(), number.into());
-            self.has_summary |= self.report.is_some() && self.numbers.len() >= 3;
+        if !is_name {
+            return;
+        }
+        match value.trim().replace(',', "").parse::<serde_json::Number>() {
+            Ok(number) if self.numbers.len() < MOST_NUMBERS || self.numbers.contains_key(name) => {
+                self.numbers.insert(name.to_owned(), number.into());
+                self.has_summary |= self.report.is_some() && self.numbers.len() >= 3;
+            }
+            // An earlier value must not stand in for one that cannot be read.
+            _ => _ = self.numbers.shift_remove(name),
         }
     }
 

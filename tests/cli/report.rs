@@ -96,3 +96,17 @@ fn a_browser_lays_the_page_out_and_shows_the_text_as_typed() {
     ));
     ran.exits(0).says(&format!("<body>1,{},true,2</body>", HOSTILE.len()));
 }
+
+#[test]
+fn the_page_leaves_out_a_file_that_is_named_like_a_secret() {
+    let folder = Folder::lab("");
+    for name in [".env", "my keys/wandb é.key", "secrets/hub.json", "z.sh"] {
+        folder.set(name, &format!("content of {name}"));
+    }
+    folder.git("add -A");
+    folder.attempt("V=1.5", "");
+    folder.ok("report");
+    let page = folder.read("duse-report.html");
+    assert_eq!(page.matches("content of").count(), 1);
+    assert!(page.contains("+content of z.sh") && page.contains("+V=1.5"));
+}

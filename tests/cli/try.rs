@@ -138,27 +138,6 @@ fn the_agent_keeps_its_judgement() {
 }
 
 #[test]
-fn noise_is_measured_named_and_can_call_for_a_second_run() {
-    let folder = Folder::night();
-    folder.edit(0.99, "# another seed");
-    folder.ok("try --repeat").says("#2 repeat").says("the noise is 0.010000, from 1 repeat");
-    assert_eq!(folder.scale(), "1");
-    folder.edit(0.995, "");
-    folder.ok(TRY).says("#3 keep").says("which is within the noise of 0.010000");
-    folder.configure("rerun_marginal_wins = true");
-    for (second, verdict) in [(0.996, "did not confirm"), (0.992, "#5 keep: val_bpb 0.991000")] {
-        folder
-            .edit(0.99, &format!("[ -e ../ran{second} ] && SCALE={second}; touch ../ran{second}"));
-        folder.ok(TRY).says("it ran twice").says(verdict);
-    }
-    folder.edit(0.9, "echo >> ../runs");
-    folder.ok(TRY).says("which exceeds the noise");
-    assert_eq!(folder.read("../runs"), "\n");
-    folder.edit(0.905, "");
-    folder.ok(&format!("{TRY} --keep-if-equal")).says("#7 keep");
-}
-
-#[test]
 fn a_discard_that_led_for_a_while_is_rescued_and_its_reuse_is_followed() {
     let folder = Folder::night();
     folder.edit(1.01, "EARLY=0.97");

@@ -14,6 +14,9 @@ use crate::support::error::problem;
 /// How far back in a branch's history a baseline is looked for.
 const MOST_COMMITS: &str = "--max-count=20000";
 
+const MEASURE: &str = "measure the code with `duse try --new-baseline -m baseline`, with any edit \
+                       set aside by `git stash`";
+
 /// The conditions that a run here would have now. `command` overrules the settings'.
 pub fn setup(checkout: &Checkout, settings: &Settings, command: Option<&str>) -> Result<Setup> {
     let command = command.or(settings.command.as_deref()).ok_or_else(|| {
@@ -93,17 +96,20 @@ fn keeps_in_history<'a>(
 
 /// The error for an experiment that has nothing to be compared with.
 pub fn missing(checkout: &Checkout, memory: &Memory, setup: &Setup) -> anyhow::Error {
-    let measure = "measure the code with `duse try --new-baseline -m baseline`, with any edit set aside by `git stash`";
     match nearest_keep(checkout, memory) {
         Ok(Some((_, earlier))) if earlier == setup => {
-            problem("no run has measured the code since its branches were merged", measure)
+            problem("no run has measured the code since its branches were merged", MEASURE)
         }
-        Ok(Some((id, earlier))) => problem(
-            format!("the baseline #{id} does not apply: {}", earlier.differences(setup).join("; ")),
-            format!("put that back. Only if your user meant the change, {measure}"),
-        ),
-        _ => problem("`duse try` has measured no baseline in this branch's history", measure),
+        Ok(Some((id, earlier))) => does_not_apply(id, &earlier.differences(setup).join("; ")),
+        _ => problem("`duse try` has measured no baseline in this branch's history", MEASURE),
     }
+}
+
+pub fn does_not_apply(id: u64, change: &str) -> anyhow::Error {
+    problem(
+        format!("the baseline #{id} does not apply: {change}"),
+        format!("put that back. Only if your user meant the change, {MEASURE}"),
+    )
 }
 
 fn pairs(listing: &str) -> impl Iterator<Item = (&str, &str)> {

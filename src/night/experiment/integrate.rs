@@ -11,6 +11,7 @@ use crate::memory::describe::headline;
 use crate::memory::{Memory, Refunds};
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
+use crate::policy::outlier;
 use crate::record::{Record, State};
 use crate::support::text::one_line;
 
@@ -29,6 +30,7 @@ pub fn integrate(
             if memory.get(id)?.state() == State::Keep {
                 commit_keep(memory, cx.checkout, plan, id)?;
                 flag_overrun(memory, id)?;
+                flag_outlier(memory, id)?;
             }
             memory.get(id).cloned()
         })
@@ -50,24 +52,23 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     if memory.get(id)?.state() == State::Unfinished {
         memory.reopen(id)?;
     }
+    memory.get_mut(id)?.training.wall_seconds = Some(result.wall_seconds);
     memory.close(id, result.outcome.clone(), Refunds::Always)?;
     let record = memory.get_mut(id)?;
     let (state, training) = (record.state(), &mut record.training);
-    (training.wall_seconds, training.would_stop_at) =
-        (Some(result.wall_seconds), result.would_stop_at);
+    training.would_stop_at = result.would_stop_at;
     training.maybe_suspended = result.maybe_suspended.then_some(true);
     training.add_remarks(result.remarks.iter().cloned());
     if matches!(state, State::Crash | State::Unfinished) {
         training.last_lines = Some(result.last_lines.clone()).filter(|lines| !lines.is_empty());
     }
-    if let Some((curve, baseline)) =
-        result.outcome.curve.as_ref().zip(result.gated_against.as_ref())
+    let curves = result.outcome.curve.as_ref().zip(result.gated_against.as_ref());
+    if let Some((curve, baseline)) = curves
         && matches!(state, State::Discard | State::Aborted)
     {
         training.add_remarks(outcome::slowness(curve, baseline, plan.setup.budget_seconds));
-        rescue::add_if_it_led(memory, id, curve)?;
     }
-    Ok(())
+    rescue::add_if_promising(memory, id, curves.map(|(curve, _)| curve))
 }
 
 /// Makes the keep's commit, which no branch has until the record is on disk.
@@ -97,5 +98,25 @@ fn flag_overrun(memory: &mut Memory, id: u64) -> Result<()> {
         training.wall_seconds.zip(theirs).and_then(|(own, theirs)| outcome::overrun(own, theirs));
     training.took_longer = remark.is_some().then_some(true);
     training.add_remarks(remark);
+    Ok(())
+}
+
+/// Flags a gain that is far beyond those of the earlier experiments under the same conditions.
+fn flag_outlier(memory: &mut Memory, id: u64) -> Result<()> {
+    let record = memory.get(id)?;
+    let gain_size = |own: &Record| {
+        let size = outlier::size(own.measured()?, own.baseline?);
+        let is_gain = own.state() == State::Keep && own.improvement? > 0.0;
+        Some(if is_gain { size } else { 0.0 })
+    };
+    let earlier = memory.records.iter().filter(|own| {
+        own.id != id
+            && own.training.setup == record.training.setup
+            && own.training.suspect_gain.is_none()
+            && !own.is_repeat()
+    });
+    let earlier = Vec::from_iter(earlier.filter_map(gain_size));
+    let is_suspect = gain_size(record).is_some_and(|size| outlier::is_far_beyond(size, &earlier));
+    memory.get_mut(id)?.training.suspect_gain = is_suspect.then_some(true);
     Ok(())
 }

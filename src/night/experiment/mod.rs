@@ -39,10 +39,10 @@ impl Experiment {
                 dimension: request.dimension.clone(),
                 delta: request.delta.clone(),
                 parent: plan.baseline,
-                baseline: if plan.baseline.is_some() {
-                    Baseline::Inherited
-                } else {
-                    Baseline::Nothing
+                baseline: match plan.baseline {
+                    None => Baseline::Nothing,
+                    Some(_) if request.repeat => Baseline::Inherited,
+                    Some(_) => Baseline::MeanOfRuns,
                 },
                 recombines: request.recombines,
             })?;
@@ -50,6 +50,7 @@ impl Experiment {
                 memory.attach(Private::Patches, &format!("{id}.patch"), plan.patch.clone())
             });
             let training = &mut memory.get_mut(id)?.training;
+            training.limits = Some(plan.limits.clone()).filter(|limits| !limits.is_empty());
             training.commit = Some(commit.clone());
             training.setup = Some(Box::new(plan.setup.clone()));
             training.patch = patch;

@@ -64,8 +64,10 @@ pub fn add_second_run(
     second: Outcome,
     wins: impl Fn(f64) -> bool,
 ) -> Option<String> {
-    let second_value = second.value.filter(|_| second.state.is_none());
-    if !second_value.is_some_and(wins) {
+    let second_value = second.value.filter(|_| second.reason.is_none());
+    if second_value.is_some_and(wins) {
+        first.tolerance = Some(0.0);
+    } else {
         let cause = second.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
         first.state = Some(State::Discard);
         first.reason = Some(format!("the second run did not confirm the win{cause}"));

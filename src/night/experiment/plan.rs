@@ -1,5 +1,6 @@
 //! Everything that is decided, or refused, before a trainer starts.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -50,6 +51,8 @@ pub struct RunPlan {
     pub baseline: Option<u64>,
     pub edit: Edit,
     pub timeout_seconds: f64,
+    #[serde(skip)]
+    pub limits: BTreeMap<String, f64>,
     pub remarks: Vec<String>,
     #[serde(skip)]
     pub patch: Vec<u8>,
@@ -147,6 +150,11 @@ pub fn plan(
     if baseline.is_some() {
         protection::ensure_no_hidden_edit(checkout)?;
     }
+    if let Some((id, change)) =
+        baseline.and_then(|own| Some((own.id, memory.limits_changed_since(own)?)))
+    {
+        return Err(baseline::does_not_apply(id, &change));
+    }
     let patch = edit.patch(checkout)?;
     match baseline {
         Some(_) if request.repeat => {}
@@ -187,6 +195,7 @@ pub fn plan(
         baseline: baseline.map(|baseline| baseline.id),
         edit,
         timeout_seconds: settings.timeout_seconds.unwrap_or(usual_timeout),
+        limits: settings.limits.clone(),
         patch,
     }))
 }

@@ -159,8 +159,9 @@ impl Runner<'_> {
         outcome: &mut Outcome,
     ) -> Result<Option<String>> {
         let Self { cx, plan, memory, .. } = *self;
-        let gain_of = |value| memory.metric.improvement(value, baseline.value.unwrap_or(value));
-        let noise = memory.noise(Some(&plan.setup)).map_or(0.0, |noise| noise.size);
+        let record = memory.get(self.lease.id)?;
+        let gain_of = |value| memory.metric.improvement(value, record.baseline.unwrap_or(value));
+        let noise = memory.noise_around(baseline).map_or(0.0, |noise| noise.size);
         if plan.request.keep_if_equal {
             outcome.tolerance = Some(noise);
             return Ok(None);
@@ -176,12 +177,14 @@ impl Runner<'_> {
             ));
         }
         let second = self.train("-again", None)?;
-        let second = self.outcome(&second);
+        let (wall_seconds, mut second) = (second.wall_seconds, self.outcome(&second));
         if second.state == Some(State::Unfinished) {
-            return Ok(Some(
-                "the marginal win's second run was cut short, so the first stands".to_owned(),
-            ));
+            return Ok(Some("the second run of this marginal win had no verdict".to_owned()));
         }
+        let mut as_run = record.clone();
+        (as_run.value, as_run.extra) = (second.value, second.numbers.clone());
+        as_run.training.wall_seconds = Some(wall_seconds);
+        second.reason = second.reason.or_else(|| memory.broken_limit(&as_run));
         Ok(outcome::add_second_run(outcome, second, |value| gain_of(value) > 0.0))
     }
 }
