@@ -2,18 +2,21 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Reply;
 use super::meter::Meter;
 use super::presets::{self, Role};
 use super::retry::Attempts;
+use super::{Reply, usage_limit};
 use crate::os::process::{self, Ending, Finished, keeper};
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
 use crate::support::text::{excerpt, one_line};
+
+/// The most lines of an answer that is only a notice of a usage limit, given with exit code 0.
+const MOST_NOTICE_LINES: usize = 3;
 
 pub struct Agent {
     command: String,
@@ -28,14 +31,14 @@ impl Agent {
     }
 
     /// Asks until there is a reply. One failure may be the prompt's. Two in a row are an outage or
-    /// a rate limit, and cost no task.
+    /// a usage limit, and cost no task. An agent that has answered before is waited for.
     pub fn ask(
         &self,
         prompt: &str,
         meter: &Meter,
         hide: impl Fn(&str) -> String,
     ) -> Result<Option<Reply>> {
-        let mut attempts = Attempts::new();
+        let (mut attempts, began) = (Attempts::new(), Instant::now());
         loop {
             let finished = self.run(prompt, &meter.cancel)?;
             let account = excerpt(&hide(&finished.account("the agent")), 600);
@@ -46,14 +49,19 @@ impl Agent {
                 }
                 _ => {}
             }
-            let has_failed = !finished.succeeded();
+            let is_limited =
+                usage_limit::is_named_in(&finished) && !finished.stdout.contains("```");
+            let is_notice =
+                is_limited && finished.stdout.trim().lines().count() <= MOST_NOTICE_LINES;
+            let has_failed = !finished.succeeded() || is_notice;
             let has_answered = self.has_answered.fetch_or(!has_failed, Relaxed);
             let was_failing = self.is_failing.swap(has_failed, Relaxed);
-            if !has_failed || !was_failing && attempts.number == 1 {
+            if !has_failed || !was_failing && attempts.number == 1 && !is_limited {
                 let flaw = has_failed.then_some(account);
                 return Ok(Some(Reply { flaw, text: finished.stdout, ..Reply::default() }));
             }
-            if attempts.are_used_up(has_answered) {
+            let may_wait = meter.caps.hours.is_some() || began.elapsed() < usage_limit::LONGEST;
+            if !(has_answered && may_wait) && attempts.are_used_up(false) {
                 meter.halt();
                 let hint = "check the agent; `duse run --resume` goes on from here";
                 return Err(problem(

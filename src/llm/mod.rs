@@ -8,6 +8,7 @@ pub mod meter;
 pub mod presets;
 pub mod protocol;
 mod retry;
+pub mod usage_limit;
 
 use std::path::Path;
 use std::time::Duration;

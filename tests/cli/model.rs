@@ -338,6 +338,19 @@ fn an_agent_answers_as_a_model_does_and_a_preset_gets_no_tools() {
 }
 
 #[test]
+fn an_agents_usage_limit_costs_no_task_whatever_its_exit_code() {
+    let folder = task();
+    let limit = "case $n in 2|3) echo Usage limit reached; exit $((n - 2));; esac";
+    folder.install(
+        "agent",
+        &format!("echo >> turns; n=$(wc -l < turns); {limit}; printf '```\\ncost = %s\\n```' $n"),
+    );
+    let result =
+        folder.json("run task --agent agent --max-concurrent 1 --max-total-tasks 3 --repairs 0");
+    assert_eq!((&result["total_success"], &result["total_failed"]), (&json!(3), &json!(0)));
+}
+
+#[test]
 fn an_agents_outage_costs_one_attempt() {
     let folder = task();
     folder.install("agent", "echo >> turns; n=$(wc -l < turns); case $n in 2|3|4) exit 1;; esac; printf '```\\ncost = %s\\n```' $n");
