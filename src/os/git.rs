@@ -17,9 +17,14 @@ use crate::support::backoff::retry;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCK_PAUSE: Duration = Duration::from_millis(100);
 
-/// The settings of every call. No hook may alter what was measured, and the output is always UTF-8.
-const SETTINGS: [&str; 3] =
-    ["core.hooksPath=/dev/null", "core.safecrlf=false", "i18n.logOutputEncoding=UTF-8"];
+/// The settings of every call. No hook may alter what was measured, no monitor may report a change
+/// late, and the output is always UTF-8.
+const SETTINGS: [&str; 4] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",
+    "core.safecrlf=false",
+    "i18n.logOutputEncoding=UTF-8",
+];
 /// The variables that git does not get. They would point it at another repository than the
 /// folder's, or change what a path means.
 const IGNORED_VARIABLES: [&str; 7] = [
@@ -31,6 +36,13 @@ const IGNORED_VARIABLES: [&str; 7] = [
     "GIT_NOGLOB_PATHSPECS",
     "GIT_ICASE_PATHSPECS",
 ];
+
+/// Makes git, if the command runs it, work on the repository of the command's own folder.
+pub fn clear_variables(command: &mut Command) {
+    for variable in IGNORED_VARIABLES {
+        command.env_remove(variable);
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Git {
@@ -87,9 +99,7 @@ impl Git {
 
     fn output(&self, arguments: &[&str], input: &[u8]) -> std::io::Result<Output> {
         let mut command = Command::new("git");
-        for variable in IGNORED_VARIABLES {
-            command.env_remove(variable);
-        }
+        clear_variables(&mut command);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command.args(arguments).current_dir(&self.folder).envs(self.environment.iter().cloned());
         command.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
@@ -98,6 +108,29 @@ impl Git {
         stdin.write_all(input)?;
         stdin.rewind()?;
         shield_from_interrupt(command.stdin(stdin)).output()
+    }
+
+    /// Each file of a tree and line in it that has one of the `words`, which stand one on a line.
+    pub fn grep(
+        &self,
+        tree: &str,
+        words: &str,
+        pathspecs: &[String],
+    ) -> Result<Vec<(String, String)>> {
+        let options =
+            "grep -I -z -w -F --no-color --no-line-number --no-column --no-recurse-submodules -f -";
+        let pathspecs = pathspecs.iter().map(String::as_str);
+        let arguments = Vec::from_iter(options.split(' ').chain([tree, "--"]).chain(pathspecs));
+        let output = self.output(&arguments, words.as_bytes()).context("cannot start git")?;
+        // Git exits with 1 if it finds nothing.
+        if !matches!(output.status.code(), Some(0 | 1)) {
+            bail!("git grep failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        }
+        let found = |line: &str| {
+            let (file, text) = line.strip_prefix(tree)?.strip_prefix(':')?.split_once('\0')?;
+            Some((file.to_owned(), text.to_owned()))
+        };
+        Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(found).collect())
     }
 
     /// Adds patterns to `.git/info/exclude`, which is no part of the user's history.

@@ -37,6 +37,11 @@ impl Lock {
         }
     }
 
+    /// Whether another process holds the lock. It creates no file.
+    pub fn is_held(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| FileExt::try_lock_shared(&file).is_err())
+    }
+
     /// Waits for the lock until `give_up` holds. It waits in the system's queue, on a thread of its
     /// own, because polling starves some waiters.
     pub fn acquire_unless(path: &Path, give_up: impl Fn() -> bool) -> Result<Option<Self>> {

@@ -14,5 +14,6 @@ pub mod scratch;
 pub mod secrets;
 pub mod signals;
 pub mod slurm;
+pub mod suspension;
 pub mod system;
 pub mod toolchain;

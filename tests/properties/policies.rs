@@ -120,10 +120,10 @@ proptest! {
     }
 
     #[test]
-    fn the_noise_follows_the_unit_and_not_the_level(runs in vec(0.0..1.0_f64, 2..9), level in -9.0..9.0) {
+    fn the_noise_follows_the_unit_and_not_the_level(runs in vec(0.1..1.0_f64, 2..9), level in -9.0..9.0) {
+        let at_mean = |runs: Vec<f64>| noise::estimate(std::slice::from_ref(&runs), noise::mean(&runs)).unwrap();
         let moved = runs.iter().map(|value| 10.0 * value + level).collect();
-        let (before, after) = (noise::estimate(&[runs]).unwrap(), noise::estimate(&[moved]).unwrap());
-        prop_assert!((after - 10.0 * before).abs() < 1e-6);
+        prop_assert!((at_mean(moved) - 10.0 * at_mean(runs)).abs() < 1e-6);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! all when the child exits or its link to duse closes. A process group would miss workers that
 //! call `setsid`, and a parent-death signal would miss grandchildren.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,12 +18,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+use serde::{Deserialize, Serialize};
 use signal_hook::iterator::Signals;
 
 use super::tree::{Process, ProcessTree};
 use super::{exit_code, myself};
 use crate::os::sandbox::Rules;
-use crate::os::{signals, system};
+use crate::os::{machine, signals, system};
 use crate::support::sync::lock;
 
 /// The exit code for a program that cannot be started, as in a shell.
@@ -71,9 +73,55 @@ pub struct KeptChild {
     mark: Option<String>,
 }
 
+/// What finds a kept tree again, in a later process, once both duse and the keeper are dead.
+#[derive(Serialize, Deserialize)]
+pub struct Trace {
+    host: String,
+    owner: Option<Process>,
+    mark: String,
+    /// The processes that were seen in the tree, since one can lose its variables.
+    seen: BTreeSet<Process>,
+}
+
+impl Trace {
+    /// For a tree that this process is about to start.
+    pub fn begin() -> Self {
+        let owner = Process::find(std::process::id());
+        Self { host: machine::name(), owner, mark: new_mark(), seen: BTreeSet::new() }
+    }
+
+    /// Looks at the tree again, and says whether it has new members.
+    pub fn follow(&mut self, child: &KeptChild) -> bool {
+        let members = Process::find(child.keeper.id()).map(Process::tree).unwrap_or_default();
+        let has_grown = !members.is_subset(&self.seen);
+        self.seen = members;
+        has_grown
+    }
+
+    /// Ends the tree, unless its owner lives. The trace may come from a copy of the owner's files.
+    pub fn end_orphans(&self) {
+        if self.host == machine::name() && !self.owner.is_some_and(Process::is_alive) {
+            let mut tree = ProcessTree::of_orphans(None, &format!("{MARK}={}", self.mark));
+            tree.add(self.seen.iter().copied());
+            tree.end();
+        }
+    }
+}
+
+fn new_mark() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
 impl KeptChild {
     pub fn spawn(command: &mut Command) -> Result<Self> {
-        let mark = format!("{:016x}", rand::random::<u64>());
+        Self::spawn_marked(command, new_mark())
+    }
+
+    pub fn spawn_traced(command: &mut Command, trace: &Trace) -> Result<Self> {
+        Self::spawn_marked(command, trace.mark.clone())
+    }
+
+    fn spawn_marked(command: &mut Command, mark: String) -> Result<Self> {
         let (link, theirs) = UnixStream::pair().context("cannot start a child process")?;
         let keeper = command.env(MARK, &mark).stdin(OwnedFd::from(theirs)).spawn();
         // The command would otherwise hold the keeper's end open.

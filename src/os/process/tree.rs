@@ -1,9 +1,10 @@
 //! Ending a process together with everything that it started.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use serde::{Deserialize, Serialize};
 
 use crate::os::system;
 
@@ -16,7 +17,7 @@ const SRUN_GRACE: Duration = Duration::from_secs(25);
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One process. The start time tells a process from a later one with the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Process {
     id: u32,
     started: u64,
@@ -62,6 +63,13 @@ impl Process {
         tree.members.into_iter().map(|process| process.id).collect()
     }
 
+    /// This process and its descendants.
+    pub fn tree(self) -> BTreeSet<Self> {
+        let mut tree = ProcessTree::of(self);
+        tree.refresh();
+        tree.members.into_iter().collect()
+    }
+
     /// Ends this process and its descendants, sparing the caller. Says whether all are gone.
     pub fn end_tree(self) -> bool {
         ProcessTree::of(self).end()
@@ -87,6 +95,10 @@ impl ProcessTree {
         let in_group =
             all.iter().map(Process::of).filter(|own| group.is_some() && group_of(own) == group);
         Self { members: in_group.chain(marked.iter().map(Process::of)).collect() }
+    }
+
+    pub fn add(&mut self, processes: impl Iterator<Item = Process>) {
+        self.members.extend(processes);
     }
 
     /// Drops the dead, and adds the new descendants of the others.
