@@ -5,6 +5,8 @@ use super::flags::status::StatusFlag;
 use super::flags::values;
 use super::{Answer, Context};
 use crate::memory::Amendment;
+use crate::memory::describe::STILL_COMMITTED;
+use crate::record::State;
 use crate::support::error::misuse;
 
 /// Correct a record
@@ -57,7 +59,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
     cx.store()?.update(|memory| {
         value.adopt_metric(memory)?;
+        let was_kept = memory.get(id)?.state() == State::Keep;
         memory.amend(id, &amendment)?;
-        cx.answer_record(memory, memory.get(id)?, &format!("show {id}"))
+        let record = memory.get(id)?;
+        if was_kept && record.state() != State::Keep && record.training.setup.is_some() {
+            cx.reporter.warn(STILL_COMMITTED);
+        }
+        cx.answer_record(memory, record, &format!("show {id}"))
     })
 }

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::reporter::Reporter;
 use crate::memory::{EXPERIMENTS, Location, Memory, Store, View};
+use crate::night::experiment::recovery;
 use crate::os::files::shown;
 use crate::record::Record;
-use crate::record::event::Events;
+use crate::record::event::{Event, Events};
 use crate::report::records::{experiment_account, verdict};
 use crate::support::error::Exit;
 use crate::support::text::{printable, shell_word};
@@ -62,8 +63,17 @@ impl Context {
         Self { dir, json, given, reporter, events: Events::to(move |event| listener.render(event)) }
     }
 
-    /// The memory that `--dir` names, else the nearest one.
+    /// The memory, after finishing whatever a killed duse has left undone in it and in git.
     pub fn store(&self) -> Result<Store> {
+        let store = self.store_as_it_is()?;
+        if let Err(cause) = recovery::recover(&store) {
+            self.events.emit(Event::RepairFailed(&cause));
+        }
+        Ok(store)
+    }
+
+    /// The memory that `--dir` names, else the nearest one.
+    pub fn store_as_it_is(&self) -> Result<Store> {
         let location = match &self.dir {
             Some(folder) => Location::at(folder)?,
             None => {

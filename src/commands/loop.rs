@@ -17,16 +17,17 @@ use crate::support::numbers::counted;
 
 /// Drive a coding agent through experiments, with a fresh context for each
 ///
-/// It measures a baseline first if there is none, and runs until --max, --hours or Ctrl-C.
+/// It measures a baseline and the noise first, and runs until --max, --hours or Ctrl-C. The agent
+/// edits a checkout of its own.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// claude, codex, gemini, opencode, or a shell command that reads the prompt on stdin
     #[arg(long, value_parser = values::text)]
     agent: String,
-    /// Stop after this many experiments
+    /// Stop after this many experiments, not counting baselines and repeats
     #[arg(long, value_name = "N", value_parser = values::count)]
     max: Option<usize>,
-    /// Begin no further round after this many hours
+    /// Begin no further round after this many hours; until then, wait for a failing agent, or for you
     #[arg(long, value_name = "H", value_parser = values::positive)]
     hours: Option<f64>,
     /// End an agent that takes longer than this over one edit
@@ -38,14 +39,13 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let store = &cx.store()?;
+    let store = &cx.store_as_it_is()?;
     let checkout = &Checkout::open(&store.location)?;
     let proposer =
-        AgentProposer { agent: args.agent, timeout: Duration::from_secs_f64(args.agent_timeout) };
+        AgentProposer::new(&args.agent, Duration::from_secs_f64(args.agent_timeout), checkout)?;
     let options = NightOptions {
         max: args.max,
         duration: args.hours.and_then(|hours| Duration::try_from_secs_f64(3600.0 * hours).ok()),
-
         retries: args.retries,
     };
     let cancel = &signals::cancel_on_signal()?;

@@ -2,6 +2,7 @@ use anyhow::Result;
 
 use super::flags::values;
 use super::{Answer, Context};
+use crate::memory::describe::STILL_COMMITTED;
 use crate::memory::{Private, View};
 use crate::os::files::{read_bytes, shown};
 use crate::record::State;
@@ -32,8 +33,7 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
             store.save_dated(Private::Replaced, &name, &read_bytes(&file)?)?;
         }
         if record.state() == State::Keep && record.training.setup.is_some() {
-            cx.reporter
-                .warn("its change is still committed; revert it, or run `duse try --new-baseline`");
+            cx.reporter.warn(STILL_COMMITTED);
         }
 
         cx.answer(&View(memory, &record), || {

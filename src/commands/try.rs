@@ -5,16 +5,17 @@ use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
-use crate::night::experiment::plan::{self, Refusal, RunRequest};
+use crate::night::experiment::plan::{self, RunRequest};
 use crate::night::experiment::recovery::{DeadEdit, clear_dead};
-use crate::night::experiment::{Experiment, lock_worktree};
+use crate::night::experiment::refusal::Refusal;
+use crate::night::experiment::{Experiment, lock_worktree, starting};
 use crate::os::process::detach::{Side, detach};
 use crate::os::signals;
 
 /// Run the edit as one experiment: gate it, record it, then commit or undo it
 ///
-/// The edit is every change to tracked or staged files since the baseline's commit. Without -d, this
-/// measures a baseline.
+/// The edit is every uncommitted change to tracked or staged code, or else the one commit since the
+/// baseline. Without -d, this measures a baseline.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The kind of change
@@ -38,7 +39,7 @@ pub struct Args {
     /// The experiment whose rescue entry was used
     #[arg(long, value_name = "ID", value_parser = values::id)]
     recombines: Option<u64>,
-    /// Measure the noise: run the baseline again, with any edit that should not matter, and undo it
+    /// Measure the noise: run the baseline again with another seed, and undo any edit that sets it
     #[arg(long, conflicts_with_all = ["dimension", "new_baseline", "keep_if_equal", "recombines"])]
     repeat: bool,
     /// Answer at once, and run in the background; `duse wait` gives the verdict
@@ -50,9 +51,10 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let store = &cx.store()?;
+    let store = &cx.store_as_it_is()?;
+    let _starting = starting::mark(store);
     let checkout = &Checkout::open(&store.location)?;
-    let _worktree = lock_worktree(store, checkout)?;
+    let _worktree = lock_worktree(store, checkout).inspect_err(|_| starting::clear(store))?;
     let night = NightContext { store, checkout, cancel: &signals::cancel_on_signal()? };
     clear_dead(store, Some(checkout), DeadEdit::Leave)?;
     let command = match &args.command[..] {
@@ -62,7 +64,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let request = RunRequest {
         dimension: args.dimension,
-        delta: args.delta.unwrap_or_else(|| "the baseline again".to_owned()),
+        delta: args.delta.unwrap_or(RunRequest::repeat().delta),
         command,
         recombines: args.recombines,
         new_baseline: args.new_baseline,
@@ -70,7 +72,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         keep_if_equal: args.keep_if_equal,
         no_gate: args.no_gate,
         again: args.again,
-        new_files: Vec::new(),
+        ..RunRequest::default()
     };
     let plan = plan::plan(night, &store.read()?, request)?.map_err(Refusal::into_error)?;
     if plan.baseline.is_none() {

@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let store = cx.store()?;
+    let store = cx.store_as_it_is()?;
     let waited = wait::wait(&store, args.id, args.timeout.map(Duration::from_secs_f64))?;
     let memory = store.read()?;
     match waited {

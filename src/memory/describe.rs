@@ -7,6 +7,10 @@ use crate::support::text::one_line;
 /// What follows a night's total gain, since some keeps of any night are luck.
 pub const UNCONFIRMED: &str = ", unconfirmed by fresh runs";
 
+/// What has to be said of a supervised keep that is taken back in the memory alone.
+pub const STILL_COMMITTED: &str =
+    "its change is still committed; revert it, or run `duse try --new-baseline`";
+
 /// The warning about keeps whose gain is too large to believe, if there are any.
 pub fn suspect_gains(ids: &[u64]) -> Option<String> {
     let names = Vec::from_iter(ids.iter().rev().map(|id| format!("#{id}")));

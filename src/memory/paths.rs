@@ -29,11 +29,13 @@ pub enum Private {
     Patches,
     /// The plan, lock and progress of each supervised run.
     Leases,
+    /// A sign for each folder in which a `try` has begun and has no record.
+    Starts,
     /// The dimension that each thinking agent was given.
     Claims,
     /// The prompts and replies of the loop's agent.
     AgentTurns,
-    /// An agent's changes that were undone without a run.
+    /// An agent's changes that got no run.
     Refused,
     /// Earlier versions of whatever duse has replaced or removed.
     Replaced,
@@ -73,6 +75,7 @@ impl Private {
             Self::Logs => "logs",
             Self::Patches => "patches",
             Self::Leases => "supervisors",
+            Self::Starts => "starts",
             Self::Claims => "claims",
             Self::AgentTurns => "agent",
             Self::Refused => "refused",

@@ -141,18 +141,6 @@ impl Store {
         })
     }
 
-    /// Moves an `experiments.json` that someone else changed to `.duse/refused/`, and says so.
-    pub fn reject_hand_edit(&self) -> Result<bool> {
-        let _lock = self.lock()?;
-        let file = self.experiments();
-        let edited = read_bytes_if_present(&file.path())?.zip(read_bytes_if_present(&file.copy())?);
-        let Some((theirs, ours)) = edited.filter(|(theirs, ours)| theirs != ours) else {
-            return Ok(false);
-        };
-        self.save_dated(Private::Refused, EXPERIMENTS, &theirs)?;
-        replace_file(&file.path(), &ours).map(|()| true)
-    }
-
     /// Moves everything into a dated folder that is itself a memory. Works on damaged files too.
     pub fn reset(&self) -> Result<PathBuf> {
         if !self.exists() {

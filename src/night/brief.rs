@@ -34,7 +34,8 @@ pub enum LocalBaseline<'a> {
 impl<'a> LocalBaseline<'a> {
     pub fn of(location: &Location, memory: &'a Memory) -> Self {
         let found = Checkout::open(location).and_then(|checkout| {
-            baseline::find(&checkout, memory, &baseline::setup(&checkout, &memory.settings, None)?)
+            let setup = baseline::setup(&checkout, &memory.settings, None)?;
+            baseline::of_commit(&checkout, memory, &setup, "HEAD")
         });
         found.map_or(Self::Unknown, |found| found.map_or(Self::Missing, Self::Found))
     }

@@ -7,13 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::experiment::plan::{self, Refusal, RunRequest};
+use super::NightContext;
+use super::checkout::Edit;
+use super::experiment::plan::{self, RunRequest};
 use super::experiment::recovery::{DeadEdit, clear_dead};
+use super::experiment::refusal::Refusal;
 use super::experiment::{Experiment, RunResult, lock_worktree};
-use super::proposal::{self, Assignment, Claim, Proposal, ProposedEdit, Proposer};
+use super::proposal::{self, Assignment, Claim, Failure, Proposal, ProposedEdit, Proposer};
+use super::readiness::{self, Origin, Readiness};
 use super::streaks::Streaks;
-use super::{NightContext, first_run};
-use crate::memory::Private;
+use crate::llm::usage_limit;
+use crate::memory::{Memory, Private};
 use crate::os::files::shown;
 use crate::record::event::Event;
 use crate::record::{Record, State};
@@ -22,10 +26,12 @@ use crate::support::error::problem;
 use crate::support::numbers::counted;
 use crate::support::sync::catch_panic;
 
-/// The most jobs in flight. The proposer edits the files that the trainer runs, so they take turns.
+/// The most jobs in flight. A proposer starts from the verdict before, so the stages take turns.
 const MOST_JOBS: usize = 1;
 /// A night ends once the proposer has passed this often in a row for each dimension.
 const PASSES_PER_DIMENSION: usize = 3;
+/// How often a waiting loop looks at the worktree. It goes on after two looks that find it free.
+const OBSTACLE_POLL: Duration = Duration::from_secs(2);
 
 pub struct NightOptions {
     /// The number of experiments after which the night ends.
@@ -48,7 +54,7 @@ pub enum NightEnd {
     OutOfIdeas { passes: usize },
 }
 
-/// What a night has done. A baseline that it measured is in neither list.
+/// What a night has done. Its baselines and repeats are in neither list.
 #[derive(Default)]
 pub struct Tally {
     /// The ids of the experiments that have a verdict.
@@ -83,7 +89,7 @@ impl Job {
                 let proposal = catch_panic("the turn", || proposer.propose(cx, &turn.assignment));
                 JobResult::Proposed(turn, proposal)
             }
-            Self::Run(experiment) => {
+            Self::Run(mut experiment) => {
                 let result = catch_panic("the run", || experiment.run(cx));
                 JobResult::Ran(experiment, result.map(Box::new))
             }
@@ -94,7 +100,15 @@ impl Job {
 struct Coordinator<'a> {
     cx: NightContext<'a>,
     options: &'a NightOptions,
+    origin: Origin,
     began: Instant,
+    /// Whether any job has been started, and whether the proposer has ever answered.
+    has_started: bool,
+    has_answered: bool,
+    /// The message of what the loop is waiting for the user to clear.
+    obstacle: Option<String>,
+    /// An edit that waits for the worktree.
+    pending: Option<ProposedEdit>,
     tally: Tally,
     streaks: Streaks,
     end: Option<NightEnd>,
@@ -106,31 +120,39 @@ struct Coordinator<'a> {
     warned_of: Option<u64>,
 }
 
-/// Runs a night. The inner error is one that came after the night had its baseline.
+/// Runs a night. The inner error is one that came after the night had started.
 pub fn run(
     cx: NightContext<'_>,
     proposer: &dyn Proposer,
     options: &NightOptions,
 ) -> Result<(Tally, Result<NightEnd>)> {
     let (_worktree, began) = (lock_worktree(cx.store, cx.checkout)?, Instant::now());
-    clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)?;
-    proposer.recover(cx)?;
-    first_run::ensure_committed(cx)?;
-    let baseline = first_run::ensure_baseline(cx)?;
-    let run_seconds = baseline.and_then(|own| own.training.wall_seconds).unwrap_or_default();
     let mut coordinator = Coordinator {
         cx,
         options,
+        origin: Origin::of(&cx.checkout.repository)?,
         began,
+        has_started: false,
+        has_answered: false,
+        obstacle: None,
+        pending: None,
         tally: Tally::default(),
-        streaks: Streaks::new(Duration::try_from_secs_f64(run_seconds).unwrap_or_default()),
+        streaks: Streaks::default(),
         end: None,
         not_before: began,
         feedback: None,
         warned_of: None,
     };
     let end = coordinator.coordinate(proposer);
-    Ok((coordinator.tally, end))
+    if let Some(edit) = coordinator.pending
+        && let Some(saved) = proposal::set_aside(cx.store, &edit.patch)?
+    {
+        cx.emit(Event::EditSetAside { saved: &saved });
+    }
+    match end {
+        Err(error) if !coordinator.has_started => Err(error),
+        end => Ok((coordinator.tally, end)),
+    }
 }
 
 impl Coordinator<'_> {
@@ -148,7 +170,7 @@ impl Coordinator<'_> {
                 }
                 let next = if end.is_none() && failure.is_none() && self.has_room(in_flight) {
                     in_flight += 1;
-                    self.next_turn()
+                    self.next_job()
                 } else if let Ok(result) = receiver.recv_timeout(TICK) {
                     self.handle(result)
                 } else {
@@ -156,6 +178,7 @@ impl Coordinator<'_> {
                 };
                 match next {
                     Ok(Some(job)) => {
+                        self.has_started = true;
                         let sender = sender.clone();
                         scope.spawn(move || sender.send(job.work(cx, proposer)).is_ok());
                     }
@@ -190,86 +213,184 @@ impl Coordinator<'_> {
         }
     }
 
-    fn next_turn(&mut self) -> Result<Option<Job>> {
-        let Some(baseline) = first_run::ensure_baseline(self.cx)? else { return Ok(None) };
+    /// The job that comes next, unless the loop has to wait.
+    fn next_job(&mut self) -> Result<Option<Job>> {
+        let (cx, is_starting) = (self.cx, !self.has_started);
+        let look = || {
+            clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)?;
+            self.origin.ensure_here(&cx.checkout.repository)?;
+            let memory = cx.store.read()?;
+            readiness::check(cx.checkout, &memory, is_starting).map(|found| (memory, found))
+        };
+        let job = look().and_then(|(memory, found)| {
+            if self.obstacle.take().is_some() {
+                // The user may be between two commands, as after `git stash`.
+                cx.emit(Event::NightResumed);
+                self.not_before = Instant::now() + OBSTACLE_POLL;
+                return Ok(Ok(None));
+            }
+            match found {
+                Readiness::Needs(request) => self
+                    .open(&memory, *request)?
+                    .map(|job| Ok(Some(job)))
+                    .map_err(Refusal::into_error),
+                Readiness::Ready(_, head) if self.pending.is_some() => {
+                    self.open_pending(&memory, &head)
+                }
+                Readiness::Ready(baseline, head) => {
+                    self.turn(*baseline, head).map(|job| Ok(Some(job)))
+                }
+            }
+        });
+        job.unwrap_or_else(|obstacle| self.wait_or_end(obstacle).map(|()| None))
+    }
+
+    /// Waits for the user to clear an obstacle, if the night has hours to wait in. Otherwise it fails.
+    fn wait_or_end(&mut self, obstacle: anyhow::Error) -> Result<()> {
+        if !self.has_started || self.options.duration.is_none() {
+            return Err(obstacle);
+        }
+        let message = Some(format!("{obstacle:#}"));
+        if message != self.obstacle {
+            self.cx.emit(Event::NightPaused(&obstacle));
+        }
+        (self.obstacle, self.not_before) = (message, Instant::now() + OBSTACLE_POLL);
+        Ok(())
+    }
+
+    fn turn(&mut self, baseline: Record, head: String) -> Result<Job> {
+        let seconds = baseline.training.wall_seconds.unwrap_or_default();
+        self.streaks.run_length = Duration::try_from_secs_f64(seconds).unwrap_or_default();
         let (memory, choice, claim) = proposal::choose_dimension(self.cx.store)?;
-        let assignment = Assignment { memory, choice, baseline, feedback: self.feedback.take() };
-        Ok(Some(Job::Propose(Box::new(Turn { assignment, _claim: claim }))))
+        let assignment =
+            Assignment { memory, choice, baseline, head, feedback: self.feedback.take() };
+        Ok(Job::Propose(Box::new(Turn { assignment, _claim: claim })))
     }
 
     /// Acts on a job that has ended, and gives the job that follows from it.
     fn handle(&mut self, result: JobResult) -> Result<Option<Job>> {
         match result {
-            JobResult::Proposed(turn, proposal) => match proposal? {
-                Proposal::Edit(edit) => return self.open(&edit),
-                Proposal::Pass { why, saved } => {
-                    let dimension = turn.assignment.choice.selected();
-                    self.cx.emit(Event::AgentPassed { dimension, saved: saved.as_deref() });
-                    self.pass(dimension, why.as_ref())?;
+            JobResult::Proposed(turn, proposal) => {
+                let proposal = proposal?;
+                self.has_answered |= !matches!(proposal, Proposal::Failed(..));
+                match proposal {
+                    Proposal::Edit(edit) => {
+                        self.pending = Some(edit);
+                        return if self.cx.cancel.is_cancelled() {
+                            Ok(None)
+                        } else {
+                            self.next_job()
+                        };
+                    }
+                    Proposal::Pass { why, saved } => {
+                        let dimension = turn.assignment.choice.selected();
+                        self.cx.emit(Event::AgentPassed { dimension, saved: saved.as_deref() });
+                        self.pass(dimension, why.as_ref())?;
+                    }
+                    Proposal::Refused(cause) => self.fail_turn(&cause, false)?,
+                    Proposal::Failed(failure, cause) if self.outlasts(failure) => {
+                        self.feedback = turn.assignment.feedback;
+                        self.ask_again(&cause, true);
+                    }
+                    Proposal::Failed(_, cause) => self.fail_turn(&cause, true)?,
                 }
-                Proposal::Refused(cause) => self.fail_turn(&cause, false)?,
-                Proposal::Failed(cause) => self.fail_turn(&cause, true)?,
-            },
+            }
             JobResult::Ran(experiment, result) => {
-                let record = experiment.integrate(self.cx, &*result?)?;
-                self.count_run(&record)?;
+                let id = experiment.lease.id;
+                let integrated = result.and_then(|result| experiment.integrate(self.cx, &result));
+                if let Err(obstacle) = integrated {
+                    self.wait_or_end(obstacle)?;
+                }
+                self.count_run(id)?;
             }
         }
         Ok(None)
     }
 
-    /// Plans an edit and opens its record, or else withdraws it.
-    fn open(&mut self, proposed: &ProposedEdit) -> Result<Option<Job>> {
-        let (cx, warned_of) = (self.cx, self.warned_of.take());
-        let withdraw = || proposed.edit.withdraw(cx.checkout, cx.store);
-        let request = RunRequest {
-            dimension: Some(proposed.dimension.clone()),
-            delta: proposed.delta.clone(),
-            recombines: proposed.recombines,
-            new_files: proposed.new_files.clone(),
-            ..RunRequest::default()
+    /// Whether a failure of the proposer is waited out, however often it comes.
+    fn outlasts(&self, failure: Failure) -> bool {
+        self.has_answered
+            && match (failure, self.options.duration) {
+                (Failure::Idle, _) | (Failure::Error, None) => false,
+                (_, Some(_)) => true,
+                (Failure::UsageLimit, None) => self.streaks.failing_for() < usage_limit::LONGEST,
+            }
+    }
+
+    /// Plans a run and opens its record, unless it is refused.
+    fn open(&self, memory: &Memory, request: RunRequest) -> Result<Result<Job, Refusal>> {
+        let plan = match plan::plan(self.cx, memory, request)? {
+            Ok(plan) => plan,
+            Err(refusal) => return Ok(Err(refusal)),
         };
-        let memory = cx.store.read()?;
-        let planned =
-            match plan::plan(cx, &memory, request.clone()).inspect_err(|_| _ = withdraw())? {
-                Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
-                    if warned_of == Some(earlier) =>
-                {
-                    plan::plan(cx, &memory, RunRequest { again: true, ..request })?
-                }
-                planned => planned,
-            };
-        match planned {
-            Ok(plan) => return Ok(Some(Job::Run(Box::new(Experiment::open(cx, plan)?)))),
-            Err(Refusal::NoEdit { .. }) => self.fail_turn("the agent changed nothing", true)?,
-            Err(refusal) => {
-                if let Refusal::Repeats { earlier, .. } = refusal {
-                    self.warned_of = Some(earlier);
-                }
-                self.fail_turn(
-                    &proposal::feedback(refusal.describe(), withdraw()?.as_deref()),
-                    false,
-                )?;
-            }
-        }
-        Ok(None)
+        self.origin.ensure_here(&self.cx.checkout.repository)?;
+        Ok(Ok(Job::Run(Box::new(Experiment::open(self.cx, plan)?))))
     }
 
-    fn count_run(&mut self, record: &Record) -> Result<()> {
-        let (id, memory) = (record.id, self.cx.store.read()?);
-        self.cx.emit(Event::RunEnded(&memory.report_of(memory.get(id)?)));
-        if record.state().has_verdict() {
-            self.tally.experiments.push(id);
-            self.feedback = crash_feedback(record);
-            return self.streaks.add_verdict(record.state());
-        }
-        self.tally.unfinished.push(id);
-        self.retry(&format!("#{id} has no verdict"), true, |attempts| {
-            problem(
-                format!("no run had a verdict in {attempts}"),
-                format!("`duse show {id}` has the reason"),
-            )
+    /// Opens the run of the edit that waits, or else tells the proposer why it gets none. The outer
+    /// error is an obstacle, and the inner one ends the night.
+    fn open_pending(&mut self, memory: &Memory, head: &str) -> Result<Result<Option<Job>>> {
+        let Some(proposed) = &self.pending else { return Ok(Ok(None)) };
+        let opened = match Edit::of_patch(&self.cx.checkout.repository, head, &proposed.patch) {
+            Ok(edit) => {
+                let request = RunRequest {
+                    dimension: Some(proposed.dimension.clone()),
+                    delta: proposed.delta.clone(),
+                    recombines: proposed.recombines,
+                    remarks: proposed.remarks.clone(),
+                    proposed: Some(edit),
+                    ..RunRequest::default()
+                };
+                match self.open(memory, request.clone())? {
+                    Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
+                        if self.warned_of == Some(earlier) =>
+                    {
+                        self.open(memory, RunRequest { again: true, ..request })?
+                    }
+                    opened => opened,
+                }
+            }
+            Err(_) => Err(Refusal::Conflicts),
+        };
+        let saved = opened
+            .is_err()
+            .then(|| proposal::set_aside(self.cx.store, &proposed.patch))
+            .transpose()?
+            .flatten();
+        self.pending = None;
+        self.warned_of =
+            if let Err(Refusal::Repeats { earlier, .. }) = opened { Some(earlier) } else { None };
+        Ok(match opened {
+            Ok(job) => Ok(Some(job)),
+            Err(refusal) => self
+                .fail_turn(&proposal::feedback(refusal.describe(), saved.as_deref()), false)
+                .map(|()| None),
         })
+    }
+
+    fn count_run(&mut self, id: u64) -> Result<()> {
+        let memory = self.cx.store.read()?;
+        let record = memory.get(id)?;
+        self.cx.emit(Event::RunEnded(&memory.report_of(record)));
+        let (is_experiment, has_verdict) =
+            (record.dimension.is_some(), record.state().has_verdict());
+        if is_experiment {
+            self.feedback = proposal::feedback_on(record);
+            if has_verdict { &mut self.tally.experiments } else { &mut self.tally.unfinished }
+                .push(id);
+        }
+        let hint = format!("`duse show {id}` has the reason and the log");
+        match record.state() {
+            _ if !has_verdict => self.retry(&format!("#{id} has no verdict"), true, |attempts| {
+                problem(format!("no run had a verdict in {attempts}"), hint)
+            }),
+            state if is_experiment => self.streaks.add_verdict(state),
+            state if state == State::Keep || record.training.repeat_of.is_some() => {
+                self.streaks.clear_failed_turns();
+                Ok(())
+            }
+            _ => Err(problem("the baseline run failed", hint)),
+        }
     }
 
     fn pass(&mut self, dimension: &str, why: Option<&String>) -> Result<()> {
@@ -309,25 +430,19 @@ impl Coordinator<'_> {
         if self.cx.cancel.is_cancelled() {
             return Ok(());
         }
-        let (pause, failed) = (self.streaks.add_failed_turn(), self.streaks.failed_turns);
-        if failed > self.options.retries {
-            return Err(give_up(counted(failed, "attempt")));
+        self.streaks.failed_turns += 1;
+        if self.streaks.failed_turns > self.options.retries {
+            return Err(give_up(counted(self.streaks.failed_turns, "attempt")));
         }
-        let pause = if may_be_outage { pause } else { Duration::ZERO };
-        self.cx.emit(Event::TurnFailed { cause, pause });
-        self.not_before = Instant::now() + pause;
+        self.ask_again(cause, may_be_outage);
         Ok(())
     }
-}
 
-/// What the proposer is told of a run that crashed.
-fn crash_feedback(record: &Record) -> Option<String> {
-    let lines =
-        record.training.last_lines.as_ref().filter(|_| record.state() == State::Crash)?.join("\n");
-    Some(format!(
-        "#{} crashed, and was undone. If that was a slip, you may make the change again, corrected, under its own dimension ({}). \
-         The log ended with:\n\n{lines}",
-        record.id,
-        record.dimension.as_deref().unwrap_or_default(),
-    ))
+    fn ask_again(&mut self, cause: &str, may_be_outage: bool) {
+        if !self.cx.cancel.is_cancelled() {
+            let pause = if may_be_outage { self.streaks.next_pause() } else { Duration::ZERO };
+            self.cx.emit(Event::TurnFailed { cause, pause });
+            self.not_before = self.not_before.max(Instant::now() + pause);
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use regex::Regex;
-use toml_edit::{Array, DocumentMut, Item, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, value};
 
 use super::checkout::{PROGRAM, SKILL_FOLDERS};
 use crate::memory::settings::{self, Settings};
@@ -103,6 +103,10 @@ fn settings_text(folder: &Path, path: &Path, options: &InitOptions) -> Result<St
     } else if !document.contains_key("protected") {
         document["protected"] = value(Array::from_iter(has("prepare.py").then_some("prepare.py")));
     }
+    if let Some(pattern) = stock_seed(folder).filter(|_| existing.seed.is_none()) {
+        document["seed"] =
+            value(InlineTable::from_iter([("file", "train.py"), ("pattern", pattern)]));
+    }
     if existing.dimensions.is_none() {
         document["dimensions"] = Item::Table(settings::table_of(&Dimensions::extended()));
     }
@@ -115,6 +119,13 @@ fn stock_budget(folder: &Path) -> Option<f64> {
     let found =
         |name: &str| assignment.captures(&read_text(&folder.join(name)).ok()?)?[1].parse().ok();
     found("prepare.py").or_else(|| found("train.py")).filter(|seconds| *seconds > 0.0)
+}
+
+/// The pattern for a seed that `train.py` fixes as autoresearch's trainer does, or in a constant.
+fn stock_seed(folder: &Path) -> Option<&'static str> {
+    let trainer = read_text(&folder.join("train.py")).ok()?;
+    let patterns = [r"(?m)^SEED *= *(\d+)", r"manual_seed(?:_all)?\((\d+)\)"];
+    patterns.into_iter().find(|own| Regex::new(own).expect("a valid pattern").is_match(&trainer))
 }
 
 fn with_instructions(existing: &str, instructions: &str) -> String {

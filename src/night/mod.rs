@@ -8,9 +8,9 @@ pub mod brief;
 pub mod checkout;
 pub mod coordinator;
 pub mod experiment;
-mod first_run;
 pub mod init;
 pub mod proposal;
+mod readiness;
 mod streaks;
 
 use self::checkout::Checkout;

@@ -1,6 +1,6 @@
 //! What has gone wrong in a row during a night, and when that is enough to end it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -10,24 +10,22 @@ use crate::support::error::problem;
 
 /// The crashes in a row that end a night. So many point to the machine, and not to the ideas.
 const MOST_CRASHES: usize = 10;
+/// The bounds of the longest pause, which is otherwise four times a run's length.
+const LONGEST_PAUSE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(300));
 
+#[derive(Default)]
 pub struct Streaks {
     /// The turns that gave nothing to run, or whose run had no verdict.
     pub failed_turns: usize,
     pub passes: usize,
     crashes: usize,
-
-    /// The longer of a run's length and a second.
-    run_length: Duration,
-    backoff: Backoff,
+    /// How long the baseline ran.
+    pub run_length: Duration,
+    /// When the first of the failures came, and the pauses after them.
+    failing: Option<(Instant, Backoff)>,
 }
 
 impl Streaks {
-    pub fn new(run_length: Duration) -> Self {
-        let run_length = run_length.max(Duration::from_secs(1));
-        Self { failed_turns: 0, passes: 0, crashes: 0, run_length, backoff: backoff(run_length) }
-    }
-
     /// Counts a run that has a verdict. Fails if too many in a row have crashed.
     pub fn add_verdict(&mut self, state: State) -> Result<()> {
         self.clear_failed_turns();
@@ -47,20 +45,28 @@ impl Streaks {
         self.passes += 1;
     }
 
-    /// Counts a turn that led to no verdict, and gives the pause that an outage would call for.
-    pub fn add_failed_turn(&mut self) -> Duration {
-        self.failed_turns += 1;
-        self.backoff.next_pause()
+    /// The pause after another failure.
+    pub fn next_pause(&mut self) -> Duration {
+        self.failing
+            .get_or_insert_with(|| (Instant::now(), backoff(self.run_length)))
+            .1
+            .next_pause()
     }
 
-    fn clear_failed_turns(&mut self) {
-        (self.failed_turns, self.backoff) = (0, backoff(self.run_length));
+    /// How long the failures have gone on.
+    pub fn failing_for(&self) -> Duration {
+        self.failing.as_ref().map_or(Duration::ZERO, |(since, _)| since.elapsed())
+    }
+
+    pub fn clear_failed_turns(&mut self) {
+        (self.failed_turns, self.failing) = (0, None);
     }
 }
 
-/// Pauses in step with a run's length: minutes for a real trainer, whose night can outlast an outage.
+/// Pauses in step with a run's length.
 fn backoff(run_length: Duration) -> Backoff {
-    Backoff::new(run_length / 4, run_length.saturating_mul(4))
+    let longest = run_length.saturating_mul(4).clamp(LONGEST_PAUSE.0, LONGEST_PAUSE.1);
+    Backoff::new((run_length.max(Duration::from_secs(1)) / 4).min(longest), longest)
 }
 
 #[cfg(test)]
@@ -69,21 +75,21 @@ mod tests {
 
     #[test]
     fn only_a_verdict_clears_the_crashes() {
-        let mut streaks = Streaks::new(Duration::ZERO);
+        let mut streaks = Streaks::default();
         for state in [State::Crash, State::Aborted].into_iter().chain([State::Crash; 9]) {
             streaks.add_verdict(state).unwrap();
-            streaks.add_failed_turn();
+            streaks.add_pass();
         }
         let error = streaks.add_verdict(State::Crash).unwrap_err();
         assert_eq!(error.to_string(), "10 experiments in a row crashed");
     }
 
     #[test]
-    fn the_pause_doubles_up_to_four_runs_and_starts_again_after_an_answer() {
-        let mut streaks = Streaks::new(Duration::from_secs(400));
-        let pauses = [(); 6].map(|()| streaks.add_failed_turn().as_secs());
-        assert_eq!(pauses, [100, 200, 400, 800, 1600, 1600]);
+    fn the_pause_doubles_up_to_five_minutes_and_starts_again_after_an_answer() {
+        let mut streaks = Streaks { run_length: Duration::from_secs(400), ..Streaks::default() };
+        let pauses = [(); 4].map(|()| streaks.next_pause().as_secs());
+        assert_eq!(pauses, [100, 200, 300, 300]);
         streaks.add_pass();
-        assert_eq!((streaks.add_failed_turn().as_secs(), streaks.failed_turns), (100, 1));
+        assert_eq!(streaks.next_pause().as_secs(), 100);
     }
 }

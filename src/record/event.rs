@@ -25,7 +25,7 @@ pub enum Event<'a> {
         file: &'a Path,
         cause: RestoreCause,
     },
-    /// A read could not bring a file and its copy back into agreement.
+    /// A command could not repair what an earlier one, or the user, had left in disagreement.
     RepairFailed(&'a Error),
     /// Another host had left this lock behind.
     LockTakenOver(&'a Path),
@@ -67,9 +67,12 @@ pub enum Event<'a> {
         cause: &'a str,
         pause: Duration,
     },
-    /// An earlier loop was killed during a turn. What the agent had changed is `saved`.
-    DeadTurnUndone {
-        saved: Option<&'a Path>,
+    /// The loop waits for the user to clear an obstacle.
+    NightPaused(&'a Error),
+    NightResumed,
+    /// The night has ended before an edit got its run.
+    EditSetAside {
+        saved: &'a Path,
     },
     /// An entry of `protected` names no file.
     ProtectedMissing(&'a str),
@@ -80,7 +83,11 @@ pub enum Event<'a> {
     /// A run's supervisor was found dead, so its record was closed.
     RunAbandoned {
         id: u64,
-        is_edit_left: bool,
+    },
+    /// Git was brought into line with the record of a dead supervisor.
+    RunSettled {
+        record: &'a Record,
+        is_undone: bool,
     },
 
     // The search.

@@ -51,7 +51,7 @@ pub fn experiment_account(report: &RecordReport<'_>) -> String {
     match (record.state(), &record.training.commit, &record.training.patch) {
         _ if record.training.setup.is_none() => {}
         (State::Keep, Some(commit), _) => text += &format!("it is commit {commit:.7}\n"),
-        (_, _, Some(_)) if record.parent.is_some() => {
+        (_, _, Some(_)) if record.parent.is_some() && !record.is_repeat() => {
             text += &format!("the edit is saved; `duse restore {}` brings it back\n", record.id)
         }
         _ => {}

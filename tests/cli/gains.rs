@@ -116,3 +116,29 @@ fn a_limit_is_raised_only_with_a_new_baseline() {
     folder.git("stash -q -- cfg.sh && duse try -m baseline && git stash pop -q");
     folder.ok("try -d optimizer -m big").says("keep");
 }
+
+#[test]
+fn the_loop_measures_the_noise_and_keeps_no_luck() {
+    let folder = noisy_lab("2.0 2.1 1.9 1.99 1.95 1.9");
+    let agent = "date +#%N >> cfg.sh; echo comment";
+    folder.ok(&format!("loop --max 3 --agent '{agent}'")).says("3 experiments, 0 kept");
+    assert_eq!(column(&folder.records(), "repeat_of"), json!([null, 1, 1, null, null, null]));
+    assert_eq!(folder.json("report")["dimensions"].as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn a_repeat_has_another_seed_in_its_variable_and_in_the_stock_trainer() {
+    let folder = Folder::unmeasured_lab("echo $DUSE_SEED $(cat train.py) >> ~/seeds");
+    let trainer = "torch.manual_seed(42)\ntorch.cuda.manual_seed(42)\n";
+    folder.write("train.py", trainer);
+    folder.git("add -A && duse init && git commit -qam stock");
+    folder.ok("loop --max 1 --agent 'echo V=1.9 > cfg.sh'").says("to 1.900000, unconfirmed");
+    let line = |seed| format!("{seed} torch.manual_seed({seed}) torch.cuda.manual_seed({seed})\n");
+    assert_eq!(folder.read("../seeds"), [42, 1002, 1003, 42].map(line).concat());
+    assert_eq!(
+        (folder.read("train.py").as_str(), folder.git("status --porcelain").as_str()),
+        (trainer, "")
+    );
+    folder.configure("seed = { file = 'cfg.sh', pattern = 'SEED=(.*)' }");
+    folder.ok("try --repeat").says("finds no seed that it may change in cfg.sh");
+}

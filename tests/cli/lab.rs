@@ -1,14 +1,12 @@
 //! A repository whose trainer prints the sum of two settings, for tests of git and of verdicts.
 
-use std::process::Child;
-
 use serde_json::Value;
 
-use crate::common::{Folder, eventually};
+use crate::common::Folder;
 
-/// Prints V + W. If `~/hold` exists, it first says so with `~/held`, and waits until that is gone.
-pub const TRAINER: &str = r#"if [ -e ~/hold ]; then touch ~/held; while [ -e ~/hold ]; do sleep 0.02; done; fi
-. ./cfg.sh; . ./more.sh
+/// Prints V + W. It runs `~/before` and `~/after` once, if they exist, around reading its settings.
+const TRAINER: &str = r#"once() { [ ! -e ~/$1 ] || { mv ~/$1 ~/$1.now; sh ~/$1.now >> ~/user.log 2>&1; }; }
+once before; . ./cfg.sh; . ./more.sh; once after
 echo ---; echo val_bpb: $(awk "BEGIN { print $V + $W }")
 "#;
 
@@ -49,16 +47,47 @@ impl Folder {
         self.json(&format!("try -d optimizer -m '{cfg}' {flags}"))
     }
 
-    /// Starts a command, and returns once its trainer or its agent waits for `release`.
-    pub fn start_held(&self, line: &str) -> Child {
-        self.write("../hold", "");
-        let child = self.start(line);
-        eventually(|| self.has("../held"));
-        child
+    /// The same with the noise measured, which a loop would do first.
+    pub fn lab_for_loop(more: &str) -> Self {
+        let folder = Self::lab(more);
+        folder.sh("duse try --repeat && duse try --repeat").exits(0);
+        folder
     }
 
-    pub fn release(&self) {
-        self.sh("rm -f ~/hold ~/held").exits(0);
+    /// Has the user run a script during the next run, before the trainer reads its settings.
+    pub fn during_run(&self, script: &str) {
+        self.write("../before", script);
+    }
+
+    /// Installs `agent`, which makes an edit, while the user runs a script in the work tree.
+    pub fn agent_beside(&self, user: &str, edit: &str) {
+        self.install(
+            "agent",
+            &format!("(cd ~/work\n{user}\n) >> ~/user.log 2>&1\n{edit}\necho change"),
+        );
+    }
+
+    /// The result that the code of a commit gives.
+    #[track_caller]
+    pub fn value_of(&self, commit: &str) -> f64 {
+        let code = format!("git show {commit}:cfg.sh {commit}:more.sh");
+        let script = format!("eval \"$({code})\"; awk \"BEGIN {{ print $V + $W }}\"");
+        self.sh(&script).exits(0).stdout.trim().parse().unwrap()
+    }
+
+    /// Checks that the commit of every keep gives its value.
+    #[track_caller]
+    pub fn assert_keeps_are_true(&self) {
+        for keep in self.records().iter().filter(|record| record["status"] == "keep") {
+            assert_eq!(keep["val_bpb"], self.value_of(keep["commit"].as_str().unwrap()), "{keep}");
+        }
+    }
+
+    /// A copy of this folder, which is quicker than setting one up.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new();
+        self.sh(&format!("cp -a . {}", copy.path.display())).exits(0);
+        copy
     }
 
     pub fn last_record(&self) -> Value {

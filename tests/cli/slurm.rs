@@ -210,7 +210,7 @@ fn a_training_job_waits_in_the_queue_off_the_clock_and_on_unchanged_files() {
         assert!(record["status"] == status && record["took_longer"].is_null(), "{record}");
         folder.sh("rm ../free");
     }
-    folder.ok("show 3").says("the files changed while the job was in the queue");
+    folder.ok("show 3").says("train.sh changed during the run");
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn a_result_that_was_not_fairly_won_is_no_keep() {
     folder.edit(0.5, "trap 'exit 3' EXIT");
     folder.ok(TRY).says("#2 crash").says("exited with code 3");
     folder.edit(0.5, "echo 'TIME_BUDGET = 9' > prepare.py");
-    folder.ok(TRY).says("#3 crash").says("during the run, the protected prepare.py has changed");
+    folder.ok(TRY).says("#3 unfinished").says("the protected prepare.py changed during the run");
     folder.git("restore prepare.py");
     folder.configure("limits.peak_vram_mb = 2000");
     folder.edit(0.5, "");
@@ -122,7 +122,7 @@ fn a_hang_is_killed_and_a_slow_win_is_flagged() {
     assert_eq!(folder.json(TRY)["took_longer"], true);
     folder.configure("timeout_seconds = 1");
     folder.edit(0.8, PAUSE);
-    folder.ok(TRY).says("#3 crash").says("time limit of 1 s");
+    folder.ok(TRY).says("#3 crash").says("time limit of 1 s; `timeout_seconds` in duse.toml");
     assert_ends(folder.pid_in("../worker"));
 }
 
@@ -247,7 +247,7 @@ fn the_baseline_follows_history_through_an_amend_a_merge_and_another_worktree() 
     assert_eq!(folder.json(TRY)["baseline_bpb"], 0.8);
     folder.git("merge -q -X ours --no-edit second");
     folder.edit(0.83, "");
-    folder.run(TRY).exits(1).says("since its branches were merged");
+    folder.run(TRY).exits(1).says("no run has measured the code of HEAD");
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn a_loop_whose_jobs_are_refused_gives_up_after_its_retries() {
         .run("loop --agent agent --max 1 --retries 1")
         .exits(1)
         .says("no run had a verdict in 2 attempts");
-    assert_eq!(column(&folder.records(), "cut_short"), json!([null, true, true]));
+    assert_eq!(column(&folder.records(), "cut_short"), json!([null, null, null, true, true]));
     folder.assert_clean();
 }
 

@@ -10,29 +10,21 @@ fn detached(scale: f64) -> Folder {
 }
 
 #[test]
-fn a_detached_keep_commits_what_ran_and_leaves_later_edits() {
+fn a_detached_run_shows_its_progress_and_then_its_verdict() {
     let folder = detached(0.9);
     eventually(|| folder.run("wait --timeout 0.1").exits(5).stdout.contains("49% of the budget"));
     folder.run("reset").exits(1).says("still running");
-    folder
-        .sh("cp train.sh next && echo '# next idea' >> next && mv next train.sh && touch ../go")
-        .exits(0);
+    folder.run("try -d optimizer -m another").exits(1).says("already running");
+    folder.write("../go", "");
     assert_eq!(folder.ok("wait").says("#2 keep").stdout, folder.ok("wait 2").stdout);
-    assert!(
-        folder.git("show HEAD:train.sh").starts_with("SCALE=0.9")
-            && folder.git("diff").contains("+# next idea")
-    );
 }
 
 #[test]
-fn a_file_that_changed_during_a_losing_run_is_saved_before_the_undo() {
-    let folder = detached(1.01);
-    folder
-        .sh("cp train.sh next && echo '# next idea' >> next && mv next train.sh && touch ../go")
-        .exits(0);
-    folder.ok("wait").says("#2 discard").says("changed during the run");
-    folder.sh("cat .duse/replaced/*.patch").says("+# next idea");
-    folder.assert_clean();
+fn the_verdict_before_a_refused_try_is_given_only_by_its_id() {
+    let folder = Folder::night();
+    folder.run("try -d optimizer -m nothing --detach").exits(1);
+    folder.run("wait").exits(1).says("started no experiment").says("`duse wait 1`");
+    folder.ok("wait 1").says("#1 keep");
 }
 
 #[test]
@@ -56,7 +48,7 @@ fn with_killed_supervisor() -> Folder {
 #[test]
 fn waiting_for_a_dead_supervisor_closes_its_record() {
     let folder = with_killed_supervisor();
-    assert_eq!(folder.json("list")[1]["status"], "running");
+    assert_eq!(folder.records()[1]["status"], "running");
     assert_eq!(folder.json("wait")["status"], "crash");
     assert_eq!(folder.scale(), "1");
 }

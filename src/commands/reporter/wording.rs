@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use crate::os::files::shown;
+use crate::record::State;
 use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
 use crate::report::records::experiment_account;
+use crate::support::error::hint_of;
 use crate::support::numbers::counted;
 
 /// The text of an event, unless only the progress bar shows it.
@@ -28,7 +30,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
             };
             format!("restored {}: {cause}", shown(file))
         }
-        Event::RepairFailed(error) => format!("warning: {error}"),
+        Event::RepairFailed(error) => format!("warning: {error:#}"),
         Event::LockTakenOver(lock) => {
             format!("took over {}, which another host had left", shown(lock))
         }
@@ -62,23 +64,35 @@ pub fn of(event: Event<'_>) -> Option<String> {
 
         Event::AgentAsked { dimension } => format!("asking the agent for a change in {dimension}"),
         Event::AgentPassed { dimension, saved } => {
-            format!("the agent passed on {dimension}{}", undone(saved))
+            format!("the agent passed on {dimension}{}", set_aside(saved))
         }
         Event::TurnFailed { cause, pause } => {
             format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64())
         }
-        Event::DeadTurnUndone { saved } => {
-            format!("an earlier loop ended during its agent's turn{}", undone(saved))
+        Event::NightPaused(error) => {
+            let hint = hint_of(error).map(|hint| format!("\nhint: {hint}"));
+            format!("the loop waits: {error:#}{}", hint.unwrap_or_default())
+        }
+        Event::NightResumed => "the loop goes on".to_owned(),
+        Event::EditSetAside { saved } => {
+            format!("the agent's last edit got no run, and is saved in {}", shown(saved))
         }
         Event::ProtectedMissing(entry) => {
             format!("warning: `protected` names {entry}, which does not exist")
         }
         Event::RunProgressed(progress) => run_progress(progress),
         Event::RunEnded(report) => experiment_account(report).trim_end().to_owned(),
-        Event::RunAbandoned { id, is_edit_left } => {
-            let edit = if is_edit_left { ", and did not undo its edit" } else { "" };
-            format!("#{id} is recorded as unfinished: duse ended before the run did{edit}")
+        Event::RunAbandoned { id } => {
+            format!("#{id} is recorded as unfinished: duse ended before the run did")
         }
+        Event::RunSettled { record, is_undone: true } => {
+            let (id, state) = (record.id, record.label());
+            format!("undid the edit of #{id} ({state}); `duse restore {id}` brings it back")
+        }
+        Event::RunSettled { record, .. } if record.state() == State::Keep => {
+            format!("finished committing the keep #{}", record.id)
+        }
+        Event::RunSettled { .. } => return None,
 
         Event::SearchStarted { name, folder, budget, seed, .. } => {
             format!(
@@ -135,8 +149,6 @@ pub fn run_progress(RunProgress { id, is_queued, seconds, share, loss }: RunProg
     }
 }
 
-fn undone(saved: Option<&Path>) -> String {
-    saved
-        .map(|path| format!("\nThe edit was undone, and is saved in {}", shown(path)))
-        .unwrap_or_default()
+fn set_aside(saved: Option<&Path>) -> String {
+    saved.map(|path| format!("; its edit is saved in {}", shown(path))).unwrap_or_default()
 }

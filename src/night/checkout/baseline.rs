@@ -1,19 +1,21 @@
 //! The record that an experiment in this worktree is compared with.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Checkout, protection};
+use super::{Checkout, Code, protection};
 use crate::memory::Memory;
 use crate::memory::settings::Settings;
 use crate::os::device;
-use crate::record::{Record, Setup};
+use crate::record::{Record, Setup, State};
 use crate::support::error::problem;
+use crate::support::numbers::some_of;
 
-/// How far back in a branch's history a baseline is looked for.
+/// How far back in a branch's history a keep is looked for.
 const MOST_COMMITS: &str = "--max-count=20000";
-
+/// The most keeps that are compared file by file, newest first. An older one must match exactly.
+const MOST_COMPARED: usize = 100;
 const MEASURE: &str = "measure the code with `duse try --new-baseline -m baseline`, with any edit \
                        set aside by `git stash`";
 
@@ -33,76 +35,144 @@ pub fn setup(checkout: &Checkout, settings: &Settings, command: Option<&str>) ->
     })
 }
 
-/// The keep nearest to HEAD that was measured under the same conditions. There is none after a
-/// merge of two lines of keeps, because nothing has measured them together.
-pub fn find<'a>(
+/// The newest keep that measured the code of a commit under the same conditions, in whatever commit.
+pub fn of_commit<'a>(
     checkout: &Checkout,
     memory: &'a Memory,
     setup: &Setup,
+    commit: &str,
 ) -> Result<Option<&'a Record>> {
-    let keeps = keeps_in_history(checkout, memory, |own| own == setup)?;
-    let Some((nearest, commit)) = keeps.first() else {
-        return Ok(None);
-    };
-    let since = checkout.repository.git.run(&["rev-list", &format!("{commit}..HEAD"), "--"])?;
-    let is_merge = keeps.iter().any(|(_, other)| since.lines().any(|line| line == other));
-    Ok((!is_merge).then_some(*nearest))
+    let (repository, code) = (&checkout.repository, checkout.code(setup));
+    let wanted = repository.tree_of(commit)?;
+    let keeps = keeps_with_trees(checkout, memory, Some(setup))?;
+    let mut notes_matter = false;
+    for (index, (keep, tree)) in keeps.iter().enumerate() {
+        if *tree == wanted {
+            return Ok(Some(keep));
+        }
+        // Git may have pruned the tree of a keep that is on no branch.
+        let Some(Ok(changed)) = (index < MOST_COMPARED).then(|| repository.changed(tree, &wanted))
+        else {
+            continue;
+        };
+        let changed = checkout.editable(changed);
+        if changed.is_empty() {
+            return Ok(Some(keep));
+        } else if code.among(&wanted, changed)?.is_empty() {
+            // If a change to notes alone was kept, the trainer reads them after all.
+            let before = keeps.iter().find(|(own, _)| Some(own.id) == keep.compared_with);
+            notes_matter |= before.is_some_and(|(_, before)| has_same_code(code, before, tree));
+            if !notes_matter {
+                return Ok(Some(keep));
+            }
+        }
+    }
+    Ok(None)
 }
 
-/// The keep nearest to HEAD, under whatever conditions.
+/// Whether the code of HEAD, or of any commit before it, has a baseline under these conditions.
+pub fn has_any(checkout: &Checkout, memory: &Memory, setup: &Setup) -> Result<bool> {
+    Ok(nearest_keep(checkout, memory, Some(setup))?.is_some()
+        || of_commit(checkout, memory, setup, "HEAD")?.is_some())
+}
+
+fn has_same_code(code: Code<'_>, one: &str, other: &str) -> bool {
+    code.differences(one, other).is_ok_and(|paths| paths.is_empty())
+}
+
+/// The keep nearest to HEAD in its history, with that commit. Without a `setup`, any will do.
 pub fn nearest_keep<'a>(
     checkout: &Checkout,
     memory: &'a Memory,
-) -> Result<Option<(u64, &'a Setup)>> {
-    let nearest = keeps_in_history(checkout, memory, |_| true)?.first().map(|(record, _)| *record);
-    Ok(nearest.and_then(|record| Some((record.id, record.training.setup.as_deref()?))))
+    setup: Option<&Setup>,
+) -> Result<Option<(&'a Record, String)>> {
+    let keeps = keeps_with_trees(checkout, memory, setup)?;
+    let by_tree: HashMap<&str, &Record> =
+        keeps.iter().rev().map(|(keep, tree)| (tree.as_str(), *keep)).collect();
+    if by_tree.is_empty() {
+        return Ok(None);
+    }
+    let arguments = ["rev-list", "--topo-order", "--format=%H %T", MOST_COMMITS, "HEAD", "--"];
+    let history = checkout.repository.git.run(&arguments)?;
+    let mut commits = history.lines().filter_map(|line| line.split_once(' '));
+    Ok(commits.find_map(|(commit, tree)| Some((*by_tree.get(tree)?, commit.to_owned()))))
 }
 
-/// The keeps that are `wanted`, each with its commit in HEAD's history, nearest first.
-/// Of several on one commit, it gives the newest.
-fn keeps_in_history<'a>(
+/// The supervised keeps, newest first, each with the tree that it measured.
+fn keeps_with_trees<'a>(
     checkout: &Checkout,
     memory: &'a Memory,
-    wanted: impl Fn(&Setup) -> bool,
+    setup: Option<&Setup>,
 ) -> Result<Vec<(&'a Record, String)>> {
-    let git = &checkout.repository.git;
-    // Only a hash may reach git's command line.
-    let is_hash =
-        |commit: &&str| commit.len() >= 40 && commit.chars().all(|c| c.is_ascii_hexdigit());
-    let keeps = memory.records.iter().filter(|record| {
-        record.is_measured_keep() && record.training.setup.as_deref().is_some_and(&wanted)
-    });
-    let by_commit: HashMap<&str, &Record> = keeps
-        .filter_map(|record| Some((record.training.commit.as_deref().filter(is_hash)?, record)))
-        .collect();
-    if by_commit.is_empty() {
-        return Ok(Vec::new());
+    let is_wanted = |record: &&Record| {
+        let own = record.training.setup.as_deref();
+        record.is_measured_keep() && own.is_some() && setup.is_none_or(|setup| own == Some(setup))
+    };
+    // Only a hash may reach git.
+    let is_hash = |name: &&String| name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit());
+    let with_object = |record: &'a Record| {
+        let training = &record.training;
+        Some((record, training.tree.as_ref().or(training.commit.as_ref()).filter(is_hash)?))
+    };
+    let keeps =
+        Vec::from_iter(memory.records.iter().rev().filter(is_wanted).filter_map(with_object));
+    let asked: String = keeps.iter().map(|(_, object)| format!("{object}^{{tree}}\n")).collect();
+    let trees = checkout
+        .repository
+        .git
+        .feed(&["cat-file", "--batch-check=%(objectname)"], asked.as_bytes())?;
+    let trees = String::from_utf8(trees)?;
+    let found = |((keep, object), tree): ((&'a Record, &String), &str)| {
+        (keep, if tree.ends_with(" missing") { object.clone() } else { tree.to_owned() })
+    };
+    Ok(keeps.into_iter().zip(trees.lines()).map(found).collect())
+}
+
+/// Fails if HEAD is a keep that was taken back in the memory, and not in git.
+pub fn ensure_not_taken_back(checkout: &Checkout, memory: &Memory) -> Result<()> {
+    let tree = checkout.repository.tree_of("HEAD")?;
+    let newest = memory.records.iter().rfind(|own| own.training.tree.as_ref() == Some(&tree));
+    match newest.filter(|own| own.state() != State::Keep && own.compared_with.is_some()) {
+        Some(record) => Err(problem(
+            format!("#{} is no keep any more, and its change is still committed", record.id),
+            format!("take it out with `git revert HEAD`, or else {MEASURE}"),
+        )),
+        None => Ok(()),
     }
-    // A commit that `git commit --amend` replaced is known again by its files.
-    let revisions: String = by_commit.keys().map(|commit| format!("{commit}\n")).collect();
-    let arguments = ["rev-list", "--ignore-missing", "--format=%H %T", "--stdin", "--not", "--all"];
-    let replaced = String::from_utf8(git.feed(&arguments, revisions.as_bytes())?)?;
-    let by_tree: HashMap<&str, &Record> = pairs(&replaced)
-        .filter_map(|(commit, tree)| Some((tree, *by_commit.get(commit)?)))
-        .collect();
-    let history =
-        git.run(&["rev-list", "--topo-order", "--format=%H %T", MOST_COMMITS, "HEAD", "--"])?;
-    let mut seen = HashSet::new();
-    let found = pairs(&history).filter_map(|(commit, tree)| {
-        Some((*by_commit.get(commit).or(by_tree.get(tree))?, commit.to_owned()))
-    });
-    Ok(found.filter(|(record, _)| seen.insert(record.id)).collect())
+}
+
+/// Fails if the protected files differ from the nearest keep's. Only a person may decide that the
+/// evaluation has changed.
+pub fn ensure_same_protection(checkout: &Checkout, memory: &Memory, setup: &Setup) -> Result<()> {
+    let nearest = nearest_keep(checkout, memory, None)?;
+    match nearest.and_then(|(keep, _)| keep.training.setup.as_ref()) {
+        Some(earlier) if earlier.protected != setup.protected => {
+            Err(missing(checkout, memory, setup))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The error for an experiment that has nothing to be compared with.
 pub fn missing(checkout: &Checkout, memory: &Memory, setup: &Setup) -> anyhow::Error {
-    match nearest_keep(checkout, memory) {
-        Ok(Some((_, earlier))) if earlier == setup => {
-            problem("no run has measured the code since its branches were merged", MEASURE)
-        }
-        Ok(Some((id, earlier))) => does_not_apply(id, &earlier.differences(setup).join("; ")),
-        _ => problem("`duse try` has measured no baseline in this branch's history", MEASURE),
+    let Ok(Some((keep, commit))) = nearest_keep(checkout, memory, None) else {
+        return problem("`duse try` has measured no baseline for the code of this branch", MEASURE);
+    };
+    if let Some(earlier) = keep.training.setup.as_deref().filter(|earlier| *earlier != setup) {
+        return does_not_apply(keep.id, &earlier.differences(setup).join("; "));
     }
+    let changed = checkout.repository.changed(&commit, "HEAD").unwrap_or_default();
+    problem(
+        format!(
+            "no run has measured the code of HEAD: commits since #{} changed {}",
+            keep.id,
+            some_of(&checkout.editable(changed))
+        ),
+        format!(
+            "if they are to stay, {MEASURE}. If they are this experiment, which a discard is to \
+             undo, run `git reset --soft {commit:.12}` and try again"
+        ),
+    )
 }
 
 pub fn does_not_apply(id: u64, change: &str) -> anyhow::Error {
@@ -110,11 +180,4 @@ pub fn does_not_apply(id: u64, change: &str) -> anyhow::Error {
         format!("the baseline #{id} does not apply: {change}"),
         format!("put that back. Only if your user meant the change, {MEASURE}"),
     )
-}
-
-fn pairs(listing: &str) -> impl Iterator<Item = (&str, &str)> {
-    listing
-        .lines()
-        .filter(|line| !line.starts_with("commit "))
-        .filter_map(|line| line.split_once(' '))
 }

@@ -1,13 +1,11 @@
-//! An edit: what the files hold that the baseline's commit does not. Capturing, keeping, undoing.
+//! An edit: what the files hold that a commit does not. Capturing, placing and committing it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
 
 use super::{Checkout, Repository};
-use crate::memory::{Private, Store};
 
 /// A change to a commit, held as a git tree. It stays the same whatever happens to the files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,112 +21,101 @@ impl Edit {
     /// How the files differ from `base`. `new_files` are untracked, and belong to it all the same.
     pub fn capture(checkout: &Checkout, base: &str, new_files: &[String]) -> Result<Self> {
         let (repository, now) = (&checkout.repository, checkout.snapshot(new_files)?);
-        let paths = checkout.without_own(repository.changed(base, &now)?);
-        Ok(Self { tree: repository.overlay(base, &now, &paths)?, base: base.to_owned(), paths })
+        Self::of_paths(repository, base, &now, checkout.editable(repository.changed(base, &now)?))
+    }
+
+    /// The edit that changes nothing.
+    pub fn none(base: &str) -> Self {
+        Self { base: base.to_owned(), tree: base.to_owned(), paths: Vec::new() }
+    }
+
+    /// The edit that makes `paths` as they are in the tree `source`.
+    pub fn of_paths(
+        repository: &Repository,
+        base: &str,
+        source: &str,
+        paths: Vec<String>,
+    ) -> Result<Self> {
+        Ok(Self { tree: repository.overlay(base, source, &paths)?, base: base.to_owned(), paths })
+    }
+
+    /// The edit that a patch makes. It fails on a conflict.
+    pub fn of_patch(repository: &Repository, base: &str, patch: &[u8]) -> Result<Self> {
+        let tree = repository.patched(base, patch)?;
+        Ok(Self { paths: repository.changed(base, &tree)?, base: base.to_owned(), tree })
+    }
+
+    /// The part of it that changes `paths`.
+    pub fn only(self, repository: &Repository, paths: Vec<String>) -> Result<Self> {
+        if paths.len() == self.paths.len() {
+            return Ok(self);
+        }
+        Self::of_paths(repository, &self.base, &self.tree, paths)
     }
 
     pub fn is_empty(&self) -> bool {
         self.paths.is_empty()
     }
 
-    pub fn patch(&self, checkout: &Checkout) -> Result<Vec<u8>> {
-        checkout.repository.patch(&self.base, &self.tree)
+    pub fn patch(&self, repository: &Repository) -> Result<Vec<u8>> {
+        repository.patch(&self.base, &self.tree)
     }
 
-    /// Whether the files still hold exactly this edit.
-    pub fn is_in_place(&self, checkout: &Checkout) -> Result<bool> {
-        Ok(Self::capture(checkout, &self.base, &self.paths)?.tree == self.tree)
-    }
-
-    /// A commit with the edit made: `head` itself, or a child of it that no branch has yet. The run
-    /// `began` at a commit, and other files that were committed since then stay as they are.
-    pub fn commit(
-        &self,
-        checkout: &Checkout,
-        began: &str,
-        head: &str,
-        message: &str,
-    ) -> Result<String> {
-        let mut paths = checkout.without_own(checkout.repository.changed(began, &self.tree)?);
-        paths.extend(self.paths.iter().cloned());
-        commit_paths(&checkout.repository, head, &self.tree, &paths, message)
-    }
-
-    /// Puts the edit's files back as the base has them, in a new commit where they were committed.
-    /// The caller has saved the edit. If they changed again since, that is saved to the path returned.
-    pub fn undo(
-        &self,
-        checkout: &Checkout,
-        store: &Store,
-        message: &str,
-    ) -> Result<Option<PathBuf>> {
-        let (repository, now) = (&checkout.repository, checkout.snapshot(&self.paths)?);
-        let overlaps =
-            |path: &String| self.paths.iter().any(|edited| Path::new(path).starts_with(edited));
-        let changed_since: Vec<String> =
-            repository.changed(&self.tree, &now)?.into_iter().filter(overlaps).collect();
-        let mut saved = None;
-        if !changed_since.is_empty() {
-            let later = repository.overlay(&self.tree, &now, &changed_since)?;
-            let patch = repository.patch(&self.base, &later)?;
-            saved = Some(store.save_dated(Private::Replaced, "edit.patch", &patch)?);
+    /// The user's files that placing this edit would overwrite: any that are not as its base has them.
+    pub fn obstacles(&self, checkout: &Checkout) -> Result<Vec<String>> {
+        let repository = &checkout.repository;
+        let tracked = repository.files_of(&self.base)?;
+        let (mut obstacles, mut known) = (Vec::new(), Vec::new());
+        for path in &self.paths {
+            let found = |place: &Path| checkout.root().join(place).symlink_metadata().ok();
+            // A folder in the way is the user's unless the edit itself empties it.
+            let is_emptied = || self.paths.iter().any(|own| own != path && overlap(own, path));
+            let is_file = |folder: &Path| {
+                found(folder).is_some_and(|own| !own.is_dir())
+                    && !self.paths.iter().any(|own| Path::new(own) == folder)
+            };
+            if tracked.contains_key(path) {
+                known.push(path.clone());
+            } else if found(Path::new(path)).is_some() && !is_emptied()
+                || Path::new(path).ancestors().skip(1).any(is_file)
+            {
+                obstacles.push(path.clone());
+            }
         }
-        // A file of the user's that `git add -A` swept into the edit becomes untracked again.
-        let known = checkout.notes.untracked();
-        let to_revert: Vec<String> =
-            self.paths.iter().filter(|path| !known.contains(*path)).cloned().collect();
-        repository.check_out(&now, &repository.overlay(&now, &self.base, &to_revert)?)?;
-        let head = repository.head()?;
-        repository
-            .advance(&head, &commit_paths(repository, &head, &self.base, &self.paths, message)?)?;
-        repository.unstage(&self.paths)?;
-        Ok(saved)
+        let mut differing = repository.changed(&self.base, &checkout.snapshot(&known)?)?;
+        differing.extend(repository.unwatched()?);
+        obstacles.extend(known.into_iter().filter(|path| differing.contains(path)));
+        Ok(obstacles)
     }
 
-    /// Saves and undoes an edit that will not be run. Gives where it is saved, unless it is empty.
-    pub fn withdraw(&self, checkout: &Checkout, store: &Store) -> Result<Option<PathBuf>> {
-        if self.is_empty() {
-            return Ok(None);
+    /// Writes the edit into the files. Git fails rather than overwrite one that is not as in the base.
+    pub fn place(&self, checkout: &Checkout) -> Result<()> {
+        if self.is_empty() { Ok(()) } else { checkout.repository.check_out(&self.base, &self.tree) }
+    }
+
+    /// A commit with the edit made: `head` itself, or a child of it that no branch has yet.
+    pub fn commit(&self, repository: &Repository, head: &str, message: &str) -> Result<String> {
+        let tree = repository.overlay(head, &self.tree, &self.paths)?;
+        if repository.changed(head, &tree)?.is_empty() {
+            return Ok(head.to_owned());
         }
-        let saved = store.save_dated(Private::Refused, "edit.patch", &self.patch(checkout)?)?;
-        self.undo(checkout, store, "Undo an edit that was not run\n")?;
-        Ok(Some(saved))
+        repository.commit(&tree, head, message)
+    }
+
+    /// Those of its paths at which two trees agree.
+    pub fn paths_alike(
+        &self,
+        repository: &Repository,
+        one: &str,
+        other: &str,
+    ) -> Result<Vec<String>> {
+        let differing = repository.changed(one, other)?;
+        let is_alike = |path: &&String| !differing.iter().any(|own| overlap(own, path));
+        Ok(self.paths.iter().filter(is_alike).cloned().collect())
     }
 }
 
-/// A child of `head` that has `paths` as `source` has them, or `head` itself if it has them so already.
-fn commit_paths(
-    repository: &Repository,
-    head: &str,
-    source: &str,
-    paths: &[String],
-    message: &str,
-) -> Result<String> {
-    let tree = repository.overlay(head, source, paths)?;
-    if repository.changed(head, &tree)?.is_empty() {
-        return Ok(head.to_owned());
-    }
-    repository.commit(&tree, head, message)
-}
-
-/// A hash that is the same for the same changed lines of the same files, wherever in them they now
-/// stand. A line that replaces none is placed by the line above it.
-pub fn patch_id(patch: &[u8]) -> String {
-    let mut hasher = Xxh3::new();
-    let (mut is_binary, mut above) = (false, &b""[..]);
-    for line in patch.split(|&byte| byte == b'\n') {
-        is_binary = line == b"GIT binary patch" || (is_binary && !line.starts_with(b"diff "));
-        if line.starts_with(b"+") && above.starts_with(b" ") {
-            hasher.update(above);
-        }
-        if is_binary
-            || line.starts_with(b"+")
-            || line.starts_with(b"-")
-            || line.starts_with(b"diff ")
-        {
-            hasher.update(line.trim_ascii_end());
-        }
-        above = line;
-    }
-    format!("{:016x}", hasher.digest())
+/// Whether two paths are the same, or one lies inside the other.
+fn overlap(one: &str, other: &str) -> bool {
+    Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
 }

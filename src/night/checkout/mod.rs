@@ -1,22 +1,33 @@
 //! The worktree that experiments run in: which files are an edit's, and which are duse's own.
 
 pub mod baseline;
+mod code;
 mod edit;
-mod notes;
+pub mod file_kind;
+mod hashing;
+pub mod hidden;
+pub mod outputs;
+pub mod patch;
+pub mod pin;
 pub mod protection;
 mod repository;
 pub mod restore;
+mod state;
+pub mod undo;
+pub mod watch;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use self::edit::{Edit, patch_id};
-pub use self::notes::{Note, Notes};
+pub use self::code::Code;
+pub use self::edit::Edit;
 pub use self::repository::Repository;
+pub use self::state::{StateFile, WorktreeState};
 use crate::memory::{
     EXPERIMENTS, Location, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, settings,
 };
+use crate::record::Setup;
 
 /// The agent's instructions.
 pub const PROGRAM: &str = "program.md";
@@ -26,11 +37,11 @@ pub const SKILL_FOLDERS: [&str; 2] = [".claude/skills/duse", ".agents/skills/dus
 /// A git worktree, seen without duse's own files.
 pub struct Checkout {
     pub repository: Repository,
-    /// Where the trainer and the agent run.
+    /// Where the trainer runs.
     pub work_folder: PathBuf,
-    pub notes: Notes,
+    pub state: WorktreeState,
     /// What duse writes, from the repository's root. None of it is ever part of an edit.
-    own_paths: Vec<String>,
+    pub own_paths: Vec<String>,
 }
 
 impl Checkout {
@@ -46,36 +57,58 @@ impl Checkout {
                 own_paths.extend(names.map(|name| inside.join(name).display().to_string()));
             }
         }
-        let notes = Notes::within(&repository.git_dir);
-        Ok(Self { repository, work_folder: work_folder.clone(), notes, own_paths })
+        let state = WorktreeState::within(&repository.git_dir);
+        Ok(Self { repository, work_folder: work_folder.clone(), state, own_paths })
     }
 
     pub fn root(&self) -> &Path {
         &self.repository.root
     }
 
+    /// The work folder's path from the repository's root.
+    pub fn prefix(&self) -> PathBuf {
+        let folder = self.work_folder.canonicalize().unwrap_or(self.work_folder.clone());
+        folder.strip_prefix(self.root()).unwrap_or(Path::new("")).to_owned()
+    }
+
+    pub fn code<'a>(&'a self, setup: &'a Setup) -> Code<'a> {
+        Code { checkout: self, command: &setup.command }
+    }
+
+    pub fn is_own(&self, path: &str) -> bool {
+        self.own_paths.iter().any(|own| Path::new(path).starts_with(own))
+    }
+
     /// The paths that are not duse's own.
     pub fn without_own(&self, mut paths: Vec<String>) -> Vec<String> {
-        paths.retain(|path| !self.own_paths.iter().any(|own| Path::new(path).starts_with(own)));
+        paths.retain(|path| !self.is_own(path));
         paths
     }
 
-    /// The tree of the tracked files and of `also`, as they are now, without duse's own.
-    fn snapshot(&self, also: &[String]) -> Result<String> {
-        self.repository.snapshot(also, &self.own_paths)
+    /// The paths that an edit can have: neither duse's own nor the trainer's outputs.
+    pub fn editable(&self, mut paths: Vec<String>) -> Vec<String> {
+        let outputs = outputs::untouched(self);
+        paths.retain(|path| !outputs.contains(path));
+        self.without_own(paths)
+    }
+
+    /// The tree of the tracked files and of `also` as they are now, as far as an edit can have them.
+    pub fn snapshot(&self, also: &[String]) -> Result<String> {
+        let mut except = self.own_paths.clone();
+        except.extend(outputs::untouched(self));
+        self.repository.snapshot(also, &except)
     }
 
     /// The untracked files that have appeared since `remember_untracked`.
     pub fn new_untracked(&self) -> Result<Vec<String>> {
-        let (known, mut paths) = (self.notes.untracked(), self.repository.untracked()?);
+        let (known, mut paths) = (self.state.untracked(), self.repository.untracked()?);
         paths.retain(|path| !known.contains(path));
         Ok(self.without_own(paths))
     }
 
     /// Notes the files that are untracked now as the user's, so that no undo deletes them.
     pub fn remember_untracked(&self) -> Result<()> {
-        self.notes
-            .write(Note::Untracked, &self.without_own(self.repository.untracked()?).join("\0"))
+        self.state.set_untracked(&self.without_own(self.repository.untracked()?))
     }
 
     /// Has git ignore the memory. A tracked one would stop `git checkout` and conflict in merges.

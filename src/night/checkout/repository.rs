@@ -1,10 +1,11 @@
 //! Trees and commits. All of it goes through an index of duse's own, so that the user's index and
 //! files change only where a function says so, and no hook can alter what was measured.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::os::files::shown;
 use crate::os::git::Git;
@@ -52,13 +53,53 @@ impl Repository {
         self.git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok()
     }
 
+    /// Whether any worktree has this branch checked out.
+    pub fn is_checked_out(&self, branch: &str) -> Result<bool> {
+        let worktrees = self.git.run(&["worktree", "list", "--porcelain"])?;
+        Ok(worktrees.lines().any(|line| line.strip_prefix("branch ") == Some(branch)))
+    }
+
+    pub fn tree_of(&self, commit: &str) -> Result<String> {
+        self.git.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])
+    }
+
+    /// A commit's parent, unless it has none or several.
+    pub fn parent_of(&self, commit: &str) -> Option<String> {
+        let parents = self.git.run(&["rev-parse", &format!("{commit}^@")]).ok()?;
+        Some(parents).filter(|parents| parents.lines().count() == 1)
+    }
+
+    /// The size of each file in a tree.
+    pub fn files_of(&self, tree: &str) -> Result<HashMap<String, u64>> {
+        let entry = |line: &String| {
+            let (facts, path) = line.split_once('\t')?;
+            Some((path.to_owned(), facts.rsplit(' ').next()?.parse().unwrap_or(0)))
+        };
+        let listing = self.git.paths(&["ls-tree", "-r", "-z", "--long", tree])?;
+        Ok(listing.iter().filter_map(entry).collect())
+    }
+
     pub fn is_ancestor_of_head(&self, commit: &str) -> bool {
         self.git.run(&["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok()
     }
 
-    pub fn is_merging(&self) -> bool {
-        let unfinished =
-            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+    pub fn ensure_not_merging(&self) -> Result<()> {
+        ensure!(
+            !self.is_merging(),
+            problem("a merge or rebase is under way", "finish or abort it first")
+        );
+        Ok(())
+    }
+
+    fn is_merging(&self) -> bool {
+        let unfinished = [
+            "MERGE_HEAD",
+            "SQUASH_MSG",
+            "CHERRY_PICK_HEAD",
+            "REVERT_HEAD",
+            "rebase-merge",
+            "rebase-apply",
+        ];
         unfinished.iter().any(|name| self.git_dir.join(name).exists())
             || self.git.run(&["ls-files", "--unmerged"]).is_ok_and(|paths| !paths.is_empty())
     }
@@ -129,6 +170,24 @@ impl Repository {
         git.run(&["write-tree"])
     }
 
+    /// The tree with one file's content changed.
+    pub fn rewritten(
+        &self,
+        tree: &str,
+        path: &str,
+        change: impl FnOnce(&[u8]) -> Vec<u8>,
+    ) -> Result<String> {
+        let entry = self.git.run(&["--literal-pathspecs", "ls-tree", tree, "--", path])?;
+        let mode = entry.split(' ').next().unwrap_or_default();
+        let content =
+            change(&self.git.feed(&["cat-file", "blob", &format!("{tree}:{path}")], b"")?);
+        let blob = String::from_utf8(self.git.feed(&["hash-object", "-w", "--stdin"], &content)?)?;
+        let git = self.own_index(false)?;
+        git.run(&["read-tree", tree])?;
+        git.run(&["update-index", "--cacheinfo", mode, blob.trim(), path])?;
+        git.run(&["write-tree"])
+    }
+
     pub fn patch(&self, from: &str, to: &str) -> Result<Vec<u8>> {
         self.git.feed(&["diff-tree", "-r", "--patch", "--binary", "--no-renames", from, to], b"")
     }
@@ -152,20 +211,27 @@ impl Repository {
         let has_identity = knows("GIT_COMMITTER_IDENT") && knows("GIT_AUTHOR_IDENT");
         let git = if has_identity { self.git.clone() } else { self.git.as_duse() };
         let commit = git.feed(
-            &["commit-tree", "--no-gpg-sign", "-p", parent, tree],
+            &["commit-tree", "--no-gpg-sign", "-p", parent, &format!("{tree}^{{tree}}")],
             message.replace('\0', "").as_bytes(),
         )?;
         Ok(String::from_utf8(commit)?.trim().to_owned())
     }
 
-    /// Moves HEAD from `parent` on to its child `commit`. The index follows; the files stay.
-    pub fn advance(&self, parent: &str, commit: &str) -> Result<()> {
-        self.git.run(&["update-ref", "-m", "duse", "HEAD", commit, parent])?;
-        self.unstage(&self.changed(parent, commit)?)
+    /// Moves the current branch, or a detached HEAD, from `parent` on to its child `commit`. The
+    /// files stay. The index goes first, so that a repeat after a kill finds the work unfinished.
+    pub fn advance(&self, branch: Option<&str>, parent: &str, commit: &str) -> Result<()> {
+        self.reset_index(commit, &self.changed(parent, commit)?)?;
+        self.move_branch(branch.unwrap_or("HEAD"), parent, commit)
     }
 
-    pub fn unstage(&self, paths: &[String]) -> Result<()> {
-        on_paths(&self.git, &["reset", "--quiet", "HEAD"], paths)
+    /// Moves a branch, and fails if it is not at `from`.
+    pub fn move_branch(&self, branch: &str, from: &str, to: &str) -> Result<()> {
+        self.git.run(&["update-ref", "--no-deref", "-m", "duse", branch, to, from]).map(drop)
+    }
+
+    /// Makes the user's index have `paths` as a commit has them.
+    pub fn reset_index(&self, commit: &str, paths: &[String]) -> Result<()> {
+        on_paths(&self.git, &["reset", "--quiet", commit], paths)
     }
 
     pub fn stage(&self, paths: &[String]) -> Result<()> {

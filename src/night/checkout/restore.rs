@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Checkout, Note};
+use super::{Checkout, StateFile};
 use crate::memory::Memory;
 use crate::os::files::{read_bytes, shown};
 use crate::support::error::problem;
@@ -44,6 +44,6 @@ pub fn restore(checkout: &Checkout, memory: &Memory, id: u64) -> Result<Vec<Stri
         .filter(|path| !tracked.contains(path) && repository.root.join(path).exists())
         .collect();
     repository.stage(&new_files)?;
-    checkout.notes.write(Note::Restored, &id.to_string())?;
+    checkout.state.write(StateFile::Restored, &id)?;
     repository.changed(&now, &restored)
 }

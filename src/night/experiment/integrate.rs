@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::outcome;
 use super::plan::RunPlan;
 use super::run::RunResult;
-use super::settle::{has_left, settle};
+use super::settle::{self, Occasion};
 use crate::decide::rescue;
 use crate::memory::describe::headline;
 use crate::memory::{Memory, Refunds};
@@ -29,6 +29,7 @@ pub fn integrate(
             close(memory, plan, id, result)?;
             if memory.get(id)?.state() == State::Keep {
                 commit_keep(memory, cx.checkout, plan, id)?;
+                note_outputs(memory, id, result)?;
                 flag_overrun(memory, id)?;
                 flag_outlier(memory, id)?;
             }
@@ -38,7 +39,11 @@ pub fn integrate(
             let value = result.outcome.value.map(|value| format!(", {value},")).unwrap_or_default();
             format!("the result of #{id}{value} is not recorded")
         })?;
-    settle(cx.store, cx.checkout, plan, &record).with_context(|| {
+    // Whoever changed the user's edit, or the code around it, is still at work on it.
+    if !result.changes.code.is_empty() && !plan.is_placed {
+        return Ok(record);
+    }
+    settle::settle(cx.store, cx.checkout, plan, &record, Occasion::Verdict).with_context(|| {
         let state = record.label();
         format!(
             "#{id} is recorded as {state}, but git did not follow; `duse wait {id}` tries again"
@@ -79,15 +84,16 @@ fn commit_keep(memory: &mut Memory, checkout: &Checkout, plan: &RunPlan, id: u64
         one_line(&record.delta, 72),
         headline(&memory.metric, record)
     );
-    let parent =
-        if has_left(checkout, plan) { plan.head.clone() } else { checkout.repository.head()? };
-    let training = &mut memory.get_mut(id)?.training;
-    training.commit = Some(plan.edit.commit(checkout, &plan.head, &parent, &message)?);
-    if parent != plan.head {
-        training.add_remarks([
-            "commits made during the run lie under this one, and were not measured".to_owned(),
-        ]);
-    }
+    settle::commit_keep(checkout, plan, memory.get_mut(id)?, &message)
+}
+
+/// Hands on what is known of the trainer's outputs, so that every worktree knows them.
+fn note_outputs(memory: &mut Memory, id: u64, result: &RunResult) -> Result<()> {
+    let inherited =
+        memory.baseline_of(memory.get(id)?).and_then(|own| own.training.rewrites.clone());
+    let mut outputs = result.changes.outputs.clone();
+    outputs.extend(inherited.unwrap_or_default());
+    memory.get_mut(id)?.training.rewrites = (!outputs.is_empty()).then(|| Vec::from_iter(outputs));
     Ok(())
 }
 

@@ -3,16 +3,17 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::plan::RunPlan;
 use crate::memory::{Memory, Private, Store};
-use crate::night::checkout::{Checkout, Note};
-use crate::os::files::{read_bytes, read_text, shown};
+use crate::night::checkout::{Checkout, StateFile};
+use crate::os::files::{read_bytes, read_text, replace_file, shown};
 use crate::os::lock::Lock;
 use crate::os::machine;
+use crate::os::process::keeper::Trace;
 use crate::record::event::RunProgress;
 use crate::support::error::problem;
 use crate::support::text::one_line;
@@ -20,6 +21,9 @@ use crate::support::text::one_line;
 /// How long another host's supervisor may write no progress and still count as alive. It writes
 /// every second, and the rest allows for caches and for clocks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+/// How long to wait for a lock that another command may hold for a moment, to look or to recover.
+const BRIEF_HOLD: Duration = Duration::from_secs(2);
 
 /// A run's plan, lock and progress. They stay on disk until git matches its record.
 pub struct RunLease {
@@ -68,6 +72,24 @@ impl RunLease {
         may_be_dead.then(|| Lock::try_acquire(&self.file("lock")).ok()?)?
     }
 
+    /// The same for the holder of the lease's worktree, which no live supervisor can be in.
+    pub fn claim_patiently(&self) -> Option<Lock> {
+        Lock::acquire(&self.file("lock"), LONGEST_SILENCE).ok().filter(|_| self.exists())
+    }
+
+    /// Notes how to find the trainer's processes, should both duse and the keeper die.
+    pub fn set_trainer(&self, trace: &Trace) {
+        let _ = serde_json::to_vec(trace).map(|json| replace_file(&self.file("trainer"), &json));
+    }
+
+    /// Ends what is left of the trainer of a dead supervisor.
+    pub fn end_trainer(&self) {
+        let stored = fs::read(self.file("trainer")).unwrap_or_default();
+        if let Ok(trace) = serde_json::from_slice::<Trace>(&stored) {
+            trace.end_orphans();
+        }
+    }
+
     /// The plan, if its supervisor shows signs of life on another host, whose lock may not reach here.
     fn plan_on_another_host(&self) -> Option<RunPlan> {
         let is_fresh = |extension| {
@@ -111,7 +133,7 @@ impl RunLease {
     }
 
     pub fn release(&self) {
-        for extension in ["json", "progress", "failure", "lock"] {
+        for extension in ["json", "progress", "failure", "trainer", "lock"] {
             let _ = fs::remove_file(self.file(extension));
         }
     }
@@ -122,10 +144,13 @@ pub fn lock_worktree(store: &Store, checkout: &Checkout) -> Result<Lock> {
     let mut elsewhere =
         RunLease::all(store).into_iter().filter_map(|lease| lease.plan_on_another_host());
     let is_free = elsewhere.all(|plan| plan.worktree != checkout.root());
-    Lock::try_acquire(&checkout.notes.path(Note::Lock))?.filter(|_| is_free).ok_or_else(|| {
-        problem(
-            "an experiment or a loop is already running in this worktree",
-            "`duse wait` waits for it; for another GPU, use `git worktree add`",
-        )
-    })
+    let began = Instant::now();
+    Lock::acquire_unless(&checkout.state.path(StateFile::Lock), || began.elapsed() > BRIEF_HOLD)?
+        .filter(|_| is_free)
+        .ok_or_else(|| {
+            problem(
+                "an experiment or a loop is already running in this worktree",
+                "`duse wait` waits for it; for another GPU, use `git worktree add`",
+            )
+        })
 }

@@ -1,12 +1,17 @@
 //! One supervised experiment: plan it, open its record, run the trainer, and integrate the result.
 
+mod comparison;
+mod fault;
 mod integrate;
 mod lease;
 mod outcome;
 pub mod plan;
 pub mod recovery;
+pub mod refusal;
 mod run;
+mod seed;
 mod settle;
+pub mod starting;
 mod trainer;
 pub mod wait;
 
@@ -16,7 +21,8 @@ pub use self::lease::{RunLease, lock_worktree};
 use self::plan::RunPlan;
 pub use self::run::RunResult;
 use super::NightContext;
-use super::checkout::{Note, patch_id};
+use super::checkout::watch::Watch;
+use super::checkout::{StateFile, patch, pin};
 use crate::memory::{Baseline, Change, Private};
 use crate::os::lock::Lock;
 use crate::record::Record;
@@ -25,16 +31,19 @@ use crate::record::Record;
 pub struct Experiment {
     plan: RunPlan,
     pub lease: RunLease,
+    watch: Watch,
     _lock: Lock,
 }
 
 impl Experiment {
-    /// Opens the running record. The edit is saved with it, before anything can undo it.
+    /// Opens the running record, and begins to watch the files. The edit is saved with the record,
+    /// before duse writes it into the files or takes it out.
     pub fn open(cx: NightContext<'_>, plan: RunPlan) -> Result<Self> {
-        let request = &plan.request;
-        let commit = plan.edit.commit(cx.checkout, &plan.head, &plan.head, &request.delta)?;
+        let (request, checkout) = (&plan.request, cx.checkout);
+        pin::edit(&checkout.repository, &plan.edit)?;
+        let commit = plan.edit.commit(&checkout.repository, &plan.head, &request.delta)?;
         cx.store.create()?;
-        let (lease, lock) = cx.store.update(|memory| {
+        let (lease, lock, baseline) = cx.store.update(|memory| {
             let id = memory.open(Change {
                 dimension: request.dimension.clone(),
                 delta: request.delta.clone(),
@@ -54,32 +63,43 @@ impl Experiment {
             training.commit = Some(commit.clone());
             training.setup = Some(Box::new(plan.setup.clone()));
             training.patch = patch;
-            training.patch_id = request.dimension.as_ref().map(|_| patch_id(&plan.patch));
+            training.patch_id = request.dimension.as_ref().map(|_| patch::id(&plan.patch));
             training.repeat_of = plan.baseline.filter(|_| request.repeat);
             training.log = Some(Private::Logs.file(&format!("{id}.log")));
             let lease = RunLease::of(cx.store, id);
-            lease.take(memory, &plan).map(|lock| (lease, lock))
+            let lock = lease.take(memory, &plan)?;
+            checkout.state.write(StateFile::Latest, &id)?;
+            starting::clear(cx.store);
+            Ok((lease, lock, plan.baseline.map(|id| memory.get(id).cloned()).transpose()?))
         })?;
-        cx.checkout.notes.remove(Note::Restored);
-        cx.checkout.notes.write(Note::Latest, &lease.id.to_string())?;
-        Ok(Self { plan, lease, _lock: lock })
+        checkout.state.remove(StateFile::Restored);
+        let watch = || {
+            if plan.is_placed {
+                plan.edit.place(checkout)?;
+            }
+            Watch::start(checkout.code(&plan.setup), &plan.edit, &plan.setup, baseline.as_ref())
+        };
+        let watch = watch().inspect_err(|error| lease.note_failure(error))?;
+        Ok(Self { plan, lease, watch, _lock: lock })
     }
 
     /// The run stage. It trains and judges, and changes neither the memory nor any branch.
-    pub fn run(&self, cx: NightContext<'_>) -> Result<RunResult> {
-        run::run(cx, &self.plan, &self.lease).inspect_err(|error| self.lease.note_failure(error))
+    pub fn run(&mut self, cx: NightContext<'_>) -> Result<RunResult> {
+        run::run(cx, &self.plan, &self.lease, &mut self.watch)
+            .inspect_err(|error| self.lease.note_failure(error))
     }
 
     /// The last stage. It closes the record, and then commits or undoes the edit.
     pub fn integrate(self, cx: NightContext<'_>, result: &RunResult) -> Result<Record> {
         let record = integrate::integrate(cx, &self.plan, self.lease.id, result)
             .inspect_err(|error| self.lease.note_failure(error))?;
+        pin::release(&cx.checkout.repository);
         self.lease.release();
         Ok(record)
     }
 
     /// Both stages, one after the other.
-    pub fn complete(self, cx: NightContext<'_>) -> Result<Record> {
+    pub fn complete(mut self, cx: NightContext<'_>) -> Result<Record> {
         let result = self.run(cx)?;
         self.integrate(cx, &result)
     }

@@ -11,15 +11,12 @@ use crate::support::numbers::number;
 const MARKEDLY_LONGER: f64 = 1.2;
 /// A loss is flagged if it made less than this share of its baseline's steps.
 const MARKEDLY_FEWER: f64 = 0.8;
+/// The share of a run's time that a suspension may take without effect.
+const HARMLESS_SUSPENSION: f64 = 0.01;
 
 /// The outcome of a run. One that measured something fairly gets no state, since the comparison
-/// with its baseline decides. `tampering` names a protected file that changed during the run.
-pub fn of_run(
-    run: &Run,
-    is_repeat: bool,
-    is_cancelled: bool,
-    tampering: impl FnOnce() -> Option<String>,
-) -> Outcome {
+/// with its baseline decides.
+pub fn of_run(run: &Run, is_repeat: bool, is_cancelled: bool) -> Outcome {
     let reading = &run.reading;
     let outcome = Outcome { curve: Some(reading.curve.clone()), ..Outcome::default() };
     let (value, failure) = match &run.end {
@@ -28,8 +25,11 @@ pub fn of_run(
             return Outcome { state: Some(State::Aborted), stopped_at, reason, ..outcome };
         }
         TrainerEnd::Slurm(failure) => (None, Some(failure.describe().to_owned())),
-        TrainerEnd::ChangedInQueue => {
-            (None, Some("the files changed while the job was in the queue".to_owned()))
+        TrainerEnd::Machine(fault) => (None, Some(fault.to_string())),
+        TrainerEnd::CodeChanged => (None, Some("the code changed during the run".to_owned())),
+        TrainerEnd::Process(ending @ Ending::TimedOut(_)) => {
+            let setting = "`timeout_seconds` in duse.toml sets it";
+            (reading.metric, Some(format!("the trainer {}; {setting}", ending.describe())))
         }
         // After a clean exit, a result counts even if it came before the budget's end.
         TrainerEnd::Process(Ending::Exited(0)) => {
@@ -48,14 +48,26 @@ pub fn of_run(
     };
     // A shutdown can end the trainer a moment before duse hears of it.
     let is_blameless = failure.is_some() && (run.end.is_inconclusive() || is_cancelled);
-    let reason = failure.or_else(|| Some(format!("during the run, {}", tampering()?)));
-    let state = match reason {
+    let state = match failure {
         Some(_) if is_blameless => Some(State::Unfinished),
         Some(_) => Some(State::Crash),
         None => is_repeat.then_some(State::Discard),
     };
     let numbers = value.map(|_| reading.numbers.clone()).unwrap_or_default();
-    Outcome { value, state, reason, numbers, ..outcome }
+    Outcome { value, state, reason: failure, numbers, ..outcome }
+}
+
+/// The outcome of a run that says nothing of its edit, whatever it printed.
+pub fn without_verdict(outcome: Outcome, reason: String) -> Outcome {
+    let (state, reason) = (Some(State::Unfinished), Some(reason));
+    Outcome { state, reason, curve: outcome.curve, ..Outcome::default() }
+}
+
+/// Why a run that has not won had no fair chance. A trainer's own clock runs on in a suspension.
+pub fn handicap(run: &Run) -> Option<String> {
+    let seconds = run.suspended.as_secs_f64();
+    (seconds > HARMLESS_SUSPENSION * run.wall_seconds)
+        .then(|| format!("the run was suspended for {seconds:.0} s"))
 }
 
 /// Makes a marginal win the mean of two runs, and a discard unless the second wins too. Gives a remark.

@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::refusal::{self, Refusal};
+use super::{comparison, seed};
 use crate::memory::Memory;
-use crate::memory::describe::headline;
+use crate::memory::settings::Settings;
 use crate::night::NightContext;
-use crate::night::checkout::{Checkout, Edit, Note, baseline, patch_id, protection};
+use crate::night::checkout::{Checkout, Edit, StateFile, baseline, hidden, patch, protection};
 use crate::os::machine;
 use crate::record::event::Event;
 use crate::record::{Record, Setup, State};
-use crate::support::error::{misuse, problem};
 use crate::support::numbers::some_of;
-use crate::support::text::one_line;
 
 /// The least time limit, in seconds. With less, start-up jitter would kill a run that takes a moment.
 const SHORTEST_TIMEOUT: f64 = 5.0;
@@ -34,7 +34,22 @@ pub struct RunRequest {
     pub keep_if_equal: bool,
     pub no_gate: bool,
     pub again: bool,
-    pub new_files: Vec<String>,
+    /// An edit of HEAD that is not in the files yet. Without one, the files hold the edit.
+    #[serde(skip)]
+    pub proposed: Option<Edit>,
+    /// What its record is to say of how the edit came about.
+    #[serde(skip)]
+    pub remarks: Vec<String>,
+}
+
+impl RunRequest {
+    pub fn baseline() -> Self {
+        Self { delta: "baseline".to_owned(), new_baseline: true, ..Self::default() }
+    }
+
+    pub fn repeat() -> Self {
+        Self { delta: "the baseline again".to_owned(), repeat: true, ..Self::default() }
+    }
 }
 
 /// All that a run needs. It is stored with the lease, so that another process can finish the work.
@@ -50,6 +65,11 @@ pub struct RunPlan {
     /// The record to compare with, or none when this run is to become the baseline.
     pub baseline: Option<u64>,
     pub edit: Edit,
+    /// Whether duse writes the edit into the files, which makes it duse's to take out again.
+    #[serde(default)]
+    pub is_placed: bool,
+    #[serde(skip)]
+    pub seed: u64,
     pub timeout_seconds: f64,
     #[serde(skip)]
     pub limits: BTreeMap<String, f64>,
@@ -58,151 +78,136 @@ pub struct RunPlan {
     pub patch: Vec<u8>,
 }
 
-/// An edit that is not worth a run. `loop` tells its agent, and carries on.
-#[derive(Debug)]
-pub enum Refusal {
-    NoEdit { untracked: Vec<String> },
-    Protected(Vec<String>),
-    Repeats { earlier: u64, outcome: String, on_same_baseline: bool },
-}
-
-impl Refusal {
-    pub fn describe(&self) -> String {
-        match self {
-            Self::NoEdit { untracked } if untracked.is_empty() => {
-                "nothing has changed since the baseline".to_owned()
-            }
-            Self::NoEdit { untracked } => format!(
-                "no tracked file has changed since the baseline; untracked: {}",
-                some_of(untracked)
-            ),
-            Self::Protected(paths) => {
-                format!("the edit changes {}, which is protected", some_of(paths))
-            }
-            Self::Repeats { earlier, outcome, on_same_baseline } => {
-                let baseline = if *on_same_baseline { "the same" } else { "another" };
-                format!(
-                    "this edit repeats #{earlier}, which was tried on {baseline} baseline: {outcome}"
-                )
-            }
-        }
-    }
-
-    pub fn into_error(self) -> anyhow::Error {
-        let hint = match self {
-            Self::NoEdit { .. } => {
-                "make an edit, and `git add` any new file; `duse try --repeat` measures the noise"
-            }
-            Self::Protected(_) => {
-                "put it back with `git checkout HEAD -- FILE`; its owner can commit the change and measure a new baseline"
-            }
-            Self::Repeats { .. } => {
-                "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
-            }
-        };
-        problem(self.describe(), hint)
-    }
-}
-
-/// Plans a run of the files as they are, or refuses it. The caller holds the worktree's lock.
+/// Plans a run, or refuses it. The caller holds the worktree's lock.
 pub fn plan(
     cx: NightContext<'_>,
     memory: &Memory,
     mut request: RunRequest,
 ) -> Result<Result<RunPlan, Refusal>> {
-    let (checkout, settings) = (cx.checkout, &memory.settings);
+    let (checkout, settings, repository) = (cx.checkout, &memory.settings, &cx.checkout.repository);
     request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
-    let head = checkout.repository.head()?;
-    if checkout.repository.is_merging() {
-        return Err(problem("a merge or rebase is under way", "finish or abort it first"));
-    }
+    repository.ensure_not_merging()?;
     let setup = baseline::setup(checkout, settings, request.command.as_deref())?;
-    let uncommitted = Edit::capture(checkout, &head, &request.new_files)?;
-    // An entry that was taken out of the settings holds until a new baseline is asked for.
-    let earlier = baseline::nearest_keep(checkout, memory)?.filter(|_| !request.new_baseline);
-    let mut entries = settings.protected.clone();
-    entries.extend(earlier.iter().flat_map(|(_, setup)| setup.protected.keys().cloned()));
-    let protected = protection::changed_between(checkout, &head, &uncommitted.tree, &entries)?;
-    let is_all_committed = uncommitted.is_empty();
+    let (code, branch, mut is_placed) =
+        (checkout.code(&setup), repository.branch(), request.proposed.is_some());
+    let changes = match request.proposed.take() {
+        Some(edit) => edit,
+        None => Edit::capture(checkout, &repository.head()?, &[])?,
+    };
+    let (head, all_paths) = (changes.base.clone(), changes.paths.clone());
+    let protected = changed_protected(checkout, memory, &request, &changes)?;
     if !protected.is_empty() {
         return Ok(Err(Refusal::Protected(protected)));
     }
-
-    let is_experiment = request.dimension.is_some() || request.repeat;
-    let mut baseline =
-        if request.new_baseline { None } else { baseline::find(checkout, memory, &setup)? };
-    if !is_experiment && is_all_committed {
-        baseline = None;
-    }
-    let edit = match baseline.and_then(|baseline| baseline.training.commit.as_ref()) {
-        Some(base) if *base != head => Edit::capture(checkout, base, &request.new_files)?,
-        None if is_experiment && !request.new_baseline => {
-            return Err(baseline::missing(checkout, memory, &setup));
-        }
-        _ => uncommitted,
+    let edit = if is_placed {
+        changes
+    } else {
+        comparison::without_notes(code, changes, request.dimension.is_some())?
     };
-    if baseline.is_some() && !is_experiment {
-        return Err(misuse(
-            format!("the edit to {} has no dimension", some_of(&edit.paths)),
-            "give -d (`duse brief` suggests one), or --new-baseline to compare it with nothing",
+    let mut notes = all_paths;
+    notes.retain(|path| !edit.paths.contains(path));
+
+    let (baseline, mut edit) = if request.new_baseline {
+        (None, edit)
+    } else if request.dimension.is_some() || request.repeat {
+        let (found, edit) =
+            comparison::for_experiment(checkout, memory, &setup, edit, request.repeat)?;
+        (Some(found), edit)
+    } else {
+        comparison::ensure_no_edit(checkout, memory, &setup, &edit)?;
+        (None, edit)
+    };
+    let mut remarks = std::mem::take(&mut request.remarks);
+    remarks.extend(baseline.and_then(|own| dropped_keep(checkout, memory, own)));
+    let seed = if request.repeat { seed::fresh(memory.next_id()) } else { seed::USUAL };
+    if let Some(place) = settings.seed.as_ref().filter(|_| request.repeat && edit.is_empty()) {
+        match seed::edit(checkout, &setup, &head, place, seed)? {
+            Some(reseeded) => (edit, is_placed) = (reseeded, true),
+            None => remarks.push(format!(
+                "`seed` in duse.toml finds no seed that it may change in {}",
+                place.file
+            )),
+        }
+    }
+    let patch = edit.patch(repository)?;
+
+    if let Some(baseline) = baseline {
+        if let Some(change) = memory.limits_changed_since(baseline) {
+            return Err(baseline::does_not_apply(baseline.id, &change));
+        }
+        let hidden = hidden::changed(code, &edit.tree, &edit.paths)?;
+        let obstacles = if is_placed { edit.obstacles(checkout)? } else { Vec::new() };
+        if !obstacles.is_empty() {
+            return Ok(Err(Refusal::InTheWay(obstacles)));
+        } else if !hidden.is_empty() {
+            return Ok(Err(Refusal::Hidden(hidden)));
+        } else if edit.is_empty() && !request.repeat {
+            return Ok(Err(Refusal::NoEdit {
+                unstaged: [notes, checkout.new_untracked()?].concat(),
+            }));
+        } else if !request.repeat
+            && let Some(refusal) =
+                repetition(checkout, memory, &mut request, &patch, baseline, is_placed)
+        {
+            return Ok(Err(refusal));
+        }
+    } else {
+        report_missing_protected(cx, &settings.protected);
+    }
+    if !notes.is_empty() {
+        remarks.push(format!(
+            "changed notes, left alone and no part of the edit: {}",
+            some_of(&notes)
         ));
     }
-    if baseline.is_some() {
-        protection::ensure_no_hidden_edit(checkout)?;
-    }
-    if let Some((id, change)) =
-        baseline.and_then(|own| Some((own.id, memory.limits_changed_since(own)?)))
-    {
-        return Err(baseline::does_not_apply(id, &change));
-    }
-    let patch = edit.patch(checkout)?;
-    match baseline {
-        Some(_) if request.repeat => {}
-        Some(_) if edit.is_empty() => {
-            return Ok(Err(Refusal::NoEdit { untracked: checkout.new_untracked()? }));
-        }
-        Some(baseline) => {
-            let restored = checkout.notes.id(Note::Restored).and_then(|id| memory.get(id).ok());
-            let was_rescued = |record: &&Record| {
-                memory.rescue.iter().any(|entry| entry.from_experiment == record.id)
-            };
-            request.recombines =
-                request.recombines.or(restored.filter(was_rescued).map(|record| record.id));
-            let id = patch_id(&patch);
-            request.again |=
-                restored.is_some_and(|record| record.training.patch_id.as_ref() == Some(&id));
-            if let Some(refusal) = repetition(memory, &request, &id, baseline) {
-                return Ok(Err(refusal));
-            }
-        }
-        None => report_missing_protected(cx, &settings.protected),
-    }
-    let usual_timeout = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
-        Some(seconds) => (2.0 * seconds).ceil().max(SHORTEST_TIMEOUT),
-        None => 2.0 * setup.budget_seconds + BASELINE_ALLOWANCE,
-    };
     Ok(Ok(RunPlan {
-        remarks: baseline
-            .and_then(|baseline| dropped_keep(checkout, memory, baseline))
-            .into_iter()
-            .collect(),
         request,
         host: machine::name(),
         worktree: checkout.root().to_owned(),
-        branch: checkout.repository.branch(),
+        branch,
         head,
-        setup,
         baseline: baseline.map(|baseline| baseline.id),
         edit,
-        timeout_seconds: settings.timeout_seconds.unwrap_or(usual_timeout),
+        is_placed,
+        seed,
+        timeout_seconds: timeout_seconds(settings, baseline),
         limits: settings.limits.clone(),
+        setup,
+        remarks,
         patch,
     }))
 }
 
+/// The protected files that an edit changes. An entry that was taken out of the settings holds until
+/// a new baseline is asked for.
+fn changed_protected(
+    checkout: &Checkout,
+    memory: &Memory,
+    request: &RunRequest,
+    edit: &Edit,
+) -> Result<Vec<String>> {
+    if edit.is_empty() {
+        return Ok(Vec::new());
+    }
+    let earlier = baseline::nearest_keep(checkout, memory, None)?.filter(|_| !request.new_baseline);
+    let earlier = earlier.and_then(|(keep, _)| keep.training.setup.as_ref());
+    let mut entries = memory.settings.protected.clone();
+    entries.extend(earlier.iter().flat_map(|setup| setup.protected.keys().cloned()));
+    protection::changed_between(checkout, &edit.base, &edit.tree, &entries)
+}
+
+/// The time limit. Unless it is set, a run may use its whole budget beyond all that the baseline took.
+fn timeout_seconds(settings: &Settings, baseline: Option<&Record>) -> f64 {
+    let usual = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
+        Some(seconds) => (seconds + seconds.max(settings.budget())).ceil().max(SHORTEST_TIMEOUT),
+        None => 2.0 * settings.budget() + BASELINE_ALLOWANCE,
+    };
+    settings.timeout_seconds.unwrap_or(usual)
+}
+
 /// A remark on a win that a reset or an amend has taken out of the branch, perhaps unnoticed.
 fn dropped_keep(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Option<String> {
-    let latest = memory.get(checkout.notes.id(Note::Latest)?).ok()?;
+    let latest = memory.get(checkout.state.read(StateFile::Latest)?).ok()?;
     let expected =
         if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
     let is_dropped = expected.id != baseline.id
@@ -228,34 +233,34 @@ fn report_missing_protected(cx: NightContext<'_>, entries: &[String]) {
     }
 }
 
-/// Refuses an edit that was tried before, unless the request asks something new of it.
+/// Refuses an edit that was tried before, unless the request asks something new of it. An edit that
+/// `restore` put back is tried on purpose, and uses its rescue entry.
 fn repetition(
+    checkout: &Checkout,
     memory: &Memory,
-    request: &RunRequest,
-    patch_id: &str,
+    request: &mut RunRequest,
+    patch: &[u8],
     baseline: &Record,
+    is_placed: bool,
 ) -> Option<Refusal> {
-    let is_same = |record: &&Record| {
-        record.state().is_try()
-            && record.training.maybe_suspended.is_none()
-            && record.training.patch_id.as_deref() == Some(patch_id)
-            && record.training.setup == baseline.training.setup
-    };
-    let earlier = memory.records.iter().rfind(is_same)?;
-    let their_baseline = earlier.parent.and_then(|id| memory.get(id).ok());
-    let on_same_baseline =
-        their_baseline.is_some_and(|theirs| theirs.training.commit == baseline.training.commit);
+    let restored = checkout.state.read(StateFile::Restored).filter(|_| !is_placed);
+    let was_rescued = |id: &u64| memory.rescue.iter().any(|entry| entry.from_experiment == *id);
+    request.recombines = request.recombines.or(restored.filter(was_rescued));
+    if request.again {
+        return None;
+    }
+    let included = refusal::included_keep(memory, patch, baseline);
+    if let Some(keep) = included.filter(|keep| !is_placed && restored != Some(*keep)) {
+        return Some(Refusal::IncludesKeep(keep));
+    }
+    let patch_id = patch::id(patch);
+    let earlier = refusal::earlier_try(memory, &patch_id, baseline)?;
+    let on_same_baseline = refusal::is_on_same_baseline(memory, earlier, baseline);
+    let restored = restored.and_then(|id| memory.get(id).ok());
     let asks_a_new_question = earlier.state() == State::Keep
+        || restored.is_some_and(|own| own.training.patch_id == Some(patch_id))
         || (request.recombines == Some(earlier.id) && !on_same_baseline)
         || (request.no_gate && earlier.state() == State::Aborted)
         || (request.keep_if_equal && earlier.state() == State::Discard);
-    (!request.again && !asks_a_new_question).then(|| Refusal::Repeats {
-        earlier: earlier.id,
-        outcome: format!(
-            "\"{}\", {}",
-            one_line(&earlier.delta, 80),
-            headline(&memory.metric, earlier)
-        ),
-        on_same_baseline,
-    })
+    (!asks_a_new_question).then(|| refusal::repeats(memory, earlier, on_same_baseline))
 }

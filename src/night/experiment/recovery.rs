@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 
-use super::lease::RunLease;
-use super::settle::settle;
+use super::lease::{RunLease, lock_worktree};
+use super::plan::RunPlan;
+use super::settle::{self, Occasion};
 use crate::memory::{Outcome, Refunds, Store};
-use crate::night::checkout::Checkout;
-use crate::record::State;
+use crate::night::checkout::{Checkout, Edit, outputs, pin};
 use crate::record::event::Event;
+use crate::record::{Record, State};
 
-/// What to do with the edit of an experiment that died, if it is still as it ran.
+/// What to do with the user's edit of an experiment that died, if the files are still as it ran.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DeadEdit {
     /// The caller is about to run the files as they are.
@@ -17,30 +18,66 @@ pub enum DeadEdit {
     Undo,
 }
 
-/// Closes the records of dead supervisors. With a checkout, whose lock the caller holds, it also
-/// makes the commit or the undo that one of them left undone there.
+/// Brings git and the memory into agreement, for a command that does not own the worktree.
+pub fn recover(store: &Store) -> Result<()> {
+    if RunLease::all(store).iter().all(RunLease::is_alive) {
+        return Ok(());
+    }
+    let checkout = Checkout::open(&store.location).ok();
+    let lock = checkout.as_ref().and_then(|own| lock_worktree(store, own).ok());
+    clear_dead(store, checkout.as_ref().filter(|_| lock.is_some()), DeadEdit::Undo)
+}
+
+/// Ends the trainers of dead supervisors, and closes their records. With a checkout, whose lock the
+/// caller holds, it also makes the commit or the undo that one of them left undone there.
 pub fn clear_dead(store: &Store, checkout: Option<&Checkout>, dead_edit: DeadEdit) -> Result<()> {
     for lease in RunLease::all(store) {
-        let (Some(_lock), plan) = (lease.claim(), lease.plan()) else { continue };
+        let plan = lease.plan();
+        let here =
+            checkout.filter(|own| plan.as_ref().is_some_and(|plan| plan.worktree == own.root()));
+        let claimed = if here.is_some() { lease.claim_patiently() } else { lease.claim() };
+        let Some(_lock) = claimed else { continue };
+        lease.end_trainer();
         if store.read()?.get(lease.id).is_ok_and(|record| record.state() == State::Running) {
             close_as_unfinished(store, &lease)?;
-            let is_edit_left = dead_edit == DeadEdit::Leave;
-            store.events.emit(Event::RunAbandoned { id: lease.id, is_edit_left });
+            store.events.emit(Event::RunAbandoned { id: lease.id });
         }
         let memory = store.read()?;
-        match (plan, checkout, memory.get(lease.id)) {
-            (Some(plan), Some(checkout), Ok(record)) if plan.worktree == checkout.root() => {
-                let may_undo =
-                    dead_edit == DeadEdit::Undo && plan.edit.is_in_place(checkout).unwrap_or(false);
-                if record.state() == State::Keep || may_undo {
-                    settle(store, checkout, &plan, record)?;
-                }
+        match (plan, here, memory.get(lease.id)) {
+            (Some(plan), Some(checkout), Ok(record)) => {
+                finish_in_git(store, checkout, &plan, record, dead_edit)?;
+                pin::release(&checkout.repository);
                 lease.release();
             }
             // Its own worktree finishes the rest.
             (Some(plan), _, Ok(_)) if plan.worktree.exists() => {}
             _ => lease.release(),
         }
+    }
+    Ok(())
+}
+
+fn finish_in_git(
+    store: &Store,
+    checkout: &Checkout,
+    plan: &RunPlan,
+    record: &Record,
+    dead_edit: DeadEdit,
+) -> Result<()> {
+    outputs::remember(checkout, &outputs::known(checkout))?;
+    let is_as_it_ran = || {
+        let now = Edit::capture(checkout, &plan.edit.base, &plan.edit.paths)?;
+        checkout.code(&plan.setup).differences(&plan.edit.tree, &now.tree).map(|own| own.is_empty())
+    };
+    // The user's own edit has had no verdict, and later work may build on it.
+    let stays = record.state() == State::Unfinished
+        && !plan.is_placed
+        && (dead_edit == DeadEdit::Leave || !is_as_it_ran().unwrap_or(false));
+    if !stays {
+        settle::settle(store, checkout, plan, record, Occasion::Recovery)?;
+        let is_undone =
+            record.state() != State::Keep && plan.baseline.is_some() && !plan.edit.is_empty();
+        store.events.emit(Event::RunSettled { record, is_undone });
     }
     Ok(())
 }

@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::lease::RunLease;
-use super::outcome;
 use super::plan::RunPlan;
 use super::trainer::{Run, Trainer, TrainerEnd, last_lines};
+use super::{outcome, seed};
 use crate::decide::gate::{Gate, GateMode};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
 use crate::night::checkout::protection;
+use crate::night::checkout::watch::{Changes, Watch};
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
+use crate::record::State;
 use crate::record::curve::Curve;
 use crate::record::event::{Event, RunProgress};
-use crate::record::{Record, Setup, State};
 use crate::support::numbers::some_of;
 
 const ERROR_LINES: usize = 6;
@@ -37,6 +38,7 @@ pub struct RunResult {
     pub last_lines: Vec<String>,
     /// The baseline's curve, if the gate compared the run with it.
     pub gated_against: Option<Curve>,
+    pub changes: Changes,
 }
 
 struct Runner<'a> {
@@ -45,11 +47,17 @@ struct Runner<'a> {
     lease: &'a RunLease,
     /// The memory as it was when the run began.
     memory: &'a Memory,
+    watch: &'a mut Watch,
 }
 
-pub fn run(cx: NightContext<'_>, plan: &RunPlan, lease: &RunLease) -> Result<RunResult> {
+pub fn run(
+    cx: NightContext<'_>,
+    plan: &RunPlan,
+    lease: &RunLease,
+    watch: &mut Watch,
+) -> Result<RunResult> {
     let memory = &cx.store.read()?;
-    let runner = Runner { cx, plan, lease, memory };
+    let mut runner = Runner { cx, plan, lease, memory, watch };
     let baseline = plan.baseline.map(|id| memory.get(id)).transpose()?;
     let gated = baseline.filter(|_| !plan.request.no_gate && !plan.request.repeat);
     let baseline_curve = gated.map(|record| memory.curve_of(record)).transpose()?.flatten();
@@ -57,10 +65,33 @@ pub fn run(cx: NightContext<'_>, plan: &RunPlan, lease: &RunLease) -> Result<Run
     let gate = Gate::new(memory, baseline_curve.as_ref(), dimension, rule, Align::Time);
     let mode = GateMode::when_supervised(memory);
     let in_force = |curve: &Curve| gate.decide(curve, mode);
-    let run = runner.train("", gated.is_some().then_some(&in_force))?;
+    let run = runner.train("", plan.seed, gated.is_some().then_some(&in_force))?;
 
-    let mut outcome = runner.outcome(&run);
+    let mut outcome = outcome::of_run(&run, plan.request.repeat, cx.cancel.is_cancelled());
     let (mut remarks, mut would_stop_at) = (plan.remarks.clone(), None);
+    let gain =
+        outcome.value.filter(|_| outcome.state.is_none()).and_then(|value| runner.gain_of(value));
+    let noise = baseline.and_then(|own| memory.noise_around(own)).map_or(0.0, |noise| noise.size);
+    let has_won = gain.is_some_and(|gain| gain > noise);
+    if let Some(reason) = outcome::handicap(&run).filter(|_| !has_won) {
+        outcome = outcome::without_verdict(outcome, reason);
+    } else if plan.request.keep_if_equal {
+        outcome.tolerance = Some(noise);
+    } else if memory.settings.rerun_marginal_wins && !has_won && gain.is_some_and(|gain| gain > 0.0)
+    {
+        remarks.extend(runner.run_again(&mut outcome)?);
+    }
+    let changes = runner.changes()?;
+    if !changes.code.is_empty() {
+        let names = some_of(&Vec::from_iter(changes.code.iter().cloned()));
+        outcome = outcome::without_verdict(outcome, format!("{names} changed during the run"));
+        let files =
+            if plan.is_placed { "that change stays" } else { "the files stay as they are now" };
+        remarks.push(format!(
+            "{files}. If the trainer writes such a file, take it out of git with `git rm --cached`"
+        ));
+    }
+    remarks.extend(output_remark(cx, &changes.new_outputs));
     if let Some(why) = mode.reason().filter(|_| gated.is_some())
         && outcome.state != Some(State::Unfinished)
         && let Ruling { verdict: Decision::Abort, reason, at_fraction, loss: Some(_), .. } =
@@ -70,12 +101,9 @@ pub fn run(cx: NightContext<'_>, plan: &RunPlan, lease: &RunLease) -> Result<Run
         would_stop_at = at_fraction;
     }
 
-    if let (Some(baseline), Some(value), None) = (baseline, outcome.value, outcome.state) {
-        remarks.extend(runner.allow_for_noise(baseline, value, &mut outcome)?);
-    }
     let mut untracked = cx.checkout.new_untracked()?;
     untracked.retain(|path| !plan.edit.paths.contains(path));
-    if !untracked.is_empty() && baseline.is_some() {
+    if !untracked.is_empty() && baseline.is_some() && !plan.is_placed {
         let names = some_of(&untracked);
         remarks.push(format!("new untracked files, left alone and no part of the edit: {names}"));
     }
@@ -92,15 +120,26 @@ pub fn run(cx: NightContext<'_>, plan: &RunPlan, lease: &RunLease) -> Result<Run
         wall_seconds: run.wall_seconds,
         would_stop_at,
         maybe_suspended: has_timed_out && slurm::is_job(&plan.setup.command),
-        last_lines: last_lines(&runner.log(""), ERROR_LINES),
+        last_lines: if changes.code.is_empty() {
+            last_lines(&runner.log(""), ERROR_LINES)
+        } else {
+            Vec::new()
+        },
         gated_against: baseline_curve,
+        changes,
     })
 }
 
 impl Runner<'_> {
     /// Runs the trainer, and again whenever Slurm has lost its job.
-    fn train(&self, log_suffix: &str, gate: Option<&dyn Fn(&Curve) -> Ruling>) -> Result<Run> {
-        let Self { cx, plan, lease, memory } = *self;
+    fn train(
+        &mut self,
+        log_suffix: &str,
+        seed: u64,
+        gate: Option<&dyn Fn(&Curve) -> Ruling>,
+    ) -> Result<Run> {
+        let Self { cx, plan, lease, memory, .. } = *self;
+        let log = &self.log(log_suffix);
         let mut last_told: Option<Instant> = None;
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
             if last_told.is_none_or(|told| told.elapsed() >= PROGRESS_INTERVAL) {
@@ -110,19 +149,21 @@ impl Runner<'_> {
                 last_told = Some(Instant::now());
             }
         };
-        let is_in_place = &|| plan.edit.is_in_place(cx.checkout).unwrap_or(false);
+        let has_code_changed = &mut || self.watch.has_code_changed(cx.checkout.code(&plan.setup));
         let mut retries = Retries::default();
         loop {
             let run = Trainer {
                 command: &plan.setup.command,
                 folder: &cx.checkout.work_folder,
-                log: &self.log(log_suffix),
+                seed,
+                log,
                 reader: memory.log_reader(),
                 timeout: Duration::from_secs_f64(plan.timeout_seconds),
                 cancel: cx.cancel,
                 gate,
                 on_progress,
-                is_in_place,
+                on_processes: &|trace| lease.set_trainer(trace),
+                has_code_changed,
             }
             .run()?;
             let TrainerEnd::Slurm(failure) = run.end else { return Ok(run) };
@@ -130,7 +171,7 @@ impl Runner<'_> {
             let Some(pause) = pause else { return Ok(run) };
             cx.emit(Event::JobResubmitted { cause: failure.describe() });
             cx.cancel.sleep(pause);
-            if cx.cancel.is_cancelled() || !is_in_place() {
+            if cx.cancel.is_cancelled() || has_code_changed()? {
                 return Ok(run);
             }
         }
@@ -140,53 +181,58 @@ impl Runner<'_> {
         self.cx.store.path(Private::Logs).join(format!("{}{suffix}.log", self.lease.id))
     }
 
-    fn outcome(&self, run: &Run) -> Outcome {
-        let before = &self.plan.setup;
-        let tampering = || {
-            let entries = Vec::from_iter(before.protected.keys().cloned());
-            let now =
-                Setup { protected: protection::hash(self.cx.checkout, &entries), ..before.clone() };
-            before.differences(&now).pop()
-        };
-        outcome::of_run(run, self.plan.request.repeat, self.cx.cancel.is_cancelled(), tampering)
+    /// What was written during the run. The protected files are hashed again, since one may be new.
+    fn changes(&mut self) -> Result<Changes> {
+        let (checkout, setup) = (self.cx.checkout, &self.plan.setup);
+        let mut changes = self.watch.changes(checkout.code(setup))?;
+        let now = protection::hash(checkout, &Vec::from_iter(setup.protected.keys().cloned()));
+        for (entry, _) in now.iter().filter(|(entry, hash)| setup.protected[*entry] != **hash) {
+            changes.code.remove(entry);
+            changes.code.insert(format!("the protected {entry}"));
+        }
+        Ok(changes)
     }
 
-    /// Applies what the noise means for a close result, which may take a second run. Gives a remark.
-    fn allow_for_noise(
-        &self,
-        baseline: &Record,
-        value: f64,
-        outcome: &mut Outcome,
-    ) -> Result<Option<String>> {
-        let Self { cx, plan, memory, .. } = *self;
-        let record = memory.get(self.lease.id)?;
-        let gain_of = |value| memory.metric.improvement(value, record.baseline.unwrap_or(value));
-        let noise = memory.noise_around(baseline).map_or(0.0, |noise| noise.size);
-        if plan.request.keep_if_equal {
-            outcome.tolerance = Some(noise);
-            return Ok(None);
-        }
-        let is_marginal = gain_of(value) > 0.0 && gain_of(value) <= noise;
-        if !(is_marginal && memory.settings.rerun_marginal_wins) {
-            return Ok(None);
-        }
-        if !plan.edit.is_in_place(cx.checkout)? {
-            return Ok(Some(
-                "the marginal win was not run again, because the files changed meanwhile"
-                    .to_owned(),
-            ));
-        }
-        let second = self.train("-again", None)?;
-        let (wall_seconds, mut second) = (second.wall_seconds, self.outcome(&second));
-        if second.state == Some(State::Unfinished) {
+    fn gain_of(&self, value: f64) -> Option<f64> {
+        let to_beat = self.memory.get(self.lease.id).ok()?.baseline?;
+        Some(self.memory.metric.improvement(value, to_beat))
+    }
+
+    /// Runs a win within the noise a second time, which decides it. Gives a remark.
+    fn run_again(&mut self, first: &mut Outcome) -> Result<Option<String>> {
+        let run = self.train("-again", seed::fresh(self.lease.id), None)?;
+        let mut second = outcome::of_run(&run, false, self.cx.cancel.is_cancelled());
+        if second.state == Some(State::Unfinished) || outcome::handicap(&run).is_some() {
             return Ok(Some("the second run of this marginal win had no verdict".to_owned()));
         }
-        let mut as_run = record.clone();
+        let mut as_run = self.memory.get(self.lease.id)?.clone();
         (as_run.value, as_run.extra) = (second.value, second.numbers.clone());
-        as_run.training.wall_seconds = Some(wall_seconds);
-        second.reason = second.reason.or_else(|| memory.broken_limit(&as_run));
-        Ok(outcome::add_second_run(outcome, second, |value| gain_of(value) > 0.0))
+        as_run.training.wall_seconds = Some(run.wall_seconds);
+        second.reason = second.reason.or_else(|| self.memory.broken_limit(&as_run));
+        let wins = |value| self.gain_of(value).is_some_and(|gain| gain > 0.0);
+        Ok(outcome::add_second_run(first, second, wins))
     }
+}
+
+/// A remark on the tracked files that the trainer was first seen to rewrite.
+fn output_remark(cx: NightContext<'_>, paths: &[String]) -> Option<String> {
+    let with_size = |path: &String| match cx
+        .checkout
+        .root()
+        .join(path)
+        .metadata()
+        .map_or(0, |file| file.len() >> 20)
+    {
+        0 => path.clone(),
+        size => format!("{path} ({size} MiB)"),
+    };
+    (!paths.is_empty()).then(|| {
+        format!(
+            "the trainer rewrites the tracked {}, which duse neither commits nor undoes; \
+             `git rm --cached` takes it out of git",
+            some_of(&Vec::from_iter(paths.iter().map(with_size)))
+        )
+    })
 }
 
 fn progress_of(id: u64, job: &JobClock, curve: &Curve, budget_seconds: f64) -> RunProgress {

@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::fault::{self, MachineFault};
+use super::seed;
 use crate::os::files::{decode_lossy, shown};
 use crate::os::process::Ending;
-use crate::os::process::keeper::{self, KeptChild};
+use crate::os::process::keeper::{self, KeptChild, Trace};
 use crate::os::slurm::{self, JobClock, SlurmFailure};
+use crate::os::suspension::SuspensionWatch;
 use crate::policy::gate::{Decision, Ruling};
 use crate::record::curve::Curve;
 use crate::support::cancel::Cancel;
@@ -20,7 +23,8 @@ use crate::trainlog::{Follower, LogReader, Reading};
 /// How often the process is looked at, and how often its log.
 const PROCESS_POLL: Duration = Duration::from_millis(125);
 const LOG_POLL: Duration = Duration::from_millis(250);
-const QUEUED_FILES_POLL: Duration = Duration::from_secs(3);
+/// The longest time between two looks at the trainer's processes. The first ones come sooner.
+const SLOWEST_TRACE: Duration = Duration::from_secs(30);
 /// The most bytes of a stored log. Of a longer one, the start and the end are kept.
 const LONGEST_LOG: u64 = 16 << 20;
 
@@ -28,6 +32,7 @@ const LONGEST_LOG: u64 = 16 << 20;
 pub struct Trainer<'a> {
     pub command: &'a str,
     pub folder: &'a Path,
+    pub seed: u64,
     pub log: &'a Path,
     pub reader: LogReader,
     pub timeout: Duration,
@@ -35,9 +40,10 @@ pub struct Trainer<'a> {
     pub gate: Option<&'a dyn Fn(&Curve) -> Ruling>,
     /// Gets the clock and the curve, at each look at the log.
     pub on_progress: &'a mut dyn FnMut(&JobClock, &Curve),
-    /// Says whether the files still hold the edit. It is asked while a job is in Slurm's queue, and
-    /// has yet to read them.
-    pub is_in_place: &'a dyn Fn() -> bool,
+    /// Gets what finds the trainer's processes, before they start and whenever there are more.
+    pub on_processes: &'a dyn Fn(&Trace),
+    /// Says whether the code has changed, after which the run can get no verdict.
+    pub has_code_changed: &'a mut dyn FnMut() -> Result<bool>,
 }
 
 /// What ended a run.
@@ -45,7 +51,8 @@ pub enum TrainerEnd {
     Process(Ending),
     Gate(Ruling),
     Slurm(SlurmFailure),
-    ChangedInQueue,
+    Machine(MachineFault),
+    CodeChanged,
 }
 
 impl TrainerEnd {
@@ -53,7 +60,7 @@ impl TrainerEnd {
     pub fn is_inconclusive(&self) -> bool {
         match self {
             Self::Slurm(failure) => !failure.may_be_jobs_fault(),
-            Self::ChangedInQueue | Self::Process(Ending::Interrupted) => true,
+            Self::Machine(_) | Self::CodeChanged | Self::Process(Ending::Interrupted) => true,
             Self::Process(_) | Self::Gate(_) => false,
         }
     }
@@ -62,7 +69,10 @@ impl TrainerEnd {
 pub struct Run {
     pub end: TrainerEnd,
     pub reading: Reading,
+    /// Its time by the clock, without any in Slurm's queue or in a suspension.
     pub wall_seconds: f64,
+    /// How long the machine, or duse, was suspended during it.
+    pub suspended: Duration,
 }
 
 impl Trainer<'_> {
@@ -78,6 +88,7 @@ impl Trainer<'_> {
         // Python would hold its lines back from a file, and srun a line with no ending, from the gate.
         command
             .current_dir(self.folder)
+            .env(seed::VARIABLE, self.seed.to_string())
             .env("PYTHONUNBUFFERED", "1")
             .env("SLURM_UNBUFFEREDIO", "1")
             .stderr(log.try_clone()?)
@@ -87,10 +98,12 @@ impl Trainer<'_> {
         }
         let mut follower = Follower::new(self.log, self.reader);
 
-        let mut kept = KeptChild::spawn(&mut command)?;
+        let (mut trace, suspension) = (Trace::begin(), SuspensionWatch::start());
+        (self.on_processes)(&trace);
+        let mut kept = KeptChild::spawn_traced(&mut command, &trace)?;
         let (mut last_poll, mut reading, mut unsettled) =
             (Instant::now(), Reading::default(), false);
-        let mut last_check = last_poll;
+        let (began, mut next_trace, mut was_disk_full) = (last_poll, last_poll, false);
         let mut end = loop {
             std::thread::sleep(PROCESS_POLL);
             // A shutdown reaches the trainer too, which may then print an early result and exit with 0.
@@ -104,13 +117,15 @@ impl Trainer<'_> {
             }
             last_poll = Instant::now();
             let grew = follower.poll()?;
-            if follower.job.is_past(self.timeout, self.command) {
+            was_disk_full |= fault::is_disk_full(self.log);
+            if follower.job.is_past(self.timeout + suspension.so_far().on_the_clock, self.command) {
                 break TrainerEnd::Process(Ending::TimedOut(self.timeout));
-            } else if follower.job.is_queued() && last_check.elapsed() > QUEUED_FILES_POLL {
-                last_check = Instant::now();
-                // The job may have started during the look, and written a file itself.
-                if !(self.is_in_place)() && follower.poll().map(|_| follower.job.is_queued())? {
-                    break TrainerEnd::ChangedInQueue;
+            } else if (self.has_code_changed)()? {
+                break TrainerEnd::CodeChanged;
+            } else if last_poll >= next_trace {
+                next_trace = last_poll + (began.elapsed() / 2).min(SLOWEST_TRACE);
+                if trace.follow(&kept) {
+                    (self.on_processes)(&trace);
                 }
             }
             // One more look after the last growth takes in a line that has no ending yet.
@@ -124,7 +139,8 @@ impl Trainer<'_> {
             }
             (self.on_progress)(&follower.job, &reading.curve);
         };
-        let wall_seconds = follower.job.elapsed().as_millis() as f64 / 1e3;
+        let suspended = suspension.so_far();
+        let ran = follower.job.elapsed().saturating_sub(suspended.on_the_clock);
         kept.end()?;
 
         if !matches!(end, TrainerEnd::Gate(_)) {
@@ -138,10 +154,31 @@ impl Trainer<'_> {
         {
             end = TrainerEnd::Slurm(failure);
         }
+        if let TrainerEnd::Process(ending @ (Ending::Exited(_) | Ending::TimedOut(_))) = end {
+            let has_failed = ending != Ending::Exited(0) || reading.last_metric.is_none();
+            if let Some(fault) = machine_fault(self.log, self.folder, has_failed, was_disk_full) {
+                end = TrainerEnd::Machine(fault);
+            }
+        }
         // A log that cannot be shortened is still a log.
         let _ = shorten(self.log);
-        Ok(Run { end, reading, wall_seconds })
+        let wall_seconds = ran.as_millis() as f64 / 1e3;
+        Ok(Run { end, reading, wall_seconds, suspended: suspended.total })
     }
+}
+
+/// The machine's fault that explains a failed run, or that has cut a log short inside its result.
+fn machine_fault(
+    log: &Path,
+    folder: &Path,
+    has_failed: bool,
+    was_disk_full: bool,
+) -> Option<MachineFault> {
+    let is_full = was_disk_full || fault::is_disk_full(log) || fault::is_disk_full(folder);
+    if is_full && (has_failed || !end_of(log).ends_with('\n')) {
+        return Some(MachineFault::DiskFull);
+    }
+    MachineFault::in_log(&last_lines(log, fault::LAST_LINES)).filter(|_| has_failed)
 }
 
 fn read_end(file: &mut File, bytes: u64) -> io::Result<Vec<u8>> {

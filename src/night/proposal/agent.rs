@@ -1,76 +1,77 @@
 //! One turn of a coding agent: the prompt, the call, and the check of what it changed.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use minijinja::context;
 
+use super::agent_checkout::{AgentChanges, AgentCheckout};
 use super::answer::AgentAnswer;
-use super::guard::Guard;
-use super::{Assignment, Proposal, ProposedEdit, Proposer, feedback};
+use super::{Assignment, Failure, Proposal, ProposedEdit, Proposer, feedback, set_aside};
 use crate::llm::presets::{self, Role};
-use crate::memory::Private;
+use crate::llm::usage_limit;
+use crate::memory::{EXPERIMENTS, Private, RESCUE_POOL, settings};
 use crate::night::NightContext;
 use crate::night::brief::{Brief, LocalBaseline};
-use crate::night::checkout::{Edit, Note, protection};
-use crate::night::experiment::plan::Refusal;
+use crate::night::checkout::file_kind::{FileKind, is_document};
+use crate::night::checkout::{Checkout, PROGRAM};
+use crate::night::experiment::refusal::Refusal;
 use crate::os::files::replace_file;
+use crate::os::git::{self, Git};
 use crate::os::process::{self, Ending, Finished, keeper};
 use crate::record::event::Event;
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
-use crate::support::text::excerpt;
+use crate::support::text::{excerpt, shell_word};
 
 const PROMPT: &str = include_str!("../text/prompt.md");
 
 pub struct AgentProposer {
     /// A preset's name, or a shell command.
-    pub agent: String,
+    agent: String,
     /// The time limit for one turn.
-    pub timeout: Duration,
+    timeout: Duration,
+    checkout: AgentCheckout,
 }
 
 impl Proposer for AgentProposer {
-    fn recover(&self, cx: NightContext<'_>) -> Result<()> {
-        let Some(note) = cx.checkout.notes.read(Note::Turn) else { return Ok(()) };
-        let (head, base) = note.split_once(' ').unwrap_or_default();
-        if cx.checkout.repository.head()? == head {
-            let saved = Edit::capture(cx.checkout, base, &[])?.withdraw(cx.checkout, cx.store)?;
-            cx.emit(Event::DeadTurnUndone { saved: saved.as_deref() });
-        }
-        cx.checkout.notes.remove(Note::Turn);
-        Ok(())
-    }
-
     fn propose(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Proposal> {
-        let (checkout, Assignment { memory, choice, baseline, .. }) = (cx.checkout, assignment);
-        let base = baseline.training.commit.as_deref().unwrap_or_default();
-        let guard = Guard::before_turn(cx, &memory.settings.protected)?;
-        let head = checkout.repository.head()?;
-        checkout.notes.write(Note::Turn, &format!("{head} {base}"))?;
+        let Assignment { memory, choice, head, .. } = assignment;
+        let start = self.checkout.prepare(cx.checkout, head)?;
         let finished = self.ask(cx, assignment)?;
-        checkout.notes.remove(Note::Turn);
-
-        let (guarded, new_files) = (guard.put_back()?, guard.new_files()?);
-        // It is taken against the baseline, because the agent may have committed its change.
-        let edit = Edit::capture(checkout, base, &new_files)?;
-        let withdraw = |cause| -> Result<String> {
-            Ok(feedback(cause, edit.withdraw(checkout, cx.store)?.as_deref()))
-        };
-        if !checkout.repository.is_ancestor_of_head(&head) {
-            let cause = withdraw("the agent moved HEAD away from the kept work".to_owned())?;
-            checkout.repository.git.run(&["reset", "--quiet", &head])?;
-            return Ok(Proposal::Refused(cause));
-        }
-        if !guarded.is_empty() {
-            return withdraw(Refusal::Protected(guarded).describe()).map(Proposal::Refused);
-        }
-        if !finished.succeeded() {
-            let cause = withdraw(excerpt(&finished.account("the agent"), 600))?;
-            if finished.ending == Ending::Exited(keeper::NOT_FOUND) {
-                return Err(problem(cause, "install the agent, or correct --agent"));
+        let changes = match self.checkout.changes(cx.checkout, &start) {
+            Ok(changes) => changes,
+            Err(cause) => {
+                return Ok(Proposal::Refused(format!("its edit cannot be read: {cause:#}")));
             }
-            return Ok(Proposal::Failed(cause));
+        };
+        let patch = changes.edit.patch(&cx.checkout.repository)?;
+        let explain = |cause| {
+            Ok::<_, anyhow::Error>(feedback(cause, set_aside(cx.store, &patch)?.as_deref()))
+        };
+        for (path, content) in &changes.outside {
+            let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+            cx.store.save_dated(Private::Refused, &name, content)?;
+        }
+        let failure =
+            if usage_limit::is_named_in(&finished) { Failure::UsageLimit } else { Failure::Error };
+        let mut account = excerpt(&finished.account("the agent"), 600);
+        match finished.ending {
+            Ending::Exited(0) => {}
+            Ending::Exited(keeper::NOT_FOUND) => {
+                let hint = "install the agent, or correct --agent. It starts in a checkout of its \
+                            own, so give any file outside git by its full path";
+                return Err(problem(explain(account)?, hint));
+            }
+            ending => {
+                account += if let Ending::TimedOut(_) = ending {
+                    "\n--agent-timeout sets that limit"
+                } else {
+                    ""
+                };
+                return Ok(Proposal::Failed(failure, explain(account)?));
+            }
         }
         let (dimension, delta, recombines) =
             match AgentAnswer::read(&finished.stdout, &choice.dimensions) {
@@ -78,29 +79,51 @@ impl Proposer for AgentProposer {
                     (dimension, delta, recombines)
                 }
                 AgentAnswer::Pass { why } => {
-                    return Ok(Proposal::Pass { why, saved: edit.withdraw(checkout, cx.store)? });
+                    return Ok(Proposal::Pass { why, saved: set_aside(cx.store, &patch)? });
                 }
             };
-        let protected =
-            protection::changed_between(checkout, base, &edit.tree, &memory.settings.protected)?;
-        if !protected.is_empty() {
-            return withdraw(Refusal::Protected(protected).describe()).map(Proposal::Refused);
+        if let Some(refusal) = trespass(cx.checkout, &changes) {
+            return explain(refusal.describe()).map(Proposal::Refused);
+        }
+        let left_out = Vec::from_iter(changes.outside.into_keys().chain(changes.ignored));
+        let left_out = (!left_out.is_empty()).then(|| {
+            format!(
+                "the agent's change to {} is no part of the edit, since git does not hold it",
+                some_of(&left_out)
+            )
+        });
+        if patch.is_empty() {
+            return Ok(match failure {
+                Failure::UsageLimit => Proposal::Failed(failure, account),
+                _ => Proposal::Failed(
+                    Failure::Idle,
+                    left_out.unwrap_or("the agent changed nothing".to_owned()),
+                ),
+            });
         }
         Ok(Proposal::Edit(ProposedEdit {
             dimension: dimension.unwrap_or_else(|| choice.selected().to_owned()),
             delta: if delta.is_empty() {
-                format!("an edit to {}", some_of(&edit.paths))
+                format!("an edit to {}", some_of(&changes.edit.paths))
             } else {
                 delta
             },
             recombines: recombines.filter(|id| memory.get(*id).is_ok()),
-            edit,
-            new_files,
+            remarks: Vec::from_iter(left_out),
+            patch,
         }))
     }
 }
 
 impl AgentProposer {
+    pub fn new(agent: &str, timeout: Duration, user: &Checkout) -> Result<Self> {
+        Ok(Self {
+            agent: with_program_found(agent, user),
+            timeout,
+            checkout: AgentCheckout::new(user)?,
+        })
+    }
+
     /// Runs the agent, and keeps its prompt and its reply in the memory's folder.
     fn ask(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Finished> {
         let dimension = assignment.choice.selected();
@@ -110,16 +133,59 @@ impl AgentProposer {
             "prompt.md",
             prompt(assignment)?.as_bytes(),
         )?;
-        let mut command =
-            presets::command(&self.agent, Role::Edit, &file, &cx.checkout.work_folder)?;
-        command.env("DUSE_DIMENSION", dimension);
+        let mut command = presets::command(&self.agent, Role::Edit, &file, &self.checkout.folder)?;
+        git::clear_variables(
+            command.env("DUSE_DIMENSION", dimension).env("DUSE_DIR", cx.store.folder()),
+        );
         let finished = process::run(command, self.timeout.into(), cx.cancel)?;
         replace_file(&file.with_extension("reply.txt"), finished.account("the agent").as_bytes())?;
         Ok(finished)
     }
 }
 
-fn prompt(Assignment { memory, choice, baseline, feedback }: &Assignment) -> Result<String> {
+/// The command with the full path of its program, if that is one such as `.venv/bin/agent`, which
+/// git ignores or which lies outside the repository.
+fn with_program_found(agent: &str, user: &Checkout) -> String {
+    let program = agent.split_whitespace().next().unwrap_or_default();
+    let path = user.work_folder.join(program);
+    let listing = [
+        "--literal-pathspecs",
+        "ls-files",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        "--",
+        program,
+    ];
+    let is_in_checkout =
+        || Git::at(&user.work_folder).run(&listing).is_ok_and(|own| !own.is_empty());
+    if program.contains('/') && path.is_file() && !is_in_checkout() {
+        return agent.replacen(program, &shell_word(&path.to_string_lossy()), 1);
+    }
+    agent.to_owned()
+}
+
+/// Refuses a turn that changed its instructions, the memory, or code that git does not track.
+fn trespass(user: &Checkout, changes: &AgentChanges) -> Option<Refusal> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        changes.outside.keys().cloned().partition(|path| user.is_own(path));
+    let is_guarded = |path: &String| {
+        [settings::FILE, PROGRAM, EXPERIMENTS, RESCUE_POOL]
+            .iter()
+            .any(|name| Path::new(path).ends_with(name))
+    };
+    let guarded = Vec::from_iter(own.into_iter().filter(is_guarded));
+    let untracked = Vec::from_iter(
+        others.into_iter().filter(|path| FileKind::of(path).is_source() && !is_document(path)),
+    );
+    if guarded.is_empty() {
+        (!untracked.is_empty()).then_some(Refusal::InTheWay(untracked))
+    } else {
+        Some(Refusal::Protected(guarded))
+    }
+}
+
+fn prompt(Assignment { memory, choice, baseline, feedback, .. }: &Assignment) -> Result<String> {
     let context = context! {
         metric => memory.metric.describe(),
         command => memory.settings.command.clone(),

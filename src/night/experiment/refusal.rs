@@ -1,0 +1,133 @@
+//! The edits that are not worth a run.
+
+use crate::memory::Memory;
+use crate::memory::describe::headline;
+use crate::night::checkout::patch;
+use crate::os::files::read_bytes;
+use crate::record::{Record, State};
+use crate::support::error::problem;
+use crate::support::numbers::some_of;
+use crate::support::text::one_line;
+
+/// Why an edit is not run. `loop` tells its agent, and carries on.
+#[derive(Debug)]
+pub enum Refusal {
+    /// `unstaged` are the changed notes and the new files, which `git add` would make an edit.
+    NoEdit {
+        unstaged: Vec<String>,
+    },
+    Protected(Vec<String>),
+    /// The code uses files that git does not watch, and that the baseline did not have so.
+    Hidden(Vec<String>),
+    /// It would overwrite files of the user's.
+    InTheWay(Vec<String>),
+    /// The code has changed since it was made.
+    Conflicts,
+    Repeats {
+        earlier: u64,
+        outcome: String,
+        on_same_baseline: bool,
+    },
+    /// It holds the whole change of a keep that has left the branch, and would get that keep's gain.
+    IncludesKeep(u64),
+}
+
+impl Refusal {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::NoEdit { unstaged } if unstaged.is_empty() => {
+                "nothing has changed since the baseline".to_owned()
+            }
+            Self::NoEdit { unstaged } => format!(
+                "no tracked code has changed since the baseline; untracked or notes: {}",
+                some_of(unstaged)
+            ),
+            Self::Protected(paths) => {
+                format!("the edit changes {}, which is protected", some_of(paths))
+            }
+            Self::Hidden(paths) => format!(
+                "{} is new or has changed since the baseline, and git does not watch it",
+                some_of(paths)
+            ),
+            Self::InTheWay(paths) => format!(
+                "the edit changes {}, of which the user has a version that is not committed",
+                some_of(paths)
+            ),
+            Self::Conflicts => "the edit conflicts with a commit of the user's".to_owned(),
+            Self::Repeats { earlier, outcome, on_same_baseline } => {
+                let baseline = if *on_same_baseline { "the same" } else { "another" };
+                format!(
+                    "this edit repeats #{earlier}, which was tried on {baseline} baseline: {outcome}"
+                )
+            }
+            Self::IncludesKeep(id) => {
+                format!("this edit holds all of #{id}, and would be credited with its gain")
+            }
+        }
+    }
+
+    pub fn into_error(self) -> anyhow::Error {
+        let hint = match self {
+            Self::NoEdit { .. } => {
+                "make an edit, and `git add` any new file; `duse try --repeat` measures the noise"
+            }
+            Self::Protected(_) => {
+                "put it back with `git checkout HEAD -- FILE`; its owner can commit the change and \
+                 measure a new baseline"
+            }
+            Self::Hidden(_) => {
+                "if it belongs to the edit, `git add -f` it, without any skip-worktree or \
+                 assume-unchanged mark. Otherwise put it back, or measure a --new-baseline"
+            }
+            Self::InTheWay(_) => "commit that version, or move it away",
+            Self::Conflicts => "make it again on the code as it is now",
+            Self::Repeats { .. } => {
+                "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
+            }
+            Self::IncludesKeep(_) => {
+                "commit that change by itself, or take it out of the edit; --again tries both as one"
+            }
+        };
+        problem(self.describe(), hint)
+    }
+}
+
+/// The newest try of the same edit under the same conditions.
+pub fn earlier_try<'a>(
+    memory: &'a Memory,
+    patch_id: &str,
+    baseline: &Record,
+) -> Option<&'a Record> {
+    memory.records.iter().rfind(|record| {
+        record.state().is_try()
+            && record.training.maybe_suspended.is_none()
+            && record.training.patch_id.as_deref() == Some(patch_id)
+            && record.training.setup == baseline.training.setup
+    })
+}
+
+pub fn is_on_same_baseline(memory: &Memory, earlier: &Record, baseline: &Record) -> bool {
+    let theirs = earlier.parent.and_then(|id| memory.get(id).ok());
+    theirs.is_some_and(|theirs| theirs.training.commit == baseline.training.commit)
+}
+
+pub fn repeats(memory: &Memory, earlier: &Record, on_same_baseline: bool) -> Refusal {
+    let (delta, verdict) = (one_line(&earlier.delta, 80), headline(&memory.metric, earlier));
+    Refusal::Repeats {
+        earlier: earlier.id,
+        outcome: format!("\"{delta}\", {verdict}"),
+        on_same_baseline,
+    }
+}
+
+/// A record that was once kept on top of the baseline, and whose whole change this patch extends.
+pub fn included_keep(memory: &Memory, patch: &[u8], baseline: &Record) -> Option<u64> {
+    let was_kept = |own: &&Record| own.state() == State::Keep || own.training.tree.is_some();
+    let is_included = |own: &&Record| {
+        let file = own.training.patch.as_ref().and_then(|path| memory.stored_file(path));
+        file.and_then(|file| read_bytes(&file).ok())
+            .is_some_and(|part| patch::extends(patch, &part))
+    };
+    let children = memory.records.iter().filter(|own| own.parent == Some(baseline.id));
+    children.filter(was_kept).rfind(is_included).map(|own| own.id)
+}
