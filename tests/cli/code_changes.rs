@@ -1,0 +1,134 @@
+//! A run whose code may have changed gets no verdict. Notes and the trainer's outputs are no code.
+
+use serde_json::json;
+
+use crate::common::{Folder, column, eventually};
+
+const TRY: &str = "try -d optimizer -m change";
+
+#[test]
+fn an_edit_just_after_a_detached_try_leaves_both_versions_and_no_verdict() {
+    let folder = Folder::lab("");
+    folder.during_run("sleep 600");
+    folder.attempt("V=9.0", "--detach");
+    folder.set("cfg.sh", "V=1.0");
+    folder.ok("wait").says("#2 unfinished").says("cfg.sh changed during the run");
+    assert_eq!((folder.value_of("HEAD"), folder.line("cfg.sh").as_str()), (2.0, "V=1.0"));
+    folder.ok("show 2").says("+V=9.0");
+    folder.ok("brief").says("nothing was tried in optimizer yet");
+}
+
+#[test]
+fn any_write_to_the_code_counts_even_if_it_is_taken_back() {
+    for (before, after) in [
+        ("echo W=-8 > more.sh", ""),
+        ("echo W=-8 > more.sh", "echo W=0 > more.sh"),
+        ("git stash -q", "git stash pop -q"),
+        ("echo W=-8 > local.sh", "echo > local.sh"),
+        ("touch model.py; git add model.py; git commit -qm new model.py", ""),
+    ] {
+        let folder = Folder::unmeasured_lab(". ./local.sh");
+        folder
+            .sh("echo local.sh > .git/info/exclude; echo > local.sh; duse try -m baseline")
+            .exits(0);
+        folder.during_run(before);
+        folder.write("../after", after);
+        let record = folder.attempt("V=1.9", "");
+        assert_eq!(
+            (&record["cut_short"], &record["val_bpb"]),
+            (&json!(true), &json!(null)),
+            "{before}"
+        );
+        assert_eq!((folder.value_of("HEAD"), folder.line("cfg.sh").as_str()), (2.0, "V=1.9"));
+    }
+}
+
+#[test]
+fn a_baseline_whose_code_changes_is_none() {
+    let folder = Folder::unmeasured_lab("");
+    folder.during_run("echo V=1 > cfg.sh");
+    folder.ok("try -m baseline").says("#1 unfinished");
+}
+
+#[test]
+fn notes_cost_no_run_and_are_neither_undone_nor_committed() {
+    let folder = Folder::lab("");
+    for (cfg, status) in [("V=2.5", "discard"), ("V=1.5", "keep"), ("V=2.6", "discard")] {
+        folder.during_run("echo idea >> README.md; echo idea >> notes.txt; echo > plot.py");
+        assert_eq!(folder.attempt(cfg, "")["status"], status);
+    }
+    assert_eq!(folder.line("README.md"), "# Lab\nidea\nidea\nidea");
+    assert_eq!(folder.git("status --porcelain"), " M README.md\n?? notes.txt\n?? plot.py\n");
+    folder.during_run("git commit -qm notes README.md");
+    assert_eq!(folder.attempt("V=1.4", "")["status"], "keep");
+    assert_eq!(folder.git("log -2 --format=%s"), "V=1.4\nnotes\n");
+}
+
+#[test]
+fn what_the_trainer_rewrites_is_pointed_out_once_and_never_copied() {
+    let writes =
+        "head -c 3M /dev/urandom > model.bin; date +%N > score.json; date +%N > saved.yaml";
+    let folder = Folder::unmeasured_lab(writes);
+    folder.sh("touch model.bin score.json; git add -A; git commit -qm outputs").exits(0);
+    folder
+        .ok("try -m baseline")
+        .says("#1 keep")
+        .says("rewrites the tracked model.bin (3 MiB), score.json");
+    for cfg in ["V=2.5", "V=1.5"] {
+        assert!(!folder.attempt(cfg, "")["remarks"].to_string().contains("rewrites"));
+    }
+    folder.ok("loop --max 1 --agent 'echo V=1.4 > cfg.sh'").says("1 kept");
+    folder.git("worktree add -q ../second && cd ../second && echo V=1.3 > cfg.sh");
+    folder.sh(&format!("cd ../second && duse {TRY}")).exits(0).says("keep");
+    assert!(folder.records().iter().all(|record| record["cut_short"].is_null()));
+    assert_eq!(folder.git("diff --name-only main"), "cfg.sh\nmodel.bin\nscore.json\n");
+    assert_eq!(folder.sh("find .git .duse -size +1M").stdout, "");
+}
+
+#[test]
+fn a_change_to_code_that_git_does_not_watch_is_credited_to_nothing() {
+    let folder = Folder::unmeasured_lab(". ./local.sh; echo val_bpb: $V");
+    folder
+        .sh("echo local.sh > .gitignore; git add -A; git commit -qm ignore; touch local.sh")
+        .exits(0);
+    folder.ok("try -m baseline");
+    folder.set("local.sh", "V=1.0");
+    folder.set("cfg.sh", "V=2.0 # a comment");
+    folder.run(TRY).exits(1).says("local.sh is new or has changed since the baseline");
+    folder.git("checkout cfg.sh");
+    folder.ok("loop --max 1 --agent 'echo >> cfg.sh'").says("0 kept");
+    assert_eq!(folder.last_record()["baseline_bpb"], 1.0);
+
+    folder.set("helper.sh", "W=1");
+    folder.set("more.sh", ". ./helper.sh");
+    folder.run(TRY).exits(1).says("helper.sh is new").says("git add");
+    folder.git("add helper.sh");
+    folder.ok(TRY);
+}
+
+#[test]
+fn a_change_anywhere_in_a_large_protected_file_counts() {
+    let folder = Folder::unmeasured_lab("");
+    folder.sh("echo val.bin > .git/info/exclude; truncate -s 17M val.bin; duse init --protected val.bin").exits(0);
+    folder.ok("try -m baseline");
+    eventually(|| folder.ok("brief").code == 0 && folder.has(".git/duse-hashes"));
+    let change = "printf x | dd of=val.bin bs=1 seek=17000000 conv=notrunc";
+    folder.sh(&format!("touch -r val.bin ~/time; {change}; touch -r ~/time val.bin")).exits(0);
+    folder.set("cfg.sh", "V=1");
+    folder.run(TRY).exits(1).says("the protected val.bin has changed");
+}
+
+#[test]
+fn a_run_outlives_git_gc_and_git_clean() {
+    let folder = Folder::lab_for_loop("");
+    let sweep = "git reflog expire --expire=now --all; git gc -q --prune=now; git clean -fdxq";
+    for cfg in ["V=2.5", "V=1.5"] {
+        folder.during_run(sweep);
+        folder.attempt(cfg, "");
+    }
+    folder.during_run(sweep);
+    folder.agent_beside(sweep, "echo V=1.4 > cfg.sh");
+    folder.ok("loop --max 1 --agent agent");
+    assert_eq!(column(&folder.records()[3..], "status"), json!(["discard", "keep", "keep"]));
+    assert_eq!((folder.value_of("HEAD"), folder.git("for-each-ref refs/duse").as_str()), (1.4, ""));
+}
