@@ -60,8 +60,9 @@ impl Agent {
                 let flaw = has_failed.then_some(account);
                 return Ok(Some(Reply { flaw, text: finished.stdout, ..Reply::default() }));
             }
-            let may_wait = meter.caps.hours.is_some() || began.elapsed() < usage_limit::LONGEST;
-            if !(has_answered && may_wait) && attempts.are_used_up(false) {
+            let may_wait =
+                meter.caps.hours.is_some() || is_limited && began.elapsed() < usage_limit::LONGEST;
+            if !(has_answered && may_wait) && attempts.are_used_up(has_answered) {
                 meter.halt();
                 let hint = "check the agent; `duse run --resume` goes on from here";
                 return Err(problem(

@@ -129,15 +129,24 @@ impl Store {
         cancel: &Cancel,
         mut change: impl FnMut(&mut Memory) -> Result<T>,
     ) -> Result<T> {
-        let (was_refused, mut has_warned) = (Cell::new(false), false);
+        let was_refused = Cell::new(false);
         let attempt =
             || self.update(|memory| change(memory).inspect_err(|_| was_refused.set(true)));
+        self.retry_write(attempt, || !was_refused.get() && !cancel.is_cancelled())
+    }
+
+    /// Repeats a write that a result depends on, for as long as its failure `may_pass`.
+    pub fn retry_write<T>(
+        &self,
+        attempt: impl FnMut() -> Result<T>,
+        may_pass: impl Fn() -> bool,
+    ) -> Result<T> {
+        let mut has_warned = false;
         retry(WRITE_PAUSE, WRITE_TIMEOUT, attempt, |error| {
-            let may_pass = !was_refused.get() && !cancel.is_cancelled();
-            if may_pass && !std::mem::replace(&mut has_warned, true) {
+            if may_pass() && !std::mem::replace(&mut has_warned, true) {
                 self.events.emit(Event::WriteDelayed { error, limit: WRITE_TIMEOUT });
             }
-            may_pass
+            may_pass()
         })
     }
 

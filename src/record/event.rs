@@ -88,6 +88,7 @@ pub enum Event<'a> {
     RunSettled {
         record: &'a Record,
         is_undone: bool,
+        remarks: &'a [String],
     },
 
     // The search.

@@ -132,3 +132,40 @@ fn a_run_outlives_git_gc_and_git_clean() {
     assert_eq!(column(&folder.records()[3..], "status"), json!(["discard", "keep", "keep"]));
     assert_eq!((folder.value_of("HEAD"), folder.git("for-each-ref refs/duse").as_str()), (1.4, ""));
 }
+
+#[test]
+fn a_secret_that_git_add_swept_in_is_neither_committed_nor_deleted() {
+    let folder = Folder::lab("");
+    folder.sh("echo TOKEN=made-up > .env; git add -A").exits(0);
+    folder.run(TRY).exits(1).says("no tracked code has changed");
+    for (cfg, status) in [("V=2.5", "discard"), ("V=1.5", "keep")] {
+        assert_eq!(folder.attempt(cfg, "")["status"], status);
+    }
+    assert_eq!(folder.git("status --porcelain"), "A  .env\n");
+}
+
+#[test]
+fn a_trainer_may_save_a_copy_of_its_code_with_each_run() {
+    let folder = Folder::lab("run=saved/$(date +%N); mkdir -p $run; cp train.sh cfg.sh $run");
+    for (cfg, status) in [("V=2.5", "discard"), ("V=1.5", "keep")] {
+        assert_eq!(folder.attempt(cfg, "")["status"], status);
+    }
+}
+
+#[test]
+fn a_notebook_that_runs_in_place_is_still_kept_and_undone() {
+    let folder = Folder::unmeasured_lab(
+        ". ./train.ipynb; sed -i \"s/#.*/#$(date +%N)/\" train.ipynb; echo val_bpb: $V",
+    );
+    folder.sh("echo 'V=2 #' > train.ipynb; git add -A; git commit -qm notebook").exits(0);
+    folder.ok("try -m baseline");
+    for (value, verdict, left) in [(3, "discard", "V=2"), (1, "keep", "V=1"), (4, "discard", "V=1")]
+    {
+        folder.sh(&format!("sed -i s/V=./V={value}/ train.ipynb")).exits(0);
+        folder.ok(TRY).says(verdict);
+        assert!(
+            folder.read("train.ipynb").starts_with(left)
+                && folder.git("show HEAD:train.ipynb").starts_with(left)
+        );
+    }
+}

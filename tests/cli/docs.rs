@@ -80,7 +80,10 @@ fn the_commands_in_program_md_run_and_their_files_fit_the_schemas() {
         }
         folder.sh(&format!("set -e\n{block}")).exits(0);
     }
-    assert_eq!(column(&folder.records(), "status"), json!(["keep", "discard", "keep", "discard"]));
+    assert_eq!(
+        column(&folder.records(), "status"),
+        json!(["keep", "discard", "discard", "keep", "discard"])
+    );
     for (name, schema) in schemas() {
         let validator = jsonschema::validator_for(&schema).unwrap();
         validator

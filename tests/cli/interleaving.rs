@@ -55,6 +55,7 @@ fn script(actions: &[&str]) -> String {
 fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
     let [beforehand, in_turn, before, after] = actions.each_ref().map(|own| script(own));
     folder.sh(&beforehand);
+    let newest = folder.json("list").as_array().unwrap().len();
     let own_branch = folder.git("symbolic-ref HEAD");
     folder.during_run(&before);
     folder.write("../after", after);
@@ -86,8 +87,11 @@ fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
     folder.ok("list");
     assert_eq!(folder.sh("ls .duse/supervisors | grep json").stdout, "");
     folder.assert_keeps_are_true();
-    let by_duse = folder.git("log --all --grep='^duse #' --format= --name-only -- .env '*.md'");
-    assert_eq!(by_duse, "", "a keep has taken the user's file");
+    let kept = folder.last_record();
+    if kept["id"] != newest && kept["status"] == "keep" && kept["delta"] == "change" {
+        let patch = folder.read(kept["patch"].as_str().unwrap());
+        assert!(!patch.contains(".md") && !(*is_loop && patch.contains("mark")), "{patch}");
+    }
 }
 
 fn config() -> Config {

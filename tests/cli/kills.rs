@@ -105,5 +105,5 @@ fn a_discard_that_was_not_undone_stays_out_of_the_next_edit_to_its_file() {
     folder.install("git", &format!("{kill}\nPATH=${{PATH#*:}} exec git \"$@\""));
     assert_ne!(folder.run(TRY).code, 0);
     folder.sh("rm ~/bin/git; echo 'V=$(awk \"BEGIN { print $V - 1 }\")' >> cfg.sh").exits(0);
-    folder.ok(TRY).says("undid the edit of #2 (discard)").says("#3 keep: val_bpb 1.000000");
+    folder.ok(TRY).says("undoing #2 (discard)").says("#3 keep: val_bpb 1.000000");
 }

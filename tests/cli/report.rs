@@ -103,10 +103,10 @@ fn the_page_leaves_out_a_file_that_is_named_like_a_secret() {
     for name in [".env", "my keys/wandb é.key", "secrets/hub.json", "z.sh"] {
         folder.set(name, &format!("content of {name}"));
     }
-    folder.git("add -A");
-    folder.attempt("V=1.5", "");
+    folder.git("add -A && git commit -qm all && duse try -d optimizer -m all --keep-if-equal");
+    folder.ok("show 2").says("+content of .env");
     folder.ok("report");
     let page = folder.read("duse-report.html");
     assert_eq!(page.matches("content of").count(), 1);
-    assert!(page.contains("+content of z.sh") && page.contains("+V=1.5"));
+    assert!(page.contains("+content of z.sh"));
 }

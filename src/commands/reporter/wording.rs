@@ -85,14 +85,17 @@ pub fn of(event: Event<'_>) -> Option<String> {
         Event::RunAbandoned { id } => {
             format!("#{id} is recorded as unfinished: duse ended before the run did")
         }
-        Event::RunSettled { record, is_undone: true } => {
+        Event::RunSettled { record, is_undone, remarks } => {
             let (id, state) = (record.id, record.label());
-            format!("undid the edit of #{id} ({state}); `duse restore {id}` brings it back")
+            let done = match record.state() {
+                _ if is_undone => {
+                    format!("undoing #{id} ({state}), which `duse restore {id}` brings back")
+                }
+                State::Keep => format!("committing the keep #{id}"),
+                _ => return None,
+            };
+            remarks.iter().fold(done, |text, remark| format!("{text}\nnote: {remark}"))
         }
-        Event::RunSettled { record, .. } if record.state() == State::Keep => {
-            format!("finished committing the keep #{}", record.id)
-        }
-        Event::RunSettled { .. } => return None,
 
         Event::SearchStarted { name, folder, budget, seed, .. } => {
             format!(

@@ -25,9 +25,18 @@ impl Code<'_> {
             self.checkout.editable(paths).into_iter().partition(|path| is_document(path));
         // A package's settings name its README.
         documents.retain(|path| !file_name(path).to_lowercase().starts_with("readme"));
+        code.retain(|path| !self.is_stray_secret(path));
         code.extend(self.named(tree, documents)?);
         code.sort();
         Ok(code)
+    }
+
+    /// Whether a file is a secret that no commit has, such as one that `git add -A` has swept in.
+    pub fn is_stray_secret(self, path: &str) -> bool {
+        let is_committed = || {
+            self.checkout.repository.git.run(&["cat-file", "-e", &format!("HEAD:{path}")]).is_ok()
+        };
+        is_secret_file(path) && !FileKind::of(path).is_source() && !is_committed()
     }
 
     /// The code that differs between two trees.
@@ -67,7 +76,12 @@ impl Code<'_> {
         let mut lines = self.checkout.repository.git.grep(tree, &needles, &pathspecs)?;
         lines.retain(|(file, _)| !self.checkout.is_own(file));
         lines.push((String::new(), self.command.to_owned()));
-        paths.retain(|path| lines.iter().any(|(file, line)| line_names(file, line, path)));
+        let start = self.checkout.prefix();
+        paths.retain(|path| {
+            lines.iter().any(|(file, line)| {
+                line_names(file, line, path) && reaches(file, line, path, &start)
+            })
+        });
         Ok(paths)
     }
 }
@@ -102,15 +116,27 @@ fn line_names(file: &str, line: &str, path: &str) -> bool {
     // In Python, a file's name stands in a string. Without quotes it is a docstring's prose.
     let may_hold_name =
         !file.ends_with(".py") || line.contains(['"', '\'']) && !line.contains(r#"""""#);
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let has = |needle: &str| {
-        line.match_indices(needle).any(|(at, _)| {
-            !line[..at].ends_with(is_word) && !line[at + needle.len()..].starts_with(is_word)
-        })
-    };
     needles(path).any(|needle| {
         let is_module = path.ends_with(".py") && needle != file_name(path);
-        has(needle) && if is_module { is_import } else { may_hold_name }
+        has_word(line, needle) && if is_module { is_import } else { may_hold_name }
+    })
+}
+
+/// Whether a line that has a file's name can mean the one in this folder. Trainers save copies of
+/// their code beside their logs.
+fn reaches(file: &str, line: &str, path: &str, start: &Path) -> bool {
+    let folder = Path::new(path).parent();
+    let name = folder.and_then(|own| own.file_name()?.to_str());
+    is_document(path)
+        || folder == Some(start)
+        || folder == Path::new(file).parent()
+        || name.is_none_or(|name| has_word(line, name))
+}
+
+fn has_word(line: &str, word: &str) -> bool {
+    let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+    line.match_indices(word).any(|(at, _)| {
+        !line[..at].ends_with(is_letter) && !line[at + word.len()..].starts_with(is_letter)
     })
 }
 

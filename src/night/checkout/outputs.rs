@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::Checkout;
+use super::file_kind::is_document;
 use super::hashing::FileHasher;
 use super::state::StateFile;
 
-/// The most bytes of an output that a person might edit.
+/// The most bytes of an output that a person might edit, unless it is a notebook or other document.
 const LONGEST_EDITABLE: u64 = 1 << 20;
 
 fn noted(checkout: &Checkout) -> BTreeMap<String, u64> {
@@ -18,7 +19,7 @@ fn noted(checkout: &Checkout) -> BTreeMap<String, u64> {
 fn fingerprint(checkout: &Checkout, path: &str) -> u64 {
     let file = checkout.root().join(path);
     let is_large = file.metadata().is_ok_and(|file| file.len() > LONGEST_EDITABLE);
-    if is_large { 0 } else { FileHasher::new(&checkout.state).hash(&file) }
+    if is_large && !is_document(path) { 0 } else { FileHasher::new(&checkout.state).hash(&file) }
 }
 
 /// Every file that a run here has rewritten.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Checkout, Edit};
+use super::{Checkout, Edit, outputs};
 use crate::memory::{Private, Store};
 
 /// What an undo did beyond changing files back.
@@ -47,7 +47,9 @@ pub fn in_files(
     let repository = &checkout.repository;
     let uncommitted = edit.paths_alike(repository, &edit.base, &repository.head()?)?;
     let now = checkout.snapshot(&uncommitted)?;
-    let as_ran = edit.paths_alike(repository, &edit.tree, &now)?;
+    let mut as_ran = edit.paths_alike(repository, &edit.tree, &now)?;
+    // What the trainer has written over the edit, as into a notebook, goes with it.
+    as_ran.extend(outputs::untouched(checkout));
     let as_before = edit.paths_alike(repository, &edit.base, &now)?;
     let to_revert =
         uncommitted.iter().filter(|path| !spared.contains(*path) && !as_before.contains(path));

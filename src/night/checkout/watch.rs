@@ -102,7 +102,7 @@ impl Watch {
             }
         }
         outputs::remember(checkout, &self.changes.outputs)?;
-        let now = Edit::capture(checkout, base, paths)?;
+        let now = Edit::capture(checkout, base, &checkout.editable(paths.clone()))?;
         self.changes.code.extend(code.differences(tree, &now.tree)?);
         Ok(self.changes.clone())
     }

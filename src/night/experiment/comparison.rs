@@ -16,7 +16,7 @@ pub fn without_notes(code: Code<'_>, changes: Edit, is_experiment: bool) -> Resu
     if paths.is_empty() && is_experiment && !changes.is_empty() {
         let staged = ["diff-index", "--cached", "--name-only", "-z", &changes.base, "--"];
         paths = repository.git.paths(&staged)?;
-        paths.retain(|path| changes.paths.contains(path));
+        paths.retain(|path| changes.paths.contains(path) && !code.is_stray_secret(path));
     }
     changes.only(repository, paths)
 }

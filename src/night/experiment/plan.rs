@@ -156,7 +156,7 @@ pub fn plan(
     }
     if !notes.is_empty() {
         remarks.push(format!(
-            "changed notes, left alone and no part of the edit: {}",
+            "notes or secrets, left alone and no part of the edit: {}",
             some_of(&notes)
         ));
     }

@@ -74,10 +74,10 @@ fn finish_in_git(
         && !plan.is_placed
         && (dead_edit == DeadEdit::Leave || !is_as_it_ran().unwrap_or(false));
     if !stays {
-        settle::settle(store, checkout, plan, record, Occasion::Recovery)?;
+        let remarks = &settle::settle(store, checkout, plan, record, Occasion::Recovery)?;
         let is_undone =
             record.state() != State::Keep && plan.baseline.is_some() && !plan.edit.is_empty();
-        store.events.emit(Event::RunSettled { record, is_undone });
+        store.events.emit(Event::RunSettled { record, is_undone, remarks });
     }
     Ok(())
 }

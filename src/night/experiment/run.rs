@@ -81,7 +81,7 @@ pub fn run(
     {
         remarks.extend(runner.run_again(&mut outcome)?);
     }
-    let changes = runner.changes()?;
+    let changes = cx.store.retry_write(|| runner.changes(), || !cx.cancel.is_cancelled())?;
     if !changes.code.is_empty() {
         let names = some_of(&Vec::from_iter(changes.code.iter().cloned()));
         outcome = outcome::without_verdict(outcome, format!("{names} changed during the run"));

@@ -57,14 +57,14 @@ pub fn commit_keep(
     Ok(())
 }
 
-/// Brings git into line with a record's state. It is safe to repeat.
+/// Brings git into line with a record's state. It is safe to repeat. Gives any new remarks.
 pub fn settle(
     store: &Store,
     checkout: &Checkout,
     plan: &RunPlan,
     record: &Record,
     occasion: Occasion,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let (mut settled, code) = (record.clone(), checkout.code(&plan.setup));
     let remarks = match record.state() {
         State::Keep => take_in(store, checkout, plan, &mut settled)?,
@@ -75,7 +75,7 @@ pub fn settle(
         }
         _ => take_back(store, checkout, plan, record, occasion)?,
     };
-    settled.training.add_remarks(remarks);
+    settled.training.add_remarks(remarks.iter().cloned());
     if settled != *record {
         store.update(|memory| {
             memory.get_mut(record.id)?.training.clone_from(&settled.training);
@@ -85,7 +85,7 @@ pub fn settle(
     if !hidden::is_remembered(code) || plan.baseline.is_none() && record.state() == State::Keep {
         hidden::remember(code, &plan.edit.tree)?;
     }
-    checkout.remember_untracked()
+    checkout.remember_untracked().map(|()| remarks)
 }
 
 /// Moves the branch on to a keep's commit, or else gives the commit a ref. Gives any remarks.
@@ -116,12 +116,12 @@ fn take_in(
         }
         // A file that was put back meanwhile would look like an edit that undoes the keep.
         let kept = Edit {
-            paths: repository.changed(&head, &commit)?,
+            paths: checkout.editable(repository.changed(&head, &commit)?),
             base: head.clone(),
             tree: commit.clone(),
         };
         let put_back = kept.paths_alike(repository, &head, &checkout.snapshot(&kept.paths)?)?;
-        kept.only(repository, put_back)?.place(checkout)?;
+        Edit::of_paths(repository, &head, &commit, put_back)?.place(checkout)?;
         return repository.advance(plan.branch.as_deref(), &head, &commit).map(|()| Vec::new());
     }
     if plan.is_placed {

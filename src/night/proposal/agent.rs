@@ -38,7 +38,15 @@ pub struct AgentProposer {
 impl Proposer for AgentProposer {
     fn propose(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Proposal> {
         let Assignment { memory, choice, head, .. } = assignment;
-        let start = self.checkout.prepare(cx.checkout, head)?;
+        let start = match self.checkout.prepare(cx.checkout, head) {
+            Ok(start) => start,
+            Err(cause) => {
+                return Ok(Proposal::Failed(
+                    Failure::Error,
+                    format!("the agent's checkout cannot be made: {cause:#}"),
+                ));
+            }
+        };
         let finished = self.ask(cx, assignment)?;
         let changes = match self.checkout.changes(cx.checkout, &start) {
             Ok(changes) => changes,
