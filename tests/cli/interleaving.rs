@@ -90,7 +90,7 @@ fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
     let kept = folder.last_record();
     if kept["id"] != newest && kept["status"] == "keep" && kept["delta"] == "change" {
         let patch = folder.read(kept["patch"].as_str().unwrap());
-        assert!(!patch.contains(".md") && !(*is_loop && patch.contains("mark")), "{patch}");
+        assert!(!(patch.contains(".md") || *is_loop && patch.contains("mark")), "{patch}");
     }
 }
 

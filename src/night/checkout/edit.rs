@@ -1,5 +1,6 @@
 //! An edit: what the files hold that a commit does not. Capturing, placing and committing it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -65,23 +66,19 @@ impl Edit {
     pub fn obstacles(&self, checkout: &Checkout) -> Result<Vec<String>> {
         let repository = &checkout.repository;
         let tracked = repository.files_of(&self.base)?;
-        let (mut obstacles, mut known) = (Vec::new(), Vec::new());
-        for path in &self.paths {
-            let found = |place: &Path| checkout.root().join(place).symlink_metadata().ok();
-            // A folder in the way is the user's unless the edit itself empties it.
-            let is_emptied = || self.paths.iter().any(|own| own != path && overlap(own, path));
-            let is_file = |folder: &Path| {
-                found(folder).is_some_and(|own| !own.is_dir())
-                    && !self.paths.iter().any(|own| Path::new(own) == folder)
-            };
-            if tracked.contains_key(path) {
-                known.push(path.clone());
-            } else if found(Path::new(path)).is_some() && !is_emptied()
-                || Path::new(path).ancestors().skip(1).any(is_file)
-            {
-                obstacles.push(path.clone());
-            }
-        }
+        let (known, mut obstacles): (Vec<_>, Vec<_>) =
+            self.paths.iter().cloned().partition(|path| tracked.contains_key(path));
+        // The edit may turn a tracked file into a folder, or a tracked folder into a file.
+        let (replaced, emptied) =
+            (HashSet::<&Path>::from_iter(known.iter().map(Path::new)), folders_of(&known));
+        let found = |place: &Path| checkout.root().join(place).symlink_metadata().ok();
+        let blocks = |folder: &Path| {
+            found(folder).is_some_and(|own| !own.is_dir()) && !replaced.contains(folder)
+        };
+        obstacles.retain(|path| {
+            let path = Path::new(path);
+            found(path).is_some() && !emptied.contains(path) || path.ancestors().skip(1).any(blocks)
+        });
         let mut differing = repository.changed(&self.base, &checkout.snapshot(&known)?)?;
         differing.extend(repository.unwatched()?);
         obstacles.extend(known.into_iter().filter(|path| differing.contains(path)));
@@ -110,12 +107,17 @@ impl Edit {
         other: &str,
     ) -> Result<Vec<String>> {
         let differing = repository.changed(one, other)?;
-        let is_alike = |path: &&String| !differing.iter().any(|own| overlap(own, path));
+        let files: HashSet<&Path> = differing.iter().map(Path::new).collect();
+        let folders = folders_of(&differing);
+        let is_alike = |path: &&String| {
+            let path = Path::new(path);
+            !folders.contains(path) && !path.ancestors().any(|own| files.contains(own))
+        };
         Ok(self.paths.iter().filter(is_alike).cloned().collect())
     }
 }
 
-/// Whether two paths are the same, or one lies inside the other.
-fn overlap(one: &str, other: &str) -> bool {
-    Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
+/// Every folder that one of the paths lies in.
+fn folders_of(paths: &[String]) -> HashSet<&Path> {
+    paths.iter().flat_map(|path| Path::new(path).ancestors().skip(1)).collect()
 }

@@ -1,8 +1,10 @@
 //! Trees and commits. All of it goes through an index of duse's own, so that the user's index and
 //! files change only where a function says so, and no hook can alter what was measured.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -164,9 +166,32 @@ impl Repository {
 
     /// The tree `target`, with `paths` as they are in `source`.
     pub fn overlay(&self, target: &str, source: &str, paths: &[String]) -> Result<String> {
+        if paths.is_empty() {
+            return self.tree_of(target);
+        }
+        let wanted: HashSet<&Path> = paths.iter().map(Path::new).collect();
+        let differences =
+            self.git.feed(&["diff-tree", "-r", "-z", "--no-renames", target, source], b"")?;
+        // Each is `:MODE MODE OBJECT OBJECT STATUS` and a path, and the second of each pair is the source's.
+        let fields = Vec::from_iter(differences.split(|&byte| byte == 0));
+        let (mut entries, mut takes_all) = (Vec::new(), true);
+        for [facts, path] in fields.as_chunks().0 {
+            let is_wanted =
+                Path::new(OsStr::from_bytes(path)).ancestors().any(|own| wanted.contains(own));
+            takes_all &= is_wanted;
+            if is_wanted
+                && let [_, mode, _, object, _] =
+                    Vec::from_iter(facts.split(|&byte| byte == b' '))[..]
+            {
+                entries.extend([mode, b" ", object, b"\t", path, b"\0"].concat());
+            }
+        }
+        if takes_all {
+            return self.tree_of(source);
+        }
         let git = self.own_index(false)?;
         git.run(&["read-tree", target])?;
-        on_paths(&git, &["reset", "--quiet", source], paths)?;
+        git.feed(&["update-index", "-z", "--index-info"], &entries)?;
         git.run(&["write-tree"])
     }
 
@@ -195,13 +220,15 @@ impl Repository {
     pub fn patched(&self, tree: &str, patch: &[u8]) -> Result<String> {
         let git = self.own_index(false)?;
         git.run(&["read-tree", tree])?;
-        // To merge a file that the patch creates, git compares it with the one on disk.
-        git.run(&["update-index", "-q", "--ignore-missing", "--refresh"])?;
         // Before 2.32, git cannot merge into an index alone.
         let apply = |more: &[&str]| {
             git.feed(&[&["apply", "--cached", "--whitespace=nowarn"], more].concat(), patch)
         };
-        apply(&[]).or_else(|_| apply(&["--3way"]))?;
+        if apply(&[]).is_err() {
+            // To merge a file that the patch creates, git compares it with the one on disk.
+            git.run(&["update-index", "-q", "--ignore-missing", "--refresh"])?;
+            apply(&["--3way"])?;
+        }
         git.run(&["write-tree"])
     }
 

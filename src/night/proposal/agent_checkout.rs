@@ -117,7 +117,8 @@ impl AgentCheckout {
         fs::rename(clone.path().join(".git"), &git_dir)?;
         let git = Git::at(&self.view.root);
         git.run(&["config", "--remove-section", "remote.user"])?;
-        git.run(&["reset", "--quiet", head, "--"])?;
+        git.run(&["update-ref", "HEAD", head])?;
+        git.run(&["read-tree", head])?;
         Lock::acquire(&WorktreeState::within(&git_dir).path(StateFile::Lock), Duration::ZERO)
     }
 
