@@ -81,7 +81,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         cx.warn_unused(&["no_gate", "again"], "with --repeat");
     }
     night.cancel.check()?;
-    let experiment = Experiment::open(night, plan)?;
+    let mut experiment = Experiment::open(night, plan)?;
+    experiment.begin(night)?;
     let id = experiment.lease.id;
     if args.detach {
         let memory = store.read()?;

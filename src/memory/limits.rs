@@ -23,11 +23,13 @@ impl Memory {
         }
     }
 
-    /// Why the limits in the settings need a new baseline: one was raised or taken out, or names a
+    /// Why the limits in the settings need a new baseline: one that held for any run on it was raised or taken out, or names a
     /// number that this baseline does not have.
     pub fn limits_changed_since(&self, baseline: &Record) -> Option<String> {
         let now = &self.settings.limits;
-        let loosened = baseline.training.limits.iter().flatten().find_map(|(key, before)| {
+        let since = self.records.iter().filter(|own| own.compared_with == Some(baseline.id));
+        let runs = since.chain([baseline]).filter_map(|own| own.training.limits.as_ref());
+        let loosened = runs.flatten().find_map(|(key, before)| {
             let after = now.get(key).map_or("gone".to_owned(), f64::to_string);
             let is_loosened = now.get(key).is_none_or(|after| after > before);
             is_loosened.then(|| format!("the limit on {key} was {before} and is {after}"))

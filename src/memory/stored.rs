@@ -58,6 +58,7 @@ optional_keys!(
     commit in training,
     tree in training,
     rewrites in training,
+    hidden_inputs in training,
     limits in training,
     suspect_gain in training,
     parent,

@@ -8,16 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::NightContext;
-use super::checkout::Edit;
-use super::experiment::plan::{self, RunRequest};
 use super::experiment::recovery::{DeadEdit, clear_dead};
-use super::experiment::refusal::Refusal;
 use super::experiment::{Experiment, RunResult, lock_worktree};
-use super::proposal::{self, Assignment, Claim, Failure, Proposal, ProposedEdit, Proposer};
-use super::readiness::{self, Origin, Readiness};
+use super::next_run::{Next, RunOpener};
+use super::proposal::{self, Assignment, Claim, Failure, Proposal, Proposer};
 use super::streaks::Streaks;
 use crate::llm::usage_limit;
-use crate::memory::{Memory, Private};
+use crate::memory::Private;
 use crate::os::files::shown;
 use crate::record::event::Event;
 use crate::record::{Record, State};
@@ -100,15 +97,13 @@ impl Job {
 struct Coordinator<'a> {
     cx: NightContext<'a>,
     options: &'a NightOptions,
-    origin: Origin,
+    opener: RunOpener<'a>,
     began: Instant,
     /// Whether any job has been started, and whether the proposer has ever answered.
     has_started: bool,
     has_answered: bool,
     /// The message of what the loop is waiting for the user to clear.
     obstacle: Option<String>,
-    /// An edit that waits for the worktree.
-    pending: Option<ProposedEdit>,
     tally: Tally,
     streaks: Streaks,
     end: Option<NightEnd>,
@@ -116,8 +111,6 @@ struct Coordinator<'a> {
     not_before: Instant,
     /// What the next turn is told of the last.
     feedback: Option<String>,
-    /// A record whose repetition the last turn refused. A proposer that insists may have its run.
-    warned_of: Option<u64>,
 }
 
 /// Runs a night. The inner error is one that came after the night had started.
@@ -130,25 +123,19 @@ pub fn run(
     let mut coordinator = Coordinator {
         cx,
         options,
-        origin: Origin::of(&cx.checkout.repository)?,
+        opener: RunOpener::new(cx)?,
         began,
         has_started: false,
         has_answered: false,
         obstacle: None,
-        pending: None,
         tally: Tally::default(),
         streaks: Streaks::default(),
         end: None,
         not_before: began,
         feedback: None,
-        warned_of: None,
     };
     let end = coordinator.coordinate(proposer);
-    if let Some(edit) = coordinator.pending
-        && let Some(saved) = proposal::set_aside(cx.store, &edit.patch)?
-    {
-        cx.emit(Event::EditSetAside { saved: &saved });
-    }
+    coordinator.opener.finish()?;
     match end {
         Err(error) if !coordinator.has_started => Err(error),
         end => Ok((coordinator.tally, end)),
@@ -215,34 +202,21 @@ impl Coordinator<'_> {
 
     /// The job that comes next, unless the loop has to wait.
     fn next_job(&mut self) -> Result<Option<Job>> {
-        let (cx, is_starting) = (self.cx, !self.has_started);
-        let look = || {
-            clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)?;
-            self.origin.ensure_here(&cx.checkout.repository)?;
-            let memory = cx.store.read()?;
-            readiness::check(cx.checkout, &memory, is_starting).map(|found| (memory, found))
-        };
-        let job = look().and_then(|(memory, found)| {
-            if self.obstacle.take().is_some() {
+        let next = match self.opener.look(!self.has_started) {
+            Ok(_) if self.obstacle.take().is_some() => {
                 // The user may be between two commands, as after `git stash`.
-                cx.emit(Event::NightResumed);
+                self.cx.emit(Event::NightResumed);
                 self.not_before = Instant::now() + OBSTACLE_POLL;
-                return Ok(Ok(None));
+                return Ok(None);
             }
-            match found {
-                Readiness::Needs(request) => self
-                    .open(&memory, *request)?
-                    .map(|job| Ok(Some(job)))
-                    .map_err(Refusal::into_error),
-                Readiness::Ready(_, head) if self.pending.is_some() => {
-                    self.open_pending(&memory, &head)
-                }
-                Readiness::Ready(baseline, head) => {
-                    self.turn(*baseline, head).map(|job| Ok(Some(job)))
-                }
-            }
-        });
-        job.unwrap_or_else(|obstacle| self.wait_or_end(obstacle).map(|()| None))
+            looked => looked.and_then(|(memory, found)| self.opener.next(&memory, found)),
+        };
+        match next {
+            Ok(Next::Run(experiment)) => Ok(Some(Job::Run(experiment))),
+            Ok(Next::Turn(baseline, head)) => self.turn(*baseline, head).map(Some),
+            Ok(Next::Refused(cause)) => self.fail_turn(&cause, false).map(|()| None),
+            Err(obstacle) => self.wait_or_end(obstacle).map(|()| None),
+        }
     }
 
     /// Waits for the user to clear an obstacle, if the night has hours to wait in. Otherwise it fails.
@@ -275,7 +249,7 @@ impl Coordinator<'_> {
                 self.has_answered |= !matches!(proposal, Proposal::Failed(..));
                 match proposal {
                     Proposal::Edit(edit) => {
-                        self.pending = Some(edit);
+                        self.opener.pending = Some(edit);
                         return if self.cx.cancel.is_cancelled() {
                             Ok(None)
                         } else {
@@ -296,9 +270,12 @@ impl Coordinator<'_> {
                 }
             }
             JobResult::Ran(experiment, result) => {
-                let id = experiment.lease.id;
-                let integrated = result.and_then(|result| experiment.integrate(self.cx, &result));
-                if let Err(obstacle) = integrated {
+                let (cx, id) = (self.cx, experiment.lease.id);
+                // After an error, the run is finished as that of a dead supervisor would be.
+                let integrated = result.and_then(move |result| experiment.integrate(cx, &result));
+                if integrated.is_err()
+                    && let Err(obstacle) = clear_dead(cx.store, Some(cx.checkout), DeadEdit::Undo)
+                {
                     self.wait_or_end(obstacle)?;
                 }
                 self.count_run(id)?;
@@ -315,57 +292,6 @@ impl Coordinator<'_> {
                 (_, Some(_)) => true,
                 (Failure::UsageLimit, None) => self.streaks.failing_for() < usage_limit::LONGEST,
             }
-    }
-
-    /// Plans a run and opens its record, unless it is refused.
-    fn open(&self, memory: &Memory, request: RunRequest) -> Result<Result<Job, Refusal>> {
-        let plan = match plan::plan(self.cx, memory, request)? {
-            Ok(plan) => plan,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        self.origin.ensure_here(&self.cx.checkout.repository)?;
-        Ok(Ok(Job::Run(Box::new(Experiment::open(self.cx, plan)?))))
-    }
-
-    /// Opens the run of the edit that waits, or else tells the proposer why it gets none. The outer
-    /// error is an obstacle, and the inner one ends the night.
-    fn open_pending(&mut self, memory: &Memory, head: &str) -> Result<Result<Option<Job>>> {
-        let Some(proposed) = &self.pending else { return Ok(Ok(None)) };
-        let opened = match Edit::of_patch(&self.cx.checkout.repository, head, &proposed.patch) {
-            Ok(edit) => {
-                let request = RunRequest {
-                    dimension: Some(proposed.dimension.clone()),
-                    delta: proposed.delta.clone(),
-                    recombines: proposed.recombines,
-                    remarks: proposed.remarks.clone(),
-                    proposed: Some(edit),
-                    ..RunRequest::default()
-                };
-                match self.open(memory, request.clone())? {
-                    Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
-                        if self.warned_of == Some(earlier) =>
-                    {
-                        self.open(memory, RunRequest { again: true, ..request })?
-                    }
-                    opened => opened,
-                }
-            }
-            Err(_) => Err(Refusal::Conflicts),
-        };
-        let saved = opened
-            .is_err()
-            .then(|| proposal::set_aside(self.cx.store, &proposed.patch))
-            .transpose()?
-            .flatten();
-        self.pending = None;
-        self.warned_of =
-            if let Err(Refusal::Repeats { earlier, .. }) = opened { Some(earlier) } else { None };
-        Ok(match opened {
-            Ok(job) => Ok(Some(job)),
-            Err(refusal) => self
-                .fail_turn(&proposal::feedback(refusal.describe(), saved.as_deref()), false)
-                .map(|()| None),
-        })
     }
 
     fn count_run(&mut self, id: u64) -> Result<()> {

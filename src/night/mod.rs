@@ -9,6 +9,7 @@ pub mod checkout;
 pub mod coordinator;
 pub mod experiment;
 pub mod init;
+mod next_run;
 pub mod proposal;
 mod readiness;
 mod streaks;

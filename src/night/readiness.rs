@@ -60,19 +60,25 @@ pub fn check(checkout: &Checkout, memory: &Memory, is_starting: bool) -> Result<
     let (setup, head) = (baseline::setup(checkout, &memory.settings, None)?, repository.head()?);
     let (code, changes) = (checkout.code(&setup), Edit::capture(checkout, &head, &[])?);
     let changed = code.among(&changes.tree, changes.paths)?;
+    let found = baseline::of_commit(checkout, memory, &setup, &head)?;
+    let is_first = || {
+        Ok::<_, anyhow::Error>(
+            found.is_none() && baseline::nearest_keep(checkout, memory, None)?.is_none(),
+        )
+    };
     ensure!(
-        changed.is_empty() || is_starting && !baseline::has_any(checkout, memory, &setup)?,
+        changed.is_empty() || is_starting && is_first()?,
         problem(
             format!("{} has changes that are not committed", some_of(&changed)),
             "commit, stash or restore them, or try them with `duse try` while no loop runs",
         )
     );
-    let found = baseline::of_commit(checkout, memory, &setup, &head)?;
     if found.is_none() {
-        baseline::ensure_not_taken_back(checkout, memory)?;
+        baseline::ensure_not_taken_back(code, memory)?;
         baseline::ensure_same_protection(checkout, memory, &setup)?;
     }
-    let is_current = hidden::changed(code, &head, &[])?.is_empty();
+    let hidden = found.map(|own| hidden::new_or_changed(code, &head, own)).transpose()?;
+    let is_current = hidden.is_some_and(|paths| paths.is_empty());
     let request = match found.filter(|own| is_current && memory.limits_changed_since(own).is_none())
     {
         None => RunRequest::baseline(),

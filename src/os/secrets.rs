@@ -1,6 +1,6 @@
 //! Which environment variables and files hold secrets.
 
-use crate::support::text::words;
+use crate::support::text::{is_among, words};
 
 pub fn is_secret(variable: &str) -> bool {
     ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"]
@@ -8,23 +8,36 @@ pub fn is_secret(variable: &str) -> bool {
         .any(|word| variable.to_uppercase().contains(word))
 }
 
-/// Whether a file, or a folder above it, is named as those with secrets are.
-pub fn is_secret_file(path: &str) -> bool {
-    const ANYWHERE: &str = "secret secrets credential credentials creds password passwords passwd \
-                            apikey netrc npmrc pypirc pgpass htpasswd envrc ssh gnupg kubeconfig \
-                            s3cfg boto pem p12 pfx jks keystore ppk tfvars tfstate";
-    // In the name of a program, these are the field's own words.
-    const OUTSIDE_CODE: &str = "env key keys token tokens auth rsa dsa ecdsa ed25519 kaggle";
-    let is_among = |list: &str, word: &str| list.split_whitespace().any(|own| own == word);
-    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+fn name_of(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or(path).to_lowercase()
+}
+
+/// Whether a file is one of environment variables, such as `.env` or `.env.local`.
+pub fn is_dotenv(path: &str) -> bool {
+    let name = name_of(path);
+    name == ".env" || name == ".envrc" || name.starts_with(".env.")
+}
+
+/// Whether a file, or a folder above it, has a name that only those with secrets have.
+pub fn is_surely_secret(path: &str) -> bool {
+    const WORDS: &str = "secret secrets credential credentials creds password passwords passwd \
+                         apikey netrc npmrc pypirc pgpass htpasswd ssh gnupg kubeconfig s3cfg boto \
+                         pem p12 pfx jks keystore ppk tfvars tfstate";
+    const PARTS: &str = ".aws/ .kube/ .docker/ service-account service_account id_rsa id_ecdsa \
+                         id_ed25519 api_key kaggle.json";
+    is_dotenv(path)
+        || name_of(path).ends_with(".key")
+        || words(path).any(|word| is_among(WORDS, &word))
+        || PARTS.split_whitespace().any(|part| path.contains(part))
+}
+
+/// The same, or whether it has a word that outside a program often means a secret.
+pub fn may_be_secret(path: &str) -> bool {
+    let name = name_of(path);
     let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
-    let is_code = is_among("py c cc cpp cu h rs jl go js ts", extension)
-        && !is_among("keys api_key api_keys", stem);
-    words(path).any(|word| is_among(ANYWHERE, &word))
-        || !is_code && words(&name).any(|word| is_among(OUTSIDE_CODE, &word))
-        || [".aws/", ".kube/", ".docker/", "service-account", "service_account"]
-            .iter()
-            .any(|part| path.contains(part))
+    let is_program = is_among("py c cc cpp cu h rs jl go js ts", extension) && stem != "keys";
+    is_surely_secret(path)
+        || !is_program && words(&name).any(|word| is_among("env key keys token tokens auth", &word))
 }
 
 #[cfg(test)]
@@ -36,10 +49,10 @@ mod tests {
         let secrets = ".env a/.env.local prod.env id_rsa server.KEY hf_token.txt secrets.py \
                        secrets/wandb.txt .aws/config .netrc api_keys.py kaggle.json";
         for path in secrets.split_whitespace() {
-            assert!(is_secret_file(path), "{path}");
+            assert!(may_be_secret(path), "{path}");
         }
         for path in "train.py tokenizer.json token_mixer.py env/maze.yaml key_cache.cu".split(' ') {
-            assert!(!is_secret_file(path), "{path}");
+            assert!(!may_be_secret(path), "{path}");
         }
     }
 }

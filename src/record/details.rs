@@ -15,6 +15,8 @@ pub struct TrainingDetails {
     pub tree: Option<String>,
     /// The files that a keep's trainer rewrites, which are no part of its code.
     pub rewrites: Option<Vec<String>>,
+    /// A hash of each file that a keep's code uses and its commit does not hold.
+    pub hidden_inputs: Option<BTreeMap<String, String>>,
     /// The `[limits]` that the run began under.
     pub limits: Option<BTreeMap<String, f64>>,
     /// True on a keep whose gain is far beyond any before it.

@@ -74,6 +74,8 @@ pub enum Event<'a> {
     EditSetAside {
         saved: &'a Path,
     },
+    /// Nothing is uncommitted, so `try` takes this commit for the edit.
+    CommitIsEdit(&'a str),
     /// An entry of `protected` names no file.
     ProtectedMissing(&'a str),
     /// How far a run has come. It is emitted at least once a second.

@@ -14,7 +14,7 @@ use super::summary::{MemorySummary, UnenforcedStops};
 use crate::memory::describe::{dimension, suspect_gains, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
-use crate::os::secrets::is_secret_file;
+use crate::os::secrets::may_be_secret;
 use crate::record::{Record, State};
 use crate::support::numbers::{self, number};
 use crate::support::text::{excerpt, one_line};
@@ -215,7 +215,7 @@ fn without_secret_files(patch: &str) -> String {
     let (mut shown, mut is_secret) = (String::new(), false);
     for line in patch.split_inclusive('\n') {
         if let Some(paths) = line.strip_prefix("diff --git ") {
-            is_secret = paths.replace('"', "").trim_end().split(" b/").any(is_secret_file);
+            is_secret = paths.replace('"', "").trim_end().split(" b/").any(may_be_secret);
             shown += line;
             shown += if is_secret { "(left out: the file is named like a secret)\n" } else { "" };
         } else if !is_secret {

@@ -44,6 +44,11 @@ pub fn words(text: &str) -> impl Iterator<Item = String> {
         .map(str::to_lowercase)
 }
 
+/// Whether a word is in a list whose words stand between spaces.
+pub fn is_among(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|own| own == word)
+}
+
 pub fn now() -> String {
     chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }

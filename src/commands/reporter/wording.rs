@@ -67,7 +67,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
             format!("the agent passed on {dimension}{}", set_aside(saved))
         }
         Event::TurnFailed { cause, pause } => {
-            format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64())
+            format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64().ceil())
         }
         Event::NightPaused(error) => {
             let hint = hint_of(error).map(|hint| format!("\nhint: {hint}"));
@@ -76,6 +76,9 @@ pub fn of(event: Event<'_>) -> Option<String> {
         Event::NightResumed => "the loop goes on".to_owned(),
         Event::EditSetAside { saved } => {
             format!("the agent's last edit got no run, and is saved in {}", shown(saved))
+        }
+        Event::CommitIsEdit(commit) => {
+            format!("the edit is commit {commit:.7}, which a discard undoes")
         }
         Event::ProtectedMissing(entry) => {
             format!("warning: `protected` names {entry}, which does not exist")
@@ -89,7 +92,9 @@ pub fn of(event: Event<'_>) -> Option<String> {
             let (id, state) = (record.id, record.label());
             let done = match record.state() {
                 _ if is_undone => {
-                    format!("undoing #{id} ({state}), which `duse restore {id}` brings back")
+                    format!(
+                        "cleaning up after #{id} ({state}); `duse restore {id}` brings its edit back"
+                    )
                 }
                 State::Keep => format!("committing the keep #{id}"),
                 _ => return None,

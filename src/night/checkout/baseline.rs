@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::{Checkout, Code, protection};
+use super::{Checkout, Code, hidden, protection};
 use crate::memory::Memory;
 use crate::memory::settings::Settings;
 use crate::os::device;
@@ -42,23 +42,41 @@ pub fn of_commit<'a>(
     setup: &Setup,
     commit: &str,
 ) -> Result<Option<&'a Record>> {
-    let (repository, code) = (&checkout.repository, checkout.code(setup));
-    let wanted = repository.tree_of(commit)?;
+    let (wanted, code) = (checkout.repository.tree_of(commit)?, checkout.code(setup));
     let keeps = keeps_with_trees(checkout, memory, Some(setup))?;
+    // Worktrees can differ in the files that git does not hold, and each then has its own baseline.
+    match with_code_of(code, &keeps, &wanted, |keep| {
+        hidden::changed_since(checkout, keep).is_empty()
+    })? {
+        None if keeps.iter().any(|(keep, _)| keep.training.hidden_inputs.is_some()) => {
+            with_code_of(code, &keeps, &wanted, |_| true)
+        }
+        found => Ok(found),
+    }
+}
+
+/// The first of the keeps that has the code of a tree, and that `counts`.
+fn with_code_of<'a>(
+    code: Code<'_>,
+    keeps: &[(&'a Record, String)],
+    wanted: &str,
+    counts: impl Fn(&Record) -> bool,
+) -> Result<Option<&'a Record>> {
+    let (checkout, repository) = (code.checkout, &code.checkout.repository);
     let mut notes_matter = false;
-    for (index, (keep, tree)) in keeps.iter().enumerate() {
-        if *tree == wanted {
+    for (index, (keep, tree)) in keeps.iter().enumerate().filter(|(_, (keep, _))| counts(keep)) {
+        if tree == wanted {
             return Ok(Some(keep));
         }
         // Git may have pruned the tree of a keep that is on no branch.
-        let Some(Ok(changed)) = (index < MOST_COMPARED).then(|| repository.changed(tree, &wanted))
+        let Some(Ok(changed)) = (index < MOST_COMPARED).then(|| repository.changed(tree, wanted))
         else {
             continue;
         };
         let changed = checkout.editable(changed);
         if changed.is_empty() {
             return Ok(Some(keep));
-        } else if code.among(&wanted, changed)?.is_empty() {
+        } else if code.among(wanted, changed)?.is_empty() {
             // If a change to notes alone was kept, the trainer reads them after all.
             let before = keeps.iter().find(|(own, _)| Some(own.id) == keep.compared_with);
             notes_matter |= before.is_some_and(|(_, before)| has_same_code(code, before, tree));
@@ -108,8 +126,6 @@ fn keeps_with_trees<'a>(
         let own = record.training.setup.as_deref();
         record.is_measured_keep() && own.is_some() && setup.is_none_or(|setup| own == Some(setup))
     };
-    // Only a hash may reach git.
-    let is_hash = |name: &&String| name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit());
     let with_object = |record: &'a Record| {
         let training = &record.training;
         Some((record, training.tree.as_ref().or(training.commit.as_ref()).filter(is_hash)?))
@@ -128,17 +144,32 @@ fn keeps_with_trees<'a>(
     Ok(keeps.into_iter().zip(trees.lines()).map(found).collect())
 }
 
-/// Fails if HEAD is a keep that was taken back in the memory, and not in git.
-pub fn ensure_not_taken_back(checkout: &Checkout, memory: &Memory) -> Result<()> {
-    let tree = checkout.repository.tree_of("HEAD")?;
-    let newest = memory.records.iter().rfind(|own| own.training.tree.as_ref() == Some(&tree));
-    match newest.filter(|own| own.state() != State::Keep && own.compared_with.is_some()) {
-        Some(record) => Err(problem(
-            format!("#{} is no keep any more, and its change is still committed", record.id),
-            format!("take it out with `git revert HEAD`, or else {MEASURE}"),
-        )),
-        None => Ok(()),
+/// Fails if HEAD has the code of a keep that was taken back in the memory, and not in git.
+pub fn ensure_not_taken_back(code: Code<'_>, memory: &Memory) -> Result<()> {
+    let has_this_code = |own: &&Record| {
+        own.training
+            .tree
+            .as_ref()
+            .filter(is_hash)
+            .is_some_and(|tree| has_same_code(code, tree, "HEAD"))
+    };
+    let is_taken_back = |own: &&Record| own.state() != State::Keep && own.compared_with.is_some();
+    let Some(record) = memory.records.iter().filter(is_taken_back).rfind(has_this_code) else {
+        return Ok(());
+    };
+    if memory.records.iter().filter(|own| own.id > record.id).any(|own| has_this_code(&own)) {
+        return Ok(());
     }
+    let commit = record.training.commit.as_deref().unwrap_or("HEAD");
+    Err(problem(
+        format!("#{} is no keep any more, and its change is still committed", record.id),
+        format!("take it out with `git revert {commit:.12}`, or else {MEASURE}"),
+    ))
+}
+
+/// Whether a record's word for an object is a hash. Nothing else may reach git.
+fn is_hash(name: &&String) -> bool {
+    name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 /// Fails if the protected files differ from the nearest keep's. Only a person may decide that the

@@ -79,10 +79,11 @@ impl Edit {
             let path = Path::new(path);
             found(path).is_some() && !emptied.contains(path) || path.ancestors().skip(1).any(blocks)
         });
-        let mut differing = repository.changed(&self.base, &checkout.snapshot(&known)?)?;
-        differing.extend(repository.unwatched()?);
-        obstacles.extend(known.into_iter().filter(|path| differing.contains(path)));
-        Ok(obstacles)
+        let changed = repository.changed(&self.base, &checkout.snapshot(&known)?)?;
+        let differing =
+            [obstacles, changed, repository.unwatched()?, repository.staged()?].concat();
+        let differing: HashSet<String> = HashSet::from_iter(differing);
+        Ok(self.paths.iter().filter(|path| differing.contains(*path)).cloned().collect())
     }
 
     /// Writes the edit into the files. Git fails rather than overwrite one that is not as in the base.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::text::words;
+use crate::support::text::{is_among, words};
 
 pub const PROGRAM_EXTENSIONS: &str = "py pyx sh bash zsh sbatch slurm c cc cpp cxx cu cuh h hpp \
     hip metal cl rs go jl lua r js mjs ts java scala swift zig mojo rb pl f90 cmake mk";
@@ -15,9 +15,9 @@ const DOCUMENT_WORDS: &str = "readme note notes todo ideas journal changelog lic
     authors contributing plan gitignore";
 const DOCUMENT_FOLDERS: &str = "doc docs notes paper papers .github .vscode .idea .claude .codex \
     .gemini .cursor .agents";
-const OUTPUT_EXTENSIONS: &str = "log out err lock";
+const OUTPUT_EXTENSIONS: &str = "log out err lock pt pth ckpt safetensors";
 const OUTPUT_WORDS: &str = "out output outputs log logs result results metrics history progress \
-    checkpoint checkpoints ckpt predictions artifacts runs wandb";
+    checkpoint checkpoints ckpt predictions scores artifacts runs wandb";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -51,10 +51,6 @@ impl Name {
     }
 }
 
-fn is_among(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|own| own == word)
-}
-
 impl FileKind {
     pub fn of(path: &str) -> Self {
         let name = Name::of(path);
@@ -84,6 +80,16 @@ pub fn is_document(path: &str) -> bool {
     is_among(DOCUMENT_EXTENSIONS, &name.extension)
         || is_plain_text && name.has_word(DOCUMENT_WORDS)
         || in_folder && FileKind::of(path) != FileKind::Program
+}
+
+/// Whether a document's own name says that it is a note.
+pub fn is_named_as_note(path: &str) -> bool {
+    Name::of(path).has_word(DOCUMENT_WORDS)
+}
+
+/// Whether a file is a notebook, which holds both code and what running it has written.
+pub fn is_notebook(path: &str) -> bool {
+    path.ends_with(".ipynb")
 }
 
 pub fn is_document_folder(name: &str) -> bool {

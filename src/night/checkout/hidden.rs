@@ -1,44 +1,48 @@
-//! The code that git does not watch: untracked or ignored files that the code names, and files
-//! marked `skip-worktree` or `assume-unchanged`. A change to one could be neither kept nor undone.
+//! The code that no edit holds: the outside inputs that the code names, changed files in submodules,
+//! and files marked `skip-worktree` or `assume-unchanged`. A keep's record has a hash of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Code;
 use super::hashing::FileHasher;
-use super::state::StateFile;
+use super::{Checkout, Code};
+use crate::record::Record;
 
-type Hashes = BTreeMap<String, u64>;
+pub type Hashes = BTreeMap<String, String>;
 
-/// The hash of each such file, including those of the `before` that are gone.
-fn hash(code: Code<'_>, tree: &str, before: &Hashes) -> Result<Hashes> {
-    let checkout = code.checkout;
-    let gone = before.keys().filter(|path| !checkout.root().join(path).exists()).cloned().collect();
-    let mut paths = code.among(tree, checkout.repository.unwatched()?)?;
-    paths.extend(code.untracked_inputs(tree, gone)?);
+/// The hash of each such file as it is now.
+pub fn hash(code: Code<'_>, tree: &str) -> Result<Hashes> {
+    let repository = &code.checkout.repository;
+    let mut paths =
+        code.among(tree, [repository.unwatched()?, repository.changed_in_submodules()?].concat())?;
+    paths.extend(code.outside_inputs(tree)?);
+    Ok(hash_files(code.checkout, paths))
+}
+
+fn hash_files(checkout: &Checkout, paths: Vec<String>) -> Hashes {
     let mut hasher = FileHasher::new(&checkout.state);
-    let hash = |path: String| (path.clone(), hasher.hash(&checkout.root().join(path)));
-    Ok(checkout.editable(paths).into_iter().map(hash).collect())
+    let hash =
+        |path: String| (path.clone(), format!("{:016x}", hasher.hash(&checkout.root().join(path))));
+    checkout.editable(paths).into_iter().map(hash).collect()
 }
 
-/// Notes these files as a baseline has measured them.
-pub fn remember(code: Code<'_>, tree: &str) -> Result<()> {
-    let mut hashes: Hashes = code.checkout.state.read(StateFile::Hidden).unwrap_or_default();
-    hashes.extend(hash(code, tree, &hashes)?);
-    code.checkout.state.write(StateFile::Hidden, &hashes)
+/// The files that a keep was measured with, and that have changed since.
+pub fn changed_since(checkout: &Checkout, keep: &Record) -> BTreeSet<String> {
+    let Some(before) = &keep.training.hidden_inputs else { return BTreeSet::new() };
+    let mut now = hash_files(checkout, before.keys().cloned().collect());
+    now.retain(|path, hash| before[path] != *hash);
+    now.into_keys().collect()
 }
 
-pub fn is_remembered(code: Code<'_>) -> bool {
-    code.checkout.state.path(StateFile::Hidden).exists()
-}
-
-/// Those that are new or have changed since the last baseline, apart from the `edited` ones.
-pub fn changed(code: Code<'_>, tree: &str, edited: &[String]) -> Result<Vec<String>> {
-    let Some(before) = code.checkout.state.read::<Hashes>(StateFile::Hidden) else {
-        return Ok(Vec::new());
-    };
-    let mut now = hash(code, tree, &before)?;
-    now.retain(|path, hash| before.get(path) != Some(hash) && !edited.contains(path));
-    Ok(now.into_keys().collect())
+/// The same, with the files that are new. A record with no `tree` has noted none of them.
+pub fn new_or_changed(code: Code<'_>, tree: &str, keep: &Record) -> Result<Vec<String>> {
+    let mut paths = changed_since(code.checkout, keep);
+    if keep.training.tree.is_some() {
+        let is_new = |path: &String| {
+            keep.training.hidden_inputs.as_ref().is_none_or(|own| !own.contains_key(path))
+        };
+        paths.extend(hash(code, tree)?.into_keys().filter(is_new));
+    }
+    Ok(Vec::from_iter(paths))
 }

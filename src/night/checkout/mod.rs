@@ -6,6 +6,7 @@ mod edit;
 pub mod file_kind;
 mod hashing;
 pub mod hidden;
+pub mod mention;
 pub mod outputs;
 pub mod patch;
 pub mod pin;
@@ -87,7 +88,7 @@ impl Checkout {
 
     /// The paths that an edit can have: neither duse's own nor the trainer's outputs.
     pub fn editable(&self, mut paths: Vec<String>) -> Vec<String> {
-        let outputs = outputs::untouched(self);
+        let outputs = outputs::unedited(self);
         paths.retain(|path| !outputs.contains(path));
         self.without_own(paths)
     }
@@ -95,7 +96,7 @@ impl Checkout {
     /// The tree of the tracked files and of `also` as they are now, as far as an edit can have them.
     pub fn snapshot(&self, also: &[String]) -> Result<String> {
         let mut except = self.own_paths.clone();
-        except.extend(outputs::untouched(self));
+        except.extend(outputs::unedited(self));
         self.repository.snapshot(also, &except)
     }
 

@@ -5,21 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::Checkout;
-use super::file_kind::is_document;
+use super::file_kind::{FileKind, is_notebook};
 use super::hashing::FileHasher;
 use super::state::StateFile;
 
-/// The most bytes of an output that a person might edit, unless it is a notebook or other document.
-const LONGEST_EDITABLE: u64 = 1 << 20;
+/// Each output, with the hash that the trainer left it with if a person may edit it too.
+type Noted = BTreeMap<String, Option<u64>>;
 
-fn noted(checkout: &Checkout) -> BTreeMap<String, u64> {
+fn noted(checkout: &Checkout) -> Noted {
     checkout.state.read(StateFile::Outputs).unwrap_or_default()
 }
 
-fn fingerprint(checkout: &Checkout, path: &str) -> u64 {
-    let file = checkout.root().join(path);
-    let is_large = file.metadata().is_ok_and(|file| file.len() > LONGEST_EDITABLE);
-    if is_large && !is_document(path) { 0 } else { FileHasher::new(&checkout.state).hash(&file) }
+fn hash(checkout: &Checkout, path: &str) -> u64 {
+    FileHasher::new(&checkout.state).hash(&checkout.root().join(path))
 }
 
 /// Every file that a run here has rewritten.
@@ -27,15 +25,32 @@ pub fn known(checkout: &Checkout) -> BTreeSet<String> {
     noted(checkout).into_keys().collect()
 }
 
-/// Those of them that are still as the trainer left them. One that has changed since is an edit.
-pub fn untouched(checkout: &Checkout) -> BTreeSet<String> {
-    let is_same = |(path, hash): &(String, u64)| *hash == fingerprint(checkout, path);
-    noted(checkout).into_iter().filter(is_same).map(|(path, _)| path).collect()
+/// Those of them that hold no edit.
+pub fn unedited(checkout: &Checkout) -> BTreeSet<String> {
+    let is_unedited =
+        |(path, left): &(String, Option<u64>)| left.is_none_or(|left| left == hash(checkout, path));
+    noted(checkout).into_iter().filter(is_unedited).map(|(path, _)| path).collect()
 }
 
-/// Notes that the trainer has left these files as they are now.
-pub fn remember(checkout: &Checkout, paths: &BTreeSet<String>) -> Result<()> {
-    let mut hashes = noted(checkout);
-    hashes.extend(paths.iter().map(|path| (path.clone(), fingerprint(checkout, path))));
-    if paths.is_empty() { Ok(()) } else { checkout.state.write(StateFile::Outputs, &hashes) }
+/// Notes what a run has written. In a notebook, a program or a settings file, a change between two
+/// runs is an edit. So it is in any file that is not yet `certain` to be the trainer's.
+pub fn remember(
+    checkout: &Checkout,
+    paths: &BTreeSet<String>,
+    is_certain: impl Fn(&String) -> bool,
+) -> Result<()> {
+    let mut outputs = noted(checkout);
+    for path in paths {
+        let may_be_edited =
+            is_notebook(path) || FileKind::of(path).is_source() || !is_certain(path);
+        outputs.insert(path.clone(), may_be_edited.then(|| hash(checkout, path)));
+    }
+    if paths.is_empty() { Ok(()) } else { checkout.state.write(StateFile::Outputs, &outputs) }
+}
+
+/// Takes a file for code again.
+pub fn forget(checkout: &Checkout, paths: &[String]) -> Result<()> {
+    let mut outputs = noted(checkout);
+    outputs.retain(|path, _| !paths.contains(path));
+    if paths.is_empty() { Ok(()) } else { checkout.state.write(StateFile::Outputs, &outputs) }
 }

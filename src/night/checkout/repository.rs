@@ -88,22 +88,52 @@ impl Repository {
     pub fn ensure_not_merging(&self) -> Result<()> {
         ensure!(
             !self.is_merging(),
-            problem("a merge or rebase is under way", "finish or abort it first")
+            problem(
+                "a merge or rebase is under way",
+                "commit or abort it first; `git reset` ends a squash merge"
+            )
         );
         Ok(())
     }
 
     fn is_merging(&self) -> bool {
-        let unfinished = [
-            "MERGE_HEAD",
-            "SQUASH_MSG",
-            "CHERRY_PICK_HEAD",
-            "REVERT_HEAD",
-            "rebase-merge",
-            "rebase-apply",
-        ];
+        let unfinished =
+            ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        let is_squashing = || {
+            self.git_dir.join("SQUASH_MSG").exists()
+                && self.staged().is_ok_and(|paths| !paths.is_empty())
+        };
         unfinished.iter().any(|name| self.git_dir.join(name).exists())
+            || is_squashing()
             || self.git.run(&["ls-files", "--unmerged"]).is_ok_and(|paths| !paths.is_empty())
+    }
+
+    /// The paths at which the index differs from HEAD.
+    pub fn staged(&self) -> Result<Vec<String>> {
+        self.git.paths(&["diff-index", "--cached", "--name-only", "-z", "HEAD", "--"])
+    }
+
+    /// The tracked files of submodules that have uncommitted changes.
+    pub fn changed_in_submodules(&self) -> Result<Vec<String>> {
+        if !self.root.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let mut changed = Vec::new();
+        for entry in self.git.paths(&["ls-files", "-z", "--stage"])? {
+            let folder =
+                entry.strip_prefix("160000 ").and_then(|rest| Some(rest.split_once('\t')?.1));
+            if let Some(folder) = folder.filter(|own| self.root.join(own).join(".git").exists()) {
+                let inside = Git::at(&self.root.join(folder)).paths(&[
+                    "diff",
+                    "--name-only",
+                    "-z",
+                    "HEAD",
+                    "--",
+                ])?;
+                changed.extend(inside.iter().map(|path| format!("{folder}/{path}")));
+            }
+        }
+        Ok(changed)
     }
 
     pub fn untracked(&self) -> Result<Vec<String>> {

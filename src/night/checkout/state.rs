@@ -21,9 +21,7 @@ pub enum StateFile {
     Restored,
     /// The files that were untracked when the last experiment ended.
     Untracked,
-    /// A hash of each file that the code names and git does not watch, as the last baseline had it.
-    Hidden,
-    /// A hash of each file that the trainer rewrites, as the last run left it.
+    /// The files that the trainer rewrites.
     Outputs,
     /// The hashes of large files, which are not read again while they stay the same.
     Hashes,

@@ -14,8 +14,7 @@ pub fn without_notes(code: Code<'_>, changes: Edit, is_experiment: bool) -> Resu
     let repository = &code.checkout.repository;
     let mut paths = code.among(&changes.tree, changes.paths.clone())?;
     if paths.is_empty() && is_experiment && !changes.is_empty() {
-        let staged = ["diff-index", "--cached", "--name-only", "-z", &changes.base, "--"];
-        paths = repository.git.paths(&staged)?;
+        paths = repository.staged()?;
         paths.retain(|path| changes.paths.contains(path) && !code.is_stray_secret(path));
     }
     changes.only(repository, paths)
@@ -34,7 +33,7 @@ pub fn for_experiment<'a>(
     if let Some(found) = baseline::of_commit(checkout, memory, setup, head)? {
         return Ok((found, uncommitted));
     }
-    baseline::ensure_not_taken_back(checkout, memory)?;
+    baseline::ensure_not_taken_back(checkout.code(setup), memory)?;
     if let Some(parent) =
         repository.parent_of(head).filter(|_| uncommitted.is_empty() && !is_repeat)
         && let Some(found) = baseline::of_commit(checkout, memory, setup, &parent)?

@@ -29,7 +29,7 @@ pub fn integrate(
             close(memory, plan, id, result)?;
             if memory.get(id)?.state() == State::Keep {
                 commit_keep(memory, cx.checkout, plan, id)?;
-                note_outputs(memory, id, result)?;
+                note_files(memory, id, result)?;
                 flag_overrun(memory, id)?;
                 flag_outlier(memory, id)?;
             }
@@ -40,7 +40,7 @@ pub fn integrate(
             format!("the result of #{id}{value} is not recorded")
         })?;
     // Whoever changed the user's edit, or the code around it, is still at work on it.
-    if !result.changes.code.is_empty() && !plan.is_placed {
+    if (!result.changes.code.is_empty() || result.baseline_flaw.is_some()) && !plan.is_placed {
         return Ok(record);
     }
     settle::settle(cx.store, cx.checkout, plan, &record, Occasion::Verdict).with_context(|| {
@@ -56,6 +56,9 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     // Another host takes a supervisor that was suspended for dead.
     if memory.get(id)?.state() == State::Unfinished {
         memory.reopen(id)?;
+    }
+    if let Some((baseline, reason)) = plan.baseline.zip(result.baseline_flaw.clone()) {
+        memory.leave_unfinished(baseline, reason)?;
     }
     memory.get_mut(id)?.training.wall_seconds = Some(result.wall_seconds);
     memory.close(id, result.outcome.clone(), Refunds::Always)?;
@@ -87,10 +90,12 @@ fn commit_keep(memory: &mut Memory, checkout: &Checkout, plan: &RunPlan, id: u64
     settle::commit_keep(checkout, plan, memory.get_mut(id)?, &message)
 }
 
-/// Hands on what is known of the trainer's outputs, so that every worktree knows them.
-fn note_outputs(memory: &mut Memory, id: u64, result: &RunResult) -> Result<()> {
+/// Notes the files that a keep's commit does not account for, so that every worktree knows them.
+fn note_files(memory: &mut Memory, id: u64, result: &RunResult) -> Result<()> {
     let inherited =
         memory.baseline_of(memory.get(id)?).and_then(|own| own.training.rewrites.clone());
+    memory.get_mut(id)?.training.hidden_inputs =
+        Some(result.changes.hidden.clone()).filter(|own| !own.is_empty());
     let mut outputs = result.changes.outputs.clone();
     outputs.extend(inherited.unwrap_or_default());
     memory.get_mut(id)?.training.rewrites = (!outputs.is_empty()).then(|| Vec::from_iter(outputs));

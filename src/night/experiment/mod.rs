@@ -31,19 +31,19 @@ use crate::record::Record;
 pub struct Experiment {
     plan: RunPlan,
     pub lease: RunLease,
-    watch: Watch,
+    watch: Option<Watch>,
     _lock: Lock,
 }
 
 impl Experiment {
-    /// Opens the running record, and begins to watch the files. The edit is saved with the record,
-    /// before duse writes it into the files or takes it out.
+    /// Opens the running record. The edit is saved with it, before duse writes it into the files or
+    /// takes it out.
     pub fn open(cx: NightContext<'_>, plan: RunPlan) -> Result<Self> {
         let (request, checkout) = (&plan.request, cx.checkout);
         pin::edit(&checkout.repository, &plan.edit)?;
         let commit = plan.edit.commit(&checkout.repository, &plan.head, &request.delta)?;
         cx.store.create()?;
-        let (lease, lock, baseline) = cx.store.update(|memory| {
+        let (lease, lock) = cx.store.update(|memory| {
             let id = memory.open(Change {
                 dimension: request.dimension.clone(),
                 delta: request.delta.clone(),
@@ -70,22 +70,35 @@ impl Experiment {
             let lock = lease.take(memory, &plan)?;
             checkout.state.write(StateFile::Latest, &id)?;
             starting::clear(cx.store);
-            Ok((lease, lock, plan.baseline.map(|id| memory.get(id).cloned()).transpose()?))
+            Ok((lease, lock))
         })?;
         checkout.state.remove(StateFile::Restored);
-        let watch = || {
+        Ok(Self { plan, lease, watch: None, _lock: lock })
+    }
+
+    /// Brings the files into the state that is to run, and begins to watch them. `run` does this
+    /// unless it is done.
+    pub fn begin(&mut self, cx: NightContext<'_>) -> Result<()> {
+        let Self { plan, lease, .. } = self;
+        let start = || {
+            let memory = cx.store.read()?;
+            let baseline = plan.baseline.map(|id| memory.get(id)).transpose()?;
             if plan.is_placed {
-                plan.edit.place(checkout)?;
+                plan.edit.place(cx.checkout)?;
             }
-            Watch::start(checkout.code(&plan.setup), &plan.edit, &plan.setup, baseline.as_ref())
+            Watch::start(cx.checkout.code(&plan.setup), &plan.edit, &plan.setup, baseline)
         };
-        let watch = watch().inspect_err(|error| lease.note_failure(error))?;
-        Ok(Self { plan, lease, watch, _lock: lock })
+        if self.watch.is_none() {
+            self.watch = Some(start().inspect_err(|error| lease.note_failure(error))?);
+        }
+        Ok(())
     }
 
     /// The run stage. It trains and judges, and changes neither the memory nor any branch.
     pub fn run(&mut self, cx: NightContext<'_>) -> Result<RunResult> {
-        run::run(cx, &self.plan, &self.lease, &mut self.watch)
+        self.begin(cx)?;
+        let watch = self.watch.as_mut().expect("the watch has begun");
+        run::run(cx, &self.plan, &self.lease, watch)
             .inspect_err(|error| self.lease.note_failure(error))
     }
 

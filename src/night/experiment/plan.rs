@@ -135,7 +135,8 @@ pub fn plan(
         if let Some(change) = memory.limits_changed_since(baseline) {
             return Err(baseline::does_not_apply(baseline.id, &change));
         }
-        let hidden = hidden::changed(code, &edit.tree, &edit.paths)?;
+        let mut hidden = hidden::new_or_changed(code, &edit.tree, baseline)?;
+        hidden.retain(|path| !edit.paths.contains(path));
         let obstacles = if is_placed { edit.obstacles(checkout)? } else { Vec::new() };
         if !obstacles.is_empty() {
             return Ok(Err(Refusal::InTheWay(obstacles)));
@@ -153,6 +154,12 @@ pub fn plan(
         }
     } else {
         report_missing_protected(cx, &settings.protected);
+    }
+    if edit.base != head {
+        cx.emit(Event::CommitIsEdit(&head));
+    }
+    if edit.paths.len() > 1 && !is_placed {
+        remarks.push(format!("the edit has {} files: {}", edit.paths.len(), some_of(&edit.paths)));
     }
     if !notes.is_empty() {
         remarks.push(format!(

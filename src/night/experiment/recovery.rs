@@ -6,7 +6,8 @@ use super::lease::{RunLease, lock_worktree};
 use super::plan::RunPlan;
 use super::settle::{self, Occasion};
 use crate::memory::{Outcome, Refunds, Store};
-use crate::night::checkout::{Checkout, Edit, outputs, pin};
+use crate::night::checkout::file_kind::is_notebook;
+use crate::night::checkout::{Checkout, Edit, StateFile, outputs, pin};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 
@@ -33,9 +34,12 @@ pub fn recover(store: &Store) -> Result<()> {
 pub fn clear_dead(store: &Store, checkout: Option<&Checkout>, dead_edit: DeadEdit) -> Result<()> {
     for lease in RunLease::all(store) {
         let plan = lease.plan();
-        let here =
-            checkout.filter(|own| plan.as_ref().is_some_and(|plan| plan.worktree == own.root()));
-        let claimed = if here.is_some() { lease.claim_patiently() } else { lease.claim() };
+        let is_in = |own: &&Checkout| plan.as_ref().is_some_and(|plan| plan.worktree == own.root());
+        // The project may have been moved or copied since.
+        let has_begun = |own: &&Checkout| own.state.read(StateFile::Latest) == Some(lease.id);
+        let here = checkout.filter(|own| is_in(own) || has_begun(own));
+        let claimed =
+            if here.as_ref().is_some_and(is_in) { lease.claim_patiently() } else { lease.claim() };
         let Some(_lock) = claimed else { continue };
         lease.end_trainer();
         if store.read()?.get(lease.id).is_ok_and(|record| record.state() == State::Running) {
@@ -64,7 +68,10 @@ fn finish_in_git(
     record: &Record,
     dead_edit: DeadEdit,
 ) -> Result<()> {
-    outputs::remember(checkout, &outputs::known(checkout))?;
+    // The trainer may have written these. A notebook may hold later work as well.
+    let mut written = outputs::known(checkout);
+    written.retain(|path| !is_notebook(path));
+    outputs::remember(checkout, &written, |_| true)?;
     let is_as_it_ran = || {
         let now = Edit::capture(checkout, &plan.edit.base, &plan.edit.paths)?;
         checkout.code(&plan.setup).differences(&plan.edit.tree, &now.tree).map(|own| own.is_empty())

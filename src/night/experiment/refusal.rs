@@ -46,7 +46,7 @@ impl Refusal {
                 format!("the edit changes {}, which is protected", some_of(paths))
             }
             Self::Hidden(paths) => format!(
-                "{} is new or has changed since the baseline, and git does not watch it",
+                "{} is new or has changed since the baseline, and no commit holds that version",
                 some_of(paths)
             ),
             Self::InTheWay(paths) => format!(

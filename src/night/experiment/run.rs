@@ -12,14 +12,16 @@ use super::{outcome, seed};
 use crate::decide::gate::{Gate, GateMode};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
-use crate::night::checkout::protection;
+use crate::night::checkout::file_kind::FileKind;
+use crate::night::checkout::mention::Access;
 use crate::night::checkout::watch::{Changes, Watch};
+use crate::night::checkout::{outputs, protection};
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
-use crate::record::State;
 use crate::record::curve::Curve;
 use crate::record::event::{Event, RunProgress};
+use crate::record::{Record, State};
 use crate::support::numbers::some_of;
 
 const ERROR_LINES: usize = 6;
@@ -39,6 +41,8 @@ pub struct RunResult {
     /// The baseline's curve, if the gate compared the run with it.
     pub gated_against: Option<Curve>,
     pub changes: Changes,
+    /// Why the baseline has turned out to have no verdict.
+    pub baseline_flaw: Option<String>,
 }
 
 struct Runner<'a> {
@@ -82,14 +86,28 @@ pub fn run(
         remarks.extend(runner.run_again(&mut outcome)?);
     }
     let changes = cx.store.retry_write(|| runner.changes(), || !cx.cancel.is_cancelled())?;
+    let mut baseline_flaw = None;
     if !changes.code.is_empty() {
         let names = some_of(&Vec::from_iter(changes.code.iter().cloned()));
         outcome = outcome::without_verdict(outcome, format!("{names} changed during the run"));
-        let files =
-            if plan.is_placed { "that change stays" } else { "the files stay as they are now" };
-        remarks.push(format!(
-            "{files}. If the trainer writes such a file, take it out of git with `git rm --cached`"
-        ));
+        remarks.extend((!plan.is_placed).then(|| "the files stay as they are now".to_owned()));
+        remarks.extend(baseline.is_none().then(|| {
+            "if the trainer itself writes that, commit it, or take it out of git with `git rm --cached`"
+                .to_owned()
+        }));
+    } else if let Some(baseline) = baseline.filter(|_| outcome.value.is_some()) {
+        let inputs = runner.mistaken_outputs(baseline, &changes)?;
+        outputs::forget(cx.checkout, &inputs)?;
+        if !inputs.is_empty() {
+            let flaw = format!(
+                "{} changed during #{}, and the trainer does not write it",
+                some_of(&inputs),
+                baseline.id
+            );
+            outcome =
+                outcome::without_verdict(outcome, format!("its baseline has no verdict: {flaw}"));
+            baseline_flaw = Some(flaw);
+        }
     }
     remarks.extend(output_remark(cx, &changes.new_outputs));
     if let Some(why) = mode.reason().filter(|_| gated.is_some())
@@ -108,6 +126,7 @@ pub fn run(
         remarks.push(format!("new untracked files, left alone and no part of the edit: {names}"));
     }
     if baseline.is_none()
+        && outcome.state == Some(State::Crash)
         && outcome.value.is_none()
         && matches!(run.end, TrainerEnd::Process(Ending::Exited(0)))
     {
@@ -127,6 +146,7 @@ pub fn run(
         },
         gated_against: baseline_curve,
         changes,
+        baseline_flaw,
     })
 }
 
@@ -191,6 +211,28 @@ impl Runner<'_> {
             changes.code.insert(format!("the protected {entry}"));
         }
         Ok(changes)
+    }
+
+    /// The tracked files that were taken for outputs in a baseline's run, and that this run, the
+    /// first to finish after it, has not written. Someone else must have changed them then.
+    fn mistaken_outputs(&self, baseline: &Record, changes: &Changes) -> Result<Vec<String>> {
+        let (checkout, edit) = (self.cx.checkout, &self.plan.edit);
+        let follows =
+            |own: &Record| own.compared_with == Some(baseline.id) && own.measured().is_some();
+        let is_first = baseline.compared_with.is_none() && !self.memory.records.iter().any(follows);
+        let unwritten = baseline.training.rewrites.iter().flatten().filter(|path| {
+            is_first && !changes.outputs.contains(*path) && FileKind::of(path) != FileKind::Output
+        });
+        let mut inputs = Vec::new();
+        for path in unwritten {
+            let is_tracked = checkout.repository.files_of(&edit.base)?.contains_key(path);
+            if is_tracked
+                && checkout.code(&self.plan.setup).access(&edit.base, path)? != Access::Written
+            {
+                inputs.push(path.clone());
+            }
+        }
+        Ok(inputs)
     }
 
     fn gain_of(&self, value: f64) -> Option<f64> {

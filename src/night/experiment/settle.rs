@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::plan::RunPlan;
 use crate::memory::Store;
-use crate::night::checkout::{Checkout, Edit, hidden, pin, undo};
+use crate::night::checkout::{Checkout, Edit, pin, undo};
 use crate::os::files::shown;
 use crate::record::{Record, State};
 use crate::support::numbers::some_of;
@@ -20,9 +20,10 @@ pub enum Occasion {
     Recovery,
 }
 
-/// Whether someone has checked out other code since the experiment began.
+/// Whether someone has checked out another branch or commit since the experiment began.
 fn has_left(Checkout { repository, .. }: &Checkout, plan: &RunPlan) -> bool {
-    repository.branch() != plan.branch || !repository.is_ancestor_of_head(&plan.head)
+    repository.branch() != plan.branch
+        || plan.branch.is_none() && !repository.is_ancestor_of_head(&plan.head)
 }
 
 /// HEAD, if a commit of the edit on top of it would hold the code that ran.
@@ -65,7 +66,7 @@ pub fn settle(
     record: &Record,
     occasion: Occasion,
 ) -> Result<Vec<String>> {
-    let (mut settled, code) = (record.clone(), checkout.code(&plan.setup));
+    let mut settled = record.clone();
     let remarks = match record.state() {
         State::Keep => take_in(store, checkout, plan, &mut settled)?,
         // A failed baseline is the user's own work, with nothing to go back to.
@@ -81,9 +82,6 @@ pub fn settle(
             memory.get_mut(record.id)?.training.clone_from(&settled.training);
             Ok(())
         })?;
-    }
-    if !hidden::is_remembered(code) || plan.baseline.is_none() && record.state() == State::Keep {
-        hidden::remember(code, &plan.edit.tree)?;
     }
     checkout.remember_untracked().map(|()| remarks)
 }
@@ -135,7 +133,7 @@ fn take_in(
     }
     repository.git.run(&["update-ref", &format!("refs/duse/{commit}"), &commit])?;
     Ok(vec![format!(
-        "HEAD has moved on, so the change is on no branch; `git cherry-pick {commit}` adds it"
+        "HEAD has moved on, so the change is on no branch; commit it if the files still hold it, or else `git cherry-pick {commit}`"
     )])
 }
 
@@ -147,37 +145,53 @@ fn take_back(
     record: &Record,
     occasion: Occasion,
 ) -> Result<Vec<String>> {
-    let mut remarks = Vec::new();
-    // A commit during the run has swept the edit in. One after a kill is the user's decision.
-    let may_commit = occasion == Occasion::Verdict || checkout.repository.head()? == plan.head;
+    let (repository, mut remarks, mut edits) =
+        (&checkout.repository, Vec::new(), vec![plan.edit.clone()]);
+    // A commit during the run has swept the edit in. One after a kill is the user's decision, and
+    // so is a reset to other code, which leaves a run without a verdict.
+    let may_commit = match occasion {
+        Occasion::Verdict => {
+            record.state().has_verdict() || repository.is_ancestor_of_head(&plan.head)
+        }
+        Occasion::Recovery => repository.head()? == plan.head,
+    };
     if may_commit && !has_left(checkout, plan) {
         let message = format!("Undo experiment {}: {}\n", record.id, one_line(&record.delta, 50));
-        let committed = undo::in_branch(checkout, &plan.edit, plan.branch.as_deref(), &message)?;
-        if !committed.is_empty() {
-            remarks.push(format!(
-                "the edit was committed, so a new commit undoes it: {}",
-                some_of(&committed)
-            ));
-        }
+        edits.insert(0, undo::in_branch(checkout, &plan.edit, plan.branch.as_deref(), &message)?);
+        remarks
+            .extend(naming("the edit was committed, so a new commit undoes it", &edits[0].paths));
     }
     // A file of the user's that `git add -A` swept into the edit becomes untracked again.
     let spared = if plan.is_placed { HashSet::new() } else { checkout.state.untracked() };
-    let undone = undo::in_files(checkout, store, &plan.edit, &spared)?;
-    if !undone.removed.is_empty() {
-        remarks
-            .push(format!("the undo removed the edit's new files: {}", some_of(&undone.removed)));
+    for edit in edits.iter().filter(|edit| !edit.is_empty()) {
+        let undone = undo::in_files(checkout, store, edit, &spared)?;
+        remarks.extend(naming("the undo removed the edit's new files", &undone.removed));
+        remarks.extend(naming(
+            "not undone, because the edit's lines have changed since",
+            &undone.left,
+        ));
+        remarks.extend(naming("`git submodule update` finishes the undo", &undone.submodules));
+        remarks.extend(undone.saved.map(|saved| {
+            format!(
+                "the edit's files had changed since; that version is saved in {}",
+                shown(&saved)
+            )
+        }));
     }
-    if let Some(saved) = undone.saved {
-        remarks.push(format!(
-            "later changes to the edit's files stay; both together are in {}",
-            shown(&saved)
+    for tip in
+        ["HEAD"].into_iter().chain(plan.branch.as_deref().filter(|_| has_left(checkout, plan)))
+    {
+        let holding = plan.edit.paths_alike(repository, &plan.edit.tree, tip).unwrap_or_default();
+        let branch = tip.trim_start_matches("refs/heads/");
+        remarks.extend(naming(
+            &format!("not undone, because a commit of yours in {branch} holds the edit"),
+            &holding,
         ));
     }
-    if !undone.left.is_empty() {
-        remarks.push(format!(
-            "not undone, because the edit's lines have changed since: {}",
-            some_of(&undone.left)
-        ));
-    }
+    remarks.dedup();
     Ok(remarks)
+}
+
+fn naming(what: &str, paths: &[String]) -> Option<String> {
+    (!paths.is_empty()).then(|| format!("{what}: {}", some_of(paths)))
 }

@@ -66,7 +66,7 @@ impl Proposer for AgentProposer {
             if usage_limit::is_named_in(&finished) { Failure::UsageLimit } else { Failure::Error };
         let mut account = excerpt(&finished.account("the agent"), 600);
         match finished.ending {
-            Ending::Exited(0) => {}
+            Ending::Exited(0) if !usage_limit::is_notice(finished.last_line()) => {}
             Ending::Exited(keeper::NOT_FOUND) => {
                 let hint = "install the agent, or correct --agent. It starts in a checkout of its \
                             own, so give any file outside git by its full path";
@@ -96,7 +96,7 @@ impl Proposer for AgentProposer {
         let left_out = Vec::from_iter(changes.outside.into_keys().chain(changes.ignored));
         let left_out = (!left_out.is_empty()).then(|| {
             format!(
-                "the agent's change to {} is no part of the edit, since git does not hold it",
+                "the agent's change to {} is no part of the edit, since that file is ignored or not committed",
                 some_of(&left_out)
             )
         });

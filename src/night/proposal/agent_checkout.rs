@@ -154,10 +154,10 @@ impl AgentCheckout {
             "--exclude-standard",
             "--directory",
         ])?;
-        ignored.retain(|path| {
-            !path.contains("cache")
-                && !start.copies.keys().any(|copy| Path::new(copy).starts_with(path))
-        });
+        let is_cache = |path: &String| path.ends_with('/') && path.contains("cache");
+        let has_copy =
+            |path: &String| start.copies.keys().any(|copy| Path::new(copy).starts_with(path));
+        ignored.retain(|path| !is_cache(path) && !has_copy(path));
         let edit = Edit::of_paths(&checkout.repository, &start.head, &now, paths)?;
         Ok(AgentChanges { edit, outside, ignored })
     }

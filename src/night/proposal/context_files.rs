@@ -8,7 +8,7 @@ use crate::memory::{PRIVATE, REPORT_FILE};
 use crate::night::checkout::file_kind::is_document;
 use crate::night::checkout::{Checkout, Edit};
 use crate::os::files::read_at_most;
-use crate::os::secrets::is_secret_file;
+use crate::os::secrets::may_be_secret;
 
 /// Where coding agents find a project's instructions and settings.
 const INSTRUCTIONS: &str = "AGENTS.md AGENTS.override.md CLAUDE.md CLAUDE.local.md GEMINI.md \
@@ -58,6 +58,6 @@ fn paths(checkout: &Checkout) -> Result<Vec<String>> {
     others.extend(untracked);
     let in_submodules = repository.git.paths(&["ls-files", "-z", "--recurse-submodules"])?;
     others.extend(in_submodules.into_iter().filter(|path| !committed.contains_key(path)));
-    paths.extend(others.into_iter().filter(|path| !is_secret_file(path)));
+    paths.extend(others.into_iter().filter(|path| !may_be_secret(path)));
     Ok(paths)
 }
