@@ -13,7 +13,7 @@ fn a_squash_merge_keeps_its_baseline_after_its_commits_are_pruned() {
     folder.git("checkout -q main && git merge -q --squash night");
     folder.set("more.sh", "W=0.2");
     folder.run(TRY).exits(1).says("a merge or rebase is under way");
-    folder.git("commit -qm night && git branch -qD night");
+    folder.git("commit -qm night && git merge -q --squash night && git branch -qD night");
     folder.git("reflog expire --expire=now --all && git gc -q --prune=now");
     let harmful = folder.json(TRY);
     assert_eq!((&harmful["status"], &harmful["baseline_bpb"]), (&json!("discard"), &json!(1.5)));
@@ -82,7 +82,8 @@ fn a_keep_that_was_taken_back_hands_its_gain_to_nothing() {
     let folder = Folder::lab("");
     folder.attempt("V=0.1", "");
     folder.ok("amend 2 --status discard").says("still committed");
-    folder.run("loop --agent true").exits(1).says("git revert HEAD");
+    folder.sh("echo more >> README.md; git commit -qam notes").exits(0);
+    folder.run("loop --agent true").exits(1).says("take it out with `git revert");
 }
 
 #[test]

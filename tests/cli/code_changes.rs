@@ -169,3 +169,73 @@ fn a_notebook_that_runs_in_place_is_still_kept_and_undone() {
         );
     }
 }
+
+#[test]
+fn data_that_the_user_changes_during_a_baseline_is_no_output() {
+    let lab = |reading: &str| {
+        let folder = Folder::unmeasured_lab(reading);
+        folder.sh("echo 1 > mix.csv; git add -A; git commit -qm data").exits(0);
+        folder.during_run("echo 5 > mix.csv");
+        folder
+    };
+    lab("cat mix.csv").ok("try -m baseline").says("#1 unfinished");
+    let folder = lab("data=mix.csv");
+    folder.ok("try -m baseline").says("#1 keep");
+    folder.set("cfg.sh", "V=1");
+    folder.ok(TRY).says("mix.csv changed during #1, and the trainer does not write it");
+    assert_eq!(column(&folder.records(), "cut_short"), json!([true, true]));
+    assert_eq!(folder.git("status --porcelain"), " M cfg.sh\n M mix.csv\n");
+}
+
+#[test]
+fn outputs_that_come_later_or_by_hand_cost_no_run() {
+    let folder = Folder::unmeasured_lab("echo $V >> table.csv; [ $V = 2.0 ] || echo $V > best.pt");
+    folder.sh("touch table.csv best.pt; git add -A; git commit -qm outputs; sh train.sh").exits(0);
+    folder.sh("duse try -m baseline && sh train.sh").exits(0);
+    assert_eq!(folder.attempt("V=2.5", "")["status"], "discard");
+    assert_eq!(folder.attempt("echo V=1.5 > made.sh; . ./made.sh", "")["status"], "keep");
+    assert_eq!(folder.line("table.csv"), "2.0\n2.0\n2.0\n2.5\n1.5");
+}
+
+#[test]
+fn settings_that_appear_or_a_changed_env_file_hand_no_gain_to_an_edit() {
+    let folder = Folder::unmeasured_lab("[ ! -e local.conf ] || . ./local.conf; . ./.env");
+    folder.sh("echo KEY= > .env; git add -A; git commit -qm env; duse try -m baseline").exits(0);
+    folder.during_run("echo V=1 > local.conf");
+    assert_eq!(folder.attempt("V=1.9", "")["reason"], "local.conf changed during the run");
+    folder.sh("rm local.conf; echo KEY=made-up > .env").exits(0);
+    folder.run(TRY).exits(1).says(".env is new or has changed");
+    folder.git("stash -q -- cfg.sh && duse try -m baseline && git stash pop -q");
+    folder.ok(TRY).says("keep");
+    assert_eq!(folder.git("status --porcelain"), " M .env\n");
+}
+
+#[test]
+fn each_baseline_remembers_the_untracked_code_that_it_ran_with() {
+    let folder = Folder::unmeasured_lab(". ./local.sh");
+    folder.sh("echo local.sh > .git/info/exclude; touch local.sh; duse try -m baseline").exits(0);
+    folder.git(
+        "worktree add -q ../second && cd ../second && echo W=1 > local.sh && echo V=1 > cfg.sh",
+    );
+    folder
+        .sh(&format!("cd ../second && duse {TRY}"))
+        .exits(1)
+        .says("local.sh is new or has changed");
+    folder.sh("cd ../second && git checkout cfg.sh && duse try -m baseline").exits(0);
+    assert_eq!(folder.attempt("V=1.5", "")["compared_with"], 1);
+}
+
+#[test]
+fn an_amended_commit_during_a_run_neither_loses_a_keep_nor_saves_a_discard() {
+    for amend in ["git commit -q --amend -m reworded", "git commit -qa --amend --no-edit"] {
+        let folder = Folder::lab("");
+        for (cfg, value) in [("V=2.5", 2.0), ("V=1.5", 1.5)] {
+            folder.during_run(amend);
+            folder.attempt(cfg, "");
+            assert_eq!(
+                (folder.value_of("HEAD"), folder.git("status --porcelain").as_str()),
+                (value, "")
+            );
+        }
+    }
+}

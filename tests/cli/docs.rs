@@ -215,7 +215,8 @@ fn every_link_within_the_manual_leads_somewhere() {
             let target = if found[1].is_empty() { own } else { own.with_file_name(&found[1]) };
             let has_heading = |anchor: regex::Match<'_>| {
                 let heading = format!("# {}\n", anchor.as_str().replace('-', " "));
-                std::fs::read_to_string(&target).unwrap().to_lowercase().contains(&heading)
+                let text = std::fs::read_to_string(&target).unwrap().to_lowercase();
+                text.replace(['\'', '.'], "").contains(&heading)
             };
             assert!(
                 target.exists() && found.get(2).is_none_or(has_heading),

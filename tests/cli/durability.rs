@@ -186,6 +186,9 @@ fn a_night_with_its_diffs_and_curves_outlives_git_clean_and_git_stash() {
         folder.sh(&script).exits(0).says("+SCALE=1.01").says("points");
         assert_eq!(folder.git("status --porcelain"), "");
     }
+    folder
+        .sh("echo mine > draft; git stash -q --all; duse list; git stash pop; cat draft")
+        .says("mine");
     folder.sh("rm -rf .git && git init -q && git add -A && ! git ls-files | grep ^.duse").exits(0);
 }
 

@@ -142,3 +142,13 @@ fn a_repeat_has_another_seed_in_its_variable_and_in_the_stock_trainer() {
     folder.configure("seed = { file = 'cfg.sh', pattern = 'SEED=(.*)' }");
     folder.ok("try --repeat").says("finds no seed that it may change in cfg.sh");
 }
+
+#[test]
+fn a_limit_that_came_after_the_baseline_holds_too() {
+    let folder = Folder::lab(VRAM);
+    folder.configure("limits.peak_vram_mb = 20");
+    assert_eq!(folder.attempt("V=1.5", "")["status"], "discard");
+    folder.configure("limits.peak_vram_mb = 200");
+    folder.set("cfg.sh", "V=1.4");
+    folder.run("try -d optimizer -m big").exits(1).says("was 20 and is 200");
+}

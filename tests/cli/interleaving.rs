@@ -60,7 +60,7 @@ fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
     folder.during_run(&before);
     folder.write("../after", after);
     let edit = format!(
-        "sed -i '1s/.*/V={}/' cfg.sh; echo >> helper{tenths}.sh",
+        "sed -i '1s/.*/V={}/' cfg.sh; echo '# edit{newest}.' >> helper{tenths}.sh",
         f64::from(*tenths) / 10.0
     );
     if *is_loop {
@@ -73,7 +73,7 @@ fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
         folder.sh(&format!("{edit}; git add helper*; : > ~/code; {attempt}"));
     }
 
-    let everything = "cat *.md *.sh .env; git log -p -m --all --reflog";
+    let everything = "cat *.md *.sh .env; git log -p -m --all $(git stash list --format=%H)";
     let found = folder.sh(everything).stdout;
     for mark in folder.sh("cat ~/notes ~/code").stdout.lines() {
         assert!(found.contains(mark), "`{mark}` is lost");
@@ -87,9 +87,15 @@ fn play(folder: &Folder, Round { is_loop, tenths, actions }: &Round) {
     folder.ok("list");
     assert_eq!(folder.sh("ls .duse/supervisors | grep json").stdout, "");
     folder.assert_keeps_are_true();
-    let kept = folder.last_record();
-    if kept["id"] != newest && kept["status"] == "keep" && kept["delta"] == "change" {
-        let patch = folder.read(kept["patch"].as_str().unwrap());
+    let last = folder.last_record();
+    let is_experiment = last["id"] != newest && last["delta"] == "change";
+    if is_experiment && last["status"] == "discard" && folder.git("symbolic-ref HEAD") == own_branch
+    {
+        let left = folder.sh(&format!("grep -F edit{newest}. *.sh; git grep -F edit{newest}. HEAD; git grep --cached -F edit{newest}."));
+        assert_eq!(left.stdout, "", "a discarded edit has stayed");
+    }
+    if is_experiment && last["status"] == "keep" {
+        let patch = folder.read(last["patch"].as_str().unwrap());
         assert!(!(patch.contains(".md") || *is_loop && patch.contains("mark")), "{patch}");
     }
 }
@@ -110,7 +116,7 @@ proptest! {
 
     #[test]
     fn no_file_is_lost_no_branch_moves_and_every_keep_is_true(rounds in vec(round(), 3..6)) {
-        let folder = Folder::lab_for_loop("");
+        let folder = Folder::lab_for_loop("echo $V >> results.csv");
         folder.git("checkout -qb paper && echo a week > paper.tex && git add -A && git commit -qm paper");
         folder.git("checkout -q night && touch ~/marks ~/notes ~/code");
         for round in &rounds {

@@ -105,5 +105,18 @@ fn a_discard_that_was_not_undone_stays_out_of_the_next_edit_to_its_file() {
     folder.install("git", &format!("{kill}\nPATH=${{PATH#*:}} exec git \"$@\""));
     assert_ne!(folder.run(TRY).code, 0);
     folder.sh("rm ~/bin/git; echo 'V=$(awk \"BEGIN { print $V - 1 }\")' >> cfg.sh").exits(0);
-    folder.ok(TRY).says("undoing #2 (discard)").says("#3 keep: val_bpb 1.000000");
+    folder.ok(TRY).says("cleaning up after #2 (discard)").says("#3 keep: val_bpb 1.000000");
+}
+
+#[test]
+fn a_project_that_was_moved_after_a_kill_is_set_right_too() {
+    let folder = Folder::lab_for_loop("");
+    folder.during_run("echo $$ > ~/worker; sleep 600");
+    let mut night = folder.start("loop --agent 'echo V=9 > cfg.sh'");
+    folder.pid_in("../worker");
+    night.kill().unwrap();
+    night.wait().unwrap();
+    let moved =
+        folder.sh("mv ~/work ~/moved && cd ~/moved && duse list >&2 && git status --porcelain");
+    assert_eq!(moved.exits(0).stdout, "");
 }

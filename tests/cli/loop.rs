@@ -241,7 +241,7 @@ fn a_loop_killed_during_the_agents_turn_leaves_nothing_and_starts_again() {
 fn a_usage_limit_is_waited_out_once_the_agent_has_worked() {
     let limit = "echo Usage limit reached; exit 1";
     for (failure, hours) in
-        [(limit, ""), ("echo You have hit your limit", ""), ("exit 1", "--hours 1")]
+        [(limit, ""), ("IMPROVE; echo You have hit your limit", ""), ("exit 1", "--hours 1")]
     {
         let folder = Folder::night();
         agent(&folder, &["IMPROVE", failure, failure, failure, "IMPROVE"]);

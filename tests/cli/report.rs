@@ -100,11 +100,10 @@ fn a_browser_lays_the_page_out_and_shows_the_text_as_typed() {
 #[test]
 fn the_page_leaves_out_a_file_that_is_named_like_a_secret() {
     let folder = Folder::lab("");
-    for name in [".env", "my keys/wandb é.key", "secrets/hub.json", "z.sh"] {
-        folder.set(name, &format!("content of {name}"));
-    }
-    folder.git("add -A && git commit -qm all && duse try -d optimizer -m all --keep-if-equal");
-    folder.ok("show 2").says("+content of .env");
+    let files = "for name in .env 'my keys/wandb é.key' secrets/hub.json z.sh; do echo content of $name > \"$name\"; done";
+    folder.agent_beside("", &format!("mkdir 'my keys' secrets; {files}"));
+    folder.ok("loop --max 1 --agent agent");
+    folder.ok("show 4").says("+content of .env");
     folder.ok("report");
     let page = folder.read("duse-report.html");
     assert_eq!(page.matches("content of").count(), 1);

@@ -18,7 +18,9 @@ fn an_undo_leaves_work_in_a_submodule_and_runs_no_hook() {
     let folder = night_after(&format!("{SUBMODULE}; git config submodule.recurse true; {hook}"));
     folder.sh("cd lib && git commit -q --allow-empty -m two && echo mine > eval.py").exits(0);
     folder.edit(1.01, "");
-    folder.ok("try -d optimizer -m worse").says("discard");
+    folder.run("try -d optimizer -m worse").exits(1).says("lib/eval.py is new or has changed");
+    folder.sh("cd lib && git commit -qam three").exits(0);
+    folder.ok("try -d optimizer -m worse").says("`git submodule update` finishes the undo: lib");
     assert_eq!((folder.scale(), folder.read("lib/eval.py")), ("1".into(), "mine\n".into()));
 }
 

@@ -138,3 +138,42 @@ fn a_commit_that_sweeps_in_a_losing_edit_loses_only_that_edit() {
     assert_eq!(folder.git("diff --name-only main"), "thesis.md\n");
     assert_eq!(folder.git("status --porcelain"), "");
 }
+
+#[test]
+fn a_commit_that_mixes_the_users_line_with_the_agents_keeps_only_the_users() {
+    let folder = Folder::unmeasured_lab("");
+    folder.write("cfg.sh", "V=2.0\n#\n#\n#\n#\n");
+    folder.git("commit -qam long && duse try -m b && duse try --repeat && duse try --repeat");
+    folder.agent_beside("", "sed -i s/2.0/9.0/ cfg.sh");
+    folder.during_run("echo '# mine' >> cfg.sh; git commit -qam mine");
+    folder.run(LOOP).exits(1).says("a new commit undoes it");
+    assert_eq!(folder.git("show HEAD:cfg.sh"), "V=2.0\n#\n#\n#\n#\n# mine\n");
+    assert_eq!(folder.git("status --porcelain"), "");
+}
+
+#[test]
+fn a_losing_edit_that_the_user_took_to_another_branch_is_pointed_out() {
+    let folder = Folder::lab_for_loop("");
+    folder.agent_beside("", LOSE);
+    folder.during_run("git commit -qam notes; git checkout -qb feature");
+    folder.ok(LOOP).says("a commit of yours in night holds the edit: cfg.sh");
+}
+
+#[test]
+fn a_staged_version_and_work_in_progress_are_left_alone() {
+    let folder = Folder::lab_for_loop("");
+    folder.agent_beside("echo V=7 > cfg.sh; git add cfg.sh; echo V=2.0 > cfg.sh", LOSE);
+    folder.run(LOOP).exits(1).says("not committed");
+    assert_eq!(folder.git("show :cfg.sh"), "V=7\n");
+    folder.sh("git reset -q; echo W=1 > more.sh; duse init --budget 30").exits(0);
+    folder.run(LOOP).exits(1).says("more.sh has changes that are not committed");
+}
+
+#[test]
+fn an_edit_that_cannot_be_written_is_taken_out_and_counts_as_a_failed_turn() {
+    let folder = Folder::lab_for_loop("");
+    folder.install("git", "case \"$*\" in *'read-tree -m -u'*) [ -e ~/failed ] || { touch ~/failed; echo V=1.5 > cfg.sh; exit 1; };; esac\nPATH=${PATH#*:} exec git \"$@\"");
+    folder.agent_beside("", WIN);
+    folder.run(&format!("{LOOP} --hours 1")).exits(1).says("no run had a verdict in 1 attempt");
+    assert_eq!(folder.git("status --porcelain"), "");
+}
