@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use super::file_kind::may_hold_an_edit;
 use super::{Checkout, Code, hidden, protection};
 use crate::memory::Memory;
 use crate::memory::settings::Settings;
@@ -73,7 +74,9 @@ fn with_code_of<'a>(
         else {
             continue;
         };
-        let changed = checkout.editable(changed);
+        let mut changed = checkout.editable(changed);
+        let rewrites = keep.training.rewrites.as_deref().unwrap_or_default();
+        changed.retain(|path| !rewrites.contains(path) || may_hold_an_edit(path));
         if changed.is_empty() {
             return Ok(Some(keep));
         } else if code.among(wanted, changed)?.is_empty() {
@@ -126,10 +129,7 @@ fn keeps_with_trees<'a>(
         let own = record.training.setup.as_deref();
         record.is_measured_keep() && own.is_some() && setup.is_none_or(|setup| own == Some(setup))
     };
-    let with_object = |record: &'a Record| {
-        let training = &record.training;
-        Some((record, training.tree.as_ref().or(training.commit.as_ref()).filter(is_hash)?))
-    };
+    let with_object = |record: &'a Record| Some((record, object_of(record)?));
     let keeps =
         Vec::from_iter(memory.records.iter().rev().filter(is_wanted).filter_map(with_object));
     let asked: String = keeps.iter().map(|(_, object)| format!("{object}^{{tree}}\n")).collect();
@@ -147,11 +147,8 @@ fn keeps_with_trees<'a>(
 /// Fails if HEAD has the code of a keep that was taken back in the memory, and not in git.
 pub fn ensure_not_taken_back(code: Code<'_>, memory: &Memory) -> Result<()> {
     let has_this_code = |own: &&Record| {
-        own.training
-            .tree
-            .as_ref()
-            .filter(is_hash)
-            .is_some_and(|tree| has_same_code(code, tree, "HEAD"))
+        own.training.tree.is_some()
+            && object_of(own).is_some_and(|tree| has_same_code(code, tree, "HEAD"))
     };
     let is_taken_back = |own: &&Record| own.state() != State::Keep && own.compared_with.is_some();
     let Some(record) = memory.records.iter().filter(is_taken_back).rfind(has_this_code) else {
@@ -167,9 +164,10 @@ pub fn ensure_not_taken_back(code: Code<'_>, memory: &Memory) -> Result<()> {
     ))
 }
 
-/// Whether a record's word for an object is a hash. Nothing else may reach git.
-fn is_hash(name: &&String) -> bool {
-    name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit())
+/// A keep's tree, or else its commit. Only a hash may reach git.
+pub fn object_of(Record { training, .. }: &Record) -> Option<&String> {
+    let is_hash = |name: &&String| name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit());
+    training.tree.as_ref().or(training.commit.as_ref()).filter(is_hash)
 }
 
 /// Fails if the protected files differ from the nearest keep's. Only a person may decide that the

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::Checkout;
 use super::file_kind::{CONFIG_EXTENSIONS, FileKind, PROGRAM_EXTENSIONS, is_document};
 use super::mention::{self, Access, CodeLine, file_name};
+use super::{Checkout, Edit};
 use crate::os::secrets::{is_dotenv, is_surely_secret};
 
-/// More untracked programs than this, in untracked folders, are an installed environment.
+/// More files than this, in untracked folders, are data or an installed environment.
 const MOST_NESTED_INPUTS: usize = 200;
 
 /// A checkout with the command that trains in it.
@@ -49,18 +49,52 @@ impl Code<'_> {
     pub fn outside_inputs(self, tree: &str) -> Result<Vec<String>> {
         let repository = &self.checkout.repository;
         let mut paths = repository.git.paths(&["ls-files", "-z", "--others", "--directory"])?;
-        paths.retain(|path| {
-            !path.ends_with('/') && (FileKind::of(path).is_source() || is_dotenv(path))
-        });
+        let folders = Vec::from_iter(paths.extract_if(.., |path| path.ends_with('/')));
+        let is_input = |path: &String| FileKind::of(path).is_source() || is_dotenv(path);
+        paths.retain(is_input);
+        let mut nested = repository.untracked()?;
+        for folder in folders.iter().filter(|own| !own.ends_with("__pycache__/")) {
+            let entries =
+                std::fs::read_dir(repository.root.join(folder)).into_iter().flatten().flatten();
+            let entries = Vec::from_iter(entries.take(MOST_NESTED_INPUTS + 1));
+            if entries.len() <= MOST_NESTED_INPUTS {
+                let files = entries.iter().filter(|entry| entry.path().is_file());
+                paths.extend(
+                    files
+                        .map(|entry| format!("{folder}{}", entry.file_name().display()))
+                        .filter(is_input),
+                );
+            }
+        }
         let tracked = repository.git.paths(&["ls-files", "-z", "--", "*.env*"])?;
         paths.extend(tracked.into_iter().filter(|path| is_dotenv(path)));
-        let mut nested = repository.untracked()?;
-        nested.retain(|path| FileKind::of(path) == FileKind::Program);
+        nested.retain(is_input);
         paths.extend(if nested.len() > MOST_NESTED_INPUTS { Vec::new() } else { nested });
         paths.retain(|path| !is_document(path));
         paths.sort();
         paths.dedup();
         self.named(tree, self.checkout.without_own(paths))
+    }
+
+    /// The paths that the code of `tree` names, and that of `base` does not.
+    pub fn newly_named(self, base: &str, tree: &str, paths: Vec<String>) -> Result<Vec<String>> {
+        let mut named = self.named(tree, paths)?;
+        let before = self.named(base, named.clone())?;
+        named.retain(|path| !before.contains(path));
+        Ok(named)
+    }
+
+    /// The new untracked files that an edit has begun to read, and so should hold.
+    pub fn forgotten_files(self, edit: &Edit) -> Result<Vec<String>> {
+        let mut new = self.checkout.editable(self.checkout.new_untracked()?);
+        new.retain(|path| FileKind::of(path) != FileKind::Output);
+        let mut forgotten = Vec::new();
+        for path in self.newly_named(&edit.base, &edit.tree, new)? {
+            if matches!(self.access(&edit.tree, &path)?, Access::OnlyRead | Access::Unknown) {
+                forgotten.push(path);
+            }
+        }
+        Ok(forgotten)
     }
 
     /// How the code uses a file.

@@ -15,6 +15,10 @@ const DOCUMENT_WORDS: &str = "readme note notes todo ideas journal changelog lic
     authors contributing plan gitignore";
 const DOCUMENT_FOLDERS: &str = "doc docs notes paper papers .github .vscode .idea .claude .codex \
     .gemini .cursor .agents";
+const DATA_WORDS: &str = "data dataset datasets corpus input inputs train valid val test vocab merges \
+    labels prompt prompts templates skills assets images examples requirements constraints cmakelists";
+const WEIGHTS_EXTENSIONS: &str = "bin pkl pickle npy npz h5 keras onnx joblib msgpack";
+const WEIGHTS_WORDS: &str = "model weights best last final adapter";
 const OUTPUT_EXTENSIONS: &str = "log out err lock pt pth ckpt safetensors";
 const OUTPUT_WORDS: &str = "out output outputs log logs result results metrics history progress \
     checkpoint checkpoints ckpt predictions scores artifacts runs wandb";
@@ -57,7 +61,9 @@ impl FileKind {
         let in_folder =
             |list| name.folders.iter().flat_map(|own| words(own)).any(|word| is_among(list, &word));
         let is_config = is_among(CONFIG_EXTENSIONS, &name.extension) || name.has_word(CONFIG_WORDS);
-        let is_output = name.has_word(OUTPUT_WORDS) || in_folder(OUTPUT_WORDS);
+        let is_weights =
+            is_among(WEIGHTS_EXTENSIONS, &name.extension) && name.has_word(WEIGHTS_WORDS);
+        let is_output = is_weights || name.has_word(OUTPUT_WORDS) || in_folder(OUTPUT_WORDS);
         match (is_config || in_folder(CONFIG_WORDS), is_output) {
             _ if is_among(PROGRAM_EXTENSIONS, &name.extension) => Self::Program,
             _ if is_among(OUTPUT_EXTENSIONS, &name.extension) => Self::Output,
@@ -79,6 +85,10 @@ pub fn is_document(path: &str) -> bool {
     let in_folder = name.folders.first().is_some_and(|top| is_document_folder(top));
     is_among(DOCUMENT_EXTENSIONS, &name.extension)
         || is_plain_text && name.has_word(DOCUMENT_WORDS)
+        || name.extension == "txt"
+            && name.folders.is_empty()
+            && !name.has_word(DATA_WORDS)
+            && FileKind::of(path) == FileKind::Other
         || in_folder && FileKind::of(path) != FileKind::Program
 }
 
@@ -90,6 +100,16 @@ pub fn is_named_as_note(path: &str) -> bool {
 /// Whether a file is a notebook, which holds both code and what running it has written.
 pub fn is_notebook(path: &str) -> bool {
     path.ends_with(".ipynb")
+}
+
+/// Whether people edit a file of this name, even if a trainer also rewrites it.
+pub fn may_hold_an_edit(path: &str) -> bool {
+    is_notebook(path) || FileKind::of(path).is_source()
+}
+
+/// Whether a folder is named as one whose documents a trainer reads.
+pub fn is_data_folder(name: &str) -> bool {
+    words(name).any(|word| is_among(DATA_WORDS, &word))
 }
 
 pub fn is_document_folder(name: &str) -> bool {
@@ -105,12 +125,13 @@ mod tests {
         for (kind, paths) in [
             (FileKind::Program, "train.py results.py logs/plot.sh Kernel.CU"),
             (FileKind::Config, "a.yaml params.json Makefile configs/base.json"),
-            (FileKind::Output, "run.log uv.lock results.txt lightning_logs/0/a.csv"),
-            (FileKind::Other, "model.bin data/input.txt out/config.yaml metrics.yaml train"),
+            (FileKind::Output, "model.bin run.log uv.lock results.txt lightning_logs/0/a.csv"),
+            (FileKind::Other, "train.bin data/input.txt out/config.yaml metrics.yaml train"),
         ] {
             path_list(paths).for_each(|path| assert_eq!(FileKind::of(path), kind, "{path}"));
         }
-        let documents = "README.md NOTES todo.txt paper/fig.tikz plot.png .gitignore docs/a.txt";
+        let documents =
+            "README.md NOTES todo.txt idea.txt paper/fig.tikz plot.png .gitignore docs/a.txt";
         path_list(documents).for_each(|path| assert!(is_document(path), "{path}"));
         let others = "input.txt requirements.txt notes.json docs/conf.py";
         path_list(others).for_each(|path| assert!(!is_document(path), "{path}"));

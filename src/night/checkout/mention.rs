@@ -11,15 +11,24 @@ use crate::os::secrets::is_dotenv;
 /// The files that name a project's folders only to package them.
 const PACKAGING: [&str; 4] = ["pyproject.toml", "setup.cfg", "setup.py", "tox.ini"];
 
-static WRITES: LazyLock<Regex> = LazyLock::new(|| {
-    let calls = r"(?i)save|dump|write|\bto_(csv|json|parquet|pickle)|['\x22][wax][bt]?\+?['\x22]";
-    let shell = r">\s*\S*$|\b(tee|cp|mv|touch)\s|\bsed -i|\bof=|\s(-o|--out\S*)[ =]";
-    Regex::new(&format!("{calls}|{shell}")).expect("a valid pattern")
+/// What stands before a file's name where it is written: a redirection, a flag or a call.
+static WRITES_NEXT: LazyLock<Regex> = LazyLock::new(|| {
+    let shell = r#"(>|\btee( -a)?|\btouch|\bof=|\s-o|--(out|save|log)\S*?)[ =]*["']?[^\s"']*$"#;
+    regex(&format!(r"{shell}|(save|dump|write|to_(csv|json|parquet|pickle))\w*\([^()]*$"))
 });
+/// What follows it there: a mode or a method.
+static WRITES_PREVIOUS: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"^["']\)?(\s*,\s*(mode=)?["'][wax]|\.write_)"#));
+/// The commands that write their last argument.
+static WRITES_LAST: LazyLock<Regex> = LazyLock::new(|| regex(r"\b(cp|mv|sed -i)\s"));
 static READS: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"load|read|exists|open\(|(^|[\s(])(\.|source|cat|import|from|-e|-f)\s|<";
-    Regex::new(pattern).expect("a valid pattern")
+    regex(r"load|read|exists|open\(|--(config|cfg)|(^|[\s(])(\.|source|cat|import|from|-e|-f)\s|<")
 });
+static LISTS: LazyLock<Regex> = LazyLock::new(|| regex(r"\*|glob|listdir|iterdir|scandir|walk"));
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
 
 /// A line of a tracked file, or with no `file` the command.
 pub struct CodeLine {
@@ -30,6 +39,8 @@ pub struct CodeLine {
 /// How the lines that name a file use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    OnlyWritten,
+    /// One writes it, and another does not.
     Written,
     OnlyRead,
     Unknown,
@@ -40,21 +51,22 @@ impl Access {
         let name = file_name(path);
         let statements = lines.flat_map(|line| line.without_comment().split([';', '|', '&']));
         let access = |statement: &str| {
-            // A redirection writes only the file that follows it.
-            let before = statement.match_indices(name).map(|(at, _)| &statement[..at]);
-            let rest = statement.replace('>', "");
-            if before.chain([rest.as_str()]).any(|text| WRITES.is_match(text)) {
-                Self::Written
-            } else if READS.is_match(statement) {
-                Self::OnlyRead
-            } else {
-                Self::Unknown
+            let is_written = places(statement, name).any(|(before, after)| {
+                let is_last = after.trim_matches([' ', '"', '\'']).is_empty();
+                WRITES_NEXT.is_match(before)
+                    || WRITES_PREVIOUS.is_match(after)
+                    || is_last && WRITES_LAST.is_match(before)
+            });
+            match (is_written, READS.is_match(statement)) {
+                (true, _) => Self::OnlyWritten,
+                (false, true) => Self::OnlyRead,
+                (false, false) => Self::Unknown,
             }
         };
         let together = |one, other| match (one, other) {
-            (Self::Written, _) | (_, Self::Written) => Self::Written,
-            (Self::OnlyRead, Self::OnlyRead) => Self::OnlyRead,
-            _ => Self::Unknown,
+            _ if one == other => one,
+            (Self::OnlyRead | Self::Unknown, Self::OnlyRead | Self::Unknown) => Self::Unknown,
+            _ => Self::Written,
         };
         let naming = statements.filter(|own| needles(path).any(|word| has_word(own, word)));
         naming.map(access).reduce(together).unwrap_or(Self::Unknown)
@@ -95,13 +107,8 @@ impl CodeLine {
     /// Whether the line refers to a file, outside a comment. The command runs in the folder `start`.
     pub fn names(&self, path: &str, start: &Path) -> bool {
         let line = self.without_comment();
-        let is_import =
-            line.starts_with("import ") || line.starts_with("from ") || line.contains("-m ");
-        // In Python, a file's name stands in a string. Without quotes it is a docstring's prose.
-        let has_strings = line.contains(['"', '\'']) && !line.contains(r#"""""#);
-        let may_hold_name = has_strings || !self.file.ends_with(".py");
-        let by_name = may_hold_name && has_word(line, file_name(path));
-        let by_module = is_import && module_name(path).is_some_and(|name| has_word(line, name));
+        let by_name = places(line, file_name(path)).any(|place| self.is_a_name(place));
+        let by_module = module_name(path).is_some_and(|name| imports(line, name, path));
         let by_loader = is_dotenv(path) && has_word(line, "load_dotenv");
         // Trainers save copies of their code beside their logs, which no line means.
         let folder = Path::new(path).parent();
@@ -109,8 +116,16 @@ impl CodeLine {
             || folder == Some(start)
             || folder == Path::new(&self.file).parent()
             || folder_name(path).is_none_or(|name| has_word(line, name));
-        (by_name || by_module || by_loader) && is_in_reach
-            || may_hold_name && self.lists_folder_of(path)
+        (by_name || by_module || by_loader) && is_in_reach || self.lists_folder_of(path)
+    }
+
+    /// Whether a word at this place can be a file's name. In Python, it has to stand in a string, and
+    /// not in a docstring's prose.
+    fn is_a_name(&self, (before, after): (&str, &str)) -> bool {
+        let is_quoted = ['"', '\'']
+            .iter()
+            .any(|quote| before.matches(*quote).count() % 2 == 1 && after.contains(*quote));
+        !self.file.ends_with(".py") || is_quoted && !self.text.contains(r#"""""#)
     }
 
     /// Whether it names a document's folder as a whole, or a pattern for the settings in a folder.
@@ -118,12 +133,17 @@ impl CodeLine {
         let (line, Some(folder)) = (self.without_comment(), listed_folder(path)) else {
             return false;
         };
-        let is_whole =
-            |rest: &str| !rest.strip_prefix('/').is_some_and(|below| below.starts_with(is_letter));
+        let is_whole = |(_, after): &(&str, &str)| {
+            !after.strip_prefix('/').is_some_and(|below| below.starts_with(is_letter))
+        };
         let pattern = Path::new(path).extension().map(|own| format!("*.{}", own.display()));
-        !PACKAGING.contains(&file_name(&self.file))
-            && after_word(line, folder).any(is_whole)
-            && (is_document(path) || pattern.is_some_and(|pattern| line.contains(&pattern)))
+        let is_listed = match is_document(path) {
+            true => LISTS.is_match(line) || file_kind::is_data_folder(folder),
+            false => pattern.is_some_and(|pattern| line.contains(&pattern)),
+        };
+        is_listed
+            && !PACKAGING.contains(&file_name(&self.file))
+            && places(line, folder).filter(is_whole).any(|place| self.is_a_name(place))
     }
 
     fn without_comment(&self) -> &str {
@@ -138,14 +158,31 @@ fn is_letter(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// What follows each place where a line has a word.
-fn after_word<'a>(line: &'a str, word: &'a str) -> impl Iterator<Item = &'a str> {
-    let starts = line.match_indices(word).filter(|(at, _)| !line[..*at].ends_with(is_letter));
-    starts.map(|(at, _)| &line[at + word.len()..]).filter(|rest| !rest.starts_with(is_letter))
+/// What stands before and after each place where a line has a word.
+fn places<'a>(line: &'a str, word: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let sides = line.match_indices(word).map(|(at, _)| (&line[..at], &line[at + word.len()..]));
+    sides.filter(|(before, after)| !before.ends_with(is_letter) && !after.starts_with(is_letter))
 }
 
 fn has_word(line: &str, word: &str) -> bool {
-    after_word(line, word).next().is_some()
+    places(line, word).next().is_some()
+}
+
+/// Whether a line imports or runs the module of a file, and not one of that name in another package.
+fn imports(line: &str, module: &str, path: &str) -> bool {
+    let package = Path::new(path.trim_end_matches("/__init__.py"))
+        .parent()
+        .and_then(|own| own.file_name()?.to_str());
+    let is_import =
+        line.starts_with("import ") || line.starts_with("from ") || line.contains("-m ");
+    let is_own = |(before, _): (&str, &str)| {
+        let from =
+            before.strip_prefix("from ").and_then(|rest| Some(rest.split_once(" import ")?.0));
+        let outer =
+            from.or(before.strip_suffix('.')).and_then(|own| own.rsplit(|c| !is_letter(c)).next());
+        outer.is_none_or(|outer| outer.is_empty() || Some(outer) == package)
+    };
+    is_import && places(line, module).any(is_own)
 }
 
 #[cfg(test)]
@@ -169,6 +206,12 @@ mod tests {
             ("", "python -m local", "local.py", true),
             ("a.py", "LR = 0.1  # see 'NOTES.md'", "NOTES.md", false),
             ("a.py", "    The sweep is in NOTES.md.", "NOTES.md", false),
+            ("a.py", "See NOTES.md for what's been tried", "NOTES.md", false),
+            ("a.py", "OUT = 'experiments'", "experiments/sweep.md", false),
+            ("a.py", "from torch.utils.data import DataLoader", "utils.py", false),
+            ("a.py", "from torch import utils", "utils.py", false),
+            ("a.py", "from models import big", "models/big.py", true),
+            ("models/a.py", "from .big import Net", "models/big.py", true),
             ("a.py", "docs = load('docs')", "docs/one.md", false),
             ("a.py", "local = rank('local')", "local.py", false),
             ("a.py", "sys.path.append('src')", "src/NOTES.md", false),
@@ -187,7 +230,12 @@ mod tests {
             (&["json.load(open('a.json'))", "cat a.json > /dev/null"][..], Access::OnlyRead),
             (&["json.load(open('a.json'))", "PATH = 'a.json'"], Access::Unknown),
             (&["json.load(open('a.json'))", "open('a.json', 'w')"], Access::Written),
-            (&[". ./cfg.sh; date > ./a.json"], Access::Written),
+            (&[". ./cfg.sh; date > ./a.json"], Access::OnlyWritten),
+            (
+                &["torch.save(state, 'a.json')", "cp b a.json", "run --out=a.json"],
+                Access::OnlyWritten,
+            ),
+            (&["sh train.sh a.json --output_dir out", "cp a.json saved"], Access::Unknown),
             (&["touch started; [ -e a.json ] && cat a.json | tee log"], Access::OnlyRead),
             (&[], Access::Unknown),
         ] {

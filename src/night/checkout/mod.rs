@@ -6,7 +6,7 @@ mod edit;
 pub mod file_kind;
 mod hashing;
 pub mod hidden;
-pub mod mention;
+mod mention;
 pub mod outputs;
 pub mod patch;
 pub mod pin;
@@ -16,6 +16,7 @@ pub mod restore;
 mod state;
 pub mod undo;
 pub mod watch;
+mod writer;
 
 use std::path::{Path, PathBuf};
 

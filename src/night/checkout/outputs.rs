@@ -1,16 +1,28 @@
-//! The files that the trainer itself rewrites. They are no part of an edit, and are never copied.
+//! The files that the trainer itself rewrites, as far as this worktree's runs have shown them. They
+//! are no part of an edit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Checkout;
-use super::file_kind::{FileKind, is_notebook};
+use super::file_kind::may_hold_an_edit;
 use super::hashing::FileHasher;
 use super::state::StateFile;
 
-/// Each output, with the hash that the trainer left it with if a person may edit it too.
-type Noted = BTreeMap<String, Option<u64>>;
+/// How well it is known that the trainer, and not a person, wrote a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Certainty {
+    Sure,
+    /// The next run that finishes has to write it too.
+    Provisional,
+}
+
+pub type Outputs = BTreeMap<String, Certainty>;
+
+/// Each output, with the hash that the trainer left it with if a change to it would be an edit.
+type Noted = BTreeMap<String, (Certainty, Option<u64>)>;
 
 fn noted(checkout: &Checkout) -> Noted {
     checkout.state.read(StateFile::Outputs).unwrap_or_default()
@@ -20,35 +32,28 @@ fn hash(checkout: &Checkout, path: &str) -> u64 {
     FileHasher::new(&checkout.state).hash(&checkout.root().join(path))
 }
 
-/// Every file that a run here has rewritten.
-pub fn known(checkout: &Checkout) -> BTreeSet<String> {
-    noted(checkout).into_keys().collect()
+pub fn known(checkout: &Checkout) -> Outputs {
+    noted(checkout).into_iter().map(|(path, (certainty, _))| (path, certainty)).collect()
 }
 
-/// Those of them that hold no edit.
+/// The outputs that hold no edit.
 pub fn unedited(checkout: &Checkout) -> BTreeSet<String> {
-    let is_unedited =
-        |(path, left): &(String, Option<u64>)| left.is_none_or(|left| left == hash(checkout, path));
-    noted(checkout).into_iter().filter(is_unedited).map(|(path, _)| path).collect()
-}
-
-/// Notes what a run has written. In a notebook, a program or a settings file, a change between two
-/// runs is an edit. So it is in any file that is not yet `certain` to be the trainer's.
-pub fn remember(
-    checkout: &Checkout,
-    paths: &BTreeSet<String>,
-    is_certain: impl Fn(&String) -> bool,
-) -> Result<()> {
     let mut outputs = noted(checkout);
-    for path in paths {
-        let may_be_edited =
-            is_notebook(path) || FileKind::of(path).is_source() || !is_certain(path);
-        outputs.insert(path.clone(), may_be_edited.then(|| hash(checkout, path)));
-    }
-    if paths.is_empty() { Ok(()) } else { checkout.state.write(StateFile::Outputs, &outputs) }
+    outputs.retain(|path, (_, left)| left.is_none_or(|left| left == hash(checkout, path)));
+    outputs.into_keys().collect()
 }
 
-/// Takes a file for code again.
+/// Notes that a run has left these files as they are now.
+pub fn remember(checkout: &Checkout, written: &Outputs) -> Result<()> {
+    let mut outputs = noted(checkout);
+    for (path, certainty) in written {
+        let is_hashed = may_hold_an_edit(path) || *certainty == Certainty::Provisional;
+        outputs.insert(path.clone(), (*certainty, is_hashed.then(|| hash(checkout, path))));
+    }
+    if written.is_empty() { Ok(()) } else { checkout.state.write(StateFile::Outputs, &outputs) }
+}
+
+/// Takes files for code again.
 pub fn forget(checkout: &Checkout, paths: &[String]) -> Result<()> {
     let mut outputs = noted(checkout);
     outputs.retain(|path, _| !paths.contains(path));

@@ -7,16 +7,15 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::file_kind::{FileKind, is_notebook};
 use super::mention::Access;
+use super::outputs::{Certainty, Outputs};
+use super::writer::{Place, Write};
 use super::{Checkout, Code, Edit, hidden, outputs, protection};
 use crate::os::secrets::is_dotenv;
 use crate::record::{Record, Setup};
 
 /// How many times as long as a look at the files took, the next one waits.
 const REST_PER_LOOK: u32 = 1000;
-/// The most bytes of a file that a person is likely to edit.
-const LONGEST_TYPED: u64 = 1 << 20;
 
 /// A file's inode, size and modification time. Its change time is left out, because backup and sync
 /// programs alter that.
@@ -34,10 +33,8 @@ pub struct Watch {
     edit: Edit,
     protected: BTreeSet<String>,
     outside_inputs: BTreeSet<String>,
-    /// The files that git was told not to look at, often because programs write them.
     unwatched: Vec<String>,
-    known_outputs: BTreeSet<String>,
-    /// A baseline's run shows which files its trainer writes.
+    known_outputs: Outputs,
     is_baseline: bool,
     next_look: Instant,
     changes: Changes,
@@ -47,7 +44,9 @@ pub struct Watch {
 #[derive(Clone, Default)]
 pub struct Changes {
     pub code: BTreeSet<String>,
-    pub outputs: BTreeSet<String>,
+    pub outputs: Outputs,
+    /// The files that an earlier run took for outputs, and that this one has shown to be none.
+    pub mistaken_outputs: Vec<String>,
     /// The tracked outputs that were not known before.
     pub new_outputs: Vec<String>,
     /// The code that no edit holds, as the run had it.
@@ -69,9 +68,10 @@ impl Watch {
         let mut paths = git.paths(&["ls-files", "-z", "--recurse-submodules"])?;
         paths.extend(edit.paths.iter().chain(&outside_inputs).chain(&protected).cloned());
         let stamped = |path: String| (path.clone(), stamp(checkout, &path));
-        let mut known_outputs = outputs::known(checkout);
-        known_outputs
-            .extend(baseline.and_then(|own| own.training.rewrites.clone()).unwrap_or_default());
+        let inherited = baseline.iter().flat_map(|own| own.training.rewrites.iter().flatten());
+        let mut known_outputs =
+            Outputs::from_iter(inherited.map(|path| (path.clone(), Certainty::Provisional)));
+        known_outputs.extend(outputs::known(checkout));
         Ok(Self {
             stamps: checkout.without_own(paths).into_iter().map(stamped).collect(),
             edit: edit.clone(),
@@ -93,22 +93,31 @@ impl Watch {
         Ok(!self.changes.code.is_empty())
     }
 
-    /// All that has changed so far, also by content. The outputs are noted for later commands.
-    pub fn changes(&mut self, code: Code<'_>) -> Result<Changes> {
+    /// All that has changed, also by content. The outputs are noted for later commands. Only a run
+    /// that `has_finished` confirms an output, or shows that it is none.
+    pub fn changes(&mut self, code: Code<'_>, has_finished: bool) -> Result<Changes> {
         self.look(code)?;
         let (checkout, Edit { base, tree, paths }) = (code.checkout, &self.edit.clone());
-        for path in code.outside_inputs(tree)? {
-            if !paths.contains(&path) && self.outside_inputs.insert(path.clone()) {
-                let is_own =
-                    code.access(tree, &path)? == Access::Written || self.is_output(code, &path)?;
-                if is_own { &mut self.changes.outputs } else { &mut self.changes.code }
-                    .insert(path);
-            }
+        let mut new = code.outside_inputs(tree)?;
+        new.retain(|path| !paths.contains(path) && !self.outside_inputs.contains(path));
+        let with_edit = code.newly_named(base, tree, new.clone())?;
+        for path in new {
+            self.add(
+                code,
+                &path,
+                if with_edit.contains(&path) { Place::NewWithEdit } else { Place::New },
+            )?;
         }
-        let is_certain = |path: &String| self.is_baseline || self.known_outputs.contains(path);
-        outputs::remember(checkout, &self.changes.outputs, is_certain)?;
+        if has_finished && self.changes.code.is_empty() {
+            self.confirm_outputs(code)?;
+        }
+        outputs::remember(checkout, &self.changes.outputs)?;
         let now = Edit::capture(checkout, base, &checkout.editable(paths.clone()))?;
-        self.changes.code.extend(code.differences(tree, &now.tree)?);
+        let differing = code.differences(tree, &now.tree)?.into_iter();
+        self.changes.code.extend(
+            differing
+                .filter(|path| self.is_baseline || !self.changes.mistaken_outputs.contains(path)),
+        );
         if !self.changes.code.is_empty() {
             // Whoever changed the code may have written these too.
             outputs::forget(checkout, &std::mem::take(&mut self.changes.new_outputs))?;
@@ -129,14 +138,12 @@ impl Watch {
         }
         let notes = self.notes_among(code, &written)?;
         for path in written.iter().filter(|path| !notes.contains(*path)) {
-            if !self.is_output(code, path)? {
-                self.changes.code.insert(path.clone());
-            } else if self.changes.outputs.insert(path.clone())
-                && !self.known_outputs.contains(path)
-                && !self.outside_inputs.contains(path)
-            {
-                self.changes.new_outputs.push(path.clone());
-            }
+            let place = match path {
+                _ if self.outside_inputs.contains(path) => Place::Untracked,
+                _ if self.unwatched.contains(path) => Place::Unwatched,
+                _ => Place::Tracked,
+            };
+            self.add(code, path, place)?;
         }
         written.iter().for_each(|path| _ = self.stamps.remove(path));
         Ok(())
@@ -149,41 +156,48 @@ impl Watch {
         if code.among(tree, edited.clone())?.is_empty() {
             matter.extend(edited.iter().cloned());
         }
-        let matters = [&matter, &self.protected, &self.known_outputs, &self.outside_inputs];
-        Ok(paths
-            .iter()
-            .filter(|path| !matters.iter().any(|own| own.contains(*path)))
-            .cloned()
-            .collect())
+        matter.extend(self.known_outputs.keys().chain(&self.outside_inputs).cloned());
+        let is_note = |path: &&String| !matter.contains(*path) && !self.protected.contains(*path);
+        Ok(paths.iter().filter(is_note).cloned().collect())
     }
 
-    /// Whether a write to a file is taken for the trainer's own.
-    fn is_output(&self, code: Code<'_>, path: &String) -> Result<bool> {
-        if self.protected.contains(path) || self.known_outputs.contains(path) {
-            return Ok(!self.protected.contains(path));
+    /// Adds a written file to the outputs, or else to the changed code.
+    fn add(&mut self, code: Code<'_>, path: &String, place: Place) -> Result<()> {
+        let mode = code.checkout.root().join(path).metadata().map_or(0, |file| file.mode());
+        let write = Write {
+            path,
+            place,
+            known: self.known_outputs.get(path).copied(),
+            is_in_edit: self.edit.paths.contains(path),
+            is_script: mode & 0o111 != 0 && !path.contains('.'),
+            is_baseline: self.is_baseline,
+        };
+        let certainty = write.by_trainer(|| code.access(&self.edit.tree, path))?;
+        let Some(certainty) = certainty.filter(|_| !self.protected.contains(path)) else {
+            self.changes.code.insert(path.clone());
+            return Ok(());
+        };
+        self.changes.outputs.insert(path.clone(), certainty);
+        if write.known.is_none() && matches!(place, Place::Tracked | Place::Unwatched) {
+            self.changes.new_outputs.push(path.clone());
         }
-        let (kind, is_tracked) = (FileKind::of(path), !self.outside_inputs.contains(path));
-        let file = code.checkout.root().join(path).metadata().ok();
-        let is_script =
-            file.as_ref().is_some_and(|own| own.mode() & 0o111 != 0) && !path.contains('.');
-        let may_be_new =
-            kind == FileKind::Output || self.is_baseline || self.unwatched.contains(path);
-        if !may_be_new || is_tracked && (kind == FileKind::Program || is_script) {
-            return Ok(false);
-        }
-        let is_typed = file.is_some_and(|own| own.len() <= LONGEST_TYPED);
-        let is_being_edited = is_typed && self.edit.paths.contains(path);
-        let access = code.access(&self.edit.tree, path)?;
-        Ok(match kind {
-            _ if is_notebook(path) => self.is_baseline,
-            FileKind::Output => self.is_baseline || access != Access::OnlyRead,
-            _ if access == Access::OnlyRead => false,
-            FileKind::Other if self.unwatched.contains(path) => true,
-            // Such a file is someone's input, unless the code plainly writes it.
-            _ if is_being_edited || is_tracked && kind == FileKind::Config => {
-                self.is_baseline && access == Access::Written
+        Ok(())
+    }
+
+    /// Makes each provisional output sure if this run has written it too, and otherwise code again.
+    fn confirm_outputs(&mut self, code: Code<'_>) -> Result<()> {
+        let (noted, changes) = (outputs::known(code.checkout), &mut self.changes);
+        for (path, _) in
+            self.known_outputs.iter().filter(|(_, own)| **own == Certainty::Provisional)
+        {
+            if let Some(certainty) = changes.outputs.get_mut(path) {
+                *certainty = Certainty::Sure;
+            } else if noted.contains_key(path)
+                && matches!(code.access(&self.edit.tree, path)?, Access::Unknown | Access::OnlyRead)
+            {
+                changes.mistaken_outputs.push(path.clone());
             }
-            _ => self.is_baseline,
-        })
+        }
+        outputs::forget(code.checkout, &changes.mistaken_outputs)
     }
 }

@@ -1,5 +1,7 @@
 //! The last stage: write a run's result to the memory, and then take it into git.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::outcome;
@@ -40,7 +42,10 @@ pub fn integrate(
             format!("the result of #{id}{value} is not recorded")
         })?;
     // Whoever changed the user's edit, or the code around it, is still at work on it.
-    if (!result.changes.code.is_empty() || result.baseline_flaw.is_some()) && !plan.is_placed {
+    if (!result.changes.code.is_empty()
+        || !result.changes.mistaken_outputs.is_empty() && plan.baseline.is_some())
+        && !plan.is_placed
+    {
         return Ok(record);
     }
     settle::settle(cx.store, cx.checkout, plan, &record, Occasion::Verdict).with_context(|| {
@@ -96,7 +101,7 @@ fn note_files(memory: &mut Memory, id: u64, result: &RunResult) -> Result<()> {
         memory.baseline_of(memory.get(id)?).and_then(|own| own.training.rewrites.clone());
     memory.get_mut(id)?.training.hidden_inputs =
         Some(result.changes.hidden.clone()).filter(|own| !own.is_empty());
-    let mut outputs = result.changes.outputs.clone();
+    let mut outputs = BTreeSet::from_iter(result.changes.outputs.keys().cloned());
     outputs.extend(inherited.unwrap_or_default());
     memory.get_mut(id)?.training.rewrites = (!outputs.is_empty()).then(|| Vec::from_iter(outputs));
     Ok(())

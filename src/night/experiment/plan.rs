@@ -21,6 +21,8 @@ use crate::support::numbers::some_of;
 const SHORTEST_TIMEOUT: f64 = 5.0;
 /// The extra seconds for a baseline, which may also have to install, download and compile.
 const BASELINE_ALLOWANCE: f64 = 1800.0;
+/// The most bytes of a baseline's patch that are stored. It is never undone, so nothing needs it.
+const LONGEST_BASELINE_PATCH: usize = 1 << 20;
 
 /// What `try` or `loop` asks for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -129,7 +131,10 @@ pub fn plan(
             )),
         }
     }
-    let patch = edit.patch(repository)?;
+    let mut patch = edit.patch(repository)?;
+    if baseline.is_none() && patch.len() > LONGEST_BASELINE_PATCH {
+        patch.clear();
+    }
 
     if let Some(baseline) = baseline {
         if let Some(change) = memory.limits_changed_since(baseline) {
@@ -137,6 +142,9 @@ pub fn plan(
         }
         let mut hidden = hidden::new_or_changed(code, &edit.tree, baseline)?;
         hidden.retain(|path| !edit.paths.contains(path));
+        if hidden.is_empty() && !edit.is_empty() {
+            hidden = code.forgotten_files(&edit)?;
+        }
         let obstacles = if is_placed { edit.obstacles(checkout)? } else { Vec::new() };
         if !obstacles.is_empty() {
             return Ok(Err(Refusal::InTheWay(obstacles)));
@@ -256,8 +264,9 @@ fn repetition(
     if request.again {
         return None;
     }
-    let included = refusal::included_keep(memory, patch, baseline);
-    if let Some(keep) = included.filter(|keep| !is_placed && restored != Some(*keep)) {
+    let included =
+        (!is_placed).then(|| refusal::included_keep(&checkout.repository, memory, patch, baseline));
+    if let Some(keep) = included.flatten().filter(|keep| restored != Some(*keep)) {
         return Some(Refusal::IncludesKeep(keep));
     }
     let patch_id = patch::id(patch);

@@ -6,7 +6,7 @@ use super::lease::{RunLease, lock_worktree};
 use super::plan::RunPlan;
 use super::settle::{self, Occasion};
 use crate::memory::{Outcome, Refunds, Store};
-use crate::night::checkout::file_kind::is_notebook;
+use crate::night::checkout::file_kind::may_hold_an_edit;
 use crate::night::checkout::{Checkout, Edit, StateFile, outputs, pin};
 use crate::record::event::Event;
 use crate::record::{Record, State};
@@ -68,10 +68,10 @@ fn finish_in_git(
     record: &Record,
     dead_edit: DeadEdit,
 ) -> Result<()> {
-    // The trainer may have written these. A notebook may hold later work as well.
+    // The trainer may have written these. One that may hold later work is left to be an edit.
     let mut written = outputs::known(checkout);
-    written.retain(|path| !is_notebook(path));
-    outputs::remember(checkout, &written, |_| true)?;
+    written.retain(|path, _| !may_hold_an_edit(path));
+    outputs::remember(checkout, &written)?;
     let is_as_it_ran = || {
         let now = Edit::capture(checkout, &plan.edit.base, &plan.edit.paths)?;
         checkout.code(&plan.setup).differences(&plan.edit.tree, &now.tree).map(|own| own.is_empty())

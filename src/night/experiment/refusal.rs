@@ -1,13 +1,18 @@
 //! The edits that are not worth a run.
 
+use std::collections::HashSet;
+
 use crate::memory::Memory;
 use crate::memory::describe::headline;
-use crate::night::checkout::patch;
+use crate::night::checkout::{Repository, baseline, patch};
 use crate::os::files::read_bytes;
 use crate::record::{Record, State};
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
+
+/// The most keeps whose change is looked for in an edit, newest first.
+const MOST_KEEPS: usize = 100;
 
 /// Why an edit is not run. `loop` tells its agent, and carries on.
 #[derive(Debug)]
@@ -120,14 +125,27 @@ pub fn repeats(memory: &Memory, earlier: &Record, on_same_baseline: bool) -> Ref
     }
 }
 
-/// A record that was once kept on top of the baseline, and whose whole change this patch extends.
-pub fn included_keep(memory: &Memory, patch: &[u8], baseline: &Record) -> Option<u64> {
-    let was_kept = |own: &&Record| own.state() == State::Keep || own.training.tree.is_some();
-    let is_included = |own: &&Record| {
-        let file = own.training.patch.as_ref().and_then(|path| memory.stored_file(path));
-        file.and_then(|file| read_bytes(&file).ok())
-            .is_some_and(|part| patch::extends(patch, &part))
+/// A record that was once kept on top of the baseline, directly or not, and whose whole change since
+/// the baseline this patch extends.
+pub fn included_keep(
+    repository: &Repository,
+    memory: &Memory,
+    patch: &[u8],
+    baseline: &Record,
+) -> Option<u64> {
+    let mut family = HashSet::from([baseline.id]);
+    let descendants = Vec::from_iter(memory.records.iter().filter(|own| {
+        let was_kept = own.state() == State::Keep || own.training.tree.is_some();
+        was_kept
+            && own.parent.is_some_and(|parent| family.contains(&parent))
+            && family.insert(own.id)
+    }));
+    let change = |own: &Record| match own.training.patch.as_ref() {
+        Some(path) if own.parent == Some(baseline.id) => {
+            read_bytes(&memory.stored_file(path)?).ok()
+        }
+        _ => repository.patch(baseline::object_of(baseline)?, baseline::object_of(own)?).ok(),
     };
-    let children = memory.records.iter().filter(|own| own.parent == Some(baseline.id));
-    children.filter(was_kept).rfind(is_included).map(|own| own.id)
+    let is_included = |own: &&Record| change(own).is_some_and(|part| patch::extends(patch, &part));
+    descendants.into_iter().rev().take(MOST_KEEPS).find(is_included).map(|own| own.id)
 }

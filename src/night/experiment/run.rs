@@ -12,16 +12,14 @@ use super::{outcome, seed};
 use crate::decide::gate::{Gate, GateMode};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
-use crate::night::checkout::file_kind::FileKind;
-use crate::night::checkout::mention::Access;
+use crate::night::checkout::protection;
 use crate::night::checkout::watch::{Changes, Watch};
-use crate::night::checkout::{outputs, protection};
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
+use crate::record::State;
 use crate::record::curve::Curve;
 use crate::record::event::{Event, RunProgress};
-use crate::record::{Record, State};
 use crate::support::numbers::some_of;
 
 const ERROR_LINES: usize = 6;
@@ -85,7 +83,9 @@ pub fn run(
     {
         remarks.extend(runner.run_again(&mut outcome)?);
     }
-    let changes = cx.store.retry_write(|| runner.changes(), || !cx.cancel.is_cancelled())?;
+    let has_finished = outcome.value.is_some();
+    let changes =
+        cx.store.retry_write(|| runner.changes(has_finished), || !cx.cancel.is_cancelled())?;
     let mut baseline_flaw = None;
     if !changes.code.is_empty() {
         let names = some_of(&Vec::from_iter(changes.code.iter().cloned()));
@@ -95,19 +95,17 @@ pub fn run(
             "if the trainer itself writes that, commit it, or take it out of git with `git rm --cached`"
                 .to_owned()
         }));
-    } else if let Some(baseline) = baseline.filter(|_| outcome.value.is_some()) {
-        let inputs = runner.mistaken_outputs(baseline, &changes)?;
-        outputs::forget(cx.checkout, &inputs)?;
-        if !inputs.is_empty() {
-            let flaw = format!(
-                "{} changed during #{}, and the trainer does not write it",
-                some_of(&inputs),
-                baseline.id
-            );
-            outcome =
-                outcome::without_verdict(outcome, format!("its baseline has no verdict: {flaw}"));
-            baseline_flaw = Some(flaw);
-        }
+    } else if !changes.mistaken_outputs.is_empty()
+        && let Some(baseline) = baseline
+    {
+        let flaw = format!(
+            "{} changed during an earlier run, and the trainer does not write it",
+            some_of(&changes.mistaken_outputs)
+        );
+        outcome = outcome::without_verdict(outcome, flaw.clone());
+        let mut its_outputs = baseline.training.rewrites.iter().flatten();
+        baseline_flaw =
+            its_outputs.any(|path| changes.mistaken_outputs.contains(path)).then_some(flaw);
     }
     remarks.extend(output_remark(cx, &changes.new_outputs));
     if let Some(why) = mode.reason().filter(|_| gated.is_some())
@@ -202,37 +200,15 @@ impl Runner<'_> {
     }
 
     /// What was written during the run. The protected files are hashed again, since one may be new.
-    fn changes(&mut self) -> Result<Changes> {
+    fn changes(&mut self, has_finished: bool) -> Result<Changes> {
         let (checkout, setup) = (self.cx.checkout, &self.plan.setup);
-        let mut changes = self.watch.changes(checkout.code(setup))?;
+        let mut changes = self.watch.changes(checkout.code(setup), has_finished)?;
         let now = protection::hash(checkout, &Vec::from_iter(setup.protected.keys().cloned()));
         for (entry, _) in now.iter().filter(|(entry, hash)| setup.protected[*entry] != **hash) {
             changes.code.remove(entry);
             changes.code.insert(format!("the protected {entry}"));
         }
         Ok(changes)
-    }
-
-    /// The tracked files that were taken for outputs in a baseline's run, and that this run, the
-    /// first to finish after it, has not written. Someone else must have changed them then.
-    fn mistaken_outputs(&self, baseline: &Record, changes: &Changes) -> Result<Vec<String>> {
-        let (checkout, edit) = (self.cx.checkout, &self.plan.edit);
-        let follows =
-            |own: &Record| own.compared_with == Some(baseline.id) && own.measured().is_some();
-        let is_first = baseline.compared_with.is_none() && !self.memory.records.iter().any(follows);
-        let unwritten = baseline.training.rewrites.iter().flatten().filter(|path| {
-            is_first && !changes.outputs.contains(*path) && FileKind::of(path) != FileKind::Output
-        });
-        let mut inputs = Vec::new();
-        for path in unwritten {
-            let is_tracked = checkout.repository.files_of(&edit.base)?.contains_key(path);
-            if is_tracked
-                && checkout.code(&self.plan.setup).access(&edit.base, path)? != Access::Written
-            {
-                inputs.push(path.clone());
-            }
-        }
-        Ok(inputs)
     }
 
     fn gain_of(&self, value: f64) -> Option<f64> {

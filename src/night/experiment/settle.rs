@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::plan::RunPlan;
 use crate::memory::Store;
-use crate::night::checkout::{Checkout, Edit, pin, undo};
+use crate::night::checkout::file_kind::may_hold_an_edit;
+use crate::night::checkout::{Checkout, Edit, outputs, pin, undo};
 use crate::os::files::shown;
 use crate::record::{Record, State};
 use crate::support::numbers::some_of;
@@ -34,11 +35,8 @@ fn head_to_extend(checkout: &Checkout, plan: &RunPlan) -> Result<Option<String>>
     } else if head == plan.head {
         return Ok(Some(head));
     }
-    let mut since = checkout.code(&plan.setup).differences(&plan.head, &head)?;
-    since.extend(
-        repository.changed(&plan.head, &head)?.into_iter().filter(|path| edit.paths.contains(path)),
-    );
     let as_ran = edit.paths_alike(repository, &edit.tree, &head)?;
+    let since = checkout.code(&plan.setup).differences(&plan.head, &head)?;
     Ok(since.iter().all(|path| as_ran.contains(path)).then_some(head))
 }
 
@@ -51,7 +49,11 @@ pub fn commit_keep(
 ) -> Result<()> {
     let repository = &checkout.repository;
     let parent = head_to_extend(checkout, plan)?.unwrap_or(plan.head.clone());
-    let commit = plan.edit.commit(repository, &parent, message)?;
+    // A note that the user has committed meanwhile stays theirs, and an output stays out of git.
+    let (mut paths, outputs) =
+        (plan.edit.paths_alike(repository, &plan.head, &parent)?, outputs::unedited(checkout));
+    paths.retain(|path| !outputs.contains(path) || may_hold_an_edit(path));
+    let commit = Edit { paths, ..plan.edit.clone() }.commit(repository, &parent, message)?;
     pin::keep(repository, &commit)?;
     record.training.tree = Some(repository.tree_of(&commit)?);
     record.training.commit = Some(commit);
@@ -151,7 +153,9 @@ fn take_back(
     // so is a reset to other code, which leaves a run without a verdict.
     let may_commit = match occasion {
         Occasion::Verdict => {
-            record.state().has_verdict() || repository.is_ancestor_of_head(&plan.head)
+            record.state().has_verdict()
+                || repository.is_ancestor_of_head(&plan.head)
+                || repository.parent_of("HEAD") == repository.parent_of(&plan.head)
         }
         Occasion::Recovery => repository.head()? == plan.head,
     };
