@@ -102,3 +102,13 @@ fn a_document_that_the_trainer_reads_is_code() {
     folder.git("revert --no-edit HEAD");
     assert_eq!(folder.json("brief")["to_beat"], 7.0);
 }
+
+#[test]
+fn a_squashed_night_with_a_commit_of_ones_own_is_not_taken_for_an_edit() {
+    let folder = Folder::lab("");
+    folder.attempt("V=1.8", "");
+    folder.attempt("V=1.5", "");
+    folder.sh("echo W=1 > more.sh; git commit -qam mine").exits(0);
+    folder.git("checkout -q main && git merge -q --squash night && git commit -qm night");
+    folder.run(TRY).exits(1).says("holds all of #3");
+}

@@ -182,9 +182,14 @@ fn data_that_the_user_changes_during_a_baseline_is_no_output() {
     let folder = lab("data=mix.csv");
     folder.ok("try -m baseline").says("#1 keep");
     folder.set("cfg.sh", "V=1");
-    folder.ok(TRY).says("mix.csv changed during #1, and the trainer does not write it");
+    folder.ok(TRY).says("mix.csv changed during an earlier run, and the trainer does not write it");
     assert_eq!(column(&folder.records(), "cut_short"), json!([true, true]));
     assert_eq!(folder.git("status --porcelain"), " M cfg.sh\n M mix.csv\n");
+
+    let folder = lab("data=mix.csv");
+    folder.sh("duse try -m baseline && git commit -qam mine && duse try -m baseline").exits(0);
+    folder.during_run("echo 1 > mix.csv");
+    assert_eq!(folder.attempt("V=1", "")["reason"], "mix.csv changed during the run");
 }
 
 #[test]
@@ -238,4 +243,29 @@ fn an_amended_commit_during_a_run_neither_loses_a_keep_nor_saves_a_discard() {
             );
         }
     }
+}
+
+#[test]
+fn an_output_that_was_dirty_before_the_first_baseline_stays_out_of_git() {
+    let folder = Folder::unmeasured_lab("to=samples.dat; head -c 2M /dev/urandom > $to");
+    folder.sh("touch samples.dat; git add -A; git commit -qm output; sh train.sh").exits(0);
+    folder.ok("loop --max 1 --agent 'echo V=1 > cfg.sh'").says("1 kept");
+    assert_eq!(folder.git("diff --name-only HEAD~1 HEAD && git show HEAD:samples.dat"), "cfg.sh\n");
+    assert_eq!(folder.sh("find .duse -size +1M").stdout, "");
+}
+
+#[test]
+fn an_edit_that_reads_a_file_which_was_not_added_is_refused() {
+    for (prepare, cfg) in [
+        ("echo 1.0 > hp.json", "V=$(cat hp.json)"),
+        ("mkdir configs; echo V=1 > configs/big.cfg", ". configs/big.cfg"),
+        ("echo local >> .git/info/exclude; mkdir local; echo V=1 > local/a.sh", ". ./local/a.sh"),
+    ] {
+        let folder = Folder::lab("");
+        folder.sh(prepare).exits(0);
+        folder.set("cfg.sh", cfg);
+        folder.run(TRY).exits(1).says("no commit holds that version");
+    }
+    let dump = "V=1; to=run_config.json; echo > $to";
+    assert_eq!(Folder::lab("").attempt(dump, "")["status"], "keep");
 }

@@ -97,7 +97,8 @@ fn a_failing_hanging_or_idle_agent_is_retried_and_then_ends_the_loop() {
         ],
     );
     let ran = folder.run("loop --agent agent --retries 2 --agent-timeout 2").exits(1);
-    ran.says("time limit of 2 s\n--agent-timeout sets")
+    ran.says("time limit of 2 s")
+        .says("--agent-timeout sets")
         .says("changed nothing")
         .says("the loop ended after 1 experiment")
         .says("exited with code 7:\nno credit");

@@ -177,3 +177,15 @@ fn an_edit_that_cannot_be_written_is_taken_out_and_counts_as_a_failed_turn() {
     folder.run(&format!("{LOOP} --hours 1")).exits(1).says("no run had a verdict in 1 attempt");
     assert_eq!(folder.git("status --porcelain"), "");
 }
+
+#[test]
+fn a_keep_goes_on_top_of_the_users_commit_to_a_note_that_it_changes_too() {
+    let folder = Folder::lab_for_loop("");
+    folder.agent_beside("", "echo V=1.5 > cfg.sh; echo theirs > README.md");
+    folder.during_run("echo mine > README.md; git commit -qm mine README.md");
+    folder.ok(LOOP).says("1 kept");
+    assert_eq!(
+        (folder.value_of("HEAD"), folder.git("show HEAD:README.md").as_str()),
+        (1.5, "mine\n")
+    );
+}
