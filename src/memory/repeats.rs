@@ -16,8 +16,7 @@ impl Memory {
     pub fn value_to_beat(&self, record: &Record) -> Option<f64> {
         let mut values = vec![record.value?];
         values.extend(self.repeats_of(record.id).filter_map(Record::measured));
-        let is_exact = values.iter().all(|value| *value == values[0]);
-        Some(if is_exact { values[0] } else { noise::mean(&values) })
+        Some(noise::mean(&values))
     }
 
     /// The noise that a comparison with this record has.

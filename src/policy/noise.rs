@@ -1,7 +1,9 @@
 //! How far apart two runs of the same code land.
 
+/// The mean. It is taken around the first value, so that equal values give exactly that.
 pub fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
+    let first = values.first().copied().unwrap_or(f64::NAN);
+    first + values.iter().map(|value| value - first).sum::<f64>() / values.len() as f64
 }
 
 /// The standard deviation of the difference between two runs that score about `level`: √2 times the
@@ -28,6 +30,7 @@ mod tests {
     #[test]
     fn one_pair_gives_its_distance_at_its_mean() {
         assert_eq!(estimate(&[vec![1.0]], 1.0), None);
+        assert_eq!(estimate(&[vec![1.9; 3]], 1.9), Some(0.0));
         assert_eq!(estimate(&[vec![1.0, 0.997]], 0.9985), Some(0.003));
     }
 

@@ -269,3 +269,11 @@ fn an_edit_that_reads_a_file_which_was_not_added_is_refused() {
     let dump = "V=1; to=run_config.json; echo > $to";
     assert_eq!(Folder::lab("").attempt(dump, "")["status"], "keep");
 }
+
+#[test]
+fn a_file_that_only_an_untracked_script_names_is_watched_too() {
+    let folder = Folder::unmeasured_lab(". ./site.sh");
+    folder.sh("echo . ./local.sh > site.sh; touch local.sh; duse try -m baseline").exits(0);
+    folder.sh("echo W=1 > local.sh; echo V=1 > cfg.sh").exits(0);
+    folder.run(TRY).exits(1).says("local.sh is new or has changed");
+}

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::file_kind::{CONFIG_EXTENSIONS, FileKind, PROGRAM_EXTENSIONS, is_document};
 use super::mention::{self, Access, CodeLine, file_name};
 use super::{Checkout, Edit};
+use crate::os::files::read_source;
 use crate::os::secrets::{is_dotenv, is_surely_secret};
 
 /// More files than this, in untracked folders, are data or an installed environment.
@@ -73,7 +74,20 @@ impl Code<'_> {
         paths.retain(|path| !is_document(path));
         paths.sort();
         paths.dedup();
-        self.named(tree, self.checkout.without_own(paths))
+        let mut others = self.checkout.without_own(paths);
+        let (mut inputs, start) = (self.named(tree, others.clone())?, self.checkout.prefix());
+        others.retain(|path| !inputs.contains(path));
+        // An untracked script may name further files.
+        let mut next = 0;
+        while let Some(file) = inputs.get(next).filter(|_| !others.is_empty()).cloned() {
+            let text = read_source(&repository.root.join(&file)).unwrap_or_default();
+            for text in text.lines() {
+                let line = CodeLine { file: file.clone(), text: text.to_owned() };
+                inputs.extend(others.extract_if(.., |path| line.names(path, &start)));
+            }
+            next += 1;
+        }
+        Ok(inputs)
     }
 
     /// The paths that the code of `tree` names, and that of `base` does not.
