@@ -23,8 +23,8 @@ impl Memory {
         }
     }
 
-    /// Why the limits in the settings need a new baseline: one that held for any run on it was raised or taken out, or names a
-    /// number that this baseline does not have.
+    /// Why the limits in the settings need a new baseline: one that held for any run on it was raised
+    /// or taken out, or names a number that this baseline does not have.
     pub fn limits_changed_since(&self, baseline: &Record) -> Option<String> {
         let now = &self.settings.limits;
         let since = self.records.iter().filter(|own| own.compared_with == Some(baseline.id));

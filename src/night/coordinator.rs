@@ -104,6 +104,8 @@ struct Coordinator<'a> {
     has_answered: bool,
     /// The message of what the loop is waiting for the user to clear.
     obstacle: Option<String>,
+    /// Whether the last look at the worktree found that obstacle.
+    is_blocked: bool,
     tally: Tally,
     streaks: Streaks,
     end: Option<NightEnd>,
@@ -128,6 +130,7 @@ pub fn run(
         has_started: false,
         has_answered: false,
         obstacle: None,
+        is_blocked: false,
         tally: Tally::default(),
         streaks: Streaks::default(),
         end: None,
@@ -203,14 +206,16 @@ impl Coordinator<'_> {
     /// The job that comes next, unless the loop has to wait.
     fn next_job(&mut self) -> Result<Option<Job>> {
         let next = match self.opener.look(!self.has_started) {
-            Ok(_) if self.obstacle.take().is_some() => {
+            Ok(_) if std::mem::take(&mut self.is_blocked) => {
                 // The user may be between two commands, as after `git stash`.
-                self.cx.emit(Event::NightResumed);
                 self.not_before = Instant::now() + OBSTACLE_POLL;
                 return Ok(None);
             }
             looked => looked.and_then(|(memory, found)| self.opener.next(&memory, found)),
         };
+        if next.is_ok() && self.obstacle.take().is_some() {
+            self.cx.emit(Event::NightResumed);
+        }
         match next {
             Ok(Next::Run(experiment)) => Ok(Some(Job::Run(experiment))),
             Ok(Next::Turn(baseline, head)) => self.turn(*baseline, head).map(Some),
@@ -228,7 +233,8 @@ impl Coordinator<'_> {
         if message != self.obstacle {
             self.cx.emit(Event::NightPaused(&obstacle));
         }
-        (self.obstacle, self.not_before) = (message, Instant::now() + OBSTACLE_POLL);
+        (self.obstacle, self.is_blocked) = (message, true);
+        self.not_before = Instant::now() + OBSTACLE_POLL;
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use super::writer::{Place, Write};
 use super::{Checkout, Code, Edit, hidden, outputs, protection};
 use crate::os::secrets::is_dotenv;
 use crate::record::{Record, Setup};
+use crate::support::numbers::some_of;
 
 /// How many times as long as a look at the files took, the next one waits.
 const REST_PER_LOOK: u32 = 1000;
@@ -51,6 +52,22 @@ pub struct Changes {
     pub new_outputs: Vec<String>,
     /// The code that no edit holds, as the run had it.
     pub hidden: hidden::Hashes,
+}
+
+impl Changes {
+    /// Why the run says nothing of its code. A baseline is not harmed by an earlier run's mistake.
+    pub fn reason_for_no_verdict(&self, is_baseline: bool) -> Option<String> {
+        if !self.code.is_empty() {
+            return Some(format!(
+                "{} changed during the run",
+                some_of(&Vec::from_iter(self.code.iter().cloned()))
+            ));
+        }
+        let names = some_of(&self.mistaken_outputs);
+        (!is_baseline && !self.mistaken_outputs.is_empty()).then(|| {
+            format!("{names} changed during an earlier run, and the trainer does not write it")
+        })
+    }
 }
 
 impl Watch {

@@ -42,10 +42,7 @@ pub fn integrate(
             format!("the result of #{id}{value} is not recorded")
         })?;
     // Whoever changed the user's edit, or the code around it, is still at work on it.
-    if (!result.changes.code.is_empty()
-        || !result.changes.mistaken_outputs.is_empty() && plan.baseline.is_some())
-        && !plan.is_placed
-    {
+    if !plan.is_placed && result.changes.reason_for_no_verdict(plan.baseline.is_none()).is_some() {
         return Ok(record);
     }
     settle::settle(cx.store, cx.checkout, plan, &record, Occasion::Verdict).with_context(|| {
@@ -62,7 +59,16 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     if memory.get(id)?.state() == State::Unfinished {
         memory.reopen(id)?;
     }
-    if let Some((baseline, reason)) = plan.baseline.zip(result.baseline_flaw.clone()) {
+    // A file that was taken for an output of the baseline has changed under it, too.
+    let its_outputs =
+        memory.baseline_of(memory.get(id)?).and_then(|own| own.training.rewrites.as_ref());
+    let is_flawed = its_outputs
+        .into_iter()
+        .flatten()
+        .any(|path| result.changes.mistaken_outputs.contains(path));
+    if let Some((baseline, reason)) =
+        plan.baseline.zip(result.outcome.reason.clone()).filter(|_| is_flawed)
+    {
         memory.leave_unfinished(baseline, reason)?;
     }
     memory.get_mut(id)?.training.wall_seconds = Some(result.wall_seconds);

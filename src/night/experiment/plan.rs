@@ -136,36 +136,6 @@ pub fn plan(
         patch.clear();
     }
 
-    if let Some(baseline) = baseline {
-        if let Some(change) = memory.limits_changed_since(baseline) {
-            return Err(baseline::does_not_apply(baseline.id, &change));
-        }
-        let mut hidden = hidden::new_or_changed(code, &edit.tree, baseline)?;
-        hidden.retain(|path| !edit.paths.contains(path));
-        if hidden.is_empty() && !edit.is_empty() {
-            hidden = code.forgotten_files(&edit)?;
-        }
-        let obstacles = if is_placed { edit.obstacles(checkout)? } else { Vec::new() };
-        if !obstacles.is_empty() {
-            return Ok(Err(Refusal::InTheWay(obstacles)));
-        } else if !hidden.is_empty() {
-            return Ok(Err(Refusal::Hidden(hidden)));
-        } else if edit.is_empty() && !request.repeat {
-            return Ok(Err(Refusal::NoEdit {
-                unstaged: [notes, checkout.new_untracked()?].concat(),
-            }));
-        } else if !request.repeat
-            && let Some(refusal) =
-                repetition(checkout, memory, &mut request, &patch, baseline, is_placed)
-        {
-            return Ok(Err(refusal));
-        }
-    } else {
-        report_missing_protected(cx, &settings.protected);
-    }
-    if edit.base != head {
-        cx.emit(Event::CommitIsEdit(&head));
-    }
     if edit.paths.len() > 1 && !is_placed {
         remarks.push(format!("the edit has {} files: {}", edit.paths.len(), some_of(&edit.paths)));
     }
@@ -175,7 +145,7 @@ pub fn plan(
             some_of(&notes)
         ));
     }
-    Ok(Ok(RunPlan {
+    let mut plan = RunPlan {
         request,
         host: machine::name(),
         worktree: checkout.root().to_owned(),
@@ -190,7 +160,49 @@ pub fn plan(
         setup,
         remarks,
         patch,
-    }))
+    };
+    let Some(baseline) = baseline else {
+        report_missing_protected(cx, &settings.protected);
+        return Ok(Ok(plan));
+    };
+    if let Some(refusal) = objection(checkout, memory, &mut plan, baseline, notes)? {
+        return Ok(Err(refusal));
+    } else if plan.edit.base != plan.head {
+        cx.emit(Event::CommitIsEdit(&plan.head));
+    }
+    Ok(Ok(plan))
+}
+
+/// Why an edit cannot fairly be compared with its baseline, or is not worth it. `notes` are the
+/// changes that were left out of it.
+fn objection(
+    checkout: &Checkout,
+    memory: &Memory,
+    plan: &mut RunPlan,
+    baseline: &Record,
+    notes: Vec<String>,
+) -> Result<Option<Refusal>> {
+    if let Some(change) = memory.limits_changed_since(baseline) {
+        return Err(baseline::does_not_apply(baseline.id, &change));
+    }
+    let (code, edit) = (checkout.code(&plan.setup), &plan.edit);
+    let obstacles = if plan.is_placed { edit.obstacles(checkout)? } else { Vec::new() };
+    let mut hidden = hidden::new_or_changed(code, &edit.tree, baseline)?;
+    hidden.retain(|path| !edit.paths.contains(path));
+    if hidden.is_empty() && !edit.is_empty() {
+        hidden = code.forgotten_files(edit)?;
+    }
+    Ok(if !obstacles.is_empty() {
+        Some(Refusal::InTheWay(obstacles))
+    } else if !hidden.is_empty() {
+        Some(Refusal::Hidden(hidden))
+    } else if plan.request.repeat {
+        None
+    } else if edit.is_empty() {
+        Some(Refusal::NoEdit { unstaged: [notes, checkout.new_untracked()?].concat() })
+    } else {
+        repetition(checkout, memory, plan, baseline)
+    })
 }
 
 /// The protected files that an edit changes. An entry that was taken out of the settings holds until
@@ -253,11 +265,10 @@ fn report_missing_protected(cx: NightContext<'_>, entries: &[String]) {
 fn repetition(
     checkout: &Checkout,
     memory: &Memory,
-    request: &mut RunRequest,
-    patch: &[u8],
+    plan: &mut RunPlan,
     baseline: &Record,
-    is_placed: bool,
 ) -> Option<Refusal> {
+    let (request, patch, is_placed) = (&mut plan.request, &plan.patch, plan.is_placed);
     let restored = checkout.state.read(StateFile::Restored).filter(|_| !is_placed);
     let was_rescued = |id: &u64| memory.rescue.iter().any(|entry| entry.from_experiment == *id);
     request.recombines = request.recombines.or(restored.filter(was_rescued));

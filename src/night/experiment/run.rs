@@ -39,8 +39,6 @@ pub struct RunResult {
     /// The baseline's curve, if the gate compared the run with it.
     pub gated_against: Option<Curve>,
     pub changes: Changes,
-    /// Why the baseline has turned out to have no verdict.
-    pub baseline_flaw: Option<String>,
 }
 
 struct Runner<'a> {
@@ -86,28 +84,10 @@ pub fn run(
     let has_finished = outcome.value.is_some();
     let changes =
         cx.store.retry_write(|| runner.changes(has_finished), || !cx.cancel.is_cancelled())?;
-    let mut baseline_flaw = None;
-    if !changes.code.is_empty() {
-        let names = some_of(&Vec::from_iter(changes.code.iter().cloned()));
-        outcome = outcome::without_verdict(outcome, format!("{names} changed during the run"));
-        remarks.extend((!plan.is_placed).then(|| "the files stay as they are now".to_owned()));
-        remarks.extend(baseline.is_none().then(|| {
-            "if the trainer itself writes that, commit it, or take it out of git with `git rm --cached`"
-                .to_owned()
-        }));
-    } else if !changes.mistaken_outputs.is_empty()
-        && let Some(baseline) = baseline
-    {
-        let flaw = format!(
-            "{} changed during an earlier run, and the trainer does not write it",
-            some_of(&changes.mistaken_outputs)
-        );
-        outcome = outcome::without_verdict(outcome, flaw.clone());
-        let mut its_outputs = baseline.training.rewrites.iter().flatten();
-        baseline_flaw =
-            its_outputs.any(|path| changes.mistaken_outputs.contains(path)).then_some(flaw);
+    if let Some(reason) = changes.reason_for_no_verdict(baseline.is_none()) {
+        outcome = outcome::without_verdict(outcome, reason);
     }
-    remarks.extend(output_remark(cx, &changes.new_outputs));
+    remarks.extend(file_remarks(cx, plan, &changes)?);
     if let Some(why) = mode.reason().filter(|_| gated.is_some())
         && outcome.state != Some(State::Unfinished)
         && let Ruling { verdict: Decision::Abort, reason, at_fraction, loss: Some(_), .. } =
@@ -116,19 +96,14 @@ pub fn run(
         remarks.push(format!("it was left to finish {why}, though {reason}"));
         would_stop_at = at_fraction;
     }
-
-    let mut untracked = cx.checkout.new_untracked()?;
-    untracked.retain(|path| !plan.edit.paths.contains(path));
-    if !untracked.is_empty() && baseline.is_some() && !plan.is_placed {
-        let names = some_of(&untracked);
-        remarks.push(format!("new untracked files, left alone and no part of the edit: {names}"));
-    }
     if baseline.is_none()
         && outcome.state == Some(State::Crash)
         && outcome.value.is_none()
         && matches!(run.end, TrainerEnd::Process(Ending::Exited(0)))
     {
-        remarks.push("if the trainer prints its result under another name, give that to `duse init --metric`".to_owned());
+        let hint = "if the trainer prints its result under another name, give that to \
+                    `duse init --metric`";
+        remarks.push(hint.to_owned());
     }
     let has_timed_out = matches!(run.end, TrainerEnd::Process(Ending::TimedOut(_)));
     Ok(RunResult {
@@ -144,7 +119,6 @@ pub fn run(
         },
         gated_against: baseline_curve,
         changes,
-        baseline_flaw,
     })
 }
 
@@ -232,25 +206,36 @@ impl Runner<'_> {
     }
 }
 
-/// A remark on the tracked files that the trainer was first seen to rewrite.
-fn output_remark(cx: NightContext<'_>, paths: &[String]) -> Option<String> {
-    let with_size = |path: &String| match cx
-        .checkout
-        .root()
-        .join(path)
-        .metadata()
-        .map_or(0, |file| file.len() >> 20)
-    {
-        0 => path.clone(),
-        size => format!("{path} ({size} MiB)"),
+/// Remarks on the files that were written or have appeared during a run.
+fn file_remarks(cx: NightContext<'_>, plan: &RunPlan, changes: &Changes) -> Result<Vec<String>> {
+    let mut remarks = Vec::new();
+    if !changes.code.is_empty() && plan.baseline.is_none() {
+        let hint = "if the trainer itself writes that, commit it, or take it out of git with \
+                    `git rm --cached`";
+        remarks.push(hint.to_owned());
+    } else if !changes.code.is_empty() && !plan.is_placed {
+        remarks.push("the files stay as they are now".to_owned());
+    }
+    let with_size = |path: &String| {
+        let size = cx.checkout.root().join(path).metadata().map_or(0, |file| file.len() >> 20);
+        if size == 0 { path.clone() } else { format!("{path} ({size} MiB)") }
     };
-    (!paths.is_empty()).then(|| {
-        format!(
+    if !changes.new_outputs.is_empty() {
+        remarks.push(format!(
             "the trainer rewrites the tracked {}, which duse neither commits nor undoes; \
              `git rm --cached` takes it out of git",
-            some_of(&Vec::from_iter(paths.iter().map(with_size)))
-        )
-    })
+            some_of(&Vec::from_iter(changes.new_outputs.iter().map(with_size)))
+        ));
+    }
+    if plan.baseline.is_some() && !plan.is_placed {
+        let mut untracked = cx.checkout.new_untracked()?;
+        untracked.retain(|path| !plan.edit.paths.contains(path));
+        let names = Some(some_of(&untracked)).filter(|_| !untracked.is_empty());
+        let remark =
+            |names| format!("new untracked files, left alone and no part of the edit: {names}");
+        remarks.extend(names.map(remark));
+    }
+    Ok(remarks)
 }
 
 fn progress_of(id: u64, job: &JobClock, curve: &Curve, budget_seconds: f64) -> RunProgress {

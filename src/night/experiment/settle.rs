@@ -135,7 +135,8 @@ fn take_in(
     }
     repository.git.run(&["update-ref", &format!("refs/duse/{commit}"), &commit])?;
     Ok(vec![format!(
-        "HEAD has moved on, so the change is on no branch; commit it if the files still hold it, or else `git cherry-pick {commit}`"
+        "HEAD has moved on, so the change is on no branch; commit it if the files still hold it, \
+         or else `git cherry-pick {commit}`"
     )])
 }
 
