@@ -121,7 +121,8 @@ fn the_commands_in_the_overnight_guide_train_the_example() {
     let script =
         commands_in("docs/overnight.md").replace("--agent claude", "--agent claude --max 1");
     folder.sh(&format!("{script}\nwait $!")).exits(0);
-    let records = folder.records_in("lab");
+    let mut records = folder.records_in("lab");
+    records.retain(|record| record["repeat_of"].is_null());
     // Knowing only how often each letter occurs gives about 4.1 bits.
     assert!(records.len() == 4 && records[0]["val_bpb"].as_f64().unwrap() < 4.0, "{records:?}");
 }
@@ -137,7 +138,8 @@ fn the_commands_in_the_readme_do_both_jobs() {
         .sh(&script.replace("--example matmul", "--example matmul --max-total-tasks 2"))
         .exits(0)
         .says("2 of 2 correct");
-    assert!(folder.records_in("lab").len() == 2 && folder.has("lab/duse-report.html"));
+    assert_eq!(column(&folder.records_in("lab"), "repeat_of"), json!([null, 1, 1, null]));
+    assert!(folder.has("lab/duse-report.html"));
 }
 
 #[test]
