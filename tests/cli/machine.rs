@@ -76,11 +76,11 @@ fn a_lost_device_stops_the_search_and_costs_no_task() {
 #[ignore = "needs a mount namespace"]
 fn a_full_scratch_disk_is_no_kernels_fault() {
     let folder = Folder::new();
-    folder.install("filling-cc", "echo >> $HOME/builds; [ $(wc -l < $HOME/builds) = 5 ] && cat /dev/zero > $HOME/small/filler; exec cc \"$@\"");
+    folder.install("filling-cc", "echo >> $HOME/builds; [ $(wc -l < $HOME/builds) -ge 5 ] && [ ! -e $HOME/freed ] && cat /dev/zero >> $HOME/small/filler; exec cc \"$@\"");
     let run = "CC=filling-cc duse run --no-sandbox --dir out";
     let script = format!(
         "mkdir ../small && mount -t tmpfs -o size=8m none ../small && export TMPDIR=$HOME/small
-        {run} --example softmax --max-total-tasks 5; rm ../small/filler; {run} --resume"
+        {run} --example softmax --max-total-tasks 5; touch ../freed; rm ../small/filler; {run} --resume"
     );
     folder.write("script.sh", script);
     folder
