@@ -3,6 +3,7 @@
 pub mod curve;
 mod details;
 mod dimensions;
+pub mod direction;
 pub mod event;
 mod metric;
 mod rescue;
