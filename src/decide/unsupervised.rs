@@ -93,7 +93,7 @@ fn follow(
     }
     let settings = &memory.settings;
     let timeout = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
-    let mut follower = Follower::new(log, memory.log_reader());
+    let mut follower = Follower::new(log, None, memory.log_reader());
     let mut last_growth = Instant::now();
     loop {
         // Sleeping first gives the trainer's shell time to empty the previous run's log.

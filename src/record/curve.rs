@@ -22,6 +22,12 @@ impl Position {
     pub fn is_known(&self) -> bool {
         *self != Self::default()
     }
+
+    /// Whether it is later than another, by the first measure that both have.
+    pub fn is_beyond(&self, other: &Self) -> bool {
+        let both = self.step.zip(other.step).or(self.fraction.zip(other.fraction));
+        both.or(self.seconds.zip(other.seconds)).is_some_and(|(own, other)| own > other)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +54,16 @@ pub struct Point {
     pub loss: f64,
 }
 
+/// A value of the metric itself, printed during the run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    #[serde(flatten)]
+    pub at: Position,
+    pub value: f64,
+    /// How many points came before it.
+    pub after_points: usize,
+}
+
 /// The first loss that was not finite.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Divergence {
@@ -66,6 +82,8 @@ impl Divergence {
 pub struct Curve {
     /// Finite losses, in the order printed.
     pub points: Vec<Point>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evaluations: Vec<Evaluation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
     /// The training time that the log says it had.

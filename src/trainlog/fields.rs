@@ -7,7 +7,13 @@ pub struct Field<'a> {
     pub key: &'a str,
     /// The text between the previous number and the key: `val` in `val loss 3.1`.
     pub before: &'a str,
+    /// The number, in seconds if it has a unit of time.
     pub value: f64,
+    /// The number's own characters, and the rest of the line after them.
+    pub printed: &'a str,
+    pub rest: &'a str,
+    /// Whether a `[` stands before it.
+    pub opens_list: bool,
     /// The second number of a counter, such as 1680 in `841/1680`.
     pub total: Option<f64>,
     pub unit: Unit,
@@ -22,6 +28,54 @@ pub enum Unit {
     /// A percentage at the head of a tqdm bar.
     Bar,
     Other,
+}
+
+impl<'a> Field<'a> {
+    /// The unit or multiplier after the number: `ms` in `3ms/step` and in `3 ms`.
+    pub fn suffix(&self) -> &'a str {
+        let spaced = self.rest.trim_start_matches([' ', '\u{a0}']);
+        let after = spaced.trim_start_matches(char::is_alphabetic);
+        let is_next_key = spaced.len() < self.rest.len()
+            && after.trim_start().starts_with(|c: char| c.is_ascii_digit() || ":=_".contains(c));
+        if is_next_key && self.unit != Unit::Seconds {
+            return "";
+        }
+        &spaced[..spaced.len() - after.len()]
+    }
+
+    /// Whether the number ends where it was read to: not so in `1,25`, `1.2.3` or `[1.2, 1.3]`.
+    pub fn is_whole(&self) -> bool {
+        let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+        let mut rest = self.rest.chars();
+        let (next, following) = (rest.next(), digits(rest.as_str()));
+        let leading = self.printed.trim_start_matches('-');
+        let decimals = leading.split_once('.').map(|(_, decimals)| decimals.len());
+        let in_list = self.opens_list && digits(self.rest.trim_start_matches([',', ' ', '-'])) > 0;
+        let goes_on = match next {
+            Some(',') => following > 0 && decimals.is_none_or(|count| count == 3),
+            Some('.' | '_' | '\'' | '-' | '×' | '*' | '^') => following > 0,
+            Some(' ' | '\u{a0}' | '\u{202f}') => {
+                following == 3 && decimals.is_none() && leading.len() <= 3
+            }
+            Some(letter) if letter.is_ascii_alphabetic() && self.unit != Unit::Seconds => {
+                digits(self.rest.trim_start_matches(char::is_alphabetic)) > 0
+            }
+            _ => false,
+        };
+        !in_list && !goes_on
+    }
+
+    /// The number in brackets of `batch (average)`, as timm and torchvision print it.
+    pub fn average(&self) -> Option<Field<'a>> {
+        let (inside, _) = self.rest.trim_start().strip_prefix('(')?.split_once(')')?;
+        fields(inside).next().filter(|own| own.printed == inside.trim())
+    }
+
+    /// The significant digits of a number with decimals, which its printer may have rounded.
+    pub fn digits(&self) -> Option<usize> {
+        let mantissa = self.printed.split(['e', 'E']).next().filter(|own| own.contains('.'))?;
+        Some(mantissa.chars().filter(char::is_ascii_digit).skip_while(|own| *own == '0').count())
+    }
 }
 
 pub struct Fields<'a> {
@@ -47,7 +101,7 @@ impl<'a> Iterator for Fields<'a> {
                 let word = self.word();
                 if key.is_some() && is_not_finite(word) {
                     f64::NAN
-                } else if word == "tensor" && self.peek(0) == Some(b'(') {
+                } else if self.peek(0) == Some(b'(') && is_number_type(word) {
                     self.at += 1;
                     continue;
                 } else {
@@ -56,15 +110,25 @@ impl<'a> Iterator for Fields<'a> {
                 }
             } else {
                 let joins = |joint: &&str| self.line[here..].starts_with(joint);
-                if !b" \t:=\"'+[".contains(&byte) && !["-inf", "-nan", "│"].iter().any(joins) {
+                if !b" \t:=\"'+[~".contains(&byte)
+                    && !["-inf", "-nan", "│", "\u{a0}"].iter().any(joins)
+                {
                     key = None;
                 }
                 self.at += self.line[here..].chars().next().map_or(1, char::len_utf8);
                 continue;
             };
             let (end, key) = key.unwrap_or((here, ""));
-            let mut field =
-                Field { key, before: &self.line[start..end], value, total: None, unit: Unit::None };
+            let mut field = Field {
+                key,
+                before: &self.line[start..end],
+                value,
+                printed: &self.line[here..self.at],
+                rest: &self.line[self.at..],
+                opens_list: self.line[..here].ends_with('['),
+                total: None,
+                unit: Unit::None,
+            };
             self.suffixes(&mut field);
             return Some(field);
         }
@@ -95,17 +159,33 @@ impl<'a> Fields<'a> {
         word.trim_end_matches(['.', '-'])
     }
 
+    /// The length of the minus sign that stands here, if one does.
+    fn sign(&self) -> usize {
+        match self.line.as_bytes()[self.at..] {
+            [b'-', ..] => 1,
+            [0xe2, 0x88, 0x92, ..] => '−'.len_utf8(),
+            _ => 0,
+        }
+    }
+
     fn is_at_number(&self) -> bool {
-        let sign = usize::from(self.peek(0) == Some(b'-'));
+        let sign = self.sign();
         self.is_digit(sign) || (self.peek(sign) == Some(b'.') && self.is_digit(sign + 1))
     }
 
+    fn is_at_exponent(&self, ahead: usize) -> bool {
+        let sign = usize::from(matches!(self.peek(ahead + 1), Some(b'+' | b'-')));
+        matches!(self.peek(ahead), Some(b'e' | b'E')) && self.is_digit(ahead + 1 + sign)
+    }
+
     fn number(&mut self) -> f64 {
+        let sign = self.sign();
+        self.at += sign;
         let start = self.at;
-        self.at += usize::from(self.peek(0) == Some(b'-'));
-        let digits = self.skip(|byte| byte.is_ascii_digit()).len();
+        let leading = self.skip(|byte| byte.is_ascii_digit());
         let mut grouped = false;
-        while digits <= 3
+        while leading.len() <= 3
+            && !leading.starts_with('0')
             && self.peek(0) == Some(b',')
             && (1..=3).all(|ahead| self.is_digit(ahead))
             && !self.is_digit(4)
@@ -113,17 +193,46 @@ impl<'a> Fields<'a> {
             self.at += 4;
             grouped = true;
         }
-        if self.peek(0) == Some(b'.') && self.is_digit(1) {
+        if self.peek(0) == Some(b'.') && (self.is_digit(1) || self.is_at_exponent(1)) {
             self.at += 1;
             self.skip(|byte| byte.is_ascii_digit());
         }
-        let sign = usize::from(matches!(self.peek(1), Some(b'+' | b'-')));
-        if matches!(self.peek(0), Some(b'e' | b'E')) && self.is_digit(1 + sign) {
-            self.at += 1 + sign;
+        if self.is_at_exponent(0) {
+            self.at += 2;
             self.skip(|byte| byte.is_ascii_digit());
         }
         let text = &self.line[start..self.at];
-        if grouped { text.replace(',', "").parse() } else { text.parse() }.unwrap_or(f64::NAN)
+        let size = if grouped { text.replace(',', "").parse() } else { text.parse() };
+        size.map_or(f64::NAN, |size: f64| if sign > 0 { -size } else { size })
+    }
+
+    fn spaces(&self, ahead: usize) -> usize {
+        (ahead..).take_while(|own| self.peek(*own) == Some(b' ')).count()
+    }
+
+    /// Passes over the word after a number. Gives it, and its seconds if it is a unit of time.
+    fn unit(&mut self) -> (&'a str, Option<f64>) {
+        self.at += self.spaces(0);
+        let rest = &self.line[self.at..];
+        let is_of_unit = |c: char| c.is_ascii_alphabetic() || "_/µμ".contains(c);
+        let word = &rest[..rest.len() - rest.trim_start_matches(is_of_unit).len()];
+        self.at += word.len();
+        (word, word.split('/').next().and_then(seconds_in))
+    }
+
+    /// Adds the smaller parts of a time such as `1m30s` or `2 min 30 s`.
+    fn smaller_units(&mut self, mut larger: f64) -> f64 {
+        let mut seconds = 0.0;
+        while larger > 1.0 && self.is_digit(self.spaces(0).min(1)) {
+            let (end, gap) = (self.at, self.spaces(0));
+            self.at += gap;
+            let part = self.number();
+            match self.unit().1.or((gap == 0).then_some(1.0)).filter(|own| *own < larger) {
+                Some(factor) => (seconds, larger) = (seconds + part * factor, factor),
+                None => (self.at, larger) = (end, 0.0),
+            }
+        }
+        seconds
     }
 
     fn suffixes(&mut self, field: &mut Field<'a>) {
@@ -137,7 +246,7 @@ impl<'a> Fields<'a> {
             field.unit = Unit::Seconds;
         }
         let gap = usize::from(self.peek(0) == Some(b' '));
-        let inner_gap = usize::from(self.peek(gap + 1) == Some(b' '));
+        let inner_gap = self.spaces(gap + 1);
         if self.peek(gap) == Some(b'/') && self.is_digit(gap + 1 + inner_gap) {
             self.at += gap + 1 + inner_gap;
             field.total = Some(self.number());
@@ -147,26 +256,28 @@ impl<'a> Fields<'a> {
             field.unit = if self.peek(0) == Some(b'|') { Unit::Bar } else { Unit::Percent };
             return;
         }
-        let end = self.at;
-        let spaced = !self.skip(|byte| byte == b' ').is_empty();
-        let word = self.skip(|byte| byte.is_ascii_alphabetic() || byte == b'_' || byte == b'/');
-        let starts_next_field = spaced && matches!(self.peek(0), Some(b':' | b'='));
-        match (seconds_in(word), word) {
+        let (end, spaced) = (self.at, self.spaces(0) > 0);
+        let (word, seconds) = self.unit();
+        let word_end = self.at;
+        let smaller = seconds.map_or(0.0, |factor| self.smaller_units(factor));
+        let is_minimum = word == "min" && self.at == word_end && self.is_digit(self.spaces(0));
+        let starts_next_field = spaced && (is_minimum || matches!(self.peek(0), Some(b':' | b'=')));
+        match (seconds, word) {
             (Some(factor), _) if !starts_next_field => {
-                field.value *= factor;
+                field.value = field.value * factor + smaller;
                 field.unit = Unit::Seconds;
-                // `1m30s`
-                while factor > 1.0 && self.is_digit(0) {
-                    let part = self.number();
-                    field.value += part
-                        * seconds_in(self.skip(|byte| byte.is_ascii_alphabetic())).unwrap_or(1.0);
-                }
             }
             (None, "steps" | "iters") if !starts_next_field => field.unit = Unit::Other,
             _ if spaced || word.is_empty() => self.at = end,
             _ => field.unit = Unit::Other,
         }
     }
+}
+
+/// Whether a word is the type in a number's `repr`, as in `np.float64(1.25)`.
+fn is_number_type(word: &str) -> bool {
+    let name = word.trim_end_matches(|c: char| c.is_ascii_digit()).to_ascii_lowercase();
+    ["tensor", "array", "float", "int", "decimal"].iter().any(|kind| name.ends_with(kind))
 }
 
 fn is_letter(byte: u8) -> bool {
@@ -177,9 +288,11 @@ fn is_not_finite(word: &str) -> bool {
     ["nan", "inf", "infinity"].iter().any(|name| name.eq_ignore_ascii_case(word))
 }
 
-fn seconds_in(unit: &str) -> Option<f64> {
+pub fn seconds_in(unit: &str) -> Option<f64> {
     match unit {
-        "ms" => Some(0.001),
+        "ns" => Some(1e-9),
+        "us" | "µs" | "μs" | "usec" | "microseconds" => Some(1e-6),
+        "ms" | "msec" | "milliseconds" => Some(0.001),
         "s" | "sec" | "secs" | "seconds" => Some(1.0),
         "m" | "min" | "mins" | "minutes" => Some(60.0),
         "h" | "hours" => Some(3600.0),

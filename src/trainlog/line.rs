@@ -1,25 +1,57 @@
 //! What one line of a log says.
 
 use super::fields::{Field, Unit, fields};
-use crate::record::curve::Kind;
+use super::quantity::MetricUnit;
+use crate::support::text::is_among;
 
 /// The words after which a number is about something else than this run's loss or result.
-const ABOUT_OTHERS: [&str; 14] = [
-    "best",
-    "baseline",
-    "previous",
-    "target",
-    "improvement",
-    "improved",
-    "delta",
-    "change",
-    "diff",
-    "gain",
-    "std",
-    "min",
-    "max",
-    "expected",
-];
+const ABOUT_OTHERS: &str = "best baseline previous target improvement improved delta change diff \
+    gain std min max minimum maximum lowest highest expected";
+/// The words before a name that leave its meaning as it is.
+const PLAIN: &str = "final metric average avg mean lm set";
+
+/// The part of the data that a number is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+impl Split {
+    fn named(word: &str) -> Option<Self> {
+        match word {
+            "train" => Some(Self::Train),
+            "val" => Some(Self::Validation),
+            "test" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+/// The metric as one line gives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Value {
+    /// None if it cannot be read whole.
+    pub number: Option<f64>,
+    /// The significant digits that were printed, unless it is an integer.
+    pub digits: Option<usize>,
+    pub split: Option<Split>,
+    /// It follows an unknown word, as in `top5 accuracy`.
+    pub is_doubtful: bool,
+    /// It is the test set's, where the validation set's is asked for. Some trainers call that one so.
+    pub is_stand_in: bool,
+}
+
+impl Value {
+    pub fn of(field: &Field<'_>, unit: &MetricUnit) -> Self {
+        Self { number: unit.read(field), digits: field.digits(), ..Self::default() }
+    }
+
+    pub fn is_held_out(self) -> bool {
+        self.split.is_some_and(|split| split != Split::Train)
+    }
+}
 
 /// A counter, such as `3/10` or just `3`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +69,11 @@ impl Counter {
     pub fn share(self) -> Option<f64> {
         Some(self.done / self.total?)
     }
+
+    /// Whether it is at its end, which is one less for a counter that starts at 0.
+    pub fn is_done(self) -> bool {
+        self.total.is_none_or(|total| self.done + 1.0 >= total)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,7 +81,12 @@ pub struct Line {
     pub step: Option<Counter>,
     /// A counter with no name, as in a progress bar.
     pub count: Option<Counter>,
+    /// Whether `count` follows a word such as `Test`, and so may count an evaluation's batches.
+    pub count_is_held_out: bool,
     pub is_bar: bool,
+    /// The length of the run, as a trainer announces it.
+    pub total_steps: Option<f64>,
+    pub total_epochs: Option<f64>,
     pub epoch: Option<Counter>,
     /// Whether the epoch comes first, so that the other counters run within it.
     pub epoch_leads: bool,
@@ -56,9 +98,21 @@ pub struct Line {
     pub budget: Option<f64>,
     pub training_loss: Option<f64>,
     pub validation_loss: Option<f64>,
-    pub metric: Option<f64>,
-    /// The metric follows an unknown word, as in `top5 accuracy`.
-    pub metric_is_doubtful: bool,
+    /// Whether `validation_loss` is the test set's.
+    pub loss_is_of_test: bool,
+    pub metric: Option<Value>,
+    /// Whether its trainer never ends without saying so, as Hugging Face's does not.
+    pub promises_closing: bool,
+}
+
+impl Line {
+    pub fn has_loss(&self) -> bool {
+        self.training_loss.or(self.validation_loss).is_some()
+    }
+
+    pub fn counter(&self) -> Option<Counter> {
+        self.step.or(self.count)
+    }
 }
 
 /// A name in lower case with `_` between its words, and one spelling for each data split.
@@ -72,7 +126,10 @@ pub fn canonical(name: &str, into: &mut String) {
         into.push_str(word);
         into[start..].make_ascii_lowercase();
         match &into[start..] {
-            "valid" | "validation" | "eval" => into.replace_range(start.., "val"),
+            "valid" | "validation" | "validate" | "validating" | "eval" | "evaluation" => {
+                into.replace_range(start.., "val")
+            }
+            "testing" => into.replace_range(start.., "test"),
             "training" => into.replace_range(start.., "train"),
             _ => {}
         }
@@ -83,6 +140,7 @@ pub fn canonical(name: &str, into: &mut String) {
 #[derive(Clone, Debug, Default)]
 pub struct LineParser {
     metric: String,
+    pub unit: MetricUnit,
     key: String,
     before: String,
 }
@@ -90,14 +148,16 @@ pub struct LineParser {
 /// What the earlier fields of a line mean for the later ones.
 #[derive(Default)]
 struct LineContext {
-    split: Option<Kind>,
+    split: Option<Split>,
+    /// Whether the line sums up the run, so that its training loss is a mean over all of it.
+    is_summary: bool,
     /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
     after_other_field: bool,
 }
 
 impl LineParser {
     pub fn new(metric: &str) -> Self {
-        let mut parser = Self::default();
+        let mut parser = Self { unit: MetricUnit::of(metric), ..Self::default() };
         canonical(metric, &mut parser.metric);
         parser
     }
@@ -108,37 +168,54 @@ impl LineParser {
         for field in fields(text) {
             canonical(field.key, &mut self.key);
             canonical(field.before, &mut self.before);
-            for word in self.before.split('_').chain([self.key.as_str()]) {
-                match word {
-                    "train" => context.split = Some(Kind::Training),
-                    "val" | "test" => context.split = Some(Kind::Validation),
-                    _ => {}
-                }
+            // Megatron prints `lm loss value: 2.1`.
+            if self.key == "value" && !self.before.is_empty() && !self.metric.ends_with("value") {
+                let start = self.before.rfind('_').map_or(0, |joint| joint + 1);
+                self.key = self.before.split_off(start);
+                self.before.pop();
             }
-            if field.unit == Unit::Bar && context.split == Some(Kind::Validation) {
+            let words = self.before.split('_').chain([self.key.as_str()]);
+            context.split = words.filter_map(Split::named).next_back().or(context.split);
+            let is_held_out = context.split.is_some_and(|split| split != Split::Train);
+            if field.unit == Unit::Bar && is_held_out {
                 // The bar of an evaluation pass says nothing of the training run.
-                return Line::default();
+                return Line { is_bar: true, count_is_held_out: true, ..Line::default() };
             }
-            if !self.before.rsplit('_').take(2).any(|word| ABOUT_OTHERS.contains(&word)) {
+            if !self.before.rsplit('_').take(2).any(|word| is_among(ABOUT_OTHERS, word)) {
+                let had_count = line.count.is_some();
                 self.read_result(&field, &mut line, &mut context);
+                line.count_is_held_out |= is_held_out && !had_count && line.count.is_some();
             }
         }
+        line.training_loss.take_if(|_| context.is_summary);
         line
     }
 
     fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut LineContext) {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
-        let of_training_split = context.split == Some(Kind::Training)
+        // Beside a count of batches, the first number is the last batch's.
+        let average = field.average().filter(|_| line.count.is_some()).unwrap_or(*field);
+        let of_training_split = context.split == Some(Split::Train)
             && (qualifier == "train" || line.training_loss.is_some());
-        if let Some(is_doubtful) = self.names_metric(qualifier, context.split, of_training_split)
-            && (!is_doubtful || line.metric.is_none())
+        if field.unit != Unit::Bar
+            && let Some(named) = self.names_metric(qualifier, context.split, of_training_split)
+            && (!named.is_doubtful || line.metric.is_none())
         {
-            (line.metric, line.metric_is_doubtful) = (Some(field.value), is_doubtful);
+            let Value { number, digits, .. } = Value::of(&average, &self.unit);
+            line.metric = Some(Value { number, digits, ..named });
         }
+        context.is_summary |= self.key == "train_runtime";
+        line.promises_closing |= self.key == "val_runtime";
         let after_other_field = std::mem::take(&mut context.after_other_field);
-        match loss_kind(&self.key, qualifier, context.split) {
-            Some(Kind::Training) => _ = line.training_loss.get_or_insert(field.value),
-            Some(Kind::Validation) => _ = line.validation_loss.get_or_insert(field.value),
+        let can_be_loss = matches!(field.unit, Unit::None | Unit::Other);
+        match loss_split(&self.key, qualifier, context.split).filter(|_| can_be_loss) {
+            Some(_) if !field.is_whole() => {}
+            Some(Split::Train) => _ = line.training_loss.get_or_insert(field.value),
+            Some(split) if line.validation_loss.is_none() => {
+                line.validation_loss = Some(average.value);
+                line.loss_is_of_test = split == Split::Test;
+            }
+            Some(_) => {}
             None if !field.value.is_finite() || (after_other_field && self.key.is_empty()) => {}
             None => {
                 context.after_other_field =
@@ -147,25 +224,32 @@ impl LineParser {
         }
     }
 
-    /// If the field is the metric, says whether that is in doubt.
+    /// If the field is the metric, says how sure that is. The value is left for the caller.
     fn names_metric(
         &self,
         qualifier: &str,
-        split: Option<Kind>,
+        split: Option<Split>,
         of_training_split: bool,
-    ) -> Option<bool> {
+    ) -> Option<Value> {
         let key = self.key.strip_prefix("final_").unwrap_or(&self.key);
         let stem = self.metric.strip_suffix(key).filter(|_| !key.is_empty())?;
+        let own_split = self.metric.split_once('_').and_then(|(first, _)| Split::named(first));
+        let value = Value { split: own_split.or(split), ..Value::default() };
+        let is_plain = qualifier.is_empty() || is_among(PLAIN, qualifier);
         if stem.is_empty() {
-            let names_own_split =
-                ["val_", "test_", "train_"].iter().any(|split| key.starts_with(split));
-            let is_plain = ["", "val", "test", "final", "metric"].contains(&qualifier);
-            return (names_own_split || !of_training_split).then_some(!is_plain);
+            let is_doubtful = !is_plain && qualifier != "val" && qualifier != "test";
+            return (own_split.is_some() || !of_training_split)
+                .then_some(Value { is_doubtful, ..value });
         }
         let stem = stem.strip_suffix('_')?;
-        (stem == qualifier
-            || (stem == "val" && split == Some(Kind::Validation) && qualifier.is_empty()))
-        .then_some(false)
+        match (Split::named(stem), split) {
+            _ if stem == qualifier => Some(value),
+            (Some(Split::Validation), Some(Split::Test)) if is_plain => {
+                Some(Value { is_stand_in: true, ..value })
+            }
+            (Some(Split::Train), _) => None,
+            (asked, _) => (is_plain && asked.is_some() && asked == split).then_some(value),
+        }
     }
 }
 
@@ -183,14 +267,28 @@ fn read_position(key: &str, qualifier: &str, field: &Field<'_>, line: &mut Line)
         ("progress" | "fraction" | "frac", Unit::None) if value <= 1.0 && field.total.is_none() => {
             line.fraction = Some(value)
         }
+        ("total_steps", Unit::None) => line.total_steps = Some(value),
+        ("steps", Unit::None) if ["total", "optimization"].contains(&qualifier) => {
+            line.total_steps = Some(value)
+        }
+        ("iters", Unit::None) if qualifier == "train" => line.total_steps = Some(value),
+        ("epochs", Unit::None) if ["scheduled", "num", "total"].contains(&qualifier) => {
+            line.total_epochs = Some(value)
+        }
         (
             "step" | "steps" | "iter" | "iteration" | "it" | "global_step" | "train_step"
             | "update",
             Unit::None,
         ) => line.step = counter,
-        ("" | "batch", Unit::None) if field.total.is_some() => line.count = line.count.or(counter),
-        ("epoch", _) => {
-            line.epoch_leads = line.step.or(line.count).is_none();
+        // A date such as 2026/08/21 is no counter.
+        ("" | "batch" | "train" | "val" | "test", Unit::None)
+            if field.total.is_some_and(|total| value <= total + 1.0) =>
+        {
+            line.count = line.count.or(counter)
+        }
+        // timm prints `Train: 3 [50/200]`.
+        ("epoch" | "train", _) if key == "epoch" || field.rest.starts_with(" [") => {
+            line.epoch_leads = line.counter().is_none();
             line.epoch = counter;
         }
         (
@@ -215,12 +313,13 @@ fn read_position(key: &str, qualifier: &str, field: &Field<'_>, line: &mut Line)
     true
 }
 
-fn loss_kind(key: &str, qualifier: &str, split: Option<Kind>) -> Option<Kind> {
+fn loss_split(key: &str, qualifier: &str, split: Option<Split>) -> Option<Split> {
     match key {
         "loss" if ["aux", "z", "reg", "kl"].contains(&qualifier) => None,
-        "loss" | "lm_loss" | "avg_loss" | "smooth_loss" => Some(split.unwrap_or(Kind::Training)),
-        "train_loss" | "loss_train" | "train_loss_step" => Some(Kind::Training),
-        "val_loss" | "loss_val" | "test_loss" => Some(Kind::Validation),
+        "loss" | "lm_loss" | "avg_loss" | "smooth_loss" => Some(split.unwrap_or(Split::Train)),
+        "train_loss" | "loss_train" | "train_loss_step" => Some(Split::Train),
+        "val_loss" | "loss_val" | "val_loss_epoch" => Some(Split::Validation),
+        "test_loss" => Some(Split::Test),
         _ => None,
     }
 }
@@ -284,7 +383,7 @@ mod tests {
             "METRIC val_bpb=1.5",
             "final_val_bpb 1.5",
         ] {
-            assert_eq!(parse(text).metric, Some(1.5), "{text}");
+            assert_eq!(parse(text).metric.unwrap().number, Some(1.5), "{text}");
         }
         for text in [
             "val_bpb: skipped",
@@ -293,6 +392,7 @@ mod tests {
             "baseline val_bpb: 1.5",
             "improvement in val_bpb: 1.5",
             "bpb: 1.5",
+            "Minimum validation bpb: 1.5",
         ] {
             assert_eq!(parse(text).metric, None, "{text}");
         }

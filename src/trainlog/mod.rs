@@ -1,14 +1,30 @@
 //! From a trainer's output to its loss curve and final metric.
 
+mod columns;
+mod ending;
 mod fields;
+mod flood;
 mod follower;
 mod line;
+mod metrics_file;
 mod patterns;
 mod progress;
+mod quantity;
 mod reader;
+mod recorder;
+mod result;
+mod run;
+mod summary;
 mod tail;
 
 pub use self::follower::Follower;
+pub use self::metrics_file::METRICS_VARIABLE;
 pub use self::patterns::Patterns;
-pub use self::reader::{LogReader, Reading};
+pub use self::reader::LogReader;
+pub use self::run::Reading;
 pub use self::tail::Tail;
+
+/// Compiles one of this module's own patterns.
+fn compile(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("a valid pattern")
+}

@@ -3,7 +3,9 @@
 use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer, de};
 
-use super::line::{Counter, Line};
+use super::fields::fields;
+use super::line::{Counter, Line, Value};
+use super::quantity::MetricUnit;
 
 const PROGRESS_GROUPS: [&str; 7] =
     ["loss", "val_loss", "step", "total_steps", "percent", "seconds", "remaining"];
@@ -23,7 +25,7 @@ impl Patterns {
     }
 
     /// Replaces the parts of the built-in reading that a pattern is given for.
-    pub fn apply(&self, text: &str, built_in: Line) -> Line {
+    pub fn apply(&self, text: &str, built_in: Line, unit: &MetricUnit) -> Line {
         let mut line = built_in;
         if let Some(pattern) = &self.progress {
             let captures = pattern.captures(text);
@@ -33,26 +35,25 @@ impl Patterns {
                 step: finite("step").map(|step| Counter::new(step, finite("total_steps"))),
                 fraction: finite("percent").map(|percent| percent / 100.0),
                 seconds: finite("seconds"),
-
                 remaining: finite("remaining"),
                 training_loss: group("loss"),
                 validation_loss: group("val_loss"),
                 budget: built_in.budget,
                 metric: built_in.metric,
-                metric_is_doubtful: built_in.metric_is_doubtful,
                 ..Line::default()
             };
         }
         if let Some(pattern) = &self.metric {
-            line.metric = pattern.captures(text).as_ref().and_then(metric_value);
-            line.metric_is_doubtful = false;
+            line.metric = pattern.captures(text).and_then(|own| metric_value(&own, unit));
         }
         line
     }
 }
 
-fn metric_value(captures: &Captures<'_>) -> Option<f64> {
-    number(captures.name("value").or(captures.get(1))?.as_str())
+fn metric_value(captures: &Captures<'_>, unit: &MetricUnit) -> Option<Value> {
+    let text = format!("value={}", captures.name("value").or(captures.get(1))?.as_str());
+    let field = fields(&text).next().filter(|field| field.key == "value")?;
+    Some(Value::of(&field, unit))
 }
 
 fn number(text: &str) -> Option<f64> {

@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::*;
 
 /// The keys of `duse.toml` that the reader goes by.

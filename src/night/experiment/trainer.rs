@@ -18,7 +18,7 @@ use crate::policy::gate::{Decision, Ruling};
 use crate::record::curve::Curve;
 use crate::support::cancel::Cancel;
 use crate::support::text::one_line;
-use crate::trainlog::{Follower, LogReader, Reading};
+use crate::trainlog::{Follower, LogReader, METRICS_VARIABLE, Reading};
 
 /// How often the process is looked at, and how often its log.
 const PROCESS_POLL: Duration = Duration::from_millis(125);
@@ -79,16 +79,19 @@ impl Trainer<'_> {
     /// Runs the trainer to its end, or until it is stopped. The trainer's whole process tree is
     /// gone when this returns.
     pub fn run(self) -> Result<Run> {
-        let create = || {
-            fs::create_dir_all(self.log.parent().unwrap_or(self.folder))
-                .and_then(|()| File::create(self.log))
+        let create = |path: &Path| {
+            fs::create_dir_all(path.parent().unwrap_or(self.folder))
+                .and_then(|()| File::create(path))
+                .with_context(|| format!("cannot write {}", shown(path)))
         };
-        let log = create().with_context(|| format!("cannot write {}", shown(self.log)))?;
+        let metrics = std::path::absolute(self.log.with_extension("jsonl"))?;
+        let (log, _) = (create(self.log)?, create(&metrics)?);
         let mut command = keeper::shell(self.command, None);
         // Python would hold its lines back from a file, and srun a line with no ending, from the gate.
         command
             .current_dir(self.folder)
             .env(seed::VARIABLE, self.seed.to_string())
+            .env(METRICS_VARIABLE, &metrics)
             .env("PYTHONUNBUFFERED", "1")
             .env("SLURM_UNBUFFEREDIO", "1")
             .stderr(log.try_clone()?)
@@ -96,7 +99,7 @@ impl Trainer<'_> {
         if slurm::needs_own_job(self.command) {
             slurm::leave_job(&mut command);
         }
-        let mut follower = Follower::new(self.log, self.reader);
+        let mut follower = Follower::new(self.log, Some(&metrics), self.reader);
 
         let (mut trace, suspension) = (Trace::begin(), SuspensionWatch::start());
         (self.on_processes)(&trace);
@@ -162,6 +165,8 @@ impl Trainer<'_> {
         }
         // A log that cannot be shortened is still a log.
         let _ = shorten(self.log);
+        let is_unused = metrics.metadata().is_ok_and(|file| file.len() == 0);
+        let _ = if is_unused { fs::remove_file(&metrics) } else { shorten(&metrics) };
         let wall_seconds = ran.as_millis() as f64 / 1e3;
         Ok(Run { end, reading, wall_seconds, suspended: suspended.total })
     }
