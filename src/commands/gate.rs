@@ -15,7 +15,8 @@ use crate::support::text::shell_word;
 ///
 /// From 20% of the budget on, a run is aborted if it trails the last kept run by more than its noise
 /// and a margin that the finished runs set. Until there are three, and for --loss, the margin is 5% at
-/// 30% of the budget. A loss that is not finite aborts at once.
+/// 30% of the budget. A run that leads in the metric, or whose loss is on another scale, goes on. A
+/// loss that is not finite aborts at once.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(group(clap::ArgGroup::new("subject").required(true).args(["log", "loss"])))]
@@ -91,8 +92,8 @@ impl Args {
     }
 
     fn describe(&self, cx: &Context, dimension: Option<&str>, answer: &GateAnswer) -> String {
-        let Ruling { verdict, reason, loss, .. } = &answer.ruling;
-        let text = format!("{}: {reason}\n", verdict.as_str());
+        let Ruling { verdict, loss, .. } = &answer.ruling;
+        let text = format!("{}: {}\n", verdict.as_str(), answer.ruling.account());
         let aborts = *verdict == Decision::Abort;
         if !aborts && self.pid.is_none() {
             return text;

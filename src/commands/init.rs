@@ -1,10 +1,11 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::flags::direction::DirectionFlags;
 use super::flags::values;
-use super::{Answer, Context};
+use super::{Answer, Context, metric};
 use crate::import::read_stock_file;
-use crate::memory::{STOCK_FILE, storable_metric};
+use crate::memory::STOCK_FILE;
 use crate::night::checkout::Checkout;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
@@ -23,9 +24,8 @@ pub struct Args {
     /// The name under which the trainer prints its result [default: val_bpb]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
-    /// A higher result is better
-    #[arg(long)]
-    higher_is_better: bool,
+    #[command(flatten)]
+    direction: DirectionFlags,
     /// The training time of one experiment [default: TIME_BUDGET in prepare.py, else 300]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds, visible_alias = "budget")]
     budget_seconds: Option<f64>,
@@ -33,12 +33,12 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     protected: Vec<String>,
     /// Prepare for an agent that writes kernels, instead
-    #[arg(long, conflicts_with_all = ["command", "metric", "higher_is_better", "budget_seconds", "protected"])]
+    #[arg(long, conflicts_with_all = ["command", "metric", "direction", "budget_seconds", "protected"])]
     kernel: bool,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let store = cx.store()?;
+    let store = cx.store()?.with_direction(args.direction.given());
     let folder = store.location.work_folder.clone();
     let checkout = if args.kernel {
         Checkout::open(&store.location).ok()
@@ -46,25 +46,23 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         Some(Checkout::open(&store.location)?)
     };
     let mut memory = store.read()?;
-    let named = if args.kernel {
-        Some(Metric::gen_time())
-    } else {
-        args.metric.as_deref().map(storable_metric).transpose()?
-    };
-    let metric = memory.choose_metric(named, args.higher_is_better)?;
-    let results =
-        if args.kernel { None } else { read_stock_file(&store, &memory, metric.as_ref())? };
+    let named = if args.kernel { Some(Metric::GEN_TIME) } else { args.metric.as_deref() };
+    if let Some(name) = named {
+        memory.choose_metric(name, args.direction.given())?;
+    }
+    let chosen = (named.is_some() || args.direction.given().is_some()).then_some(&memory.metric);
+    let results = if args.kernel { None } else { read_stock_file(&store, &memory, chosen)? };
     let (stock_file, is_new) = (store.folder().join(STOCK_FILE), results.is_some());
     // A file that cannot be imported shows here, before anything is written.
     if let Some(results) = &results {
         results.add_to(&mut memory)?;
     }
+    memory.ensure_direction()?;
 
-    let metric = metric.or(memory.settings.metric.is_none().then_some(memory.metric));
     let options = InitOptions {
         kernel: args.kernel,
         command: args.command,
-        metric,
+        metric: memory.metric,
         budget_seconds: args.budget_seconds,
         protected: args.protected,
     };
@@ -72,11 +70,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let Some(checkout) = &checkout {
         checkout.hide_memory_from_git()?;
     }
-    let (imported, settings) = store.update(|memory| {
+    let (imported, settings, metric, about_metric) = store.update(|memory| {
         memory.keeps_stock_file |= !args.kernel;
         Ok((
             results.as_ref().map(|results| results.add_to(memory)).transpose()?.unwrap_or_default(),
             memory.settings.clone(),
+            memory.metric.clone(),
+            metric::describe(memory),
         ))
     })?;
     for skipped in &imported.skipped {
@@ -89,7 +89,14 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     }
 
     let written: Vec<String> = written.iter().map(|path| shown(path)).collect();
-    let json = json!({ "written": written, "imported": imported.imported, "skipped": imported.skipped, "command": settings.command });
+    let json = json!({
+        "written": written,
+        "imported": imported.imported,
+        "skipped": imported.skipped,
+        "command": settings.command,
+        "metric": metric.name,
+        "higher_is_better": metric.higher_is_better,
+    });
     cx.answer(&json, || {
         let mut text = if written.is_empty() {
             "already set up\n".to_owned()
@@ -103,6 +110,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 shown(&stock_file)
             );
         }
+        text += &about_metric;
         let Some(command) = settings.command.as_ref().filter(|_| !args.kernel) else {
             return text + &cx.next("select --start");
         };

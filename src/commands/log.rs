@@ -6,7 +6,8 @@ use super::flags::result::ValueFlags;
 use super::flags::status::StatusFlag;
 use super::flags::values;
 use super::{Answer, Context, next_round};
-use crate::decide::rescue;
+use crate::decide::remarks::{self, LogFacts};
+use crate::decide::{gate, rescue};
 use crate::memory::{Amendment, Baseline, Change, Memory, Outcome, Refunds, Source, Store};
 use crate::os::files::{LARGEST_SOURCE, read_at_most};
 use crate::record::State;
@@ -64,7 +65,9 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let outcome = args.outcome(cx, &store)?;
+    let reading = args.read_log(&store)?;
+    let digits = reading.digits.filter(|_| args.value.given().is_none());
+    let outcome = args.outcome(cx, reading)?;
     store.update(|memory| {
         args.value.adopt_metric(memory)?;
         if args.base_time.is_some() && outcome.value.is_some() && !memory.metric.is_kernel_time() {
@@ -81,16 +84,30 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 &format!("log --finish {id} --from-log FILE"),
             );
         }
-        memory.close(id, outcome.clone(), Refunds::Always)?;
         let curve = outcome.curve.as_ref().filter(|_| args.from_log.is_some());
+        let stopped = curve.filter(|_| args.early_abort).zip(memory.get(id).ok());
+        let gate_gap = stopped.and_then(|(curve, record)| gate::gap_of(memory, record, curve));
+        memory.close(id, Outcome { gate_gap, ..outcome.clone() }, Refunds::Always)?;
+        remarks::add(
+            memory,
+            id,
+            curve.map(|curve| LogFacts { curve, digits, was_buffered: false }),
+        )?;
         rescue::add_if_promising(memory, id, curve)?;
         cx.answer_record(memory, memory.get(id)?, next_round(memory))
     })
 }
 
 impl Args {
+    fn read_log(&self, store: &Store) -> Result<Reading> {
+        match &self.from_log {
+            Some(log) => store.read()?.log_reader().read_file(log),
+            None => Ok(Reading::default()),
+        }
+    }
+
     /// The outcome that the flags give. Its files are read before the memory is locked.
-    fn outcome(&self, cx: &Context, store: &Store) -> Result<Outcome> {
+    fn outcome(&self, cx: &Context, reading: Reading) -> Result<Outcome> {
         let given = self.value.given();
         let has_outcome =
             given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
@@ -108,13 +125,6 @@ impl Args {
                 "give a value, --from-log, --early-abort or --status crash",
             ));
         }
-        let reading = match &self.from_log {
-            Some(log) => {
-                let memory = store.read()?;
-                memory.log_reader().read_file(log)?
-            }
-            None => Reading::default(),
-        };
         let source = self.source.as_ref().map(|path| {
             read_at_most(path, LARGEST_SOURCE)
                 .map(|bytes| Source { file_name: path.display().to_string(), bytes })

@@ -15,6 +15,7 @@ mod internal;
 mod list;
 mod log;
 mod r#loop;
+mod metric;
 mod output;
 mod pass;
 mod remove;
@@ -66,6 +67,7 @@ enum Command {
     List(list::Args),
     Show(show::Args),
     Amend(amend::Args),
+    Metric(metric::Args),
     Remove(remove::Args),
     Import(import::Args),
     Reset(reset::Args),
@@ -115,6 +117,7 @@ impl Command {
             Command::List(args) => list::run(cx, args),
             Command::Show(args) => show::run(cx, args),
             Command::Amend(args) => amend::run(cx, args),
+            Command::Metric(args) => metric::run(cx, args),
             Command::Remove(args) => remove::run(cx, args),
             Command::Import(args) => import::run(cx, args),
             Command::Reset(args) => reset::run(cx, args),

@@ -3,5 +3,6 @@
 pub mod dimension;
 pub mod gate;
 pub mod parent;
+pub mod remarks;
 pub mod rescue;
 pub mod unsupervised;

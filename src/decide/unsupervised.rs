@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::gate::{Gate, GateMode};
+use super::gate::{Gate, GateMode, GateOptions};
 use crate::memory::Memory;
 use crate::os::files::shown;
 use crate::os::process::tree::Process;
@@ -52,10 +52,15 @@ pub fn ask(memory: &Memory, query: &GateQuery) -> Result<GateAnswer> {
         (None, None) => None,
     };
     let (baseline, settings, mode) = (baseline.as_ref(), &memory.settings, GateMode::of(memory));
-    let rule = query.rule.unwrap_or(settings.gate_rule);
+    let options = GateOptions {
+        keep: memory.last_keep().filter(|_| query.baseline_log.is_none()),
+        dimension: query.dimension.clone(),
+        rule: query.rule.unwrap_or(settings.gate_rule),
+        align: query.align,
+        keep_if_equal: false,
+    };
     // It reads the finished runs' curves, which a single loss has no use for.
-    let gate =
-        LazyCell::new(|| Gate::new(memory, baseline, query.dimension.clone(), rule, query.align));
+    let gate = LazyCell::new(|| Gate::new(memory, baseline, options));
     let judge = |run: &Curve| gate.decide(run, mode);
     let mut has_result = false;
     let ruling = match query.evidence {

@@ -41,6 +41,8 @@ pub struct Outcome {
     pub state: Option<State>,
     /// For an aborted run, the share of the budget that it had spent.
     pub stopped_at: Option<f64>,
+    /// And how far its loss was above the baseline's, as a share.
+    pub gate_gap: Option<f64>,
     /// How much worse than its baseline a result may be, and still be kept. With it, a gain need not
     /// exceed the noise.
     pub tolerance: Option<f64>,
@@ -114,6 +116,7 @@ impl Memory {
             || outcome.curve.as_ref()?.points.last()?.at.share_of(self.settings.budget());
         record.training.stopped_at =
             outcome.stopped_at.or_else(curve_end).filter(|_| outcome.state == Some(State::Aborted));
+        record.training.gate_gap = outcome.gate_gap;
         record.noise = record
             .baseline
             .and_then(|level| self.noise(record.training.setup.as_deref(), level))

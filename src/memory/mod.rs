@@ -2,6 +2,7 @@
 
 mod amend;
 pub mod describe;
+mod direction;
 mod git_clean;
 mod header;
 mod lifecycle;
@@ -57,6 +58,8 @@ pub struct Pass {
 pub struct Memory {
     pub folder: PathBuf,
     pub metric: Metric,
+    /// Whether anything has said which way the metric improves. Until then, nothing is stored.
+    pub has_direction: bool,
     pub settings: Settings,
     pub records: Vec<Record>,
     pub rescue: Vec<RescueEntry>,
@@ -64,6 +67,8 @@ pub struct Memory {
     /// Whether every write also rewrites `results.tsv`.
     pub keeps_stock_file: bool,
     attachments: Vec<(String, Vec<u8>)>,
+    /// Whether `duse.toml` has to get the metric, and whether the dimensions too.
+    settings_changed: bool,
     dimensions_changed: bool,
 }
 
@@ -72,12 +77,14 @@ impl Memory {
         Self {
             folder: folder.to_owned(),
             metric,
+            has_direction: true,
             settings,
             records: Vec::new(),
             rescue: Vec::new(),
             passes: Vec::new(),
             keeps_stock_file: false,
             attachments: Vec::new(),
+            settings_changed: false,
             dimensions_changed: false,
         }
     }
@@ -108,25 +115,23 @@ impl Memory {
                 "one memory holds one metric: name another folder with --dir, or see duse.toml",
             ));
         }
-        self.metric = metric.clone();
+        (self.metric, self.has_direction) = (metric.clone(), true);
         Ok(())
     }
 
-    /// Switches to the metric that `init` is given, which overrules the settings, and gives it.
-    /// A direction that is not given stays as it was for that name.
-    pub fn choose_metric(
-        &mut self,
-        named: Option<Metric>,
-        higher_is_better: bool,
-    ) -> Result<Option<Metric>> {
-        let Some(mut metric) = named.or(higher_is_better.then(|| self.metric.clone())) else {
-            return Ok(None);
-        };
-        metric.higher_is_better |=
-            higher_is_better || (metric.name == self.metric.name && self.metric.higher_is_better);
+    /// Switches to the metric that `init` is given, which overrules the settings. The direction of
+    /// another metric than the memory's is `higher_is_better`, else its name's, else open.
+    pub fn choose_metric(&mut self, name: &str, higher_is_better: Option<bool>) -> Result<()> {
+        let mut metric = storable_metric(name)?;
+        if metric.name == self.metric.name {
+            return Ok(());
+        }
+        let stated = higher_is_better.or(crate::record::direction::higher_is_better(name));
+        metric.higher_is_better = stated.unwrap_or_default();
         (self.settings.metric, self.settings.higher_is_better) = (None, None);
         self.adopt(&metric)?;
-        Ok(Some(metric))
+        self.has_direction = stated.is_some();
+        Ok(())
     }
 
     /// Whether stored results rule the metric out. Its direction can be corrected until two values

@@ -70,8 +70,14 @@ pub fn amended(path: &Path, metric: &Metric, dimensions: Option<&Dimensions>) ->
 }
 
 pub fn set_metric(document: &mut toml_edit::DocumentMut, metric: &Metric) {
-    document["metric"] = toml_edit::value(&metric.name);
-    document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+    // Assigning a value anew would drop the comment after it.
+    if document.get("metric").and_then(|own| own.as_str()) != Some(&metric.name) {
+        document["metric"] = toml_edit::value(&metric.name);
+    }
+    let stated = document.get("higher_is_better").and_then(|own| own.as_bool());
+    if stated != Some(metric.higher_is_better) {
+        document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
+    }
 }
 
 pub fn table_of(dimensions: &Dimensions) -> toml_edit::Table {

@@ -36,6 +36,8 @@ pub struct Store {
     pub location: Location,
     /// Hears of what the store repairs, and of what its users have to tell.
     pub events: Events,
+    /// Whether higher is better, if the user has just said so. It overrules the files.
+    direction: Option<bool>,
 }
 
 /// The files as they were found.
@@ -48,7 +50,12 @@ struct Found {
 
 impl Store {
     pub fn new(location: Location, events: Events) -> Self {
-        Self { location, events }
+        Self { location, events, direction: None }
+    }
+
+    /// The same store, whose memory is corrected to a direction whenever it is loaded.
+    pub fn with_direction(self, higher_is_better: Option<bool>) -> Self {
+        Self { direction: higher_is_better, ..self }
     }
 
     pub fn folder(&self) -> &Path {
@@ -109,6 +116,9 @@ impl Store {
     /// Where there is no memory yet, `change` is tried once beforehand on a throwaway, so that a
     /// mistake does not create one.
     pub fn update<T>(&self, mut change: impl FnMut(&mut Memory) -> Result<T>) -> Result<T> {
+        let mut change = |memory: &mut Memory| {
+            change(memory).and_then(|result| memory.ensure_direction().map(|()| result))
+        };
         if !self.private().exists() {
             // Another writer may have come first, in which case the real attempt decides.
             let rehearsal = self.load().and_then(|(mut memory, _)| change(&mut memory));
@@ -236,31 +246,52 @@ impl Store {
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
         memory.keeps_stock_file = self.keeps_stock_file();
         memory.passes = self.read_private(Private::Passes)?.unwrap_or_default();
-        if memory.metric != wanted && memory.holds_results_in_another(&wanted) {
-            return Err(problem(
-                format!(
-                    "{} asks for {}, but the memory holds {}",
-                    shown(&self.location.settings_file),
-                    wanted.describe(),
-                    memory.metric.describe()
-                ),
-                "change the setting back, or run `duse reset` to start a new memory",
-            ));
-        }
+        let is_named_anew = header.as_ref().is_none_or(|own| own.metric.name != wanted.name);
         if memory.metric.name != wanted.name {
+            self.refuse_another_metric(&memory, &wanted)?;
             let form = StoredForm::of(&wanted);
             memory.records = self.experiments().parse(&experiments, |text| form.parse(text))?;
             let old = StoredForm::of(&memory.metric);
             for record in &mut memory.records {
                 record.extra.retain(|key, value| !(value.is_null() && old.uses_key(key)));
             }
+            memory.metric = wanted.clone();
         }
-        memory.metric = wanted;
+        if is_named_anew && memory.settings.higher_is_better.is_none() {
+            memory.infer_direction();
+        }
+        if let Some(higher_is_better) = self.direction.or(memory.settings.higher_is_better) {
+            if self.direction.is_none() && !is_named_anew {
+                self.refuse_another_metric(&memory, &wanted)?;
+            }
+            memory.set_direction(higher_is_better);
+        }
         if header.is_none() {
             self.check_for_stray_metric(&memory)?;
         }
         let passes = memory.passes.len();
         Ok((memory, Found { experiments, rescue_pool, header, passes }))
+    }
+
+    /// Fails if the settings ask for a metric that the stored results rule out.
+    fn refuse_another_metric(&self, memory: &Memory, wanted: &Metric) -> Result<()> {
+        if !memory.holds_results_in_another(wanted) {
+            return Ok(());
+        }
+        let hint = if memory.metric.name == wanted.name {
+            "settle it with `duse metric --higher-is-better` or `--lower-is-better`"
+        } else {
+            "change the setting back, or run `duse reset` to start a new memory"
+        };
+        Err(problem(
+            format!(
+                "{} asks for {}, but the memory holds {}",
+                shown(&self.location.settings_file),
+                wanted.describe(),
+                memory.metric.describe()
+            ),
+            hint,
+        ))
     }
 
     fn check_for_stray_metric(&self, memory: &Memory) -> Result<()> {
@@ -311,7 +342,7 @@ impl Store {
     fn save(&self, lock: &ClusterLock, memory: &Memory, found: &Found) -> Result<()> {
         let mut staged = StagedWrite::new(lock, &self.private());
         let unnoted = memory.settings.metric.is_none() && memory.metric != Metric::val_bpb();
-        if unnoted || memory.dimensions_changed {
+        if unnoted || memory.settings_changed || memory.dimensions_changed {
             let file = &self.location.settings_file;
             let dimensions =
                 memory.settings.dimensions.as_ref().filter(|_| memory.dimensions_changed);

@@ -82,6 +82,7 @@ optional_keys!(
     dimension_guessed in import,
     import_key in import,
     stopped_at in training,
+    gate_gap in training,
     would_stop_at in training,
     wall_seconds in training,
     took_longer in training,

@@ -21,11 +21,11 @@ const END: &str = "<!-- duse: end -->";
 /// The headings in autoresearch's own program.md whose steps duse takes over.
 const REPLACED_HEADINGS: [&str; 3] = ["Output format", "Logging results", "The experiment loop"];
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct InitOptions {
     pub kernel: bool,
     pub command: Option<String>,
-    pub metric: Option<Metric>,
+    pub metric: Metric,
     pub budget_seconds: Option<f64>,
     pub protected: Vec<String>,
 }
@@ -69,9 +69,7 @@ fn settings_text(folder: &Path, path: &Path, options: &InitOptions) -> Result<St
     let existing = Settings::load(path)?;
     let mut document: DocumentMut =
         if path.exists() { read_text(path)? } else { String::new() }.parse()?;
-    if let Some(metric) = &options.metric {
-        settings::set_metric(&mut document, metric);
-    }
+    settings::set_metric(&mut document, &options.metric);
     if options.kernel {
         return Ok(document.to_string());
     }

@@ -23,6 +23,8 @@ pub struct TrainingDetails {
     pub suspect_gain: Option<bool>,
     /// The share of the budget at which the gate stopped the run.
     pub stopped_at: Option<f64>,
+    /// How far an aborted run's loss was above the baseline's, as a share of that.
+    pub gate_gap: Option<f64>,
     /// The share at which the gate would have stopped a run that was left to finish.
     pub would_stop_at: Option<f64>,
     /// How long the run took by the clock.

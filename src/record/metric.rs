@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::direction;
 use crate::support::numbers::{ABSENT, microseconds, number};
-use crate::support::text::words;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredMetric")]
@@ -38,17 +38,13 @@ impl From<StoredMetric> for Metric {
     }
 }
 
-const RISING_WORDS: [&str; 9] =
-    ["acc", "accuracy", "f1", "auc", "bleu", "reward", "sharpe", "throughput", "winrate"];
-
 impl Metric {
     pub const VAL_BPB: &str = "val_bpb";
     pub const GEN_TIME: &str = "gen_time";
 
-    /// The metric of that name. Lower is better, unless the name says otherwise beyond doubt.
+    /// The metric of that name. Where the name does not give the direction, the caller has to.
     pub fn named(name: &str) -> Self {
-        let higher_is_better = words(name).any(|word| RISING_WORDS.contains(&word.as_str()))
-            && !words(name).any(|word| word == "loss" || word == "error");
+        let higher_is_better = direction::higher_is_better(name).unwrap_or_default();
         let kind = match name {
             Self::VAL_BPB => MetricKind::BitsPerByte,
             Self::GEN_TIME => MetricKind::KernelTime,
@@ -102,9 +98,26 @@ impl Metric {
     }
 
     pub fn describe(&self) -> String {
-        let direction = if self.higher_is_better { "higher" } else { "lower" };
-        format!("{} ({direction} is better)", self.name)
+        format!("{} ({} is better)", self.name, way(self.higher_is_better))
     }
+
+    /// A warning, if the metric's name says the opposite of its direction.
+    pub fn doubt_of_direction(&self) -> Option<String> {
+        let usual = direction::higher_is_better(&self.name)?;
+        (usual != self.higher_is_better).then(|| {
+            format!(
+                "here a {} {} counts as better, which is unusual; `duse metric --{}-is-better` \
+                 corrects that",
+                way(self.higher_is_better),
+                self.name,
+                way(usual)
+            )
+        })
+    }
+}
+
+fn way(higher_is_better: bool) -> &'static str {
+    if higher_is_better { "higher" } else { "lower" }
 }
 
 #[cfg(test)]
@@ -117,10 +130,5 @@ mod tests {
         assert_eq!(Metric::named("accuracy").improvement(0.7, 0.8), -0.1);
         assert_eq!(Metric::named("errors").improvement(0.0, 0.0), 0.0);
         assert!(Metric::val_bpb().improvement(1.0 - f64::EPSILON, 1.0) > 0.0);
-    }
-
-    #[test]
-    fn a_record_key_is_no_metric() {
-        assert!(!Metric::named("reward_loss").higher_is_better);
     }
 }

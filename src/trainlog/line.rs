@@ -39,6 +39,8 @@ pub struct Value {
     pub split: Option<Split>,
     /// It follows an unknown word, as in `top5 accuracy`.
     pub is_doubtful: bool,
+    /// Its line starts with such a word, as in `quantized val_loss: 2.1 val_bpb: 1.2`.
+    pub is_labelled: bool,
     /// It is the test set's, where the validation set's is asked for. Some trainers call that one so.
     pub is_stand_in: bool,
 }
@@ -151,6 +153,8 @@ struct LineContext {
     split: Option<Split>,
     /// Whether the line sums up the run, so that its training loss is a mean over all of it.
     is_summary: bool,
+    /// Whether an unknown word stands before the first field.
+    is_labelled: Option<bool>,
     /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
     after_other_field: bool,
 }
@@ -193,6 +197,7 @@ impl LineParser {
 
     fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut LineContext) {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
+        let is_labelled = *context.is_labelled.get_or_insert_with(|| is_unknown(qualifier));
         // Beside a count of batches, the first number is the last batch's.
         let average = field.average().filter(|_| line.count.is_some()).unwrap_or(*field);
         let of_training_split = context.split == Some(Split::Train)
@@ -202,7 +207,7 @@ impl LineParser {
             && (!named.is_doubtful || line.metric.is_none())
         {
             let Value { number, digits, .. } = Value::of(&average, &self.unit);
-            line.metric = Some(Value { number, digits, ..named });
+            line.metric = Some(Value { number, digits, is_labelled, ..named });
         }
         context.is_summary |= self.key == "train_runtime";
         line.promises_closing |= self.key == "val_runtime";
@@ -237,7 +242,7 @@ impl LineParser {
         let value = Value { split: own_split.or(split), ..Value::default() };
         let is_plain = qualifier.is_empty() || is_among(PLAIN, qualifier);
         if stem.is_empty() {
-            let is_doubtful = !is_plain && qualifier != "val" && qualifier != "test";
+            let is_doubtful = is_unknown(qualifier);
             return (own_split.is_some() || !of_training_split)
                 .then_some(Value { is_doubtful, ..value });
         }
@@ -251,6 +256,11 @@ impl LineParser {
             (asked, _) => (is_plain && asked.is_some() && asked == split).then_some(value),
         }
     }
+}
+
+/// Whether the word before a name may change what the name means.
+fn is_unknown(qualifier: &str) -> bool {
+    !["", "val", "test"].contains(&qualifier) && !is_among(PLAIN, qualifier)
 }
 
 /// Says whether the field tells how far the run has come.

@@ -16,6 +16,8 @@ mod result;
 mod run;
 mod summary;
 mod tail;
+#[cfg(test)]
+mod trainer_tests;
 
 pub use self::follower::Follower;
 pub use self::metrics_file::METRICS_VARIABLE;

@@ -60,6 +60,7 @@ fn each_kind_of_crash_is_named() {
         ("\rstep 00002 (60.0%) | loss: nan", "diverged at step 2"),
         (traceback, "torch.OutOfMemoryError: out of memory"),
         ("\nval_bpb: nan\n", "the log gives val_bpb as NaN"),
+        ("\nval_bpb: 1,25\n", "val_bpb is not one plain number, such as 1.25, in: val_bpb: 1,25"),
         ("\nval_bpb: 0.000000\n", "the log gives val_bpb as 0"),
     ] {
         let reading = read(&format!("{STOCK}{ending}"));
@@ -149,4 +150,14 @@ fn a_flood_hides_neither_a_divergence_nor_the_summary() {
         "diverged at step 30001"
     );
     assert_eq!(read(&format!("{flood}---\nval_bpb: 1.5\ndepth: 8\n")).numbers.len(), 2);
+}
+
+#[test]
+fn a_summary_number_is_read_whole_or_left_out() {
+    let numbers =
+        read("val_bpb: 1.5\na: 1,25\nb: 45,060.5\nc: np.float64(2.5)\nd: 3 GB\ne=7\n").numbers;
+    assert_eq!(
+        Value::Object(numbers),
+        serde_json::json!({"val_bpb": 1.5, "b": 45060.5, "c": 2.5, "e": 7})
+    );
 }

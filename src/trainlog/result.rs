@@ -43,7 +43,8 @@ pub struct Extent {
 impl Reports {
     pub fn note(&mut self, report: Report) {
         let is_surer = |earlier: &Report| {
-            (report.value.is_doubtful && !earlier.value.is_doubtful && !earlier.is_periodic)
+            let Value { is_doubtful, is_labelled, .. } = earlier.value;
+            (report.value.is_doubtful && !is_doubtful && !is_labelled && !earlier.is_periodic)
                 || (report.value.is_stand_in && !earlier.value.is_stand_in)
         };
         if self.current.as_ref().is_some_and(is_surer) {
@@ -78,8 +79,8 @@ impl Reports {
 
     /// Whether a value is printed in a way that only the run's end explains.
     fn is_final_evaluation(&self, report: &Report, extent: Extent) -> bool {
-        let differs_from_periodic =
-            self.outdated.is_some() && self.last_periodic != report.value.number;
+        let differs_from_periodic = self.outdated.is_some()
+            && self.last_periodic.is_some_and(|own| Some(own) != report.value.number);
         let is_new_form =
             !self.prints_bare_values && (differs_from_periodic || extent.is_at_last_line);
         !report.is_periodic && (self.has_summary || is_new_form)

@@ -147,8 +147,8 @@ impl Run {
         self.progress.budget = line.budget.or(self.progress.budget);
         if !line.has_loss() && line.metric.is_none() {
             self.progress.note(line);
-            let has_moved = self.progress.at != before;
-            if has_moved && self.reports.current.as_ref().is_some_and(|own| own.ends_epoch) {
+            let has_ended_epoch = self.reports.current.as_ref().is_some_and(|own| own.ends_epoch);
+            if has_ended_epoch && line.epoch.is_some_and(|epoch| epoch.total.is_some()) {
                 self.reports.outdate();
             }
             return false;

@@ -189,7 +189,8 @@ pub fn assert_ends(pid: u32) {
 /// The stock trainer's progress lines up to a percentage, with a summary if that is 100.
 pub fn stock_log(scale: f64, upto: u32) -> String {
     let line = |step: u32| {
-        let loss = scale * (3.0 + 4.0 * (-f64::from(step) / 25.0).exp());
+        let loss =
+            if step == 0 { 1.0 } else { scale } * (3.0 + 4.0 * (-f64::from(step) / 25.0).exp());
         format!(
             "\rstep {step:05} ({step}.0%) | loss: {loss:.6} | mfu: 40.0% | remaining: {}s    ",
             300 - 3 * step

@@ -1,4 +1,5 @@
 use crate::common::{Folder, assert_ends, stock_log};
+use crate::night::PAUSE;
 
 fn with_curve() -> Folder {
     let folder = Folder::new();
@@ -52,4 +53,37 @@ fn following_lets_a_good_trainer_finish() {
         .exits(0)
         .says("continue");
     assert_eq!(folder.read("run.log"), folder.read("better.log"));
+}
+
+#[test]
+fn only_the_published_rule_compares_losses_on_different_scales() {
+    let folder = with_curve();
+    folder.write("larger.log", stock_log(1.3, 50).replace("loss: 7.000000", "loss: 9.100000"));
+    assert_eq!(folder.ok("gate --log larger.log --json").json()["rule"], "scale");
+    folder.run("gate --log larger.log --rule published").exits(3).says("by the published rule");
+}
+
+#[test]
+fn the_brief_shows_how_far_an_aborted_run_trailed() {
+    let folder = with_curve();
+    folder.write("worse.log", stock_log(1.2, 30));
+    folder.ok("log -d optimizer -m worse --early-abort --from-log worse.log");
+    folder.ok("brief").says("#2 aborted (loss +20.0% at 30% of the budget)");
+
+    let folder = Folder::night();
+    folder.edit(1.1, PAUSE);
+    folder.ok("try -d optimizer -m worse");
+    folder.ok("brief").says("#2 aborted (loss +10.0% at 30% of the budget)");
+}
+
+#[test]
+fn a_run_within_the_spread_of_the_repeats_is_not_stopped() {
+    let folder = Folder::repository();
+    folder.edit(1.0, "[ -e ../repeat ] && SCALE=0.93");
+    folder.git("commit -qam noisy");
+    folder.ok("try -m baseline");
+    folder.write("run.log", stock_log(1.07, 50));
+    folder.run("gate --log run.log").exits(3);
+    folder.sh("touch ../repeat && duse try --repeat").exits(0);
+    folder.ok("gate --log run.log").says("continue");
 }

@@ -25,6 +25,7 @@ mod location;
 mod log;
 mod r#loop;
 mod machine;
+mod metric;
 mod model;
 mod night;
 mod pytorch;

@@ -9,7 +9,7 @@ pub fn trainer(scale: f64, before: &str) -> String {
         r#"SCALE={scale}
 {before}
 steps() {{ awk -v from=$1 -v to=$2 -v scale=$SCALE -v early=${{EARLY:-$SCALE}} 'BEGIN {{
-    for (s = from; s < to; s++) printf "\rstep %05d (%.1f%%) | loss: %.6f    ", s, s, (s <= 40 ? early : scale) * (3 + 4 * exp(-s / 25)) }}'; }}
+    for (s = from; s < to; s++) printf "\rstep %05d (%.1f%%) | loss: %.6f    ", s, s, (s == 0 ? 1 : s <= 40 ? early : scale) * (3 + 4 * exp(-s / 25)) }}'; }}
 steps 0 50
 eval "$HALFWAY"
 steps 50 100

@@ -45,8 +45,8 @@ fn log(text: &str) {
         let past_run =
             |id| PastRun::new(id, None, 0.0, run, run, Axis::new(align, 300.0, Some(run)));
         let history =
-            History { past_runs: (1..=3).filter_map(past_run).collect(), dimension: None };
-        assert!(!gate::judge(run, Some(run), &history, align, 300.0).reason.is_empty());
+            History { past_runs: (1..=3).filter_map(past_run).collect(), ..History::default() };
+        assert!(!gate::judge(run, Some(run), Some(&history), align, 300.0).reason.is_empty());
     }
     assert!(lead::find(run, run, 300.0).is_none_or(|lead| lead.from < lead.to));
 }

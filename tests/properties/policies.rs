@@ -44,6 +44,7 @@ fn curve(gaps: &[f64]) -> Curve {
     let point = |(line, gap): (usize, &f64)| {
         let share = line as f64 / (gaps.len() - 1) as f64;
         let at = Position { fraction: Some(share), ..Position::default() };
+        let gap = if line == 0 { 0.0 } else { *gap };
         Point { at, kind: Kind::Training, loss: (3.0 + 4.0 * (-4.0 * share).exp()) * (1.0 + gap) }
     };
     Curve { points: gaps.iter().enumerate().map(point).collect(), ..Curve::default() }
@@ -54,8 +55,8 @@ fn stop(run: &Curve, winners: &[Vec<f64>]) -> Option<f64> {
     let (baseline, axis) = (curve(&[0.0; 201]), Axis::Time { budget_seconds: 300.0 });
     let past_run = |gaps: &Vec<f64>| PastRun::new(1, None, 0.0, &curve(gaps), &baseline, axis);
     let history =
-        History { past_runs: winners.iter().filter_map(past_run).collect(), dimension: None };
-    let ruling = gate::judge(run, Some(&baseline), &history, Align::Time, 300.0);
+        History { past_runs: winners.iter().filter_map(past_run).collect(), ..History::default() };
+    let ruling = gate::judge(run, Some(&baseline), Some(&history), Align::Time, 300.0);
     ruling.at_fraction.filter(|_| ruling.verdict == Decision::Abort)
 }
 

@@ -1,6 +1,7 @@
 //! The flags that several subcommands share, and the checks on flags' values.
 
 pub mod checked;
+pub mod direction;
 pub mod evaluation;
 pub mod parent;
 pub mod result;

@@ -8,6 +8,7 @@ use super::outcome;
 use super::plan::RunPlan;
 use super::run::RunResult;
 use super::settle::{self, Occasion};
+use crate::decide::remarks::{self, LogFacts};
 use crate::decide::rescue;
 use crate::memory::describe::headline;
 use crate::memory::{Memory, Refunds};
@@ -87,6 +88,9 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     {
         training.add_remarks(outcome::slowness(curve, baseline, plan.setup.budget_seconds));
     }
+    let (digits, was_buffered) = (result.digits, result.was_buffered);
+    let log = result.outcome.curve.as_ref().map(|curve| LogFacts { curve, digits, was_buffered });
+    remarks::add(memory, id, log)?;
     rescue::add_if_promising(memory, id, curves.map(|(curve, _)| curve))
 }
 

@@ -22,7 +22,8 @@ pub fn of_run(run: &Run, is_repeat: bool, is_cancelled: bool) -> Outcome {
     let (value, failure) = match &run.end {
         TrainerEnd::Gate(ruling) => {
             let (stopped_at, reason) = (ruling.at_fraction, Some(ruling.reason.clone()));
-            return Outcome { state: Some(State::Aborted), stopped_at, reason, ..outcome };
+            let (state, gate_gap) = (Some(State::Aborted), ruling.gap);
+            return Outcome { state, stopped_at, gate_gap, reason, ..outcome };
         }
         TrainerEnd::Slurm(failure) => (None, Some(failure.describe().to_owned())),
         TrainerEnd::Machine(fault) => (None, Some(fault.to_string())),

@@ -9,7 +9,7 @@ use super::lease::RunLease;
 use super::plan::RunPlan;
 use super::trainer::{Run, Trainer, TrainerEnd, last_lines};
 use super::{outcome, seed};
-use crate::decide::gate::{Gate, GateMode};
+use crate::decide::gate::{Gate, GateMode, GateOptions};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
 use crate::night::checkout::protection;
@@ -30,6 +30,9 @@ pub struct RunResult {
     pub outcome: Outcome,
     pub remarks: Vec<String>,
     pub wall_seconds: f64,
+    /// The significant digits that the result was printed with, unless it is exact.
+    pub digits: Option<usize>,
+    pub was_buffered: bool,
     /// The share of the budget at which the gate would have stopped a run that it let finish.
     pub would_stop_at: Option<f64>,
     /// It timed out under srun, which does not say when Slurm suspends its job.
@@ -61,8 +64,14 @@ pub fn run(
     let baseline = plan.baseline.map(|id| memory.get(id)).transpose()?;
     let gated = baseline.filter(|_| !plan.request.no_gate && !plan.request.repeat);
     let baseline_curve = gated.map(|record| memory.curve_of(record)).transpose()?.flatten();
-    let (dimension, rule) = (plan.request.dimension.clone(), memory.settings.gate_rule);
-    let gate = Gate::new(memory, baseline_curve.as_ref(), dimension, rule, Align::Time);
+    let options = GateOptions {
+        keep: baseline,
+        dimension: plan.request.dimension.clone(),
+        rule: memory.settings.gate_rule,
+        align: Align::Time,
+        keep_if_equal: plan.request.keep_if_equal,
+    };
+    let gate = Gate::new(memory, baseline_curve.as_ref(), options);
     let mode = GateMode::when_supervised(memory);
     let in_force = |curve: &Curve| gate.decide(curve, mode);
     let run = runner.train("", plan.seed, gated.is_some().then_some(&in_force))?;
@@ -110,6 +119,8 @@ pub fn run(
         outcome,
         remarks,
         wall_seconds: run.wall_seconds,
+        digits: run.reading.digits,
+        was_buffered: run.was_buffered,
         would_stop_at,
         maybe_suspended: has_timed_out && slurm::is_job(&plan.setup.command),
         last_lines: if changes.code.is_empty() {

@@ -25,6 +25,8 @@ const PROCESS_POLL: Duration = Duration::from_millis(125);
 const LOG_POLL: Duration = Duration::from_millis(250);
 /// The longest time between two looks at the trainer's processes. The first ones come sooner.
 const SLOWEST_TRACE: Duration = Duration::from_secs(30);
+/// A run of this length has shown a loss by nine tenths of its time, unless it holds its output back.
+const LONG_ENOUGH_TO_SHOW: Duration = Duration::from_secs(5);
 /// The most bytes of a stored log. Of a longer one, the start and the end are kept.
 const LONGEST_LOG: u64 = 16 << 20;
 
@@ -73,6 +75,8 @@ pub struct Run {
     pub wall_seconds: f64,
     /// How long the machine, or duse, was suspended during it.
     pub suspended: Duration,
+    /// Whether its losses only reached the log when it ended.
+    pub was_buffered: bool,
 }
 
 impl Trainer<'_> {
@@ -107,6 +111,7 @@ impl Trainer<'_> {
         let (mut last_poll, mut reading, mut unsettled) =
             (Instant::now(), Reading::default(), false);
         let (began, mut next_trace, mut was_disk_full) = (last_poll, last_poll, false);
+        let mut without_loss = Duration::ZERO;
         let mut end = loop {
             std::thread::sleep(PROCESS_POLL);
             // A shutdown reaches the trainer too, which may then print an early result and exit with 0.
@@ -140,6 +145,9 @@ impl Trainer<'_> {
                     break TrainerEnd::Gate(ruling);
                 }
             }
+            if reading.curve.is_empty() {
+                without_loss = follower.job.elapsed();
+            }
             (self.on_progress)(&follower.job, &reading.curve);
         };
         let suspended = suspension.so_far();
@@ -168,7 +176,8 @@ impl Trainer<'_> {
         let is_unused = metrics.metadata().is_ok_and(|file| file.len() == 0);
         let _ = if is_unused { fs::remove_file(&metrics) } else { shorten(&metrics) };
         let wall_seconds = ran.as_millis() as f64 / 1e3;
-        Ok(Run { end, reading, wall_seconds, suspended: suspended.total })
+        let was_buffered = ran >= LONG_ENOUGH_TO_SHOW && without_loss > ran.mul_f64(0.9);
+        Ok(Run { end, reading, wall_seconds, suspended: suspended.total, was_buffered })
     }
 }
 

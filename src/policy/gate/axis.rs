@@ -9,7 +9,7 @@ use crate::record::curve::{Curve, Kind, Position};
 pub const CHECKPOINT: f64 = 0.3;
 /// The last share of the budget at which a validation loss is of use. A later one would leave
 /// nothing to save.
-const LAST_USEFUL: f64 = 0.9;
+pub(super) const LAST_USEFUL: f64 = 0.9;
 /// A margin for the rounding in shares such as 1 - 210/300, and in 1.05 times a loss.
 pub(super) const SLACK: f64 = 1e-9;
 

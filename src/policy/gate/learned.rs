@@ -1,15 +1,13 @@
 //! The gate that learns: it stops a run that is further behind than any near-winner has been.
 
-use super::axis::Axis;
-use super::ruling::{Decision, Ruling};
+use super::axis::{Axis, is_due};
+use super::exemptions::{self, Standing, Standings};
+use super::looks::{LOOKS, Look, STANDARD_ERRORS, looks, validates_rarely};
+use super::published::{self, interpolate};
+use super::ruling::{DecidedBy, Decision, Ruling};
 use crate::record::curve::{Curve, Kind, Point};
 
-/// A look every 5% of the budget, from 20% to 90%.
-const LOOKS: std::ops::RangeInclusive<usize> = 4..=18;
-const LOOKS_IN_A_RUN: f64 = 20.0;
 const FEWEST_PAST_RUNS: usize = 3;
-const FEWEST_POINTS: usize = 10;
-const STANDARD_ERRORS: f64 = 3.0;
 /// The least margin at a share t of the budget is `STEADY + EARLY * (1 - t) / t`.
 const STEADY: f64 = 0.004;
 const EARLY: f64 = 0.0005;
@@ -18,9 +16,6 @@ const EXPLAINED: f64 = 4.0;
 /// How far the margin lies beyond a comeback in the run's own dimension, and in another.
 const BEYOND_OWN: f64 = 2.0;
 const BEYOND_OTHER: f64 = 1.25;
-/// The least unit of a gap, as a share of the baseline's fall. A loss near zero would make any gap
-/// look large.
-const LEAST_UNIT: f64 = 0.3;
 /// The dimensions whose changes show their worth early. Any other kind, such as a larger batch or
 /// model, can trail early and win late.
 const SHOW_EARLY: [&str; 3] = ["optimizer", "attention", "normalization"];
@@ -28,25 +23,6 @@ const SHOW_EARLY: [&str; 3] = ["optimizer", "attention", "normalization"];
 /// very end.
 const COOL_DOWN: f64 = 0.5;
 const LARGEST_COOL_DOWN: f64 = 0.05;
-
-/// A run beside its baseline, at one look. Gaps are shares of the baseline's loss.
-#[derive(Clone, Debug)]
-struct Look {
-    number: usize,
-    share: f64,
-    loss: f64,
-    baseline_loss: f64,
-    gap: f64,
-    error: f64,
-    /// How much of the gap will be gone by the end, if it goes on closing.
-    closing: f64,
-}
-
-impl Look {
-    fn least_gap(&self) -> f64 {
-        self.gap - STANDARD_ERRORS * self.error
-    }
-}
 
 /// A run that finished, and so shows what its gaps meant.
 pub struct PastRun {
@@ -67,37 +43,108 @@ impl PastRun {
         axis: Axis,
     ) -> Option<Self> {
         let looks = looks(&run.points, baseline, axis).filter(|looks| !looks.is_empty())?;
-        Some(Self { id, dimension, looks, lost_by: lost_by.max(0.0) })
+        let is_comparable = exemptions::other_scale(&run.points, baseline, axis).is_none();
+        is_comparable.then_some(Self { id, dimension, looks, lost_by: lost_by.max(0.0) })
     }
 }
 
+/// A second run of a baseline's code, which shows how far apart chance alone puts two curves.
+pub struct Repeat {
+    id: u64,
+    looks: Vec<Look>,
+    /// The largest gap of a single loss from the checkpoint on, ahead or behind.
+    widest_gap: f64,
+}
+
+impl Repeat {
+    pub fn new(id: u64, run: &Curve, baseline: &Curve, axis: Axis) -> Self {
+        let gaps = [Kind::Training, Kind::Validation].into_iter().flat_map(|kind| {
+            let theirs = axis.series(baseline, kind);
+            let due = axis.series(run, kind).into_iter().filter(|(share, _)| is_due(*share));
+            due.filter_map(move |(share, loss)| published::gap(loss, interpolate(&theirs, share)?))
+        });
+        let widest_gap = gaps.map(f64::abs).fold(0.0, f64::max);
+        Self { id, looks: looks(&run.points, baseline, axis).unwrap_or_default(), widest_gap }
+    }
+}
+
+/// What the learned rule knows beside the two curves.
 #[derive(Default)]
 pub struct History {
     pub past_runs: Vec<PastRun>,
+    pub repeats: Vec<Repeat>,
     /// The dimension of the run that is judged.
     pub dimension: Option<String>,
+    /// By what share of the metric the run may lose, and still be kept.
+    pub tolerance: f64,
+    pub higher_is_better: bool,
 }
 
 impl History {
-    /// The learned rule's ruling, or none where there is too little to go by and the published rule
-    /// decides.
-    pub(super) fn judge(&self, run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling> {
+    /// Rules on the first `count` points of a run.
+    pub(super) fn judge(&self, run: &Curve, count: usize, baseline: &Curve, axis: Axis) -> Ruling {
+        let points = &run.points[..count];
+        if let Some(ruling) = exemptions::other_scale(points, baseline, axis) {
+            return ruling;
+        }
+        let standings = Standings::new(run, baseline, axis, self.higher_is_better, self.tolerance);
+        self.at_each_look(points, baseline, axis, &standings)
+            .unwrap_or_else(|| self.at_checkpoint(points, baseline, axis, &standings))
+    }
+
+    /// The learned rule's own ruling, or none where there is too little to go by.
+    fn at_each_look(
+        &self,
+        run: &[Point],
+        baseline: &Curve,
+        axis: Axis,
+        standings: &Standings,
+    ) -> Option<Ruling> {
         if self.past_runs.len() < FEWEST_PAST_RUNS {
             return None;
         }
-        let mut latest =
-            Ruling::wait("the first look is at 20% of the budget, and needs three losses");
+        let first = Ruling::wait("the first look is at 20% of the budget, and needs three losses");
+        let mut latest = Ruling { rule: DecidedBy::Learned, ..first };
         let mut before_cool_down = 0.0;
         for look in looks(run, baseline, axis)? {
             if look.share < COOL_DOWN {
                 before_cool_down = look.gap;
             }
-            latest = self.rule_on(&look, look.gap - before_cool_down);
+            let ruling = self.rule_on(&look, look.gap - before_cool_down);
+            latest = standings.at(look.point, look.share).apply(ruling);
             if latest.verdict == Decision::Abort {
                 break;
             }
         }
         Some(latest)
+    }
+
+    /// The published rule's one look, with the learned rule's choice of loss and its exemptions.
+    fn at_checkpoint(
+        &self,
+        run: &[Point],
+        baseline: &Curve,
+        axis: Axis,
+        standings: &Standings,
+    ) -> Ruling {
+        let standing = |index: usize| Some(standings.at(index, axis.place(&run[index].at)?));
+        let by_training = validates_rarely(baseline, axis)
+            && run.iter().any(|point| point.kind == Kind::Training);
+        let is_awaited = |index: usize| {
+            axis.place(&run[index].at).is_some_and(is_due)
+                && matches!(standing(index), Some(Standing::Awaited))
+        };
+        let usable = (0..run.len()).filter(|index| {
+            (!by_training || run[*index].kind == Kind::Training) && !is_awaited(*index)
+        });
+        let usable = Vec::from_iter(usable);
+        let chance = self.repeats.iter().map(|own| BEYOND_OTHER * own.widest_gap);
+        let margin = chance.fold(published::MARGIN, f64::max) + self.tolerance;
+        let points = Vec::from_iter(usable.iter().map(|index| run[*index]));
+        match published::at_checkpoint(&points, Some(baseline), axis, margin) {
+            (ruling, Some(index)) => standing(usable[index]).unwrap_or_default().apply(ruling),
+            (ruling, None) => ruling,
+        }
     }
 
     fn rule_on(&self, look: &Look, opened_late: f64) -> Ruling {
@@ -120,6 +167,8 @@ impl History {
                 percent(margin),
                 cause.map(|id| format!(", widened by #{id}")).unwrap_or_default(),
             ),
+            rule: DecidedBy::Learned,
+            gap: Some(look.gap),
             at_fraction: Some(look.share),
             loss: Some(look.loss),
             baseline_loss: Some(look.baseline_loss),
@@ -136,82 +185,18 @@ impl History {
             let unexplained = then.least_gap() - EXPLAINED * past_run.lost_by;
             Some((unexplained * if is_own { BEYOND_OWN } else { BEYOND_OTHER }, Some(past_run.id)))
         };
+        // A repeat could as well have been the baseline, so its lead counts like a gap.
+        let chance = |repeat: &Repeat| {
+            let then = repeat.looks.iter().find(|own| own.number == look.number)?;
+            Some((BEYOND_OWN * (then.gap.abs() - then.error), Some(repeat.id)))
+        };
         let least = (STEADY + EARLY * (1.0 - look.share) / look.share, None);
         let wider = |one: (f64, _), other: (f64, _)| if other.0 > one.0 { other } else { one };
-        self.past_runs.iter().filter_map(comeback).fold(least, wider)
+        let comebacks = self.past_runs.iter().filter_map(comeback);
+        let (margin, cause) =
+            comebacks.chain(self.repeats.iter().filter_map(chance)).fold(least, wider);
+        (margin + self.tolerance, cause)
     }
-}
-
-/// A run's looks, each from only the lines up to its own. There are none if the two logs have too
-/// little in common.
-fn looks(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Vec<Look>> {
-    let kind = if axis.validates_in_time(baseline) { Kind::Validation } else { Kind::Training };
-    let mut series = axis.series(baseline, kind);
-    series.sort_by(|one, other| one.0.total_cmp(&other.0));
-    // A log that rounds its time gives many losses for one moment.
-    let series: Vec<(f64, f64)> = series
-        .chunk_by(|one, other| one.0 == other.0)
-        .map(|same| (same[0].0, centre(same).1))
-        .collect();
-    let own = || {
-        run.iter()
-            .filter(|point| point.kind == kind)
-            .filter_map(|point| Some((axis.place(&point.at)?, point.loss)))
-    };
-    if series.len() < FEWEST_POINTS || series[series.len() - 1].0 < 0.5 || own().next().is_none() {
-        return None;
-    }
-    let (mut gaps, mut looks) = (Vec::new(), Vec::<Look>::new());
-    for (share, loss) in own().filter(|(share, _)| *share > 0.0) {
-        let next = series.partition_point(|(at, _)| *at <= share);
-        let (Some(&(before, first)), Some(&(after, second))) =
-            (series.get(next.wrapping_sub(1)), series.get(next))
-        else {
-            continue;
-        };
-        let baseline_loss = first + (second - first) * (share - before) / (after - before);
-        let unit =
-            baseline_loss.abs().max(LEAST_UNIT * (series[0].1 - baseline_loss)).max(f64::EPSILON);
-        gaps.push((share, (loss - baseline_loss) / unit));
-        let number = (share * LOOKS_IN_A_RUN + 1e-9) as usize;
-        if LOOKS.contains(&number)
-            && gaps.len() >= 3
-            && looks.last().is_none_or(|last| last.number < number)
-        {
-            let (gap, error, slope) = recent(&gaps);
-            let closing = (-slope * (1.0 - share)).max(0.0);
-            looks.push(Look { number, share, loss, baseline_loss, gap, error, closing });
-        }
-    }
-    Some(looks)
-}
-
-/// The mean gap over the last 30% of the time so far, its standard error, and its slope since the 30%
-/// before, taken one standard error upwards.
-fn recent(gaps: &[(f64, f64)]) -> (f64, f64, f64) {
-    let now = gaps[gaps.len() - 1].0;
-    let start = |share: f64, fewest: usize| {
-        gaps.partition_point(|(at, _)| *at < share * now).min(gaps.len().saturating_sub(fewest))
-    };
-    let both = &gaps[start(0.4, 6)..];
-    let (earlier, later) = both.split_at(start(0.7, 3).saturating_sub(start(0.4, 6)));
-    // Successive differences leave out the trend (von Neumann, 1941).
-    let squares = both.windows(2).map(|pair| (pair[1].1 - pair[0].1).powi(2));
-    let variance = squares.sum::<f64>() / (2 * (both.len() - 1)) as f64;
-
-    let ((then, before), (at, gap)) = (centre(earlier), centre(later));
-    let error = |count: usize| (variance / count as f64).sqrt();
-    let rise = gap - before + error(earlier.len()).hypot(error(later.len()));
-    (
-        gap,
-        error(later.len()),
-        if earlier.is_empty() || at <= then { 0.0 } else { rise / (at - then) },
-    )
-}
-
-fn centre(points: &[(f64, f64)]) -> (f64, f64) {
-    let count = points.len() as f64;
-    points.iter().fold((0.0, 0.0), |sum, (x, y)| (sum.0 + x / count, sum.1 + y / count))
 }
 
 #[cfg(test)]
@@ -220,7 +205,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::record::curve::Position;
+    use crate::record::curve::{Evaluation, Position};
 
     const AXIS: Axis = Axis::Time { budget_seconds: 300.0 };
 
@@ -236,8 +221,25 @@ mod tests {
         Curve { points: (0..=200).map(point).collect(), ..Curve::default() }
     }
 
+    /// A run that starts from the baseline's loss.
     fn behind(mut gap: impl FnMut(f64) -> f64) -> Curve {
-        curve(|share| (3.0 + 4.0 * (-4.0 * share).exp()) * (1.0 + gap(share)))
+        let usual = |share: f64| 3.0 + 4.0 * (-4.0 * share).exp();
+        curve(|share| usual(share) * if share > 0.0 { 1.0 + gap(share) } else { 1.0 })
+    }
+
+    fn ruling(history: &History, run: &Curve, baseline: &Curve) -> Ruling {
+        history.judge(run, run.points.len(), baseline, AXIS)
+    }
+
+    /// The curve with a value of the metric at each quarter.
+    fn evaluated(mut curve: Curve, scale: f64) -> Curve {
+        let evaluation = |index: usize| {
+            let Point { at, .. } = curve.points[index];
+            let value = scale * behind(|_| 0.0).points[index].loss / 3.0;
+            Evaluation { at, value, after_points: index + 1 }
+        };
+        curve.evaluations = [0, 50, 100, 150, 200].map(evaluation).into();
+        curve
     }
 
     /// After three schedule changes that trailed by `gap` and lost by `lost_by`.
@@ -255,11 +257,12 @@ mod tests {
         History {
             past_runs: (1..=3).filter_map(past_run).collect(),
             dimension: Some(dimension.into()),
+            ..History::default()
         }
     }
 
     fn stop(history: &History, run: &Curve) -> Option<f64> {
-        let ruling = history.judge(&run.points, &behind(|_| 0.0), AXIS).unwrap();
+        let ruling = ruling(history, run, &behind(|_| 0.0));
         ruling.at_fraction.filter(|_| ruling.verdict == Decision::Abort)
     }
 
@@ -295,8 +298,8 @@ mod tests {
             }
             curve
         });
-        let ruling = history("optimizer", 0.0, 0.0).judge(&run.points, &baseline, AXIS);
-        assert_eq!(ruling.unwrap().verdict, Decision::Continue);
+        let ruling = ruling(&history("optimizer", 0.0, 0.0), &run, &baseline);
+        assert_eq!(ruling.verdict, Decision::Continue);
     }
 
     #[test]
@@ -314,8 +317,66 @@ mod tests {
     #[test]
     fn a_loss_near_zero_is_not_judged_by_its_ratio() {
         let falling = |scale: f64| curve(|share| 2.0 * (-60.0 * share).exp() + 0.01 * scale);
-        let ruling =
-            history("optimizer", 0.0, 0.0).judge(&falling(1.1).points, &falling(1.0), AXIS);
-        assert_eq!(ruling.unwrap().verdict, Decision::Continue);
+        let ruling = ruling(&history("optimizer", 0.0, 0.0), &falling(1.1), &falling(1.0));
+        assert_eq!(ruling.verdict, Decision::Continue);
+    }
+
+    /// The learned rule with three finished runs, and before there are any.
+    fn both_stages() -> [History; 2] {
+        [history("optimizer", 0.0, 0.0), History::default()]
+    }
+
+    #[test]
+    fn a_run_that_leads_in_the_metric_is_not_stopped() {
+        let baseline = evaluated(behind(|_| 0.0), 1.0);
+        for mut history in both_stages() {
+            let decided = |history: &History, scale| {
+                let ruling = ruling(history, &evaluated(behind(|_| 0.2), scale), &baseline);
+                (ruling.verdict, ruling.rule == DecidedBy::Lead)
+            };
+            assert_eq!(decided(&history, 0.99), (Decision::Continue, true));
+            assert_eq!(decided(&history, 1.01), (Decision::Abort, false));
+            history.higher_is_better = true;
+            assert_eq!(decided(&history, 1.01), (Decision::Continue, true));
+        }
+    }
+
+    #[test]
+    fn a_larger_vocabulary_is_neither_stopped_nor_learned_from() {
+        let larger = curve(|share| 1.08 * (3.0 + 4.0 * (-4.0 * share).exp()));
+        for history in both_stages() {
+            let ruling = ruling(&history, &larger, &behind(|_| 0.0));
+            assert_eq!((ruling.verdict, ruling.rule), (Decision::Continue, DecidedBy::Scale));
+        }
+        assert!(PastRun::new(1, None, 0.0, &larger, &behind(|_| 0.0), AXIS).is_none());
+    }
+
+    #[test]
+    fn a_repeat_and_a_tolerance_each_widen_the_margin() {
+        for mut history in both_stages() {
+            assert!(stop(&history, &behind(|_| 0.06)).is_some());
+            history.tolerance = 0.06;
+            assert_eq!(stop(&history, &behind(|_| 0.06)), None);
+            history.tolerance = 0.0;
+            history.repeats.push(Repeat::new(9, &behind(|_| -0.06), &behind(|_| 0.0), AXIS));
+            assert_eq!(stop(&history, &behind(|_| 0.06)), None);
+            assert!(stop(&history, &behind(|_| 0.2)).is_some());
+        }
+    }
+
+    #[test]
+    fn a_few_validation_losses_leave_the_training_loss_in_charge() {
+        let validated = |gap: f64| {
+            let mut curve = behind(|_| gap);
+            for index in [200, 140, 0] {
+                let point = Point { kind: Kind::Validation, ..curve.points[index] };
+                curve.points.insert(index + 1, point);
+            }
+            curve
+        };
+        for (history, share) in both_stages().iter().zip([0.2, 0.3]) {
+            let ruling = ruling(history, &validated(0.1), &validated(0.0));
+            assert_eq!((ruling.verdict, ruling.at_fraction), (Decision::Abort, Some(share)));
+        }
     }
 }

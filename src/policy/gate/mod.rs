@@ -1,7 +1,10 @@
 //! Whether to stop a run early, by comparing its loss with the baseline's at the same point.
 
 mod axis;
+mod exemptions;
 pub mod learned;
+mod looks;
+pub mod obstacle;
 mod published;
 mod ruling;
 
@@ -10,10 +13,10 @@ use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 pub use self::axis::{Align, Axis, CHECKPOINT};
 use self::learned::History;
-use self::published::at_checkpoint;
+use self::published::{MARGIN, at_checkpoint};
 pub use self::published::{compare, interpolate, judge_loss};
 use self::ruling::diverged;
-pub use self::ruling::{Decision, Ruling};
+pub use self::ruling::{DecidedBy, Decision, Ruling};
 use crate::record::curve::Curve;
 
 #[derive(
@@ -39,24 +42,24 @@ pub enum Rule {
     Published,
 }
 
-/// Rules on a run, by the learned rule if `history` is enough for it. A divergence aborts at any
-/// time.
+/// Rules on a run, by the learned rule with a `history` and by the published one without. A
+/// divergence aborts at any time.
 pub fn judge(
     run: &Curve,
     baseline: Option<&Curve>,
-    history: &History,
+    history: Option<&History>,
     align: Align,
     budget_seconds: f64,
 ) -> Ruling {
     let axis = Axis::new(align, budget_seconds, baseline);
-    let by_losses = |points| {
-        let learned = baseline.and_then(|baseline| history.judge(points, baseline, axis));
-        learned.unwrap_or_else(|| at_checkpoint(points, baseline, axis))
+    let by_losses = |count: usize| match history.zip(baseline) {
+        Some((history, baseline)) => history.judge(run, count, baseline, axis),
+        None => at_checkpoint(&run.points[..count], baseline, axis, MARGIN).0,
     };
     let Some(divergence) = run.divergence else {
-        return by_losses(&run.points);
+        return by_losses(run.points.len());
     };
-    match by_losses(&run.points[..divergence.after_points]) {
+    match by_losses(divergence.after_points) {
         earlier if earlier.verdict == Decision::Abort => earlier,
         _ => diverged(divergence.describe(), axis.place(&divergence.at)),
     }
@@ -87,7 +90,7 @@ mod tests {
     }
 
     fn ruling(run: &Curve, baseline: &Curve) -> (Decision, Option<f64>) {
-        let ruling = judge(run, Some(baseline), &History::default(), Align::Time, 300.0);
+        let ruling = judge(run, Some(baseline), None, Align::Time, 300.0);
         (ruling.verdict, ruling.at_fraction)
     }
 
@@ -110,10 +113,7 @@ mod tests {
     fn time_spares_a_smaller_batch_that_steps_would_stop() {
         let (run, baseline) = (training(200, 0.99), training(100, 1.0));
         assert_eq!(ruling(&run, &baseline).0, Decision::Continue);
-        assert_eq!(
-            judge(&run, Some(&baseline), &History::default(), Align::Step, 300.0).verdict,
-            Decision::Abort
-        );
+        assert_eq!(judge(&run, Some(&baseline), None, Align::Step, 300.0).verdict, Decision::Abort);
     }
 
     #[test]
@@ -142,7 +142,7 @@ mod tests {
         assert_eq!(ruling(&diverging(1.0, 60), &training(100, 1.0)), (Decision::Abort, Some(0.6)));
         assert_eq!(ruling(&diverging(1.1, 60), &training(100, 1.0)), (Decision::Abort, Some(0.3)));
         assert_eq!(
-            judge(&diverging(1.0, 5), None, &History::default(), Align::Time, 300.0).reason,
+            judge(&diverging(1.0, 5), None, None, Align::Time, 300.0).reason,
             "diverged at step 5"
         );
     }

@@ -1,17 +1,26 @@
 //! The published rule: one look at 30% of the budget, with a margin of 5%.
 
 use super::axis::{Axis, SLACK, is_due};
-use super::ruling::{Decision, Ruling, diverged};
+use super::ruling::{DecidedBy, Decision, Ruling, diverged};
 use crate::record::curve::{Curve, Kind, Point, Position};
 
-const MARGIN: f64 = 0.05;
+pub(super) const MARGIN: f64 = 0.05;
+
+/// How far a loss is above the baseline's, as a share of that.
+pub(super) fn gap(loss: f64, baseline_loss: f64) -> Option<f64> {
+    Some((loss - baseline_loss) / baseline_loss.abs()).filter(|gap| gap.is_finite())
+}
 
 /// The published comparison of two losses.
 pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Ruling {
+    compare_within(MARGIN, loss, baseline_loss, at_fraction)
+}
+
+fn compare_within(margin: f64, loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Ruling {
     if !loss.is_finite() {
         return diverged("the loss is not finite".to_owned(), at_fraction);
     }
-    let limit = baseline_loss + MARGIN * baseline_loss.abs();
+    let limit = baseline_loss + margin * baseline_loss.abs();
     let over = loss > limit + SLACK * limit.abs();
     let when = at_fraction
         .map(|share| format!(" at {:.1}% of the budget", 100.0 * share))
@@ -20,8 +29,11 @@ pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Rulin
     Ruling {
         verdict: if over { Decision::Abort } else { Decision::Continue },
         reason: format!(
-            "the loss is {loss:.4}{when}, {relation} the limit of {limit:.4} (the baseline's {baseline_loss:.4} plus 5%)"
+            "the loss is {loss:.4}{when}, {relation} the limit of {limit:.4} (the baseline's {baseline_loss:.4} plus {}%)",
+            (1000.0 * margin).round() / 10.0
         ),
+        rule: DecidedBy::Published,
+        gap: gap(loss, baseline_loss),
         at_fraction,
         loss: Some(loss),
         baseline_loss: Some(baseline_loss),
@@ -29,30 +41,50 @@ pub fn compare(loss: f64, baseline_loss: f64, at_fraction: Option<f64>) -> Rulin
     }
 }
 
-/// The published rule looks once, at the first line at or past the checkpoint.
-pub(super) fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis) -> Ruling {
+/// The published rule looks once, at the first line at or past the checkpoint. It gives the index
+/// of that line too, once there is one.
+pub(super) fn at_checkpoint(
+    run: &[Point],
+    baseline: Option<&Curve>,
+    axis: Axis,
+    margin: f64,
+) -> (Ruling, Option<usize>) {
+    match first_due(run, baseline, axis) {
+        Ok((index, share, baseline_loss)) => {
+            (compare_within(margin, run[index].loss, baseline_loss, Some(share)), Some(index))
+        }
+        Err(waiting) => (waiting, None),
+    }
+}
+
+/// The index and share of the point to compare, and the baseline's loss there; else why to wait.
+fn first_due(
+    run: &[Point],
+    baseline: Option<&Curve>,
+    axis: Axis,
+) -> Result<(usize, f64, f64), Ruling> {
     let Some(baseline) = baseline.filter(|curve| !curve.is_empty()) else {
-        return Ruling::wait(
+        return Err(Ruling::wait(
             "there is no baseline curve: log a kept run with --from-log, or give --baseline-log",
-        );
+        ));
     };
     let training = axis.series(baseline, Kind::Training);
     let validation = axis.series(baseline, Kind::Validation);
     let Some(baseline_end) =
         training.iter().chain(&validation).map(|(share, _)| *share).reduce(f64::max)
     else {
-        return axis.missing_from("the baseline's log");
+        return Err(axis.missing_from("the baseline's log"));
     };
     if !is_due(baseline_end) {
-        return Ruling::wait(format!(
+        return Err(Ruling::wait(format!(
             "the baseline's curve ends at {:.1}% of the budget; set budget_seconds in duse.toml to a run's length",
             100.0 * baseline_end
-        ));
+        )));
     }
     let validates_in_time = axis.validates_in_time(baseline);
     let mut run_validates = false;
     let mut latest = None;
-    for point in run {
+    for (index, point) in run.iter().enumerate() {
         let Some(share) = axis.place(&point.at) else { continue };
         latest = Some((share, point.loss));
         run_validates |= point.kind == Kind::Validation;
@@ -65,10 +97,10 @@ pub(super) fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis)
         if is_due(share)
             && let Some(baseline_loss) = interpolate(series, share)
         {
-            return compare(point.loss, baseline_loss, Some(share));
+            return Ok((index, share, baseline_loss));
         }
     }
-    match latest {
+    Err(match latest {
         None if run.is_empty() => Ruling::wait("the log shows no loss yet"),
         None => axis.missing_from("the log"),
         Some((share, loss)) if is_due(share) => Ruling {
@@ -79,7 +111,7 @@ pub(super) fn at_checkpoint(run: &[Point], baseline: Option<&Curve>, axis: Axis)
             )
         },
         Some((share, loss)) => too_early(share, loss),
-    }
+    })
 }
 
 /// Judges a loss that the caller read, at a share of the budget.
@@ -105,7 +137,8 @@ pub fn judge_loss(
             kind.as_str()
         ));
     }
-    at_checkpoint(&[Point { at, kind, loss }], same_kind.as_ref(), Axis::Time { budget_seconds })
+    let axis = Axis::Time { budget_seconds };
+    at_checkpoint(&[Point { at, kind, loss }], same_kind.as_ref(), axis, MARGIN).0
 }
 
 fn too_early(share: f64, loss: f64) -> Ruling {
