@@ -17,6 +17,8 @@ from pathlib import Path
 import optuna
 
 ORDERS = 10
+# What a cycle costs beside its training, as a share of the budget: 50 s on 300 s.
+FIXED_COST = 50 / 300
 
 
 @dataclass
@@ -103,9 +105,10 @@ def figure(runs: list[Run], stops: Stops) -> str:
         if run.lines and has_baseline:
             judged.append((run.is_kept, stop))
         has_baseline = bool(run.lines) if run.is_kept else has_baseline
-    rate = len(judged) / sum(stop or 1 for _, stop in judged)
+    spent = sum(stop or 1 for _, stop in judged) / len(judged)
+    by_clock = (1 + FIXED_COST) / (spent + FIXED_COST)
     winners = [bool(stop) for is_kept, stop in judged if is_kept]
-    return f"{rate:.2f}, {sum(winners)} of {len(winners)}"
+    return f"{1 / spent:.2f} ({by_clock:.2f}), {sum(winners)} of {len(winners)}"
 
 
 def main() -> None:
@@ -119,7 +122,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             return by_duse(args.duse.resolve(), rule, night.resolve(), runs, Path(folder))
 
-    print("| Rate, winners stopped | Learned | Published | Median pruner | Learned, shuffled |")
+    print("Each cell: the rate in training time (with a cycle's fixed cost), winners stopped")
+    print("| Night | Learned | Published | Median pruner | Learned, shuffled |")
     for night in args.nights:
         runs = read(night)
         stops = [replay(rule, night, runs) for rule in ("learned", "published")]

@@ -92,8 +92,8 @@ impl Args {
     }
 
     fn describe(&self, cx: &Context, dimension: Option<&str>, answer: &GateAnswer) -> String {
-        let Ruling { verdict, loss, .. } = &answer.ruling;
-        let text = format!("{}: {}\n", verdict.as_str(), answer.ruling.account());
+        let Ruling { verdict, rule, reason, loss, .. } = &answer.ruling;
+        let text = format!("{}: {reason}\nrule: {rule}\n", verdict.as_str());
         let aborts = *verdict == Decision::Abort;
         if !aborts && self.pid.is_none() {
             return text;

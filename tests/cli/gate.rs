@@ -60,7 +60,7 @@ fn only_the_published_rule_compares_losses_on_different_scales() {
     let folder = with_curve();
     folder.write("larger.log", stock_log(1.3, 50).replace("loss: 7.000000", "loss: 9.100000"));
     assert_eq!(folder.ok("gate --log larger.log --json").json()["rule"], "scale");
-    folder.run("gate --log larger.log --rule published").exits(3).says("by the published rule");
+    folder.run("gate --log larger.log --rule published").exits(3).says("rule: published");
 }
 
 #[test]

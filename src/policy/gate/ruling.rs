@@ -52,11 +52,6 @@ pub struct Ruling {
 }
 
 impl Ruling {
-    /// The reason, with the rule that it is from.
-    pub fn account(&self) -> String {
-        format!("by the {} rule, {}", self.rule, self.reason)
-    }
-
     pub(super) fn wait(reason: impl Into<String>) -> Self {
         Self {
             verdict: Decision::Wait,
