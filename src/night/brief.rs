@@ -1,6 +1,6 @@
 //! What an agent needs for its next experiment, in a bounded size.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use crate::memory::{Location, Memory, View};
 use crate::record::{Noise, Record, RescueEntry, State, Uses};
 use crate::support::numbers::{counted, number};
 use crate::support::table::table;
-use crate::support::text::one_line;
+use crate::support::text::{as_data, one_line};
 
 /// The most characters of a brief. That leaves room within 6,000 for the line that names the next
 /// command.
@@ -133,10 +133,25 @@ impl<'a> Brief<'a> {
 
     /// The brief as text. Descriptions are cut shorter until the whole fits.
     pub fn text(&self) -> String {
-        let mut fitting = [200, 140, 100, 70, 40, 20].into_iter().map(|width| self.render(width));
-        fitting
+        [200, 140, 100, 70, 40, 20]
+            .into_iter()
+            .map(|width| self.render(width) + &self.reasons(width))
             .find(|text| text.chars().count() <= LONGEST)
             .unwrap_or_else(|| self.render(10).chars().take(LONGEST).collect())
+    }
+
+    /// The reasons of the records that are shown. They stand apart, since they quote a log.
+    fn reasons(&self, width: usize) -> String {
+        let shown = self.tried.iter().chain(&self.recent).map(|View(_, record)| record);
+        let reasons: BTreeMap<u64, &String> = shown
+            .filter(|record| record.state() != State::Aborted)
+            .filter_map(|record| Some((record.id, record.reason.as_ref()?)))
+            .collect();
+        let lines: String = reasons
+            .iter()
+            .map(|(id, reason)| format!("#{id} {}\n", one_line(reason, width)))
+            .collect();
+        if lines.is_empty() { lines } else { format!("\nreasons:\n{}\n", as_data(&lines)) }
     }
 
     fn render(&self, width: usize) -> String {
@@ -238,9 +253,6 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
         line += &format!(" [{}]", dimension(record));
     }
     line += &format!(" {}", one_line(&record.delta, width));
-    if let Some(reason) = record.reason.as_ref().filter(|_| record.state() != State::Aborted) {
-        line += &format!(" | {}", one_line(reason, width));
-    }
     line + "\n"
 }
 

@@ -29,7 +29,7 @@ fn the_loop_measures_a_baseline_and_follows_the_agents_last_line() {
         &[
             "IMPROVE; echo kept > helper.py; echo Thinking; echo \"lower $DUSE_DIMENSION\"",
             "echo pass",
-            "echo 'echo NameError: x; exit 1' > train.sh; echo lost > scratch.py; echo 'Batching: a slip'",
+            "echo 'echo NameError: \\`\\`\\`; exit 1' > train.sh; echo lost > scratch.py; echo 'Batching: a slip'",
             "IMPROVE; echo 'batching: corrected (rescue #5)'",
         ],
     );
@@ -156,7 +156,7 @@ fn each_preset_gets_the_prompt_on_stdin_and_only_the_right_to_edit() {
     folder.write("../.gemini/policies/mine.toml", "");
     for preset in ["claude", "codex", "gemini", "opencode"] {
         let script = format!(
-            "echo {preset} \"$@\" \"$OPENCODE_CONFIG_CONTENT\" >> ~/calls; grep -q 'research loop' && echo '# {preset}' >> train.sh"
+            "[ $1 = --version ] && exec echo 2.0.10; echo {preset} \"$@\" \"$OPENCODE_CONFIG_CONTENT\" >> ~/calls; grep -q 'research loop' && echo '# {preset}' >> train.sh"
         );
         folder.install(preset, &script);
         folder.ok(&format!("loop --agent {preset} --max 1 --retries 0"));

@@ -17,7 +17,7 @@ use duse::record::{Dimensions, Metric};
 use duse::report::summary::MemorySummary;
 use duse::report::{html, lineage};
 use duse::search::generate::reply;
-use duse::search::generate::template::fenced;
+use duse::support::text::fenced;
 use duse::trainlog::{LogReader, Patterns};
 use duse::tune::knobs::Space;
 use rand::SeedableRng;

@@ -16,6 +16,7 @@ use crate::decide::dimension::DimensionChoice;
 use crate::memory::{Memory, Private, Store};
 use crate::os::files::shown;
 use crate::record::{Record, State};
+use crate::support::text::as_data;
 
 /// What a proposer is asked for: one change to the baseline, in the dimension that was chosen.
 pub struct Assignment {
@@ -88,12 +89,12 @@ pub fn feedback_on(record: &Record) -> Option<String> {
         State::Crash => Some(format!(
             "#{id} crashed, and was undone. If that was a slip, you may make the change again, \
              corrected, under its own dimension ({dimension}). The log ended with:\n\n{}",
-            record.training.last_lines.as_ref()?.join("\n")
+            as_data(&record.training.last_lines.as_ref()?.join("\n"))
         )),
         State::Unfinished => Some(format!(
-            "#{id} got no verdict: {}. Unless the change itself caused that, you may make it again, \
-             under its own dimension ({dimension}).",
-            record.reason.as_ref()?
+            "#{id} got no verdict. Unless the change itself caused that, you may make it again, \
+             under its own dimension ({dimension}). The reason was:\n\n{}",
+            as_data(record.reason.as_ref()?)
         )),
         _ => None,
     }

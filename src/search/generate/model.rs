@@ -9,7 +9,6 @@ use rand::rngs::StdRng;
 use serde_json::Map;
 
 use super::prompt::Prompter;
-use super::template::fenced;
 use super::{Draft, Generator, Offer, TaskProposal, Writer, reply};
 use crate::decide::parent::placeholder_delta;
 use crate::evaluate::Candidate;
@@ -18,7 +17,7 @@ use crate::llm::{LlmBackend, Message, Reply, transcript};
 use crate::memory::Memory;
 use crate::os::files::{read_text, shown};
 use crate::record::Record;
-use crate::support::text::excerpt;
+use crate::support::text::{as_data, excerpt};
 
 const REPAIR: &str = include_str!("text/repair.md");
 const ERROR_WIDTH: usize = 4000;
@@ -117,7 +116,7 @@ impl Conversation {
         if let Some(failure) = failure {
             self.messages.push(Message {
                 role: "user",
-                content: REPAIR.replace("{{ error }}", &fenced(&excerpt(failure, ERROR_WIDTH))),
+                content: REPAIR.replace("{{ error }}", &as_data(&excerpt(failure, ERROR_WIDTH))),
             });
         }
         let Some(Reply { text, flaw, is_refusal, .. }) = self.ask()? else {

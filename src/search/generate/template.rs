@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::os::files::read_source;
 use crate::support::error::problem;
+use crate::support::text::{as_data, fenced};
 
 const NAME: &str = "prompt";
 
@@ -33,6 +34,7 @@ impl Template {
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.add_filter("fenced", fenced);
+        environment.add_filter("as_data", as_data);
         environment.add_template_owned(NAME, text).map_err(bad_template)?;
         Ok(Self(environment))
     }
@@ -45,13 +47,6 @@ impl Template {
     pub fn fill(&self, context: Value) -> Result<String> {
         self.0.get_template(NAME).and_then(|own| own.render(Serde(context))).map_err(bad_template)
     }
-}
-
-/// The text in a fence that is longer than any within it, so that it stays inside.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat((longest + 1).max(3));
-    format!("{fence}\n{}\n{fence}", text.trim_end())
 }
 
 fn bad_template(cause: minijinja::Error) -> anyhow::Error {
