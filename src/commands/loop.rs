@@ -62,7 +62,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .filter(|record| record.state() == State::Keep)
         .collect();
     let best = kept.last().map(|record| View(&memory, record));
-    let json = json!({
+    let usage = proposer.usage();
+    let mut json = json!({
         "experiments": night.experiments,
         "kept": kept.len(),
         "passes": night.passes,
@@ -70,6 +71,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "stop_reason": stop_reason.to_string(),
         "unfinished": night.unfinished,
     });
+    for (key, value) in json!(usage).as_object().into_iter().flatten() {
+        json[key] = value.clone();
+    }
     cx.answer(&json, || {
         let progress = kept.first().zip(kept.last()).map(|(first, last)| {
             let value = |value| memory.metric.format_value(value);
@@ -81,9 +85,10 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             )
         });
         format!(
-            "{tally}, {} kept{}; {stop_reason}\n{}",
+            "{tally}, {} kept{}; {stop_reason}\n{}{}",
             kept.len(),
             progress.unwrap_or_default(),
+            usage.line().unwrap_or_default(),
             cx.next("report")
         )
     })

@@ -1,22 +1,22 @@
 //! Asks a coding agent, or a command.
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::agent_output::AgentOutput;
+use super::failure::blames_prompt;
 use super::meter::Meter;
 use super::presets::{self, Role};
 use super::retry::Attempts;
-use super::{Reply, usage_limit};
-use crate::os::process::{self, Ending, Finished, keeper};
+use super::{Reply, starts_fence, usage_limit};
+use crate::os::process::{self, Ending, keeper};
 use crate::support::cancel::Cancel;
-use crate::support::error::problem;
+use crate::support::error::{misuse, problem};
 use crate::support::text::{excerpt, one_line};
-
-/// The most lines of an answer that is only a notice of a usage limit, given with exit code 0.
-const MOST_NOTICE_LINES: usize = 3;
 
 pub struct Agent {
     command: String,
@@ -36,29 +36,40 @@ impl Agent {
         &self,
         prompt: &str,
         meter: &Meter,
+        logs: &Path,
         hide: impl Fn(&str) -> String,
     ) -> Result<Option<Reply>> {
         let (mut attempts, began) = (Attempts::new(), Instant::now());
         loop {
-            let finished = self.run(prompt, &meter.cancel)?;
-            let account = excerpt(&hide(&finished.account("the agent")), 600);
-            match finished.ending {
+            let output = self.run(prompt, &meter.cancel)?;
+            let is_limited =
+                usage_limit::has_stopped(&output, output.text().lines().any(starts_fence));
+            let usage = output.usage(prompt, is_limited);
+            meter.record(logs, usage)?;
+            let account = excerpt(&hide(&output.account()), 600);
+            match output.finished.ending {
                 Ending::Interrupted => break,
                 Ending::Exited(keeper::NOT_FOUND) => {
                     return Err(problem(account, "install the agent, or correct --agent"));
                 }
                 _ => {}
             }
-            let is_limited =
-                usage_limit::is_named_in(&finished) && !finished.stdout.contains("```");
-            let is_notice =
-                is_limited && finished.stdout.trim().lines().count() <= MOST_NOTICE_LINES;
-            let has_failed = !finished.succeeded() || is_notice;
+            let has_failed = !output.succeeded() || is_limited;
+            if has_failed && !is_limited && output.last_lines(1).any(blames_prompt) {
+                return Ok(Some(Reply::refusal(account)));
+            }
+            if !has_failed && !meter.caps.can_apply_to(usage) {
+                meter.halt();
+                return Err(misuse(
+                    "--max-cost needs your prices, since the agent reports no cost",
+                    "add --input-price and --output-price",
+                ));
+            }
             let has_answered = self.has_answered.fetch_or(!has_failed, Relaxed);
             let was_failing = self.is_failing.swap(has_failed, Relaxed);
             if !has_failed || !was_failing && attempts.number == 1 && !is_limited {
                 let flaw = has_failed.then_some(account);
-                return Ok(Some(Reply { flaw, text: finished.stdout, ..Reply::default() }));
+                return Ok(Some(Reply { flaw, text: output.finished.stdout, is_refusal: false }));
             }
             let may_wait =
                 meter.caps.hours.is_some() || is_limited && began.elapsed() < usage_limit::LONGEST;
@@ -78,16 +89,13 @@ impl Agent {
     }
 
     /// Runs the agent once. A preset runs in an empty folder, and a command in the current one.
-    fn run(&self, prompt: &str, cancel: &Cancel) -> Result<Finished> {
+    fn run(&self, prompt: &str, cancel: &Cancel) -> Result<AgentOutput> {
         let scratch = tempfile::tempdir().context("cannot create a scratch folder")?;
         let file = scratch.path().join("prompt.md");
         std::fs::write(&file, prompt)?;
         let here = std::env::current_dir()?;
         let folder = if presets::is_preset(&self.command) { scratch.path() } else { &here };
-        process::run(
-            presets::command(&self.command, Role::Answer, &file, folder)?,
-            self.limit.into(),
-            cancel,
-        )
+        let command = presets::command(&self.command, Role::Answer, &file, folder, cancel)?;
+        process::run(command, self.limit.into(), cancel).map(AgentOutput::read)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -11,89 +12,111 @@ use anyhow::Result;
 use ureq::http::HeaderMap;
 
 use super::endpoint::{Endpoint, Protocol};
+use super::failure::RequestFailure;
 use super::meter::Meter;
-use super::protocol::{self, Assembly, RequestFailure};
+use super::protocol::Assembly;
 use super::retry::Attempts;
-use super::{Message, Reply, Usage};
+use super::{Message, Reply, network, request, transcript};
 use crate::os::files::decode_lossy;
 use crate::support::cancel::{Cancel, TICK};
 use crate::support::error::problem;
+use crate::support::sync::lock;
 
 /// The most bytes of one reply's stream. A stream wraps each token in a few hundred bytes.
 const LONGEST_STREAM: usize = 256 << 20;
 const LONGEST_EVENT: usize = 16 << 20;
+/// How many unexplained refusals after a reply are put down to their prompts, since nothing else in
+/// a request changes. More in a row point to the account.
+const MOST_UNEXPLAINED: i64 = 3;
 
 pub struct Client {
-    pub endpoint: Endpoint,
+    /// It changes as the server refuses features.
+    endpoint: Mutex<Endpoint>,
     http: ureq::Agent,
     has_answered: AtomicBool,
+    unexplained_left: AtomicI64,
 }
 
 impl Client {
-    pub fn new(endpoint: Endpoint, limit: Duration) -> Self {
-        // A redirect could carry the key to another host.
-        let mut config = ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0);
-        config = config.timeout_global(Some(limit)).timeout_connect(Some(Duration::from_secs(20)));
-        if endpoint.is_local {
-            config = config.proxy(None);
-        }
-        Self { endpoint, http: config.build().into(), has_answered: AtomicBool::new(false) }
+    pub fn new(endpoint: Endpoint, limit: Duration) -> Result<Self> {
+        Ok(Self {
+            http: network::client_for(&endpoint.url(), limit)?,
+            endpoint: endpoint.into(),
+            has_answered: false.into(),
+            unexplained_left: 0.into(),
+        })
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        lock(&self.endpoint).clone()
     }
 
     pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
-        let body = protocol::request(&self.endpoint, messages).to_string();
+        let (mut endpoint, mut attempts) = (self.endpoint(), Attempts::new());
+        let key = endpoint.key.clone();
         let hide = |message: String| {
-            self.endpoint.key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
+            key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
         };
-        let fatal = |message| {
-            meter.halt();
-            problem(
-                format!("{}: {}", self.endpoint.url, hide(message)),
-                "check --model, --base-url, the key and its quota; `duse run --resume` goes on from here",
-            )
-        };
-        let mut attempts = Attempts::new();
-        while let Some((outcome, assembly)) =
-            self.send_unless_interrupted(body.clone(), &meter.cancel)
-        {
-            if let Some(usage) = assembly.usage_so_far(&body).filter(|_| outcome.is_err()) {
+        let fatal = loop {
+            let Some((outcome, assembly)) =
+                self.send_unless_interrupted(&endpoint, messages, &meter.cancel)
+            else {
+                return Ok(None);
+            };
+            if let Some(usage) = assembly.usage(&transcript(messages)) {
                 meter.record(logs, usage)?;
             }
             self.has_answered
                 .fetch_or(!matches!(outcome, Err(RequestFailure::Unreachable(_))), Relaxed);
 
             let (message, named_pause) = match outcome {
-                Ok(()) => return Ok(Some(assembly.reply)),
-                Err(RequestFailure::Prompt(message)) => {
-                    return Ok(Some(Reply {
-                        flaw: Some(hide(message)),
-                        is_refusal: true,
-                        usage: Some(Usage::default()),
-                        ..Reply::default()
-                    }));
+                Ok(()) => {
+                    self.unexplained_left.store(MOST_UNEXPLAINED, Relaxed);
+                    return Ok(Some(assembly.reply));
                 }
-                Err(RequestFailure::Fatal(message)) => return Err(fatal(message)),
+                Err(RequestFailure::Unsupported(feature, message)) => {
+                    if !endpoint.avoid(feature) {
+                        break message;
+                    }
+                    lock(&self.endpoint).avoid(feature);
+                    continue;
+                }
+                Err(RequestFailure::Unexplained(message))
+                    if self.unexplained_left.fetch_sub(1, Relaxed) <= 0 =>
+                {
+                    break message;
+                }
+                Err(RequestFailure::Prompt(message) | RequestFailure::Unexplained(message)) => {
+                    return Ok(Some(Reply::refusal(hide(message))));
+                }
+                Err(RequestFailure::Fatal(message)) => break message,
                 Err(RequestFailure::Passing(message, pause)) => (message, pause),
                 Err(RequestFailure::Unreachable(message)) => (message, None),
             };
             if attempts.are_used_up(self.has_answered.load(Relaxed)) {
-                return Err(fatal(format!("{message}, after {} attempts", attempts.number)));
+                break format!("{message}, after {} attempts", attempts.number);
             }
             if !attempts.pause(&hide(message), named_pause, meter) {
-                break;
+                return Ok(None);
             }
-        }
-        Ok(None)
+        };
+        meter.halt();
+        Err(problem(
+            format!("{}: {}", endpoint.url(), hide(fatal)),
+            "check --model, --base-url, the key and its quota; `duse run --resume` goes on from here",
+        ))
     }
 
     /// Sends one request. A blocked read cannot be cancelled, so it gets a thread that is left
     /// behind on Ctrl-C.
     fn send_unless_interrupted(
         &self,
-        body: String,
+        endpoint: &Endpoint,
+        messages: &[Message],
         cancel: &Cancel,
     ) -> Option<(Result<(), RequestFailure>, Assembly)> {
-        let (http, endpoint) = (self.http.clone(), self.endpoint.clone());
+        let body = request::body(endpoint, messages).to_string();
+        let (http, endpoint) = (self.http.clone(), endpoint.clone());
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
             let mut assembly = Assembly::default();
@@ -114,13 +137,13 @@ fn send(
     body: &str,
     assembly: &mut Assembly,
 ) -> Result<(), RequestFailure> {
-    let mut request = http.post(&endpoint.url).content_type("application/json");
+    let mut request = http.post(endpoint.url()).content_type("application/json");
     if endpoint.protocol == Protocol::Anthropic {
         request = request.header("anthropic-version", "2023-06-01");
     }
     request = match (&endpoint.key, endpoint.protocol) {
         (Some(key), Protocol::Anthropic) => request.header("x-api-key", key),
-        (Some(key), Protocol::Openai) => request.header("authorization", format!("Bearer {key}")),
+        (Some(key), _) => request.header("authorization", format!("Bearer {key}")),
         (None, _) => request,
     };
     let (head, body) = request.send(body).map_err(unanswered)?.into_parts();
@@ -157,7 +180,7 @@ fn send(
         let read = reader.take(LONGEST_EVENT as u64).read_to_end(&mut bytes);
         let text = decode_lossy(&bytes).0;
         if !head.status.is_success() {
-            return Err(protocol::classify(
+            return Err(RequestFailure::of_response(
                 head.status.as_u16(),
                 &text,
                 retry_after(&head.headers),
@@ -177,7 +200,13 @@ fn send(
 }
 
 fn unanswered(error: ureq::Error) -> RequestFailure {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    use std::io::ErrorKind::{
+        BrokenPipe, ConnectionAborted, ConnectionReset, InvalidData, UnexpectedEof,
+    };
+    let untrusted = || {
+        let advice = "SSL_CERT_FILE names the certificates to trust";
+        RequestFailure::Unreachable(format!("no secure connection: {error} ({advice})"))
+    };
     match &error {
         ureq::Error::Io(cause)
             if matches!(
@@ -187,6 +216,8 @@ fn unanswered(error: ureq::Error) -> RequestFailure {
         {
             RequestFailure::Passing(format!("the connection broke: {cause}"), None)
         }
+        ureq::Error::Io(cause) if cause.kind() == InvalidData => untrusted(),
+        ureq::Error::Rustls(_) => untrusted(),
         _ => RequestFailure::Unreachable(format!("no answer: {error}")),
     }
 }

@@ -29,6 +29,27 @@ pub enum Protocol {
     Openai,
     /// Messages
     Anthropic,
+    /// OpenAI's Responses API
+    Responses,
+}
+
+impl Protocol {
+    fn route(self) -> &'static str {
+        match self {
+            Self::Openai => "/chat/completions",
+            Self::Anthropic => "/messages",
+            Self::Responses => "/responses",
+        }
+    }
+}
+
+/// Something in a request that a model may refuse, and that duse can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    ChatCompletions,
+    /// The older name of the limit on a reply, which is the only one that some servers know.
+    MaxTokens,
+    Streaming,
 }
 
 /// A model, and what the user said of its server. Whatever is `None` follows from the rest.
@@ -46,15 +67,39 @@ pub struct ServerOptions {
 /// Where requests go, and with which key. It has no `Debug`, so that the key cannot be printed by mistake.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub url: String,
+    /// The address without the protocol's route.
+    root: String,
     pub protocol: Protocol,
+    /// Whether the user has named the protocol, which then stays.
+    is_protocol_fixed: bool,
     pub model: String,
     pub key: Option<String>,
     pub key_variable: Option<String>,
-    pub is_local: bool,
-    pub is_openai: bool,
+    /// A stream keeps the connection alive through a long reasoning phase.
+    pub is_streamed: bool,
+    pub takes_max_tokens: bool,
     pub max_reply_tokens: Option<usize>,
     pub fields: Map<String, Value>,
+}
+
+impl Endpoint {
+    pub fn url(&self) -> String {
+        format!("{}{}", self.root, self.protocol.route())
+    }
+
+    /// Does without a feature from now on, and says whether that changes the requests.
+    pub fn avoid(&mut self, feature: Feature) -> bool {
+        let is_chat = self.protocol == Protocol::Openai;
+        match feature {
+            Feature::ChatCompletions if is_chat && !self.is_protocol_fixed => {
+                self.protocol = Protocol::Responses;
+            }
+            Feature::MaxTokens if is_chat && self.takes_max_tokens => self.takes_max_tokens = false,
+            Feature::Streaming if self.is_streamed => self.is_streamed = false,
+            _ => return false,
+        }
+        true
+    }
 }
 
 impl ServerOptions {
@@ -65,11 +110,13 @@ impl ServerOptions {
             .protocol
             .map_or(model.starts_with("claude"), |protocol| protocol == Protocol::Anthropic);
         let usual = format!("https://{}/v1", if is_claude { ANTHROPIC } else { OPENAI });
-        let base = self.base_url.as_ref().unwrap_or(&usual);
+        let base = self.base_url.as_ref().unwrap_or(&usual).trim_end_matches('/');
         let uri: Uri = base.parse()?;
         let host = uri.host().unwrap_or_default();
         let protocol = self.protocol.unwrap_or(if host == ANTHROPIC {
             Protocol::Anthropic
+        } else if base.ends_with(Protocol::Responses.route()) {
+            Protocol::Responses
         } else {
             Protocol::Openai
         });
@@ -90,30 +137,23 @@ impl ServerOptions {
                 )
             })
         };
-        let route = match protocol {
-            Protocol::Openai => "/chat/completions",
-            Protocol::Anthropic => "/messages",
-        };
-        let root = base.trim_end_matches('/').trim_end_matches(route);
+        let root = base.trim_end_matches(protocol.route());
         let lacks_version = match protocol {
-            Protocol::Openai => uri.path() == "/",
+            Protocol::Openai | Protocol::Responses => uri.path() == "/",
             Protocol::Anthropic => !root.ends_with("/v1"),
         };
         // The Messages API needs a limit, which has to hold Claude's thinking too.
         let usual_reply_tokens = (protocol == Protocol::Anthropic)
             .then_some(if host == ANTHROPIC { 64_000 } else { 16_000 });
         Ok(Endpoint {
-            url: format!("{root}{}{route}", if lacks_version { "/v1" } else { "" }),
+            root: format!("{root}{}", if lacks_version { "/v1" } else { "" }),
             protocol,
+            is_protocol_fixed: self.protocol.is_some(),
             model: model.clone(),
             key: key_variable.as_ref().map(read).transpose()?,
             key_variable,
-            is_local: host == "localhost"
-                || host
-                    .trim_matches(['[', ']'])
-                    .parse()
-                    .is_ok_and(|address: std::net::IpAddr| address.is_loopback()),
-            is_openai: host == OPENAI,
+            is_streamed: self.fields.get("stream") != Some(&false.into()),
+            takes_max_tokens: host != OPENAI,
             max_reply_tokens: self.max_reply_tokens.or(usual_reply_tokens),
             fields: self.fields.clone(),
         })
@@ -137,13 +177,15 @@ mod tests {
             ("gpt-x", None, None, "https://api.openai.com/v1/chat/completions"),
             ("claude-x", Some(":8000"), None, "http://127.0.0.1:8000/v1/chat/completions"),
             ("m", Some("/api/v4/"), None, "http://127.0.0.1/api/v4/chat/completions"),
+            ("m", None, Some(Protocol::Responses), "https://api.openai.com/v1/responses"),
+            ("m", Some("/v1/responses/"), None, "http://127.0.0.1/v1/responses"),
             ("m", Some("/anthropic"), anthropic, "http://127.0.0.1/anthropic/v1/messages"),
         ] {
             let base_url = path.map(|path| format!("{local}{path}"));
             let api_key_env = Some("CARGO_PKG_NAME".to_owned());
             let options =
                 ServerOptions { protocol, api_key_env, ..server(model, base_url.as_deref()) };
-            assert_eq!(options.endpoint().unwrap().url, url);
+            assert_eq!(options.endpoint().unwrap().url(), url);
         }
     }
 

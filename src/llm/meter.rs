@@ -3,8 +3,9 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use super::Usage;
 use crate::os::files::{read_text, shown};
 use crate::record::event::Events;
 use crate::support::cancel::Cancel;
+use crate::support::sync::lock;
 
 const LEDGER: &str = "usage.jsonl";
 
@@ -27,12 +29,17 @@ pub struct Caps {
 }
 
 impl Caps {
-    pub fn cost(&self, usage: Usage) -> Option<f64> {
-        Some(
-            (usage.input_tokens as f64 * self.input_price?
-                + usage.output_tokens as f64 * self.output_price?)
-                / 1e6,
-        )
+    /// The usage with its cost at the user's prices, which overrule an agent's own figure.
+    pub fn priced(&self, usage: Usage) -> Usage {
+        let at_prices = self.input_price.zip(self.output_price).map(|(input, output)| {
+            (usage.input_tokens as f64 * input + usage.output_tokens as f64 * output) / 1e6
+        });
+        Usage { cost: at_prices.or(usage.cost), ..usage }
+    }
+
+    /// Whether the usage says enough for each of the caps to count it.
+    pub fn can_apply_to(&self, usage: Usage) -> bool {
+        self.max_cost.is_none() || self.priced(usage).cost.is_some()
     }
 }
 
@@ -51,8 +58,7 @@ pub struct Meter {
     pub events: Events,
     pub cancel: Cancel,
     began: Instant,
-    input_tokens: AtomicU64,
-    output_tokens: AtomicU64,
+    spent: Mutex<Usage>,
     halted: AtomicBool,
 }
 
@@ -63,8 +69,7 @@ impl Meter {
             events: events.clone(),
             cancel: cancel.clone(),
             began: Instant::now(),
-            input_tokens: 0.into(),
-            output_tokens: 0.into(),
+            spent: Mutex::default(),
             halted: false.into(),
         }
     }
@@ -72,16 +77,11 @@ impl Meter {
     /// What the run with this log folder has spent, over all its starts.
     pub fn spent_in(logs: &Path) -> Usage {
         let ledger = read_text(&logs.join(LEDGER)).unwrap_or_default();
-        let entries = ledger.lines().filter_map(|line| serde_json::from_str::<Usage>(line).ok());
-        entries.fold(Usage::default(), |sum, entry| Usage {
-            input_tokens: sum.input_tokens.saturating_add(entry.input_tokens),
-            output_tokens: sum.output_tokens.saturating_add(entry.output_tokens),
-        })
+        ledger.lines().filter_map(|line| serde_json::from_str::<Usage>(line).ok()).sum()
     }
 
     pub fn count(&self, usage: Usage) {
-        self.input_tokens.fetch_add(usage.input_tokens, Relaxed);
-        self.output_tokens.fetch_add(usage.output_tokens, Relaxed);
+        *lock(&self.spent) += usage;
     }
 
     pub fn record(&self, logs: &Path, usage: Usage) -> Result<()> {
@@ -94,21 +94,10 @@ impl Meter {
 
     pub fn reached_cap(&self) -> Option<Cap> {
         let Caps { max_tokens, max_cost, hours, .. } = self.caps;
-        let usage = Usage {
-            input_tokens: self.input_tokens.load(Relaxed),
-            output_tokens: self.output_tokens.load(Relaxed),
-        };
+        let usage = self.caps.priced(*lock(&self.spent));
         let caps = [
-            (
-                Cap::MaxTokens,
-                max_tokens.is_some_and(|most| {
-                    usage.input_tokens.saturating_add(usage.output_tokens) >= most as u64
-                }),
-            ),
-            (
-                Cap::MaxCost,
-                max_cost.zip(self.caps.cost(usage)).is_some_and(|(most, cost)| cost >= most),
-            ),
+            (Cap::MaxTokens, max_tokens.is_some_and(|most| usage.tokens() >= most as u64)),
+            (Cap::MaxCost, max_cost.zip(usage.cost).is_some_and(|(most, cost)| cost >= most)),
             (
                 Cap::Hours,
                 hours.is_some_and(|most| self.began.elapsed().as_secs_f64() >= 3600.0 * most),

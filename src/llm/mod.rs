@@ -1,39 +1,37 @@
 //! Asking a language model, or an agent, for text.
 
 mod agent;
+pub mod agent_output;
 mod client;
 mod endpoint;
+mod failure;
 pub mod keys;
 pub mod meter;
+mod network;
 pub mod presets;
 pub mod protocol;
+mod request;
 mod retry;
+mod usage;
 pub mod usage_limit;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::agent::Agent;
 use self::client::Client;
 pub use self::endpoint::{Protocol, ServerOptions};
 use self::meter::Meter;
+pub use self::usage::Usage;
 use crate::os::secrets::is_secret;
-/// The size of a token, for a server or an agent that does not count them.
-const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Message {
     pub role: &'static str,
     pub content: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    pub input_tokens: u64,
-    pub output_tokens: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,15 +41,11 @@ pub struct Reply {
     pub flaw: Option<String>,
     /// The prompt itself was turned down, so no repair can help.
     pub is_refusal: bool,
-    pub usage: Option<Usage>,
 }
 
-impl Usage {
-    fn estimated(prompt_bytes: usize, reply_bytes: usize) -> Self {
-        Self {
-            input_tokens: prompt_bytes as u64 / BYTES_PER_TOKEN,
-            output_tokens: reply_bytes as u64 / BYTES_PER_TOKEN,
-        }
+impl Reply {
+    fn refusal(reason: String) -> Self {
+        Self { text: String::new(), flaw: Some(reason), is_refusal: true }
     }
 }
 
@@ -76,29 +70,23 @@ impl LlmBackend {
         Ok(match choice {
             BackendChoice::Agent(command) => Self::Agent(Agent::new(command.clone(), limit)),
             BackendChoice::Server(server) => {
-                Self::Model(Box::new(Client::new(server.endpoint()?, limit)))
+                Self::Model(Box::new(Client::new(server.endpoint()?, limit)?))
             }
         })
     }
 
     pub fn key_variable(&self) -> Option<String> {
-        if let Self::Model(client) = self { client.endpoint.key_variable.clone() } else { None }
+        if let Self::Model(client) = self { client.endpoint().key_variable } else { None }
     }
 
     /// Asks for a reply, and counts its tokens in the ledger in `logs`. It gives none if the run
     /// stopped first, and an error ends the run.
     pub fn ask(&self, messages: &[Message], meter: &Meter, logs: &Path) -> Result<Option<Reply>> {
-        let (prompt, hide) = (transcript(messages), |text: &str| self.without_secrets(text));
+        let hide = |text: &str| self.without_secrets(text);
         let reply = match self {
             Self::Model(client) => client.ask(messages, meter, logs)?,
-            Self::Agent(agent) => agent.ask(&prompt, meter, hide)?,
+            Self::Agent(agent) => agent.ask(&transcript(messages), meter, logs, hide)?,
         };
-        if let Some(reply) = &reply {
-            meter.record(
-                logs,
-                reply.usage.unwrap_or(Usage::estimated(prompt.len(), reply.text.len())),
-            )?;
-        }
         Ok(reply.map(|reply| Reply {
             text: hide(&reply.text),
             flaw: reply.flaw.as_deref().map(hide),
@@ -129,6 +117,10 @@ impl LlmBackend {
                 text.replace(value.trim(), &format!("[{name}]"))
             })
     }
+}
+
+fn starts_fence(line: &str) -> bool {
+    ["```", "~~~"].iter().any(|fence| line.trim_start().starts_with(fence))
 }
 
 /// A conversation as one text, for an agent and for the log.

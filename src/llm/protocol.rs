@@ -1,85 +1,23 @@
-//! The two wire formats: what to send, and what a server's events and errors mean.
+//! What a server's events mean, in each protocol.
 
-use std::time::Duration;
+use serde_json::Value;
 
-use serde_json::{Value, json};
-
-use super::endpoint::{Endpoint, Protocol};
-use super::{Message, Reply, Usage};
+use super::failure::RequestFailure;
+use super::{Reply, Usage};
 use crate::support::text::one_line;
 
 /// The most bytes of a reply's text, which is several times what the longest reply of any model
 /// holds.
 const LONGEST_TEXT: usize = 4 << 20;
 
-#[derive(Debug, PartialEq)]
-pub enum RequestFailure {
-    /// A failure that is worth another try, after any time that the server named.
-    Passing(String, Option<Duration>),
-    Unreachable(String),
-    /// This prompt is at fault, and another may work.
-    Prompt(String),
-    Fatal(String),
-}
-
-impl RequestFailure {
-    pub fn too_long(limit: usize) -> Self {
-        Self::Prompt(format!("the reply is longer than {} MiB", limit >> 20))
-    }
-}
-
-/// The body of a request. Replies are streamed, because an idle connection does not outlast a long
-/// reasoning phase.
-pub fn request(endpoint: &Endpoint, messages: &[Message]) -> Value {
-    let mut body = json!({"model": endpoint.model, "messages": messages, "stream": true});
-    if let Some(most) = endpoint.max_reply_tokens {
-        // OpenAI's reasoning models refuse the old name, which is the only one that some servers know.
-        body[if endpoint.is_openai { "max_completion_tokens" } else { "max_tokens" }] = most.into();
-    }
-    if endpoint.protocol == Protocol::Openai && endpoint.fields.get("stream") != Some(&false.into())
-    {
-        body["stream_options"] = json!({"include_usage": true});
-    }
-    for (key, value) in &endpoint.fields {
-        body[key] = value.clone();
-    }
-    body
-}
-
-pub fn classify(status: u16, body: &str, retry_after: Option<Duration>) -> RequestFailure {
-    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
-    let error = if parsed["error"].is_null() { &parsed } else { &parsed["error"] };
-    let message = format!(
-        "the server answered {status}: {}",
-        one_line(error["message"].as_str().or(error.as_str()).unwrap_or(body), 300)
-    );
-    let mentions = |words: &[&str]| words.iter().any(|word| body.to_lowercase().contains(word));
-    match status {
-        429 if mentions(&["insufficient_quota", "spend_limit", "credit_balance_exhausted"]) => {
-            RequestFailure::Fatal(message)
-        }
-        403 if mentions(&["flagged", "moderation"]) => RequestFailure::Prompt(message),
-        // llama.cpp's slots share one context.
-        500 if mentions(&["context size has been exceeded"]) => RequestFailure::Prompt(format!(
-            "{message} Give the server a larger context, or lower --max-concurrent"
-        )),
-        402 if mentions(&["in_flight"]) => RequestFailure::Passing(message, retry_after),
-        408 | 409 | 425 | 429 | 500 | 502.. => RequestFailure::Passing(message, retry_after),
-        413 => RequestFailure::Prompt(message),
-        400 | 422 if mentions(&["context", "too long", "content_filter", "invalid_prompt"]) => {
-            RequestFailure::Prompt(message)
-        }
-        _ => RequestFailure::Fatal(message),
-    }
-}
-
-/// Puts a reply together from streamed events, or from one whole body, in either protocol.
+/// Puts a reply together from streamed events, or from one whole body.
 #[derive(Default)]
 pub struct Assembly {
     pub reply: Reply,
     is_finished: bool,
     /// The bytes of text and of reasoning so far. It is none until the first event.
     received: Option<usize>,
+    counted: Usage,
     refusal: String,
 }
 
@@ -95,16 +33,33 @@ impl Assembly {
                 None,
             )
         })?;
-        let choice = &event["choices"][0];
-        // Once a stream has begun, an error can only come inside it.
-        if let Some(error) =
-            [&event["error"], &choice["error"]].into_iter().find(|error| !error.is_null())
-        {
-            let by_type = if error["type"] == "invalid_request_error" { 400 } else { 500 };
-            let status =
-                error["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(by_type);
-            return Err(classify(status, &error.to_string(), None));
+        for holder in [&event, &event["message"], &event["response"]] {
+            let told = Usage::read(&holder["usage"]);
+            self.counted.input_tokens = self.counted.input_tokens.max(told.input_tokens);
+            self.counted.output_tokens = self.counted.output_tokens.max(told.output_tokens);
         }
+        // Once a stream has begun, an error can only come inside it.
+        let holders = [&event, &event[0], &event["choices"][0], &event["response"]];
+        let error = holders.into_iter().map(|own| &own["error"]).find(|error| !error.is_null());
+        if let Some(error) = error.or((event["type"] == "error").then_some(&event)) {
+            return Err(RequestFailure::of_event(error));
+        }
+        let kind = event["type"].as_str().and_then(|kind| kind.strip_prefix("response."));
+        let ending = match kind {
+            Some(kind) => self.add_responses_event(kind, &event),
+            None if event["output"].is_array() => self.add_response(&event),
+            None => self.add_chat_event(&event),
+        };
+        if self.reply.text.len() + self.refusal.len() > LONGEST_TEXT {
+            return Err(RequestFailure::too_long(LONGEST_TEXT));
+        }
+        ending.filter(|reason| !reason.is_empty()).map_or(Ok(()), |reason| self.end(reason))
+    }
+
+    /// Takes an event or a body of chat completions or of messages, and gives the reason if it ends
+    /// the reply.
+    fn add_chat_event<'a>(&mut self, event: &'a Value) -> Option<&'a str> {
+        let choice = &event["choices"][0];
         let blocks = event["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
         let texts =
             [&choice["delta"]["content"], &choice["message"]["content"], &event["delta"]["text"]]
@@ -125,65 +80,77 @@ impl Assembly {
             details.into_iter().flat_map(|own| [&own["category"], &own["explanation"]]);
         self.refusal.extend(refusals.into_iter().filter_map(Value::as_str));
         self.refusal.extend(explanations.filter_map(Value::as_str).flat_map(|text| [" ", text]));
-        if self.reply.text.len() + self.refusal.len() > LONGEST_TEXT {
-            return Err(RequestFailure::too_long(LONGEST_TEXT));
-        }
-        for counts in [&event["usage"], &event["message"]["usage"]]
-            .into_iter()
-            .filter(|counts| counts.is_object())
-        {
-            let sum = |keys: &[&str]| {
-                keys.iter().filter_map(|key| counts[key].as_u64()).fold(0, u64::saturating_add)
-            };
-            let usage = self.reply.usage.get_or_insert_default();
-            let read = sum(&[
-                "prompt_tokens",
-                "input_tokens",
-                "cache_read_input_tokens",
-                "cache_creation_input_tokens",
-            ]);
-            usage.input_tokens = usage.input_tokens.max(read);
-            usage.output_tokens =
-                usage.output_tokens.max(sum(&["completion_tokens", "output_tokens"]));
-        }
         let reasons =
             [&choice["finish_reason"], &event["delta"]["stop_reason"], &event["stop_reason"]];
-        match reasons.into_iter().find_map(Value::as_str).filter(|reason| !reason.is_empty()) {
-            None => return Ok(()),
-            Some(reason @ ("error" | "abort" | "aborted" | "insufficient_system_resource")) => {
-                return Err(RequestFailure::Passing(
-                    format!("the server gave up on the reply: {reason}"),
-                    None,
-                ));
+        reasons.into_iter().find_map(Value::as_str)
+    }
+
+    /// The same for an event of the Responses API.
+    fn add_responses_event<'a>(&mut self, kind: &'a str, event: &'a Value) -> Option<&'a str> {
+        if let Some(delta) = event["delta"].as_str() {
+            *self.received.get_or_insert(0) += delta.len();
+            match kind {
+                "output_text.delta" => self.reply.text += delta,
+                "refusal.delta" => self.refusal += delta,
+                _ => {}
             }
-            Some("length" | "max_tokens" | "model_context_window_exceeded") => {
+        }
+        matches!(kind, "completed" | "incomplete" | "failed")
+            .then(|| self.add_response(&event["response"]).unwrap_or(kind))
+    }
+
+    /// The same for a whole response, which repeats what was streamed.
+    fn add_response<'a>(&mut self, response: &'a Value) -> Option<&'a str> {
+        let items = response["output"].as_array().into_iter().flatten();
+        let messages = items.filter(|item| item["type"] == "message");
+        let parts = messages.filter_map(|message| message["content"].as_array()).flatten();
+        for (key, whole) in [("text", &mut self.reply.text), ("refusal", &mut self.refusal)] {
+            let texts = Vec::from_iter(parts.clone().filter_map(|part| part[key].as_str()));
+            if !texts.is_empty() {
+                *whole = texts.join("\n");
+            }
+        }
+        self.received.get_or_insert(self.reply.text.len());
+        response["incomplete_details"]["reason"].as_str().or(response["status"].as_str())
+    }
+
+    fn end(&mut self, reason: &str) -> Result<(), RequestFailure> {
+        // Gemini names the filter after a colon.
+        match reason.split_once(':').map_or(reason, |(kind, _)| kind) {
+            "error"
+            | "failed"
+            | "abort"
+            | "aborted"
+            | "cancelled"
+            | "insufficient_system_resource" => {
+                let message = format!("the server gave up on the reply: {reason}");
+                return Err(RequestFailure::Passing(message, None));
+            }
+            "length"
+            | "max_tokens"
+            | "max_output_tokens"
+            | "incomplete"
+            | "model_context_window_exceeded" => {
                 let flaw = "the reply was cut off at the token limit (see --max-reply-tokens, and the server's context size)";
                 self.reply.flaw = Some(flaw.to_owned());
             }
-            Some(reason @ ("content_filter" | "refusal")) => self.refusal.insert_str(0, reason),
-            Some(_) => {}
+            "content_filter" | "refusal" | "sensitive" => self.refusal.insert_str(0, reason),
+            _ => {}
         }
         self.is_finished = true;
         Ok(())
     }
 
-    /// What a reply that broke off has cost. The server's count comes only at the end.
-    pub fn usage_so_far(&self, prompt: &str) -> Option<Usage> {
-        let (least, told) = (Usage::estimated(prompt.len(), self.received?), self.reply.usage);
-        Some(told.map_or(least, |told| Usage {
-            output_tokens: told.output_tokens.max(least.output_tokens),
-            ..told
-        }))
-    }
-
-    pub fn finish(&self, was_streamed: bool) -> Result<(), RequestFailure> {
+    /// Says, once nothing more comes, whether there is a reply.
+    pub fn finish(&mut self, was_streamed: bool) -> Result<(), RequestFailure> {
+        self.is_finished |= !was_streamed;
         if !self.refusal.is_empty() {
             return Err(RequestFailure::Prompt(format!(
                 "the model declined to answer: {}",
                 one_line(&self.refusal, 300)
             )));
         }
-        if was_streamed && !self.is_finished {
+        if !self.is_finished {
             return Err(RequestFailure::Passing(
                 "the connection ended before the reply did".to_owned(),
                 None,
@@ -191,21 +158,38 @@ impl Assembly {
         }
         Ok(())
     }
+
+    /// What the request has used, if anything. The server's whole count comes only at the end.
+    pub fn usage(&self, prompt: &str) -> Option<Usage> {
+        let guess = Usage::estimated(prompt.len(), self.received.unwrap_or_default());
+        let Usage { input_tokens, output_tokens, .. } = self.counted;
+        match self.counted.tokens() {
+            0 => self.received.map(|_| guess),
+            _ if self.is_finished => Some(self.counted),
+            _ => Some(Usage {
+                input_tokens,
+                output_tokens: output_tokens.max(guess.output_tokens),
+                ..guess
+            }),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
 
     use super::*;
 
-    fn assemble(events: &[Value]) -> Result<Reply, RequestFailure> {
+    fn assemble(events: &[Value]) -> Result<(String, Option<Usage>), RequestFailure> {
         let mut assembly = Assembly::default();
         events.iter().try_for_each(|event| assembly.add(&event.to_string()))?;
-        assembly.finish(true).map(|()| assembly.reply)
+        assembly.finish(true)?;
+        Ok((assembly.reply.text.clone(), assembly.usage("")))
     }
 
     #[test]
-    fn both_streams_give_the_text_without_the_reasoning() {
+    fn each_stream_gives_the_text_without_the_reasoning() {
         let openai = [
             json!({"choices": [{"delta": {"reasoning_content": "hm", "content": null}}]}),
             json!({"choices": [{"delta": {"content": "ab"}, "finish_reason": "stop"}]}),
@@ -217,13 +201,19 @@ mod tests {
             json!({"type": "content_block_delta", "delta": {"type": "text_delta", "text": "ab"}}),
             json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 3}}),
         ];
-        let expected = Reply {
-            text: "ab".into(),
-            usage: Some(Usage { input_tokens: 7, output_tokens: 3 }),
-            ..Reply::default()
-        };
-        assert_eq!((assemble(&openai), assemble(&anthropic)), (Ok(expected.clone()), Ok(expected)));
-        assert!(matches!(assemble(&anthropic[..3]), Err(RequestFailure::Passing(..))));
+        let responses = [
+            json!({"type": "response.created", "response": {"status": "in_progress", "error": null, "output": []}}),
+            json!({"type": "response.reasoning_summary_text.delta", "delta": "hm"}),
+            json!({"type": "response.output_text.delta", "delta": "ab"}),
+            json!({"type": "response.output_text.done", "text": "ab"}),
+            json!({"type": "response.completed", "response": {"usage": {"input_tokens": 7, "output_tokens": 3}}}),
+        ];
+        for events in [&openai[..], &anthropic, &responses] {
+            assert_eq!(assemble(events), Ok(("ab".into(), Some(Usage::counted(7, 3)))));
+        }
+        for events in [&anthropic[..3], &responses[..4]] {
+            assert!(matches!(assemble(events), Err(RequestFailure::Passing(..))));
+        }
     }
 
     #[test]
@@ -235,38 +225,14 @@ mod tests {
             Err(RequestFailure::Prompt("the model declined to answer: refusal cyber No.".into()))
         );
         let mut assembly = Assembly::default();
-        assert_eq!(assembly.usage_so_far("12345678"), None);
+        assert_eq!(assembly.usage("12345678"), None);
         assembly
             .add(
                 &json!({"choices": [{"delta": {"reasoning_content": "hm".repeat(20)}}]})
                     .to_string(),
             )
             .unwrap();
-        assert_eq!(
-            assembly.usage_so_far("12345678"),
-            Some(Usage { input_tokens: 2, output_tokens: 10 })
-        );
-    }
-
-    #[test]
-    fn errors_are_sorted_by_whether_another_try_can_help() {
-        assert!(matches!(
-            assemble(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]),
-            Err(RequestFailure::Passing(..))
-        ));
-        assert!(matches!(
-            assemble(&[json!({"error": {"code": 402, "message": "no credit"}})]),
-            Err(RequestFailure::Fatal(_))
-        ));
-        assert!(matches!(
-            classify(429, r#"{"error": {"code": "insufficient_quota"}}"#, None),
-            RequestFailure::Fatal(_)
-        ));
-        assert!(matches!(classify(400, "prompt is too long", None), RequestFailure::Prompt(_)));
-        assert!(matches!(classify(529, "", None), RequestFailure::Passing(..)));
-        assert_eq!(
-            classify(404, r#"{"error": "no model x"}"#, None),
-            RequestFailure::Fatal("the server answered 404: no model x".into())
-        );
+        let guess = Usage { is_estimated: true, ..Usage::counted(2, 10) };
+        assert_eq!(assembly.usage("12345678"), Some(guess));
     }
 }

@@ -238,8 +238,7 @@ impl<'a> Session<'a> {
         {
             summary.speedup_over_torch_compile = self.prepared.speedup_over_compiled(&candidate)?;
         }
-        summary.usage = Meter::spent_in(&summary.log_dir);
-        summary.cost = meter.caps.cost(summary.usage);
+        summary.usage = meter.caps.priced(Meter::spent_in(&summary.log_dir));
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
         summary.stop_reason = stop.describe();
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;

@@ -39,7 +39,6 @@ pub struct Summary {
     pub speedup_over_torch_compile: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,
-    pub cost: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]

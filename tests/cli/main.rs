@@ -1,5 +1,6 @@
 //! Drives the binary from outside, in empty folders and a cleared environment.
 
+mod agents;
 mod amend;
 mod bad_input;
 mod baselines;
@@ -27,6 +28,7 @@ mod r#loop;
 mod machine;
 mod metric;
 mod model;
+mod network;
 mod night;
 mod pytorch;
 mod released;
@@ -39,6 +41,7 @@ mod run;
 mod sandbox;
 mod select;
 mod server;
+mod services;
 mod shared_worktree;
 mod slurm;
 mod r#try;

@@ -78,7 +78,7 @@ pub struct ModelFlags {
     /// Another server, such as http://127.0.0.1:8000/v1
     #[arg(long, value_name = "URL")]
     pub base_url: Option<Url>,
-    /// The server's protocol [default: openai, except at Anthropic]
+    /// The server's protocol [default: anthropic at Anthropic, else openai, or responses for a model that needs it]
     #[arg(long, value_parser = choice::<Protocol>())]
     pub protocol: Option<Protocol>,
     /// The environment variable that holds this server's key
@@ -124,7 +124,7 @@ pub struct CapFlags {
     /// Send no request once this many tokens are spent, in and out together
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<Count>,
-    /// Send no request once this much is spent, at the two prices
+    /// Send no request once this much is spent, at the two prices, or else by the agent's own figure
     #[arg(long, value_name = "MONEY")]
     pub max_cost: Option<Positive>,
     /// The price of a million input tokens

@@ -13,6 +13,7 @@ use crate::support::error::misuse;
 
 impl RunFlags {
     pub fn resolve(self) -> Result<SearchSettings> {
+        let has_agent = self.model.agent.is_some();
         let generator = match self.model.resolve(self.prompt)? {
             Some(model) => GeneratorChoice::Model(Box::new(model)),
             None => GeneratorChoice::Tuner(self.tuner),
@@ -22,7 +23,7 @@ impl RunFlags {
             allow_framework: self.allow_framework,
             parameters: self.search.resolve(),
             generator,
-            caps: self.caps.resolve()?,
+            caps: self.caps.resolve(has_agent)?,
             evaluation: self.evaluation.resolve()?,
         })
     }
@@ -76,9 +77,11 @@ impl ModelFlags {
 }
 
 impl CapFlags {
-    fn resolve(self) -> Result<Caps> {
+    /// An agent may report its own cost, which shows only with its first reply.
+    fn resolve(self, has_agent: bool) -> Result<Caps> {
+        let has_prices = self.input_price.is_some() && self.output_price.is_some();
         ensure!(
-            self.max_cost.is_none() || (self.input_price.is_some() && self.output_price.is_some()),
+            self.max_cost.is_none() || has_prices || has_agent,
             misuse("--max-cost needs your prices", "add --input-price and --output-price")
         );
         Ok(Caps {

@@ -22,11 +22,7 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
     if unfinished > 0 {
         text += &format!("{unfinished} had no verdict yet, and --resume takes them up\n");
     }
-    if usage.input_tokens > 0 {
-        let cost = summary.cost.map(|cost| format!(", which cost {cost:.2}")).unwrap_or_default();
-        text +=
-            &format!("tokens: {} in and {} out{cost}\n", usage.input_tokens, usage.output_tokens);
-    }
+    text.extend(usage.line());
     let command = match stop {
         StopReason::Cap(Cap::MaxTokens) => "run --resume --max-tokens MORE",
         StopReason::Cap(Cap::MaxCost) => "run --resume --max-cost MORE",

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::os::files::{read_text, replace_file};
 use crate::os::folders::user_lock_folder;
-use crate::os::process::keeper;
+use crate::os::process::{self, keeper};
+use crate::support::cancel::Cancel;
 
 /// What an agent is asked for, and so what it may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,17 +30,17 @@ struct Preset {
 
 /// The coding agents that duse knows by name. Each gets nothing beyond its role that its program
 /// can switch off. Codex reads files through its shell, which therefore stays for editing, inside
-/// its own sandbox.
+/// its own sandbox. Each prints JSON, which holds its count of tokens.
 const PRESETS: [Preset; 4] = [
     Preset {
         program: "claude",
-        common: "--print --no-session-persistence --strict-mcp-config",
+        common: "--print --output-format json --no-session-persistence --strict-mcp-config",
         edit: &["--permission-mode", "acceptEdits", "--tools", "Read,Edit,Write,Glob,Grep"],
         answer: &["--tools", ""],
     },
     Preset {
         program: "codex",
-        common: "exec --ephemeral --color never --ignore-rules -c web_search=\"disabled\" \
+        common: "exec --json --ephemeral --color never --ignore-rules -c web_search=\"disabled\" \
                  -c features.apps=false -c features.plugins=false -c features.multi_agent=false \
                  -c features.image_generation=false",
         edit: &[
@@ -59,11 +61,16 @@ const PRESETS: [Preset; 4] = [
     },
     Preset {
         program: "gemini",
-        common: "--skip-trust --extensions none",
+        common: "--output-format json --skip-trust --extensions none",
         edit: &["--approval-mode", "auto_edit"],
         answer: &["--approval-mode", "default"],
     },
-    Preset { program: "opencode", common: "run --agent duse", edit: &[], answer: &[] },
+    Preset {
+        program: "opencode",
+        common: "run --format json --agent duse",
+        edit: &[],
+        answer: &[],
+    },
 ];
 
 /// Gemini CLI's policy for each role. Gemini CLI's modes alone would allow the web.
@@ -72,13 +79,20 @@ const GEMINI_POLICIES: [(&str, &str); 2] = [
     ("gemini-answer.toml", include_str!("gemini-answer.toml")),
 ];
 const OPENCODE_CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn is_preset(agent: &str) -> bool {
     PRESETS.iter().any(|preset| preset.program == agent)
 }
 
 /// The command that runs an agent, which is a preset's name or a shell command.
-pub fn command(agent: &str, role: Role, prompt: &Path, folder: &Path) -> Result<Command> {
+pub fn command(
+    agent: &str,
+    role: Role,
+    prompt: &Path,
+    folder: &Path,
+    cancel: &Cancel,
+) -> Result<Command> {
     let mut command = match PRESETS.iter().find(|preset| preset.program == agent) {
         Some(preset) => {
             let mut command = keeper::command(preset.program, Some(prompt));
@@ -93,7 +107,7 @@ pub fn command(agent: &str, role: Role, prompt: &Path, folder: &Path) -> Result<
     };
     match agent {
         "gemini" => restrict_gemini(&mut command, role, prompt)?,
-        "opencode" => _ = command.env(OPENCODE_CONFIG, opencode_config(role)?),
+        "opencode" => restrict_opencode(&mut command, role, cancel)?,
         _ => {}
     }
     // opencode goes by PWD, and not by the real working folder.
@@ -117,6 +131,24 @@ fn restrict_gemini(command: &mut Command, role: Role, prompt: &Path) -> Result<(
         replace_file(prompt, read_text(prompt)?.replace('@', "\\@").as_bytes())?;
     }
     Ok(())
+}
+
+/// From version 2, opencode joins a shared server, which never sees this environment, unless it is
+/// told not to. Earlier versions refuse that flag. Each turn asks, since opencode updates itself.
+fn restrict_opencode(command: &mut Command, role: Role, cancel: &Cancel) -> Result<()> {
+    let mut asking = keeper::command("opencode", None);
+    asking.arg("--version");
+    if !is_before_version_2(process::run(asking, VERSION_TIMEOUT.into(), cancel)?.last_line()) {
+        command.arg("--standalone");
+    }
+    command.env(OPENCODE_CONFIG, opencode_config(role)?);
+    Ok(())
+}
+
+/// Whether a line names an earlier release. The previews of version 2 are numbered 0.0.0.
+fn is_before_version_2(line: &str) -> bool {
+    let number = line.trim_start_matches(|c: char| !c.is_ascii_digit());
+    number.starts_with("1.") || number.starts_with("0.") && !number.starts_with("0.0.")
 }
 
 /// opencode's configuration for a role. The last matching rule wins, and an agent's rules come

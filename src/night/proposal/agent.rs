@@ -1,6 +1,7 @@
 //! One turn of a coding agent: the prompt, the call, and the check of what it changed.
 
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,8 +10,9 @@ use minijinja::context;
 use super::agent_checkout::{AgentChanges, AgentCheckout};
 use super::answer::AgentAnswer;
 use super::{Assignment, Failure, Proposal, ProposedEdit, Proposer, feedback, set_aside};
+use crate::llm::agent_output::AgentOutput;
 use crate::llm::presets::{self, Role};
-use crate::llm::usage_limit;
+use crate::llm::{Usage, usage_limit};
 use crate::memory::{EXPERIMENTS, Private, RESCUE_POOL, settings};
 use crate::night::NightContext;
 use crate::night::brief::{Brief, LocalBaseline};
@@ -19,10 +21,11 @@ use crate::night::checkout::{Checkout, PROGRAM};
 use crate::night::experiment::refusal::Refusal;
 use crate::os::files::replace_file;
 use crate::os::git::{self, Git};
-use crate::os::process::{self, Ending, Finished, keeper};
+use crate::os::process::{self, Ending, keeper};
 use crate::record::event::Event;
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
+use crate::support::sync::lock;
 use crate::support::text::{excerpt, shell_word};
 
 const PROMPT: &str = include_str!("../text/prompt.md");
@@ -33,6 +36,8 @@ pub struct AgentProposer {
     /// The time limit for one turn.
     timeout: Duration,
     checkout: AgentCheckout,
+    /// What all turns so far have used.
+    usage: Mutex<Usage>,
 }
 
 impl Proposer for AgentProposer {
@@ -47,8 +52,15 @@ impl Proposer for AgentProposer {
                 ));
             }
         };
-        let finished = self.ask(cx, assignment)?;
-        let changes = match self.checkout.changes(cx.checkout, &start) {
+        let prompt = prompt(assignment)?;
+        let output = self.ask(cx, &prompt, choice.selected())?;
+        let changes = self.checkout.changes(cx.checkout, &start);
+        let answer = AgentAnswer::read(output.text(), &choice.dimensions);
+        let has_work = matches!(answer, AgentAnswer::Pass { .. })
+            || changes.as_ref().is_ok_and(|changes| !changes.edit.paths.is_empty());
+        let is_limited = usage_limit::has_stopped(&output, has_work);
+        *lock(&self.usage) += output.usage(&prompt, is_limited);
+        let changes = match changes {
             Ok(changes) => changes,
             Err(cause) => {
                 return Ok(Proposal::Refused(format!("its edit cannot be read: {cause:#}")));
@@ -62,11 +74,9 @@ impl Proposer for AgentProposer {
             let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
             cx.store.save_dated(Private::Refused, &name, content)?;
         }
-        let failure =
-            if usage_limit::is_named_in(&finished) { Failure::UsageLimit } else { Failure::Error };
-        let mut account = excerpt(&finished.account("the agent"), 600);
-        match finished.ending {
-            Ending::Exited(0) if !usage_limit::is_notice(finished.last_line()) => {}
+        let mut account = excerpt(&output.account(), 600);
+        match output.finished.ending {
+            _ if output.succeeded() && !is_limited => {}
             Ending::Exited(keeper::NOT_FOUND) => {
                 let hint = "install the agent, or correct --agent. It starts in a checkout of its \
                             own, so give any file outside git by its full path";
@@ -78,18 +88,16 @@ impl Proposer for AgentProposer {
                 } else {
                     ""
                 };
+                let failure = if is_limited { Failure::UsageLimit } else { Failure::Error };
                 return Ok(Proposal::Failed(failure, explain(account)?));
             }
         }
-        let (dimension, delta, recombines) =
-            match AgentAnswer::read(&finished.stdout, &choice.dimensions) {
-                AgentAnswer::Change { dimension, delta, recombines } => {
-                    (dimension, delta, recombines)
-                }
-                AgentAnswer::Pass { why } => {
-                    return Ok(Proposal::Pass { why, saved: set_aside(cx.store, &patch)? });
-                }
-            };
+        let (dimension, delta, recombines) = match answer {
+            AgentAnswer::Change { dimension, delta, recombines } => (dimension, delta, recombines),
+            AgentAnswer::Pass { why } => {
+                return Ok(Proposal::Pass { why, saved: set_aside(cx.store, &patch)? });
+            }
+        };
         if let Some(refusal) = trespass(cx.checkout, &changes) {
             return explain(refusal.describe()).map(Proposal::Refused);
         }
@@ -101,13 +109,8 @@ impl Proposer for AgentProposer {
             )
         });
         if patch.is_empty() {
-            return Ok(match failure {
-                Failure::UsageLimit => Proposal::Failed(failure, account),
-                _ => Proposal::Failed(
-                    Failure::Idle,
-                    left_out.unwrap_or("the agent changed nothing".to_owned()),
-                ),
-            });
+            let cause = left_out.unwrap_or("the agent changed nothing".to_owned());
+            return Ok(Proposal::Failed(Failure::Idle, cause));
         }
         Ok(Proposal::Edit(ProposedEdit {
             dimension: dimension.unwrap_or_else(|| choice.selected().to_owned()),
@@ -129,25 +132,26 @@ impl AgentProposer {
             agent: with_program_found(agent, user),
             timeout,
             checkout: AgentCheckout::new(user)?,
+            usage: Mutex::default(),
         })
     }
 
+    pub fn usage(&self) -> Usage {
+        *lock(&self.usage)
+    }
+
     /// Runs the agent, and keeps its prompt and its reply in the memory's folder.
-    fn ask(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Finished> {
-        let dimension = assignment.choice.selected();
+    fn ask(&self, cx: NightContext<'_>, prompt: &str, dimension: &str) -> Result<AgentOutput> {
         cx.emit(Event::AgentAsked { dimension });
-        let file = cx.store.save_dated(
-            Private::AgentTurns,
-            "prompt.md",
-            prompt(assignment)?.as_bytes(),
-        )?;
-        let mut command = presets::command(&self.agent, Role::Edit, &file, &self.checkout.folder)?;
+        let file = cx.store.save_dated(Private::AgentTurns, "prompt.md", prompt.as_bytes())?;
+        let mut command =
+            presets::command(&self.agent, Role::Edit, &file, &self.checkout.folder, cx.cancel)?;
         git::clear_variables(
             command.env("DUSE_DIMENSION", dimension).env("DUSE_DIR", cx.store.folder()),
         );
-        let finished = process::run(command, self.timeout.into(), cx.cancel)?;
-        replace_file(&file.with_extension("reply.txt"), finished.account("the agent").as_bytes())?;
-        Ok(finished)
+        let output = AgentOutput::read(process::run(command, self.timeout.into(), cx.cancel)?);
+        replace_file(&file.with_extension("reply.txt"), output.account().as_bytes())?;
+        Ok(output)
     }
 }
 
