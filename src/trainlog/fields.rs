@@ -65,6 +65,13 @@ impl<'a> Field<'a> {
         !in_list && !goes_on
     }
 
+    /// Whether it is a format in source code, as in `{loss:.4f}`. Some trainers print their source.
+    pub fn is_format(&self) -> bool {
+        let end = self.rest.strip_prefix(['f', 'e', 'g', 'd', '%']);
+        end.or(self.printed.starts_with('.').then_some(self.rest))
+            .is_some_and(|end| end.starts_with('}'))
+    }
+
     /// The number in brackets of `batch (average)`, as timm and torchvision print it.
     pub fn average(&self) -> Option<Field<'a>> {
         let (inside, _) = self.rest.trim_start().strip_prefix('(')?.split_once(')')?;

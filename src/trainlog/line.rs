@@ -169,7 +169,7 @@ impl LineParser {
     pub fn parse(&mut self, text: &str) -> Line {
         let mut line = Line::default();
         let mut context = LineContext::default();
-        for field in fields(text) {
+        for field in fields(text).filter(|field| !field.is_format()) {
             canonical(field.key, &mut self.key);
             canonical(field.before, &mut self.before);
             // Megatron prints `lm loss value: 2.1`.

@@ -21,6 +21,8 @@ pub struct LogReader {
     columns: Option<Columns>,
     /// The name at the end of the last line, whose number may have been wrapped onto the next.
     wrapped_name: Option<String>,
+    /// Whether the trainer has printed its own source, whose assignments are no results.
+    has_source: bool,
     lines: usize,
     filter: Option<FloodFilter>,
     /// How the last line with a training loss began.
@@ -36,6 +38,7 @@ impl LogReader {
             patterns: patterns.clone(),
             columns: None,
             wrapped_name: None,
+            has_source: false,
             lines: 0,
             filter: None,
             step_line_start: None,
@@ -62,6 +65,10 @@ impl LogReader {
         }
         let plain = without_colours(text);
         let text = Some(plain.trim()).filter(|text| !text.is_empty())?;
+        self.has_source |= text.starts_with("def ");
+        if self.has_source && text.contains(" = ") && self.run.recorder.curve.is_empty() {
+            return None;
+        }
         let named = self.with_names(text, plain.starts_with("  "));
         let mut line = self.parser.parse(&named);
         if !self.patterns.is_empty() {

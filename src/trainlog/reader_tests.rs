@@ -76,6 +76,7 @@ fn an_evaluation_from_the_middle_of_a_dead_run_is_no_result() {
         "step 400/1000 loss 3\nval_bpb: 1.2\n",
         "step 960/1000 val_bpb 1.1\nMemoryError\n",
         "step 100 val_bpb 1.05\nstep 100 loss nan\n",
+        "def main():\n    val_bpb = 9.9\n    log(f'val_bpb:{val_bpb:.4f}')\nwarmup_step:1/20\n",
         "Epoch 1/3\n10/10 - loss: 5 - val_bpb: 1.1\nEpoch 2/3\n",
         "step 500 loss=7.4\nval_bpb: 2.75\nRuntimeError: CUDA error\n",
         &format!("{STOCK}{SUMMARY}{STOCK}"),

@@ -5,8 +5,8 @@ use super::published::gap;
 use super::ruling::{DecidedBy, Decision, Ruling};
 use crate::record::curve::{Curve, Kind, Point, Position};
 
-/// The share of the budget up to which a model counts as untrained.
-const UNTRAINED: f64 = 0.01;
+/// The share of the budget up to which a model counts as untrained, if it has made no second step.
+const UNTRAINED: f64 = 0.02;
 /// How far a first loss has to be above the baseline's to be on another scale: at least this, and
 /// at most this in a noisy log. Doubling a vocabulary of 32,000 adds 6.7%.
 const OTHER_SCALE: (f64, f64) = (0.03, 0.065);
@@ -22,10 +22,8 @@ pub fn other_scale(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling
         let [own, theirs] =
             [run, &baseline.points].map(|all| all.iter().find(|own| own.kind == kind));
         let (own, theirs) = own.zip(theirs)?;
-        let is_alike =
-            own.at.step.map(|step| step.max(1.0)) == theirs.at.step.map(|step| step.max(1.0));
         let is_untrained = [own, theirs].iter().all(|point| is_untrained(&point.at, axis));
-        (is_alike && is_untrained).then_some((kind, own.loss, theirs.loss))
+        is_untrained.then_some((kind, own.loss, theirs.loss))
     };
     let (kind, loss, baseline_loss) =
         [Kind::Training, Kind::Validation].into_iter().find_map(first_losses)?;
@@ -45,7 +43,7 @@ pub fn other_scale(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling
 }
 
 fn is_untrained(at: &Position, axis: Axis) -> bool {
-    axis.place(at).is_some_and(|share| share <= UNTRAINED)
+    axis.place(at).is_some_and(|share| share <= UNTRAINED) && at.step.is_none_or(|step| step <= 1.0)
 }
 
 /// The standard deviation of the gap between two single losses, from how rough a curve is.
