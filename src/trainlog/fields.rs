@@ -33,7 +33,7 @@ pub enum Unit {
 impl<'a> Field<'a> {
     /// The unit or multiplier after the number: `ms` in `3ms/step` and in `3 ms`.
     pub fn suffix(&self) -> &'a str {
-        let spaced = self.rest.trim_start_matches([' ', '\u{a0}']);
+        let spaced = self.rest.trim_start_matches(' ');
         let after = spaced.trim_start_matches(char::is_alphabetic);
         let is_next_key = spaced.len() < self.rest.len()
             && after.trim_start().starts_with(|c: char| c.is_ascii_digit() || ":=_".contains(c));
@@ -54,9 +54,7 @@ impl<'a> Field<'a> {
         let goes_on = match next {
             Some(',') => following > 0 && decimals.is_none_or(|count| count == 3),
             Some('.' | '_' | '\'' | '-' | '×' | '*' | '^') => following > 0,
-            Some(' ' | '\u{a0}' | '\u{202f}') => {
-                following == 3 && decimals.is_none() && leading.len() <= 3
-            }
+            Some(' ' | '\u{202f}') => following == 3 && decimals.is_none() && leading.len() <= 3,
             Some(letter) if letter.is_ascii_alphabetic() && self.unit != Unit::Seconds => {
                 digits(self.rest.trim_start_matches(char::is_alphabetic)) > 0
             }
@@ -117,9 +115,7 @@ impl<'a> Iterator for Fields<'a> {
                 }
             } else {
                 let joins = |joint: &&str| self.line[here..].starts_with(joint);
-                if !b" \t:=\"'+[~".contains(&byte)
-                    && !["-inf", "-nan", "│", "\u{a0}"].iter().any(joins)
-                {
+                if !b" \t:=\"'+[~".contains(&byte) && !["-inf", "-nan", "│"].iter().any(joins) {
                     key = None;
                 }
                 self.at += self.line[here..].chars().next().map_or(1, char::len_utf8);

@@ -153,6 +153,7 @@ struct LineContext {
     split: Option<Split>,
     /// Whether the line sums up the run, so that its training loss is a mean over all of it.
     is_summary: bool,
+    is_of_hugging_face: bool,
     /// Whether an unknown word stands before the first field.
     is_labelled: Option<bool>,
     /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
@@ -192,6 +193,7 @@ impl LineParser {
             }
         }
         line.training_loss.take_if(|_| context.is_summary);
+        line.promises_closing = context.is_of_hugging_face && line.epoch.is_some();
         line
     }
 
@@ -210,7 +212,7 @@ impl LineParser {
             line.metric = Some(Value { number, digits, is_labelled, ..named });
         }
         context.is_summary |= self.key == "train_runtime";
-        line.promises_closing |= self.key == "val_runtime";
+        context.is_of_hugging_face |= self.key == "val_runtime";
         let after_other_field = std::mem::take(&mut context.after_other_field);
         let can_be_loss = matches!(field.unit, Unit::None | Unit::Other);
         match loss_split(&self.key, qualifier, context.split).filter(|_| can_be_loss) {

@@ -27,6 +27,8 @@ pub struct Progress {
     stride: f64,
     /// The last count under the current heading.
     count_in_epoch: Option<Counter>,
+    /// Whether another count has begun under that heading, after the first came to its end.
+    is_past_epoch: bool,
     /// The epoch of a heading such as Keras's `Epoch 3/10`, within which the next lines count.
     epoch: Option<Counter>,
     /// The last bar on a line of its own, as Hugging Face's trainer draws one.
@@ -47,7 +49,7 @@ impl Progress {
         if let Some(epoch @ Counter { total: Some(total), .. }) =
             line.epoch.filter(|_| line.count.is_none() && line.step.is_none())
         {
-            (self.epoch, self.count_in_epoch) = (Some(epoch), None);
+            (self.epoch, self.count_in_epoch, self.is_past_epoch) = (Some(epoch), None, false);
             self.note_epoch(epoch);
             if self.at.seconds.is_none() {
                 self.at.fraction = Some(self.epochs_before(epoch) / total)
@@ -98,12 +100,9 @@ impl Progress {
             return false;
         }
         // Keras's `evaluate` looks like an epoch, but has no heading of its own.
-        let ended = self.count_in_epoch.filter(|last| last.share() == Some(1.0));
-        let is_another_pass = ended.is_some_and(|last| last != count);
-        if !is_another_pass {
-            self.count_in_epoch = Some(count);
-        }
-        is_another_pass
+        let ended = self.count_in_epoch.replace(count).filter(|last| last.share() == Some(1.0));
+        self.is_past_epoch |= ended.is_some_and(|last| last != count);
+        self.is_past_epoch
     }
 
     /// Moves on to the position of a line with a loss or the metric, and says whether it has one.

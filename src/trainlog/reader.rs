@@ -63,7 +63,10 @@ impl LogReader {
         if text.is_empty() || self.skips(text) {
             return None;
         }
-        let plain = without_colours(text);
+        let mut plain = without_colours(text);
+        if plain.contains('\u{a0}') {
+            plain = plain.replace('\u{a0}', " ").into();
+        }
         let text = Some(plain.trim()).filter(|text| !text.is_empty())?;
         self.has_source |= text.starts_with("def ");
         if self.has_source && text.contains(" = ") && self.run.recorder.curve.is_empty() {

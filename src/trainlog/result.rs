@@ -14,6 +14,9 @@ pub struct Report {
     pub is_closing: bool,
     /// Whether it ended one of Keras's epochs. The next heading follows at once, if there is one.
     pub ends_epoch: bool,
+    /// Whether it is the trainer's last word if no other follows. Hugging Face and Lightning
+    /// evaluate no more once they have said that training is over.
+    pub stands_at_closing: bool,
     pub is_followed_by_error: bool,
 }
 
@@ -23,7 +26,7 @@ pub struct Reports {
     /// The last value, unless training has gone on since.
     pub current: Option<Report>,
     /// The last value after which training went on.
-    pub outdated: Option<f64>,
+    pub outdated: Option<Report>,
     /// Whether the lines since the last step look like a closing summary.
     pub has_summary: bool,
     /// Whether training has gone on after a value on a line with no position.
@@ -59,10 +62,17 @@ impl Reports {
     /// Training went on, so whatever was reported before was not the end.
     pub fn outdate(&mut self) {
         if let Some(report) = self.current.take() {
-            self.outdated = report.value.number;
             self.prints_bare_values |= !report.is_periodic && !report.is_closing;
+            self.outdated = Some(report);
         }
         self.has_summary = false;
+    }
+
+    /// The trainer has said that training is over.
+    pub fn close(&mut self) {
+        let standing = || self.outdated.clone().filter(|report| report.stands_at_closing);
+        let last = self.current.take().or_else(standing);
+        self.current = last.map(|report| Report { is_closing: true, ..report });
     }
 
     /// The current value, if it is the result of a run that ended by itself.

@@ -148,7 +148,10 @@ impl Run {
         if !line.has_loss() && line.metric.is_none() {
             self.progress.note(line);
             let has_ended_epoch = self.reports.current.as_ref().is_some_and(|own| own.ends_epoch);
-            if has_ended_epoch && line.epoch.is_some_and(|epoch| epoch.total.is_some()) {
+            let has_stepped = self.progress.at.step != before.step && before.is_known();
+            if has_stepped
+                || has_ended_epoch && line.epoch.is_some_and(|epoch| epoch.total.is_some())
+            {
                 self.reports.outdate();
             }
             return false;
@@ -222,9 +225,11 @@ impl Run {
             }
             Stage::Afterwards => line.counter().or(line.epoch).is_none(),
         };
+        let stands_at_closing = line.promises_closing || (line.is_bar && value.is_held_out());
         let line =
             if value.number.is_none() { one_line(text, REASON_WIDTH) } else { String::new() };
-        let report = Report { value, line, is_closing, ends_epoch, ..Report::default() };
+        let report =
+            Report { value, line, is_closing, ends_epoch, stands_at_closing, ..Report::default() };
         self.reports.note(Report { is_periodic: placed, ..report });
     }
 
@@ -251,9 +256,7 @@ impl Run {
         if line.step.is_some_and(|own| own.total == total_steps && Some(own.done - 1.0) > at.step) {
             self.reports.outdate();
         }
-        if let Some(report) = &mut self.reports.current {
-            report.is_closing = true;
-        }
+        self.reports.close();
         if matches!(self.stage, Stage::Training) {
             self.stage = Stage::Closed { at, total_steps };
         }
@@ -263,7 +266,7 @@ impl Run {
     pub fn into_reading(self, metric: &Metric, is_redrawing: bool) -> Reading {
         let current = self.reports.current.as_ref();
         let has_failed = current.is_some_and(|own| own.is_periodic && own.is_followed_by_error);
-        let is_open = is_redrawing || (self.promises_closing && self.has_trained());
+        let is_open = is_redrawing || self.promises_closing;
         let is_complete = self.progress.is_complete(self.configured_budget, has_failed || is_open);
         let is_complete = is_complete.or(is_open.then_some(false));
         let extent = Extent { is_complete, is_at_last_line: self.progress.is_at_last_line() };
@@ -282,10 +285,6 @@ impl Run {
             numbers: self.summary.numbers,
             curve: Curve { budget_seconds: self.progress.budget, ..self.recorder.curve },
         }
-    }
-
-    fn has_trained(&self) -> bool {
-        self.recorder.curve.of_kind(Kind::Training).next().is_some()
     }
 
     fn failure(&self, metric: &Metric, is_complete: Option<bool>) -> String {
@@ -309,7 +308,8 @@ impl Run {
         let share =
             at.fraction.map(|share| format!(" ({:.1}%)", 100.0 * share)).unwrap_or_default();
         let has_validation_loss = curve.of_kind(Kind::Validation).next().is_some();
-        let advice = match (current.and_then(|report| report.value.number), self.reports.outdated) {
+        let number = |report: Option<&Report>| report?.value.number;
+        let advice = match (number(current), number(self.reports.outdated.as_ref())) {
             (Some(value), _) => format!("; it gives {value} before the run's end"),
             (None, Some(value)) => format!("; training went on after its last, {value}"),
             _ if is_complete != Some(false) && has_validation_loss && name != "val_loss" => {

@@ -44,6 +44,14 @@ fn hugging_face() {
 }
 
 #[test]
+fn hugging_face_with_its_last_evaluation_before_the_end() {
+    let log = "\r 50%|█  | 5/10 [00:01<00:01]\r{'loss': '3.2', 'epoch': '1'}\n\
+        {'eval_loss': '1.3', 'eval_runtime': '0.2', 'epoch': '1'}\n\r100%|███| 10/10 [00:02<00:00]\n✂\
+        {'train_runtime': '2.4', 'train_loss': '2.15', 'epoch': '2'}\n";
+    check("eval_loss", log, 1.3, &[3.2], &[1.3]);
+}
+
+#[test]
 fn lightning_with_tqdm_stopping_early_on_an_equal_loss() {
     let log = "\rSanity Checking DataLoader 0: 100%|██| 2/2 [00:00<00:00]\
         \rEpoch 0:  50%|█ | 1/2 [00:00<00:00, 7it/s, train_loss=3.0]\
@@ -192,6 +200,11 @@ fn plain_loops_over_epochs_and_steps() {
     }
     let steps = "step 700/1000 loss 3\nstep 800/1000 loss 2\nstep 900/1000 loss 1\nval_bpb: 1.2\n";
     check("val_bpb", steps, 1.2, &[3.0, 2.0, 1.0], &[]);
-    let table = "step,train_loss,val_loss\n10,3.0,\n20,2.0,2.5\n";
-    check("val_loss", table, 2.5, &[3.0, 2.0], &[2.5]);
+    for table in [
+        "step,train_loss,val_loss\n10,3.0,\n20,2.0,2.5\n",
+        "\"VAL_LOSS\";\"LOSS\";\"STEP\";\n;3.0;10;\n\"2.5\";2.0;20;\n",
+        "| Epoch | Training Loss | Validation Loss |\n| 1 | 3.0 | - |\n| 2 | 2.0 | 2.5 |\n",
+    ] {
+        check("val_loss", table, 2.5, &[3.0, 2.0], &[2.5]);
+    }
 }
