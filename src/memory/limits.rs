@@ -17,8 +17,8 @@ impl Memory {
 
     fn limited_number(&self, record: &Record, key: &str) -> Option<f64> {
         match key {
-            "wall_seconds" => record.training.wall_seconds,
             _ if key == self.metric.name => record.value,
+            "wall_seconds" => record.training.wall_seconds,
             _ => record.number(key),
         }
     }

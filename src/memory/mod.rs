@@ -9,6 +9,7 @@ mod lifecycle;
 mod limits;
 mod location;
 mod paths;
+pub mod python_json;
 mod recovery;
 mod repeats;
 mod selection;

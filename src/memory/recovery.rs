@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::staged_write::{StagedWrite, unwritable};
-use super::{PRIVATE, Private};
+use super::{PRIVATE, Private, python_json};
 use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
@@ -134,7 +134,7 @@ impl<'a> GuardedFile<'a> {
     pub fn parse<T>(
         &self,
         version: &Version,
-        parse: impl FnOnce(&str) -> serde_json::Result<Vec<T>>,
+        parse: impl Fn(&str) -> serde_json::Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let path = match version.origin {
             Provenance::Restored(_) => self.copy(),
@@ -145,7 +145,7 @@ impl<'a> GuardedFile<'a> {
         if text.trim().is_empty() && !has_good_copy {
             return Ok(Vec::new());
         }
-        parse(&text).map_err(|cause| {
+        python_json::parse(&text, parse).map_err(|cause| {
             let way_back = if has_good_copy {
                 format!("move the file away: duse then restores {}", shown(&self.copy()))
             } else {
@@ -155,7 +155,7 @@ impl<'a> GuardedFile<'a> {
                 format!(
                     "{} is damaged: {cause}{}",
                     shown(&path),
-                    quote_near(&text, cause.line(), cause.column())
+                    quote_near(&text, cause.line, cause.column)
                 ),
                 format!("correct that line, or {way_back}"),
             )
@@ -219,6 +219,6 @@ fn hash(bytes: &[u8]) -> String {
 }
 
 fn entries(bytes: &[u8]) -> usize {
-    serde_json::from_str::<Vec<IgnoredAny>>(&decode_lossy(bytes).0)
+    python_json::parse(&decode_lossy(bytes).0, |text| serde_json::from_str::<Vec<IgnoredAny>>(text))
         .map_or(0, |entries| entries.len())
 }

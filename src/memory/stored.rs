@@ -10,13 +10,19 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::upgrade;
-use crate::record::{Metric, MetricKind, Record, State, Status};
+use crate::record::{Metric, MetricKind, Record, State, Status, stored_id};
 use crate::support::error::problem;
+use crate::support::text::is_among;
 
 const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
 /// The two keys that refine `status` into a state.
 const EARLY_ABORT: &str = "early_abort";
 const CUT_SHORT: &str = "cut_short";
+/// The optional keys that hold a measurement, and so may also name a metric. In a memory of that
+/// metric, duse's own measurement is stored with `DISPLACED` before its key.
+const MEASUREMENTS: &str = "base_time paired_base_time host_time speedup spread uncertainty \
+    sm_clock_mhz own_share first_time wall_seconds noise";
+const DISPLACED: &str = "duse_";
 
 /// The keys that are written only where they apply. `#[serde(flatten)]` would do the same, at
 /// several times the cost on a large memory.
@@ -37,9 +43,9 @@ macro_rules! optional_keys {
             record.extra.insert(key.to_owned(), value);
         }
 
-        fn write_optional<M: SerializeMap>(record: &Record, map: &mut M) -> Result<(), M::Error> {
+        fn write_optional<M: SerializeMap>(form: &StoredForm<'_>, record: &Record, map: &mut M) -> Result<(), M::Error> {
             $(if let Some(value) = &record$(.$group)?.$key {
-                map.serialize_entry(stringify!($key), value)?;
+                map.serialize_entry(form.stored_key(stringify!($key)), value)?;
             })*
             Ok(())
         }
@@ -115,7 +121,7 @@ fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
 
 /// The metric of a name that a user gave, unless records use that name as a key of their own.
 pub fn storable_metric(name: &str) -> anyhow::Result<Metric> {
-    if name.trim().is_empty() || is_record_key(name) {
+    if name.trim().is_empty() || (is_record_key(name) && !is_among(MEASUREMENTS, name)) {
         return Err(problem(
             format!("`{name}` cannot name a metric: records use that key for something else"),
             "give the metric another name",
@@ -168,16 +174,26 @@ pub(super) fn drop_state_flags(record: &mut Record) {
 pub struct StoredForm<'a> {
     metric: &'a Metric,
     baseline_key: String,
+    /// Where the optional key is stored whose name the metric has.
+    displaced_key: Option<String>,
 }
 
 impl<'a> StoredForm<'a> {
     pub fn of(metric: &'a Metric) -> Self {
         let stem = if metric.kind() == MetricKind::BitsPerByte { "bpb" } else { &metric.name };
-        Self { metric, baseline_key: format!("baseline_{stem}") }
+        let displaced_key = is_record_key(stem).then(|| format!("{DISPLACED}{stem}"));
+        Self { metric, baseline_key: format!("baseline_{stem}"), displaced_key }
+    }
+
+    fn stored_key<'b>(&'b self, key: &'b str) -> &'b str {
+        self.displaced_key.as_deref().filter(|_| key == self.metric.name).unwrap_or(key)
     }
 
     pub fn uses_key(&self, key: &str) -> bool {
-        is_record_key(key) || key == self.metric.name || key == self.baseline_key
+        is_record_key(key)
+            || key == self.metric.name
+            || key == self.baseline_key
+            || self.displaced_key.as_deref() == Some(key)
     }
 
     pub fn parse(&self, text: &str) -> serde_json::Result<Vec<Record>> {
@@ -222,7 +238,7 @@ impl Serialize for Stored<'_> {
         if let Some((key, value)) = flag {
             map.serialize_entry(key, &value)?;
         }
-        write_optional(record, &mut map)?;
+        write_optional(form, record, &mut map)?;
         for (key, value) in &record.extra {
             let is_written = is_set(record, key) || flag.is_some_and(|(own, _)| own == key);
             if !is_written && *key != form.metric.name && *key != form.baseline_key {
@@ -258,6 +274,9 @@ impl<'de> Visitor<'de> for ArrayReader<'_> {
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+#[derive(Deserialize)]
+struct Id(#[serde(deserialize_with = "stored_id")] u64);
+
 struct RecordReader<'a>(&'a StoredForm<'a>);
 
 impl<'de> DeserializeSeed<'de> for RecordReader<'_> {
@@ -276,7 +295,7 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Record, A::Error> {
-        let StoredForm { metric, baseline_key } = self.0;
+        let StoredForm { metric, baseline_key, displaced_key } = self.0;
         let mut record = Record::default();
         let (mut id, mut status) = (None, None);
         let mut absent = [Some("dimension"), Some("delta"), Some(&metric.name), Some(baseline_key)];
@@ -285,7 +304,7 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
                 name.take_if(|name| *name == key);
             }
             match &*key {
-                "id" => id = Some(map.next_value::<u32>()?),
+                "id" => id = Some(map.next_value::<Id>()?.0),
                 "dimension" => record.dimension = map.next_value()?,
                 "delta" => record.delta = map.next_value::<Option<_>>()?.unwrap_or_default(),
                 "improvement" => record.improvement = map.next_value()?,
@@ -297,8 +316,21 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
                 }
                 key if key == metric.name => record.value = map.next_value()?,
                 key if key == baseline_key => record.baseline = map.next_value()?,
+                key if displaced_key.as_deref() == Some(key) => {
+                    if let Some(own) = map.next_value::<Option<f64>>()? {
+                        read_optional(&mut record, &metric.name, own.into());
+                    }
+                }
                 key => read_optional(&mut record, key, map.next_value()?),
             }
+        }
+        // In a record that was stored under another metric, the key still has its usual meaning.
+        if displaced_key.is_some()
+            && absent.contains(&Some(baseline_key))
+            && record.extra.keys().any(|key| key.starts_with("baseline_"))
+            && let Some(own) = record.value.take()
+        {
+            read_optional(&mut record, &metric.name, own.into());
         }
         for name in absent.into_iter().flatten() {
             if let Some(key) = record.extra.keys().find(|key| key.trim().eq_ignore_ascii_case(name))
@@ -306,7 +338,7 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
                 return Err(de::Error::custom(format!("the key `{key}` must be spelt `{name}`")));
             }
         }
-        record.id = id.ok_or_else(|| de::Error::missing_field("id"))?.into();
+        record.id = id.ok_or_else(|| de::Error::missing_field("id"))?;
         read_state(&mut record, status.ok_or_else(|| de::Error::missing_field("status"))?);
         if record.value.is_some_and(|value| !metric.can_be(value)) {
             (record.value, record.improvement) = (None, None);
@@ -324,6 +356,21 @@ mod tests {
     #[test]
     fn a_metric_cannot_take_the_name_of_a_records_key() {
         assert!(storable_metric("status").is_err() && storable_metric("accuracy").is_ok());
+    }
+
+    #[test]
+    fn a_metric_and_the_measurement_of_its_name_are_both_stored() {
+        let metric = storable_metric("wall_seconds").unwrap();
+        let read = |file: &Value| {
+            let record = StoredForm::of(&metric).parse(&file.to_string()).unwrap().remove(0);
+            (record.value, record.training.wall_seconds)
+        };
+        let file = json!([{"id": 1, "dimension": null, "delta": "", "wall_seconds": 20.0,
+            "baseline_wall_seconds": null, "improvement": null, "status": "keep",
+            "duse_wall_seconds": 31.0}]);
+        assert_eq!((read(&file), rewritten(&metric, &file)), ((Some(20.0), Some(31.0)), file));
+        let older = json!([{"id": 1, "baseline_bpb": null, "wall_seconds": 31, "status": "crash"}]);
+        assert_eq!(read(&older), (None, Some(31.0)));
     }
 
     fn rewritten(metric: &Metric, file: &Value) -> Value {

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 pub use self::details::{ImportDetails, KernelDetails, TrainingDetails};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
-pub use self::rescue::{RescueEntry, Uses};
+pub use self::rescue::{RescueEntry, Uses, stored_id};
 pub use self::setup::{Noise, Setup};
 pub use self::state::{State, StateKeys, Status};
 use crate::support::numbers::{self, ABSENT};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
 use super::{Record, same_name};
@@ -12,16 +12,32 @@ use super::{Record, same_name};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RescueEntry {
     /// The id of the experiment.
+    #[serde(deserialize_with = "stored_id")]
     pub from_experiment: u64,
     /// The dimension in which `ucb` brings the entry up.
+    #[serde(deserialize_with = "text_or_null")]
     pub dimension: String,
     /// What showed promise.
+    #[serde(deserialize_with = "text_or_null")]
     pub mechanism: String,
     /// When or how to use it again.
+    #[serde(deserialize_with = "text_or_null")]
     pub reuse_signal: String,
     #[serde(flatten)]
     #[schemars(skip)]
     pub extra: Map<String, Value>,
+}
+
+/// Reads a record's id, which pandas writes as `1.0`.
+pub fn stored_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    let is_id = |id: &f64| id.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(id);
+    let id = number.as_f64().filter(is_id);
+    id.map(|id| id as u64).ok_or_else(|| de::Error::custom(format!("{number} is no record's id")))
+}
+
+fn text_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 impl RescueEntry {

@@ -37,13 +37,11 @@ pub struct Config {
 
 /// Reads a config. Where two keys give one setting, the first in `FLAGS` counts.
 pub fn read(path: &Path) -> Result<Config> {
-    let root: Map<String, Value> =
-        serde_saphyr::from_str(&read_settings(path)?).map_err(|cause| {
-            problem(
-                format!("{}: {cause}", shown(path)),
-                "correct the file and run the command again",
-            )
-        })?;
+    // Text that is pasted from a web page has no-break spaces, which YAML takes for letters.
+    let text = read_settings(path)?.replace('\u{a0}', " ");
+    let root: Map<String, Value> = serde_saphyr::from_str(&text).map_err(|cause| {
+        problem(format!("{}: {cause}", shown(path)), "correct the file and run the command again")
+    })?;
     let mut leaves = Map::new();
     for (section, value) in root {
         match value {

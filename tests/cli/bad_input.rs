@@ -72,10 +72,42 @@ fn a_file_that_would_swell_in_memory_is_refused() {
 #[test]
 fn an_error_quotes_the_place_and_spells_out_what_cannot_be_seen() {
     let folder = Folder::new();
-    folder.write("experiments.json", "[{\"id\": 1, \"status\": \"crash\",\n \"val_bpb\": NaN}]");
-    folder.run("list").exits(1).says("line 2 column 13, near: \"val_bpb\": NaN}]");
+    folder.write("experiments.json", "[{\"id\": 1, \"status\": \"crash\",\n \"val_bpb\": NaN;}]");
+    folder.run("list").exits(1).says("line 2 column 16, near: \"val_bpb\": NaN;}]");
     folder.write("duse.toml", "# mine\nbudget_seconds\u{a0}= 300");
     folder.run("list").exits(1).says("duse.toml, line 2").says("near: budget_seconds\\u{a0}= 300");
+}
+
+#[test]
+fn what_python_and_pandas_write_opens_and_is_stored_whole() {
+    let folder = Folder::new();
+    folder.write(
+        "experiments.json",
+        r#"[{"id": 1.0, "dimension": NaN, "delta": "a NaN", "val_bpb": 1.5, "parent": NaN,
+             "improvement": -Infinity, "status": "keep", "seed": 7},
+            {"id": 2.0, "dimension": "optimizer", "val_bpb": Infinity, "parent": 1.0, "status": "crash"}]"#,
+    );
+    folder.write(
+        "rescue_pool.json",
+        r#"[{"from_experiment": 2.0, "dimension": "optimizer", "mechanism": "m", "reuse_signal": NaN}]"#,
+    );
+    folder.ok("log -d optimizer -m next --value 1.25");
+    let records = folder.records();
+    let first = json!({"id": 1, "dimension": null, "delta": "a NaN", "val_bpb": 1.5,
+        "baseline_bpb": null, "improvement": null, "status": "keep", "parent": null, "seed": 7});
+    assert_eq!(records[0], first);
+    assert!(records[1]["parent"] == 1 && records[2]["improvement"] == 0.25);
+    assert!(folder.read("rescue_pool.json").contains("\"from_experiment\": 2,"));
+    folder.write("experiments.json", r#"[{"id": 1.5, "status": "crash"}]"#);
+    folder.run("list").exits(1).says("1.5 is no record's id");
+}
+
+#[test]
+fn a_no_break_space_in_yaml_is_a_space() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 2, "");
+    folder.write("y", "stopping\u{a0}:\n\u{a0}\u{a0}max_total_tasks:\u{a0}7\n");
+    folder.ok("run task --config y --dry-run").says("max_total_tasks = 7");
 }
 
 #[test]
