@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{Answer, Context};
-use crate::import::{ImportOptions, Results, SkipReason};
+use crate::import::{ImportOptions, Imported, Results, SkipReason};
+use crate::record::Metric;
 use crate::support::numbers::counted;
 
 const LINES_SHOWN: usize = 12;
@@ -15,7 +17,7 @@ const LINES_SHOWN: usize = 12;
 pub struct Args {
     /// The file
     file: PathBuf,
-    /// The column that holds the result [default: found from the header]
+    /// The column that holds the result, or a path such as results.val_bpb [default: found from the header]
     #[arg(long, value_name = "COLUMN")]
     metric: Option<String>,
     /// A higher value is better [default: found from the file]
@@ -26,19 +28,26 @@ pub struct Args {
     lower_is_better: bool,
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    imported: &'a Imported,
+    #[serde(flatten)]
+    metric: &'a Metric,
+}
+
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
     let mut options = ImportOptions { metric: args.metric, ..ImportOptions::of(&store.read()?) };
-    if args.higher_is_better || args.lower_is_better {
-        options.higher_is_better = Some(args.higher_is_better);
-    }
+    options.higher_is_better =
+        (args.higher_is_better || args.lower_is_better).then_some(args.higher_is_better);
     let results = Results::read(&args.file, &options, &cx.events)?;
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
         let report = results.add_to(memory)?;
         let displaced =
             keep_before.zip(memory.last_keep()).filter(|(before, now)| *before != now.id);
-        cx.answer(&report, || {
+        cx.answer(&Report { imported: &report, metric: results.metric() }, || {
             let mut text = format!(
                 "imported {} of {}, {} with a dimension; {} already present\n",
                 counted(report.imported, "record"),

@@ -17,6 +17,9 @@ pub fn read_stock_file(
         return Ok(None);
     }
     let mut options = ImportOptions::of(memory);
-    options.settled = metric.cloned().or(options.settled);
+    if let Some(metric) = metric {
+        options.settled = Some(metric.clone());
+        options.higher_is_better = Some(metric.higher_is_better);
+    }
     Results::read(&file, &options, &store.events).map(Some)
 }

@@ -6,9 +6,11 @@ use serde_json::Value;
 use crate::support::error::problem;
 
 pub const MOST_COLUMNS: usize = 1000;
-const MOST_ROWS: usize = 250_000;
+pub const MOST_ROWS: usize = 250_000;
 const MOST_CELLS: usize = 5_000_000;
 const LONGEST_LINE: usize = 1 << 20;
+/// The longest name of a nested value that gets a column.
+pub const LONGEST_PATH: usize = 200;
 /// The deepest nesting of a value. It is well below what the memory's own reader takes, which gets
 /// these values inside a record.
 pub const DEEPEST: usize = 32;

@@ -2,29 +2,62 @@
 
 mod adopt;
 mod columns;
+mod direction;
 mod guess;
 mod json_rows;
 mod limits;
+mod metric_column;
+mod metric_search;
+mod notation;
 mod number;
+mod rows;
 mod sheet;
 mod table;
+mod verdict;
+mod verdict_columns;
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::adopt::read_stock_file;
 use self::guess::Guesser;
-pub use self::sheet::ImportOptions;
+use self::rows::Row;
+use self::verdict_columns::VerdictColumns;
 use crate::memory::{Memory, StoredForm};
 use crate::os::files::{LARGEST_RESULTS, decode_lossy, read_at_most, shown};
 use crate::record::event::{DirectionEvidence, Event, Events};
-use crate::record::{Metric, Record, State};
+use crate::record::{Metric, Record};
 use crate::support::text::one_line;
+
+/// What the user, and the memory, say about the metric.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    pub metric: Option<String>,
+    pub higher_is_better: Option<bool>,
+    /// The memory's metric, once something has fixed its name.
+    pub settled: Option<Metric>,
+    /// The memory's direction, once a setting or a result has fixed it.
+    pub settled_direction: Option<bool>,
+}
+
+impl ImportOptions {
+    pub fn of(memory: &Memory) -> Self {
+        let has_results = memory.records.iter().any(|record| record.value.is_some());
+        let by_results = has_results.then_some(memory.metric.higher_is_better);
+        Self {
+            settled: (has_results || memory.settings.metric.is_some())
+                .then(|| memory.metric.clone()),
+            settled_direction: memory.settings.higher_is_better.or(by_results),
+            ..Self::default()
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Skipped {
@@ -56,31 +89,14 @@ impl Serialize for SkipReason {
     }
 }
 
-/// One experiment as the file gives it.
-#[derive(Clone, Debug, Default)]
-struct Row {
-    line: usize,
-    /// Counts the fresh starts in the file; nothing is compared across one.
-    segment: usize,
-    description: String,
-    value: Option<f64>,
-    baseline: Option<f64>,
-    state: Option<State>,
-    dimension: Option<String>,
-    commit: Option<String>,
-    timestamp: Option<String>,
-    reason: Option<String>,
-    name: Option<String>,
-    parent_name: Option<String>,
-    others: Map<String, Value>,
-}
-
 /// A results file, read but not yet in a memory.
 #[derive(Debug)]
 pub struct Results {
     metric: Metric,
     /// What the metric's direction was guessed from, unless it was stated.
     guess: Option<DirectionEvidence>,
+    /// Whether the verdicts plainly go against a direction that was stated.
+    is_contradicted: bool,
     rows: Vec<Row>,
     skipped: Vec<Skipped>,
 }
@@ -91,6 +107,8 @@ pub struct Imported {
     pub already_present: usize,
     pub with_dimension: usize,
     pub skipped: Vec<Skipped>,
+    /// The lines of each verdict that is not understood. None of them is a keep.
+    pub unknown_verdicts: IndexMap<String, Vec<usize>>,
 }
 
 impl Results {
@@ -105,18 +123,57 @@ impl Results {
         if let Some(evidence) = results.guess {
             events.emit(Event::DirectionGuessed { metric: &results.metric, evidence });
         }
+        if results.is_contradicted {
+            events.emit(Event::DirectionContradicted { metric: &results.metric });
+        }
+        for (word, lines) in &results.unknown_verdicts() {
+            events.emit(Event::VerdictUnknown { word, lines });
+        }
         Ok(results)
     }
 
     pub fn parse(text: &str, options: &ImportOptions) -> Result<Self> {
         ensure!(!text.trim().is_empty(), "the file is empty");
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let sheet = if json_rows::is_json(&text) {
-            json_rows::read(&text)?
+        let json = json_rows::without_comments(&text);
+        let mut sheet = if json_rows::is_json(&json) {
+            json_rows::read(&json)?
         } else {
             table::read(&text, options.metric.as_deref())?
         };
-        sheet.interpret(options)
+        sheet.ensure_any_row(sheet.rows.len())?;
+        let verdicts = VerdictColumns::of(&sheet, options.metric.as_deref());
+        let column = metric_column::choose(&mut sheet, &verdicts, options)?;
+        let mut metric = column.metric;
+        let is_memorys = options.settled.as_ref().is_none_or(|own| own.name == metric.name);
+        let stated = options
+            .higher_is_better
+            .or(column.stated)
+            .or(options.settled_direction.filter(|_| is_memorys));
+        let guess;
+        (metric.higher_is_better, guess) = match stated {
+            Some(higher_is_better) => (higher_is_better, None),
+            None => direction::infer(&metric, column.by_name, column.trend)?,
+        };
+        let is_contradicted = column
+            .trend
+            .is_some_and(|own| own.is_plain && own.higher_is_better != metric.higher_is_better);
+        let rows = rows::read(&mut sheet, &verdicts, &metric, column.index)?;
+        Ok(Self { metric, guess, is_contradicted, rows, skipped: sheet.skipped })
+    }
+
+    pub fn metric(&self) -> &Metric {
+        &self.metric
+    }
+
+    fn unknown_verdicts(&self) -> IndexMap<String, Vec<usize>> {
+        let mut lines: IndexMap<String, Vec<usize>> = IndexMap::new();
+        for row in &self.rows {
+            if let Some(word) = &row.unknown_verdict {
+                lines.entry(word.clone()).or_default().push(row.line);
+            }
+        }
+        lines
     }
 
     pub fn add_to(&self, memory: &mut Memory) -> Result<Imported> {
@@ -131,7 +188,11 @@ impl Results {
                 .or_default()
                 .push(record.id);
         }
-        let mut report = Imported { skipped: self.skipped.clone(), ..Imported::default() };
+        let mut report = Imported {
+            skipped: self.skipped.clone(),
+            unknown_verdicts: self.unknown_verdicts(),
+            ..Imported::default()
+        };
         let mut next_id = memory.next_id();
         let mut last_keep: Option<(usize, u64, f64)> = None;
         let mut named: HashMap<&str, u64> = HashMap::new();
@@ -147,7 +208,11 @@ impl Results {
             record.compared_with = inherited.filter(|_| row.baseline.is_none()).map(|(id, _)| id);
             memory.judge_imported(&mut record, row.state)?;
             let key = key_of(&record);
-            let earlier = present.get_mut(&key).and_then(Vec::pop);
+            let (label, number) = &row.literal;
+            let earlier = [&record.delta, label]
+                .into_iter()
+                .flat_map(|text| [record.measured(), *number].map(|value| (text, value)))
+                .find_map(|(text, value)| present.get_mut(&key_with(&record, text, value))?.pop());
             let id = earlier.unwrap_or(next_id);
             named.extend(row.name.as_deref().map(|name| (name, id)));
             if record.is_measured_keep() {
@@ -199,6 +264,10 @@ impl Results {
 /// A hash that identifies a row. It leaves out what `list --tsv` changes, so that a memory also
 /// knows its own export.
 fn key_of(record: &Record) -> String {
+    key_with(record, &record.delta, record.measured())
+}
+
+fn key_with(record: &Record, description: &str, value: Option<f64>) -> String {
     let commit: String = record
         .training
         .commit
@@ -206,8 +275,8 @@ fn key_of(record: &Record) -> String {
         .flat_map(|commit| commit.trim_start_matches('\'').chars())
         .take(7)
         .collect();
-    let description = one_line(&record.delta, usize::MAX);
-    let value = record.measured().map(f64::to_bits).unwrap_or_default();
+    let description = one_line(description, usize::MAX);
+    let value = value.map(f64::to_bits).unwrap_or_default();
     let identity = format!("{commit}\t{value}\t{}", description.trim_start_matches('\''));
     format!("{:016x}", xxh3_64(identity.as_bytes()))
 }

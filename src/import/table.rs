@@ -1,12 +1,15 @@
 //! Splits a TSV, CSV or Markdown table into a sheet.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use serde_json::Value;
 
-use super::SkipReason;
 use super::columns::{self, DESCRIPTION, STOCK};
 use super::limits::{self, MOST_COLUMNS};
 use super::sheet::{Cells, Sheet};
+use super::verdict::Verdict;
+use super::{SkipReason, direction, number};
 use crate::record::Status;
 use crate::support::error::problem;
 
@@ -25,27 +28,28 @@ pub fn read(text: &str, metric: Option<&str>) -> Result<Sheet> {
         .collect();
     let (separator, header) = find_layout(&lines, metric).ok_or_else(|| {
         problem(
-            "no line is a header with a metric, or a row of the stock results.tsv",
-            "name the metric's column with --metric, or add a header such as: commit, val_bpb, status, description",
+            "it has no header, and does not start with a row of the stock results.tsv",
+            "add a line that names the columns, such as: commit, val_bpb, status, description",
         )
     })?;
     limits::check_cells(text, separator)?;
-    let mut sheet = Sheet::default();
-    sheet.columns = header
+    let columns = header
         .map_or(STOCK.map(str::to_owned).into(), |index| split_line(&lines[index], separator));
+    let mut sheet = Sheet { columns, ..Sheet::default() };
     let first = header.map_or(0, |index| index + 1);
     for (index, line) in lines[..header.unwrap_or(0)].iter().enumerate() {
         if split_line(line, separator).iter().any(|cell| !cell.is_empty()) {
             sheet.skip(index + 1, SkipReason::AboveHeader);
         }
     }
+    sheet.higher_is_better = lines[..first].iter().find_map(|line| stated_direction(line));
     let width = sheet.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     limits::check_columns(width)?;
     sheet.columns.truncate(width);
     let description_is_last = columns::find(&sheet.columns, DESCRIPTION) == Some(width - 1);
     for (offset, mut cells) in split(&lines[first..].join("\n"), separator) {
         let line = first + offset;
-        if cells.iter().all(|cell| cell.trim_matches([' ', '-', ':']).is_empty()) {
+        if cells.iter().all(|cell| cell.trim_matches([' ', '-', ':', '`']).is_empty()) {
             continue;
         }
         if cells.len() == 1 && description_is_last && separator != b' ' {
@@ -61,7 +65,13 @@ pub fn read(text: &str, metric: Option<&str>) -> Result<Sheet> {
         while cells.len() > width && cells.last().is_some_and(|cell| cell.trim().is_empty()) {
             cells.pop();
         }
-        if cells.len() > width && !description_is_last && separator != b'\t' {
+        // Surplus cells are the description's, unless it would start with the cell before it.
+        let is_description = |cell: &str| {
+            description_is_last
+                && (separator == b' '
+                    || !number::is_number(cell) && Status::from_word(cell).is_none())
+        };
+        if cells.len() > width && separator != b'\t' && !is_description(&cells[width - 1]) {
             sheet.skip(
                 line,
                 format!(
@@ -73,27 +83,71 @@ pub fn read(text: &str, metric: Option<&str>) -> Result<Sheet> {
         }
         join_surplus(&mut cells, width, separator);
         let values = cells.iter().map(|cell| Value::from(cell.trim())).enumerate().collect();
-        sheet.rows.push(Cells { line, segment: 0, values });
+        sheet.rows.push(Cells { line, values, ..Cells::default() });
     }
     Ok(sheet)
 }
 
+/// Reads a comment such as `# direction: higher`.
+fn stated_direction(line: &str) -> Option<bool> {
+    let (key, value) = line.strip_prefix('#')?.split_once([':', '='])?;
+    direction::stated(value).filter(|_| columns::normalised(key).ends_with("direction"))
+}
+
 /// The separator, and the header's index unless the file starts with a stock row.
 fn find_layout(lines: &[String], metric: Option<&str>) -> Option<(u8, Option<usize>)> {
-    let search = |separators: &[u8]| {
-        lines.iter().take(TITLE_LINES).enumerate().find_map(|(index, line)| {
-            separators.iter().find_map(|&separator| {
-                let cells = split_line(line, separator);
-                let is_stock_row = cells.len() >= 4
-                    && Status::from_word(&cells[3]).is_some()
-                    && !cells[1].contains(char::is_alphabetic);
-                let is_header = columns::is_header(&cells, metric);
-                (is_header || is_stock_row).then_some((separator, is_header.then_some(index)))
-            })
-        })
+    let lines = &lines[..lines.len().min(TITLE_LINES)];
+    let layouts = |separators: &[u8]| {
+        let layouts = separators.iter().filter_map(|&separator| {
+            let rows = Vec::from_iter(lines.iter().map(|line| split_line(line, separator)));
+            Some((find_start(&rows, metric, separator != b' ')?, separator))
+        });
+        layouts.min_by_key(|(start, _)| (start.is_doubtful, start.index))
     };
     // Spaces come last, because a title splits at them too.
-    search(&SEPARATORS[..4]).or_else(|| search(&SEPARATORS[4..]))
+    let (start, separator) = layouts(&SEPARATORS[..4]).or_else(|| layouts(&SEPARATORS[4..]))?;
+    Some((separator, start.is_header.then_some(start.index)))
+}
+
+/// The line at which a table begins.
+struct Start {
+    index: usize,
+    is_header: bool,
+    /// Whether it is a header only by its place above a row of data.
+    is_doubtful: bool,
+}
+
+fn find_start(rows: &[Vec<String>], metric: Option<&str>, allows_other: bool) -> Option<Start> {
+    let filled = |cells: &[String]| cells.iter().filter(|cell| !cell.is_empty()).count();
+    let is_data =
+        |cells: &Vec<String>| filled(cells) > 1 && cells.iter().any(|own| number::is_number(own));
+    let known = rows.iter().position(|cells| columns::is_known_header(cells, metric));
+    // Whatever splits into cells above a stock row may be its header.
+    let first = rows[..known.unwrap_or(rows.len())]
+        .iter()
+        .position(|cells| filled(cells) >= 3 && !cells[0].starts_with("# "));
+    if let Some(index) = first.filter(|&index| is_stock_row(&rows[index])) {
+        return Some(Start { index, is_header: false, is_doubtful: false });
+    }
+    let index = known.or_else(|| {
+        let data = rows.iter().position(is_data).filter(|_| allows_other)?;
+        let is_header = |cells: &Vec<String>| {
+            columns::is_names(cells)
+                && filled(cells) + 1 >= filled(&rows[data])
+                && cells.iter().any(|cell| cell.contains(char::is_alphabetic))
+        };
+        let headers = (0..data).filter(|&index| is_header(&rows[index]));
+        let rank =
+            |&index: &usize| (rows[index][0].starts_with('#'), Reverse(filled(&rows[index])));
+        headers.min_by_key(rank)
+    })?;
+    Some(Start { index, is_header: true, is_doubtful: known.is_none() })
+}
+
+fn is_stock_row(cells: &[String]) -> bool {
+    let is_number = |cell: &String| number::is_number(cell) || number::is_blank(cell);
+    matches!(cells, [_, value, memory, status, ..] if is_number(value) && is_number(memory)
+        && Verdict::of(status).is_some())
 }
 
 fn join_surplus(cells: &mut Vec<String>, width: usize, separator: u8) {

@@ -52,6 +52,15 @@ pub enum Event<'a> {
         metric: &'a Metric,
         evidence: DirectionEvidence,
     },
+    /// A file's verdicts plainly follow the other direction than the metric's.
+    DirectionContradicted {
+        metric: &'a Metric,
+    },
+    /// These lines of a file have a verdict that is not understood.
+    VerdictUnknown {
+        word: &'a str,
+        lines: &'a [usize],
+    },
 
     // The night.
     AgentAsked {
@@ -157,6 +166,8 @@ pub enum RestoreCause {
 pub enum DirectionEvidence {
     Keeps,
     Name,
+    /// The name under which the descriptions quote the values.
+    QuotedName,
 }
 
 /// How far a training run has come.

@@ -7,7 +7,7 @@ use crate::record::State;
 use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
 use crate::report::records::experiment_account;
 use crate::support::error::hint_of;
-use crate::support::numbers::counted;
+use crate::support::numbers::{counted, some_of};
 
 /// The text of an event, unless only the progress bar shows it.
 pub fn of(event: Event<'_>) -> Option<String> {
@@ -52,6 +52,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
             let evidence = match evidence {
                 DirectionEvidence::Keeps => "the kept results",
                 DirectionEvidence::Name => "its name",
+                DirectionEvidence::QuotedName => "the name that the descriptions give it",
             };
             let (way, other) =
                 if metric.higher_is_better { ("higher", "lower") } else { ("lower", "higher") };
@@ -61,6 +62,16 @@ pub fn of(event: Event<'_>) -> Option<String> {
                 metric.name
             )
         }
+        Event::DirectionContradicted { metric } => format!(
+            "the file's keeps go against {}; if they are right, `duse reset`, correct \
+             higher_is_better in duse.toml, and import again",
+            metric.describe()
+        ),
+        Event::VerdictUnknown { word, lines } => format!(
+            "line {}: the verdict `{word}` is not understood, and is no keep; `duse amend ID \
+             --status keep` makes it one",
+            some_of(&Vec::from_iter(lines.iter().map(usize::to_string)))
+        ),
 
         Event::AgentAsked { dimension } => format!("asking the agent for a change in {dimension}"),
         Event::AgentPassed { dimension, saved } => {
