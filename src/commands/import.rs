@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::flags::direction::DirectionFlags;
 use super::{Answer, Context};
 use crate::import::{ImportOptions, Imported, Results, SkipReason};
 use crate::record::Metric;
@@ -20,12 +21,8 @@ pub struct Args {
     /// The column that holds the result, or a path such as results.val_bpb [default: found from the header]
     #[arg(long, value_name = "COLUMN")]
     metric: Option<String>,
-    /// A higher value is better [default: found from the file]
-    #[arg(long)]
-    higher_is_better: bool,
-    /// A lower value is better
-    #[arg(long, conflicts_with = "higher_is_better")]
-    lower_is_better: bool,
+    #[command(flatten)]
+    direction: DirectionFlags,
 }
 
 #[derive(Serialize)]
@@ -38,9 +35,8 @@ struct Report<'a> {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let mut options = ImportOptions { metric: args.metric, ..ImportOptions::of(&store.read()?) };
-    options.higher_is_better =
-        (args.higher_is_better || args.lower_is_better).then_some(args.higher_is_better);
+    let (metric, higher_is_better) = (args.metric, args.direction.given());
+    let options = ImportOptions { metric, higher_is_better, ..ImportOptions::of(&store.read()?) };
     let results = Results::read(&args.file, &options, &cx.events)?;
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);

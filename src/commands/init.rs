@@ -50,8 +50,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let Some(name) = named {
         memory.choose_metric(name, args.direction.given())?;
     }
-    let chosen = (named.is_some() || args.direction.given().is_some()).then_some(&memory.metric);
-    let results = if args.kernel { None } else { read_stock_file(&store, &memory, chosen)? };
+    let results =
+        if args.kernel { None } else { read_stock_file(&store, &memory, args.direction.given())? };
     let (stock_file, is_new) = (store.folder().join(STOCK_FILE), results.is_some());
     // A file that cannot be imported shows here, before anything is written.
     if let Some(results) = &results {

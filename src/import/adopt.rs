@@ -4,22 +4,17 @@ use anyhow::Result;
 
 use super::{ImportOptions, Results};
 use crate::memory::{Memory, STOCK_FILE, Store};
-use crate::record::Metric;
 
 /// Reads the `results.tsv` beside a memory, unless it is empty or duse already writes it.
 pub fn read_stock_file(
     store: &Store,
     memory: &Memory,
-    metric: Option<&Metric>,
+    higher_is_better: Option<bool>,
 ) -> Result<Option<Results>> {
     let file = store.folder().join(STOCK_FILE);
     if store.keeps_stock_file() || !file.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(None);
     }
-    let mut options = ImportOptions::of(memory);
-    if let Some(metric) = metric {
-        options.settled = Some(metric.clone());
-        options.higher_is_better = Some(metric.higher_is_better);
-    }
+    let options = ImportOptions { higher_is_better, ..ImportOptions::of(memory) };
     Results::read(&file, &options, &store.events).map(Some)
 }

@@ -5,16 +5,15 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
-use regex::Regex;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::limits::{self, DEEPEST, LONGEST_PATH, MOST_COLUMNS, MOST_ROWS};
 use super::sheet::{Cells, Declared, Sheet};
 use super::{columns, direction};
-use crate::memory::python_json;
 use crate::support::error::problem;
-use crate::support::text::is_among;
+use crate::support::python_json;
+use crate::support::text::{compile, is_among};
 
 const TITLE_LINES: usize = 5;
 /// The keys under which a document holds its array of experiments.
@@ -22,7 +21,7 @@ const LISTS: &str = "experiments runs results trials history records iterations"
 
 /// The text with its comment lines and Markdown fences left empty.
 pub fn without_comments(text: &str) -> Cow<'_, str> {
-    Regex::new("(?m)^[ \t]*(#|//|```).*").expect("a valid pattern").replace_all(text, "")
+    compile("(?m)^[ \t]*(#|//|```).*").replace_all(text, "")
 }
 
 pub fn is_json(text: &str) -> bool {

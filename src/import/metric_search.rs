@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
-use regex::Regex;
 
 use super::columns::{self, DESCRIPTION, METRIC, is_same, normalised, short_name};
 use super::direction::{Judged, Trend};
@@ -12,7 +11,7 @@ use super::verdict::Verdict;
 use super::verdict_columns::{Said, VerdictColumns};
 use crate::record::direction;
 use crate::support::error::problem;
-use crate::support::text::one_line;
+use crate::support::text::{compile, one_line};
 
 /// How far a value that a description quotes may be from the row's own, as a share of it.
 const QUOTE_TOLERANCE: f64 = 0.01;
@@ -131,7 +130,7 @@ impl Search<'_> {
     /// The name under which most descriptions quote their row's value, as in `val_bpb: 1.25`.
     pub fn quoted_name(&self, column: usize) -> Option<String> {
         let description = self.sheet.find(DESCRIPTION)?;
-        let quote = Regex::new(r"([\w/]+) ?[:=] ?(-?[0-9]+\.[0-9]+)").expect("a valid pattern");
+        let quote = compile(r"([\w/]+) ?[:=] ?(-?[0-9]+\.[0-9]+)");
         let mut counts: IndexMap<String, usize> = IndexMap::new();
         for (cells, value) in self.values(column) {
             let is_near = |own: f64| (own - value).abs() <= QUOTE_TOLERANCE * value.abs();

@@ -49,7 +49,8 @@ pub struct ImportOptions {
 impl ImportOptions {
     pub fn of(memory: &Memory) -> Self {
         let has_results = memory.records.iter().any(|record| record.value.is_some());
-        let by_results = has_results.then_some(memory.metric.higher_is_better);
+        let by_results =
+            (has_results && memory.has_direction).then_some(memory.metric.higher_is_better);
         Self {
             settled: (has_results || memory.settings.metric.is_some())
                 .then(|| memory.metric.clone()),

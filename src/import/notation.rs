@@ -8,17 +8,27 @@ use super::sheet::{Cells, Sheet};
 use crate::record::direction;
 use crate::support::error::problem;
 use crate::support::text::words;
+use crate::trainlog::MetricUnit;
+
+/// The unit of all converted values under a name that has none.
+const CONVERTED: &str = "s or b";
 
 pub struct Notation {
     pub decimal: Decimal,
     /// The unit that the metric's name ends with.
     named_unit: Option<String>,
+    /// Converts times and sizes as the reader of logs does, so that the two can be compared.
+    conversion: MetricUnit,
 }
 
 impl Notation {
     /// Fails where the column's numbers could be read in two ways, or cannot be compared.
     pub fn of(sheet: &Sheet, column: usize, name: &str) -> Result<Self> {
-        let notation = Self { decimal: decimal_mark(sheet, column)?, named_unit: unit_in(name) };
+        let notation = Self {
+            decimal: decimal_mark(sheet, column)?,
+            named_unit: unit_in(name),
+            conversion: MetricUnit::of(name),
+        };
         notation.ensure_one_unit(sheet, column)?;
         Ok(notation)
     }
@@ -42,10 +52,11 @@ impl Notation {
             return Some((typed, self.named_unit.clone()));
         }
         let own = number::quantity(&cells.text(column), self.decimal)?;
-        Some(if own.has_suffix() && own.unit != self.named_unit {
-            (own.scaled(), self.named_unit.clone())
-        } else {
-            (own.number, own.unit.or(self.named_unit.clone()))
+        let unit = own.unit.as_deref().filter(|unit| Some(*unit) != self.named_unit.as_deref());
+        Some(match unit.map(|unit| self.conversion.convert(own.number, unit)) {
+            Some(_) if own.has_suffix() => (own.scaled(), self.named_unit.clone()),
+            Some(Some(value)) => (value, self.named_unit.clone().or(Some(CONVERTED.to_owned()))),
+            _ => (own.number, own.unit.or(self.named_unit.clone())),
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::support::text::is_among;
+use crate::support::text::{compile, is_among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimal {
@@ -38,28 +38,24 @@ const UNITS: [&str; 22] = [
     "m",
 ];
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
-}
-
 /// A number with the decimal mark `mark`, whose whole part may be grouped by `group` or by gaps.
 fn shape(mark: char, group: char) -> Regex {
     let whole = format!("[0-9]+|[0-9]{{1,3}}([{group} '_][0-9]{{2,3}})*[{group} '_][0-9]{{3}}");
-    pattern(&format!("^[-+]?(({whole})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"))
+    compile(&format!("^[-+]?(({whole})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"))
 }
 
 static WITH_POINT: LazyLock<Regex> = LazyLock::new(|| shape('.', ','));
 static WITH_COMMA: LazyLock<Regex> = LazyLock::new(|| shape(',', '.'));
 /// What Python's libraries print around a number.
 static REPR: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
+    compile(
         r"^(?:(?:np|numpy)\.(?:float|int)\d+|tensor|[aA]rray|Decimal)\('?([^,()']+)'?(?:, \w+=.*)?\)$",
     )
 });
 /// A number, a unit, and an uncertainty that may have the unit too.
 static PARTS: LazyLock<Regex> = LazyLock::new(|| {
     let (digits, unit) = (r"[-+]?[0-9.,][0-9.,'_ ]*(?:[eE][-+]?[0-9]+)?", r"[\p{L}%×][\p{L}/]*");
-    pattern(&format!(
+    compile(&format!(
         r"^({digits}) ?({unit})?(?: ?(?:±|\+/?-) ?[0-9.,]+(?:[eE][-+]?[0-9]+)? ?({unit})?)?$"
     ))
 });

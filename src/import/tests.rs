@@ -373,8 +373,9 @@ fn a_column_of_numbers_has_one_unit() {
         ("run fps; 1 900; 2 1.2k", "keep 900, keep 1200"),
         ("run fps_k; 1 0.9; 2 1.2k", "keep 0.9, keep 1.2"),
         ("run speedup; 1 1; 2 1.3x", "keep 1, keep 1.3"),
-        ("run latency; 1 900ms; 2 1.2s", "line 3: `1.2s` is in another unit than `900ms`"),
-        ("run latency_ms; 1 1.2s", "line 2: `1.2s` is in another unit than `latency_ms`"),
+        ("run latency; 1 900ms; 2 1.2s", "keep 0.9, discard 1.2"),
+        ("run latency_ms; 1 1.2s", "keep 1200"),
+        ("run latency; 1 900ms; 2 1.2", "line 3: `1.2` is in another unit than `900ms`"),
         ("run accuracy; 1 0.9; 2 85%", "line 3: `85%` is in another unit than `0.9`"),
         ("name,loss,notes; a,1.5,x; b,1,25,y; c,1.25,z,too", "keep 1.5, keep 1.25, no line 3"),
     ]);

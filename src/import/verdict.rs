@@ -1,12 +1,8 @@
 //! What a cell says became of an experiment.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::number::narrow;
 use crate::record::Status;
-use crate::support::text::{is_among, words};
+use crate::support::text::{is_among, name_words, words};
 
 /// The verdicts are in order of weight: of two that a row has, the earlier counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,10 +110,7 @@ impl From<Status> for Verdict {
 
 /// The lower-case words of a cell or a name, which may be in camel case.
 pub fn words_of(text: &str) -> Vec<String> {
-    static HUMP: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("([a-z])([A-Z])").expect("a valid pattern"));
-    let mut phrase =
-        format!(" {} ", Vec::from_iter(words(&HUMP.replace_all(text, "$1 $2"))).join(" "));
+    let mut phrase = format!(" {} ", name_words(text).join(" "));
     for (pair, word) in PAIRS {
         if phrase.contains(pair) {
             phrase = phrase.replace(&format!(" {pair} "), &format!(" {word} "));

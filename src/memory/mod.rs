@@ -9,7 +9,6 @@ mod lifecycle;
 mod limits;
 mod location;
 mod paths;
-pub mod python_json;
 mod recovery;
 mod repeats;
 mod selection;
@@ -124,14 +123,14 @@ impl Memory {
     /// another metric than the memory's is `higher_is_better`, else its name's, else open.
     pub fn choose_metric(&mut self, name: &str, higher_is_better: Option<bool>) -> Result<()> {
         let mut metric = storable_metric(name)?;
-        if metric.name == self.metric.name {
-            return Ok(());
+        if metric.name != self.metric.name {
+            let known = higher_is_better.or(crate::record::direction::higher_is_better(name));
+            metric.higher_is_better = known.unwrap_or_default();
+            (self.settings.metric, self.settings.higher_is_better) = (None, higher_is_better);
+            self.adopt(&metric)?;
+            self.has_direction = known.is_some();
         }
-        let stated = higher_is_better.or(crate::record::direction::higher_is_better(name));
-        metric.higher_is_better = stated.unwrap_or_default();
-        (self.settings.metric, self.settings.higher_is_better) = (None, None);
-        self.adopt(&metric)?;
-        self.has_direction = stated.is_some();
+        self.settings.metric = Some(metric.name);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::staged_write::{StagedWrite, unwritable};
-use super::{PRIVATE, Private, python_json};
+use super::{PRIVATE, Private};
 use crate::os::files::{
     LARGEST_FILE, claim_dated_path, decode, decode_lossy, read_bytes_if_present, shown,
 };
@@ -18,6 +18,7 @@ use crate::os::git::Git;
 use crate::record::event::{Event, Events, RestoreCause};
 use crate::support::backoff::retry;
 use crate::support::error::problem;
+use crate::support::python_json;
 use crate::support::text::quote_near;
 
 const REREAD_PAUSE: Duration = Duration::from_millis(20);

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use regex::Regex;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, value};
 
 use super::checkout::{PROGRAM, SKILL_FOLDERS};
@@ -12,6 +11,7 @@ use crate::memory::settings::{self, Settings};
 use crate::os::files::{decode, read_bytes_if_present, read_text, replace_file};
 use crate::record::{Dimensions, Metric};
 use crate::support::error::misuse;
+use crate::support::text::compile;
 
 const EXPERIMENT_INSTRUCTIONS: &str = include_str!("../../program.md");
 const KERNEL_INSTRUCTIONS: &str = include_str!("text/kernel.md");
@@ -112,8 +112,7 @@ fn settings_text(folder: &Path, path: &Path, options: &InitOptions) -> Result<St
 }
 
 fn stock_budget(folder: &Path) -> Option<f64> {
-    let assignment =
-        Regex::new(r"(?m)^TIME_BUDGET *= *([0-9.]+) *(#|\r?$)").expect("a valid pattern");
+    let assignment = compile(r"(?m)^TIME_BUDGET *= *([0-9.]+) *(#|\r?$)");
     let found =
         |name: &str| assignment.captures(&read_text(&folder.join(name)).ok()?)?[1].parse().ok();
     found("prepare.py").or_else(|| found("train.py")).filter(|seconds| *seconds > 0.0)
@@ -123,7 +122,7 @@ fn stock_budget(folder: &Path) -> Option<f64> {
 fn stock_seed(folder: &Path) -> Option<&'static str> {
     let trainer = read_text(&folder.join("train.py")).ok()?;
     let patterns = [r"(?m)^SEED *= *(\d+)", r"manual_seed(?:_all)?\((\d+)\)"];
-    patterns.into_iter().find(|own| Regex::new(own).expect("a valid pattern").is_match(&trainer))
+    patterns.into_iter().find(|own| compile(own).is_match(&trainer))
 }
 
 fn with_instructions(existing: &str, instructions: &str) -> String {

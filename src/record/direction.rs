@@ -1,6 +1,6 @@
 //! Which way a metric improves, where its name leaves no doubt.
 
-use crate::support::text::is_among;
+use crate::support::text::{is_among, name_words};
 
 const RISING: &str = "acc accuracy f1 fscore auc auroc auprc ap map recall precision sensitivity \
     specificity iou miou dice jaccard psnr ssim snr sdr pesq stoi bleu sacrebleu rouge rougel \
@@ -65,22 +65,12 @@ fn by_units(words: &[&str]) -> Option<bool> {
     (is_plain && amount.iter().any(is_cost)).then_some(false)
 }
 
-/// The lower-case words of a name, which may be in camel case. A slash before a time is `per`.
+/// The words of a name, in which a slash before a unit of time is `per`.
 fn words_of(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    let mut lower_run = 0;
-    for c in name.chars() {
-        // One small letter before a capital is part of an acronym, as in `mAP`.
-        spaced.extend((c.is_uppercase() && lower_run > 1).then_some(' '));
-        lower_run = if c.is_lowercase() { lower_run + 1 } else { 0 };
-        spaced.push(c);
+    match name.rsplit_once('/').filter(|(_, unit)| is_among(TIMES, unit)) {
+        Some((amount, unit)) => name_words(&format!("{amount} per {unit}")),
+        None => name_words(name),
     }
-    if let Some((amount, unit)) = spaced.rsplit_once('/')
-        && is_among(TIMES, unit)
-    {
-        spaced = format!("{amount} per {unit}");
-    }
-    crate::support::text::words(&spaced).collect()
 }
 
 #[cfg(test)]

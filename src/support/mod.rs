@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod cancel;
 pub mod error;
 pub mod numbers;
+pub mod python_json;
 pub mod sync;
 pub mod table;
 pub mod text;

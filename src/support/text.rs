@@ -46,14 +46,31 @@ pub fn words(text: &str) -> impl Iterator<Item = String> {
         .map(str::to_lowercase)
 }
 
+/// The words of a name that may be in camel case. One small letter before a capital is part of an
+/// acronym, as in `mAP`.
+pub fn name_words(name: &str) -> Vec<String> {
+    let (mut spaced, mut small_letters) = (String::new(), 0);
+    for c in name.chars() {
+        spaced.extend((c.is_uppercase() && small_letters > 1).then_some(' '));
+        small_letters = if c.is_lowercase() { small_letters + 1 } else { 0 };
+        spaced.push(c);
+    }
+    words(&spaced).collect()
+}
+
 /// Whether a word is in a list whose words stand between spaces.
 pub fn is_among(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|own| own == word)
 }
 
+/// Compiles one of duse's own patterns.
+pub fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
 /// One pattern that matches wherever any of these does, in either case.
 pub fn any_of(patterns: &[&str]) -> Regex {
-    Regex::new(&format!("(?i){}", patterns.join("|"))).expect("a valid pattern")
+    compile(&format!("(?i){}", patterns.join("|")))
 }
 
 pub fn now() -> String {

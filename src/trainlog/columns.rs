@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::compile;
-use crate::support::text::is_among;
+use crate::support::text::{compile, is_among};
 
 const COUNTERS: &str = "step global_step iter iteration epoch";
 

@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::compile;
-use crate::support::text::one_line;
+use crate::support::text::{compile, one_line};
 
 pub const REASON_WIDTH: usize = 400;
 

@@ -2,9 +2,8 @@
 
 use regex::Regex;
 
-use super::compile;
 use super::ending::{CLOSING, INTERRUPTION};
-use crate::support::text::words;
+use crate::support::text::{compile, words};
 
 /// The lines past which a log is a flood.
 pub const FLOOD: usize = 10_000;

@@ -1,21 +1,16 @@
 //! The file of JSON lines in which a trainer tells its numbers, so that nothing is left to parsing.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::{Map, Value as Json};
 
 use super::line::{Counter, Line, Value};
 use super::run::Run;
-use super::{LogReader, Reading, compile};
+use super::{LogReader, Reading};
 use crate::record::Metric;
+use crate::support::python_json::replace_not_finite;
 use crate::support::text::one_line;
 
 /// The variable that names the file to a trainer.
 pub const METRICS_VARIABLE: &str = "DUSE_METRICS";
-
-/// Python writes these, which JSON does not have.
-static NOT_FINITE: LazyLock<Regex> = LazyLock::new(|| compile(r": *(NaN|-?Infinity)"));
 
 #[derive(Clone, Debug)]
 pub struct MetricsReader {
@@ -39,7 +34,7 @@ impl MetricsReader {
             return;
         }
         self.lines += 1;
-        let object = serde_json::from_str(&NOT_FINITE.replace_all(text, r#": "nan""#));
+        let object = serde_json::from_str(&replace_not_finite(text, r#""nan""#));
         match object.ok().and_then(|object| Some((self.line_of(&object)?, object))) {
             Some((line, object)) => {
                 self.gives_metric |= line.metric.is_some();

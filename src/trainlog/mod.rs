@@ -22,11 +22,7 @@ mod trainer_tests;
 pub use self::follower::Follower;
 pub use self::metrics_file::METRICS_VARIABLE;
 pub use self::patterns::Patterns;
+pub use self::quantity::MetricUnit;
 pub use self::reader::LogReader;
 pub use self::run::Reading;
 pub use self::tail::Tail;
-
-/// Compiles one of this module's own patterns.
-fn compile(pattern: &str) -> regex::Regex {
-    regex::Regex::new(pattern).expect("a valid pattern")
-}

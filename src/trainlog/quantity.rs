@@ -53,23 +53,37 @@ impl MetricUnit {
             return None;
         }
         let suffix = field.suffix();
-        let value = match (field.total, field.unit) {
-            (Some(total), _) => return Some(field.value / total),
+        match (field.total, field.unit) {
+            (Some(total), _) => Some(field.value / total),
             // It may be minutes, metres or millions.
-            (None, Unit::Seconds) if suffix == "m" && !self.is_time => return None,
-            (None, Unit::Seconds) => field.value / self.seconds.unwrap_or(1.0),
-            _ if suffix == "B" && self.is_bytes => field.value / 1000_f64.powi(self.power),
-            _ => match prefixed(&suffix.to_lowercase()).or(multiplier(suffix)) {
-                Some(power) => {
-                    let step: f64 = if suffix.ends_with("iB") { 1024.0 } else { 1000.0 };
-                    field.value * step.powi(power - self.power)
-                }
-                None => return Some(field.value),
+            (None, Unit::Seconds) if suffix == "m" && !self.is_time => None,
+            (None, Unit::Seconds) => self.convert(field.value, "s"),
+            _ if suffix == "B" && self.is_bytes => Some(self.scaled(field.value, 1000.0, 0)),
+            _ => match multiplier(suffix) {
+                Some(power) => Some(self.scaled(field.value, 1000.0, power)),
+                None => self.convert(field.value, suffix).or(Some(field.value)),
             },
-        };
-        // Fifteen digits take out the rounding of the conversion.
-        format!("{value:.14e}").parse().ok()
+        }
     }
+
+    /// A value in the name's unit, if its own is a time or has a prefix.
+    pub fn convert(&self, value: f64, unit: &str) -> Option<f64> {
+        if let Some(seconds) = seconds_in(unit) {
+            return Some(rounded(value * seconds / self.seconds.unwrap_or(1.0)));
+        }
+        let unit = unit.to_lowercase();
+        let step = if unit.ends_with("ib") { 1024.0 } else { 1000.0 };
+        Some(self.scaled(value, step, prefixed(&unit)?))
+    }
+
+    fn scaled(&self, value: f64, step: f64, power: i32) -> f64 {
+        rounded(value * step.powi(power - self.power))
+    }
+}
+
+/// Fifteen digits take out the error of a conversion.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.14e}").parse().unwrap_or(value)
 }
 
 /// The power of a thousand of a lower-case unit with a prefix.

@@ -10,6 +10,7 @@ use serde_json::{Map, Number, Value};
 
 use crate::policy::surrogate::Place;
 use crate::record::{Dimensions, Record, same_name};
+use crate::support::text::compile;
 
 /// The key under which a record holds its configuration.
 pub const KNOBS_KEY: &str = "knobs";
@@ -139,7 +140,7 @@ struct Syntax {
 
 impl Syntax {
     fn new() -> Self {
-        let compile = |pattern| Regex::new(pattern).expect("a valid pattern");
+        let compile = |pattern| compile(pattern);
         Self {
             comment: compile(r"(//+|#+|/\*+|--|%|!|;)[ \t]*(?i-u:tune)[ \t]*:"),
             token: compile(

@@ -125,3 +125,14 @@ fn a_baseline_that_holds_its_output_back_is_told_so() {
     folder.git("commit -qam buffered");
     folder.ok("try -m baseline").says("the losses only appeared at the run's end");
 }
+
+#[test]
+fn init_goes_by_the_keeps_of_the_results_file() {
+    let folder = Folder::new();
+    folder.git("init -q");
+    let rows = "a\t10\tkeep\tone\nb\t12\tkeep\ttwo\nc\t7\tdiscard\tthree\nd\t15\tkeep\tfour\n";
+    folder.write("results.tsv", format!("commit\tgizmos\tstatus\tdescription\n{rows}"));
+    folder
+        .ok("init --command true --metric gizmos")
+        .says("the metric is gizmos (higher is better)");
+}

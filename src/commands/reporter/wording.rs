@@ -57,14 +57,13 @@ pub fn of(event: Event<'_>) -> Option<String> {
             let (way, other) =
                 if metric.higher_is_better { ("higher", "lower") } else { ("lower", "higher") };
             format!(
-                "going by {evidence}, a {way} {} is better; if not, `duse reset` and import with \
-                 --{other}-is-better",
+                "going by {evidence}, a {way} {} is better; if not, run `duse metric \
+                 --{other}-is-better`",
                 metric.name
             )
         }
         Event::DirectionContradicted { metric } => format!(
-            "the file's keeps go against {}; if they are right, `duse reset`, correct \
-             higher_is_better in duse.toml, and import again",
+            "the file's keeps go against {}; if they are right, `duse metric` corrects it",
             metric.describe()
         ),
         Event::VerdictUnknown { word, lines } => format!(

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::file_kind::{self, FileKind, is_document};
 use crate::os::secrets::is_dotenv;
+use crate::support::text::compile;
 
 /// The files that name a project's folders only to package them.
 const PACKAGING: [&str; 4] = ["pyproject.toml", "setup.cfg", "setup.py", "tox.ini"];
@@ -27,7 +28,7 @@ static READS: LazyLock<Regex> = LazyLock::new(|| {
 static LISTS: LazyLock<Regex> = LazyLock::new(|| regex(r"\*|glob|listdir|iterdir|scandir|walk"));
 
 fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a valid pattern")
+    compile(pattern)
 }
 
 /// A line of a tracked file, or with no `file` the command.

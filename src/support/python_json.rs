@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use regex::{Match, Regex};
 
+use crate::support::text::compile;
+
 /// What is wrong with a text, at a place in the text as it was written.
 #[derive(Debug)]
 pub struct Damage {
@@ -26,9 +28,13 @@ pub fn parse<T>(text: &str, parse: impl Fn(&str) -> serde_json::Result<T>) -> Re
 
 /// The text with `null` for each such number. Its lines stay where they were.
 pub fn with_nulls(text: &str) -> String {
+    replace_not_finite(text, "null")
+}
+
+pub fn replace_not_finite(text: &str, replacement: &str) -> String {
     let (mut json, mut copied) = (String::with_capacity(text.len()), 0);
     for number in not_finite(text) {
-        json.extend([&text[copied..number.start()], "null"]);
+        json.extend([&text[copied..number.start()], replacement]);
         copied = number.end();
     }
     json + &text[copied..]
@@ -47,9 +53,8 @@ pub fn damage(text: &str, cause: &serde_json::Error) -> Damage {
 }
 
 fn not_finite(text: &str) -> impl Iterator<Item = Match<'_>> {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:[^"\\\n]|\\.)*"?|NaN|-?Infinity"#).expect("a valid pattern")
-    });
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| compile(r#""(?:[^"\\\n]|\\.)*"?|NaN|-?Infinity"#));
     TOKEN.find_iter(text).filter(|token| !token.as_str().starts_with('"'))
 }
 
