@@ -4,6 +4,7 @@ use super::flags::direction::DirectionFlags;
 use super::{Answer, Context};
 use crate::memory::Memory;
 use crate::record::{Record, State};
+use crate::support::error::misuse;
 use crate::support::numbers::some_of;
 
 /// Show the metric and its direction, or correct the direction
@@ -20,7 +21,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?.with_direction(args.direction.given());
     let answer = |memory: &mut Memory| {
         memory.ensure_direction()?;
-        cx.answer(&memory.metric, || describe(memory) + &cx.next("list"))
+        if memory.metric.is_kernel_time() && memory.metric.higher_is_better {
+            return Err(misuse("a lower kernel time is always better", "give --lower-is-better"));
+        }
+        let reminder = args.direction.given().map(|_| "if git tracks duse.toml, commit it\n");
+        cx.answer(&memory.metric, || describe(memory) + reminder.unwrap_or("") + &cx.next("list"))
     };
     if args.direction.given().is_some() { store.update(answer) } else { answer(&mut store.read()?) }
 }

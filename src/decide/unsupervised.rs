@@ -13,7 +13,7 @@ use crate::os::process::tree::Process;
 use crate::policy::gate::{self, Align, CHECKPOINT, Decision, Rule, Ruling};
 use crate::record::curve::{Curve, Kind};
 use crate::support::error::problem;
-use crate::trainlog::Follower;
+use crate::trainlog::{Follower, LogReader};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -62,11 +62,11 @@ pub fn ask(memory: &Memory, query: &GateQuery) -> Result<GateAnswer> {
     // It reads the finished runs' curves, which a single loss has no use for.
     let gate = LazyCell::new(|| Gate::new(memory, baseline, options));
     let judge = |run: &Curve| gate.decide(run, mode);
-    let mut has_result = false;
+    let (reader, mut has_result) = (memory.log_reader().beside(baseline), false);
     let ruling = match query.evidence {
-        Evidence::GrowingLog { ref log, pid } => follow(log, memory, pid, judge)?,
+        Evidence::GrowingLog { ref log, pid } => follow(log, reader, memory, pid, judge)?,
         Evidence::Log(ref log) => {
-            let reading = memory.log_reader().read_file(log)?;
+            let reading = reader.read_file(log)?;
             has_result = reading.metric.is_some();
             judge(&reading.curve)
         }
@@ -85,6 +85,7 @@ pub fn ask(memory: &Memory, query: &GateQuery) -> Result<GateAnswer> {
 /// Watches a log until there is a verdict, or until the trainer with the id `pid` has ended.
 fn follow(
     log: &Path,
+    reader: LogReader,
     memory: &Memory,
     pid: Option<u32>,
     judge: impl Fn(&Curve) -> Ruling,
@@ -98,7 +99,7 @@ fn follow(
     }
     let settings = &memory.settings;
     let timeout = settings.timeout_seconds.unwrap_or(2.0 * settings.budget());
-    let mut follower = Follower::new(log, None, memory.log_reader());
+    let mut follower = Follower::new(log, None, reader);
     let mut last_growth = Instant::now();
     loop {
         // Sleeping first gives the trainer's shell time to empty the previous run's log.

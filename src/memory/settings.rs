@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::storable_metric;
 use crate::os::files::{read_text, read_toml, shown};
-use crate::record::{Dimensions, Metric};
+use crate::record::{Dimensions, Metric, direction};
 use crate::trainlog::Patterns;
 
 pub const FILE: &str = "duse.toml";
@@ -75,7 +75,8 @@ pub fn set_metric(document: &mut toml_edit::DocumentMut, metric: &Metric) {
         document["metric"] = toml_edit::value(&metric.name);
     }
     let stated = document.get("higher_is_better").and_then(|own| own.as_bool());
-    if stated != Some(metric.higher_is_better) {
+    // What the name says is not written, so that it does not outlive a change of the name.
+    if stated.or(direction::higher_is_better(&metric.name)) != Some(metric.higher_is_better) {
         document["higher_is_better"] = toml_edit::value(metric.higher_is_better);
     }
 }

@@ -244,7 +244,8 @@ fn line(View(memory, record): &View<'_>, width: usize, with_dimension: bool) -> 
     if let Some((gap, share)) = record.training.gate_gap.zip(record.training.stopped_at)
         && record.state() == State::Aborted
     {
-        line += &format!(" (loss {:+.1}% at {:.0}% of the budget)", 100.0 * gap, 100.0 * share);
+        line +=
+            &format!(" (gap {:+.1}%, stopped at {:.0}% of the budget)", 100.0 * gap, 100.0 * share);
     }
     if record.is_marginal() {
         line += " (within the noise)";

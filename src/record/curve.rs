@@ -78,12 +78,25 @@ impl Divergence {
     }
 }
 
+/// What a log's steps come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Counting {
+    #[default]
+    Steps,
+    Epochs,
+    /// A counter that starts again with each epoch, and so is no share of the run.
+    Batches,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
     /// Finite losses, in the order printed.
     pub points: Vec<Point>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evaluations: Vec<Evaluation>,
+    #[serde(default)]
+    pub counting: Counting,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
     /// The training time that the log says it had.

@@ -2,30 +2,35 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Match, Regex};
 
-use crate::support::text::{compile, one_line};
+use crate::support::text::{compile, is_among, one_line, words};
 
 pub const REASON_WIDTH: usize = 400;
 
 /// What trainers say when they stop by themselves.
 pub const CLOSING: &str = r"(?xi-u:
-    stopping[_\ ]early | stopped\ early
+    stopping[_\ ]early | stopped\ early | training\ early | ,\ stopping\.?$ | stopping\ training
     | early[_\ ]stop(ping|ped)?\s*($ | [.!] | (at|after|triggered)\b)
     | (time|wall[-_\ ]?clock)[_\ ](cap|limit)\ (reached|hit) | budget\ (reached|exhausted|exceeded)
-    | training\ (is\ |has\ )?(completed?|finished|done|ended)\b | (finished|done)\ training
+    | \btraining\ (is\ |has\ )?(completed?|finished|done|ended)\b | (finished|done)\ training
     | trainer\.fit`\ stopped | signaling\ trainer\ to\ stop
     | saved\ final\ weights | total\ training\ time | train_runtime
 )";
 /// What they say when they are stopped.
-pub const INTERRUPTION: &str =
-    "Detected KeyboardInterrupt|Received SIG(TERM|INT)|after receiving SIGTERM|^Terminated$";
+pub const INTERRUPTION: &str = "Detected KeyboardInterrupt|Received SIG(TERM|INT)|after receiving SIGTERM|^Terminated$|\
+     CANCELLED AT|oom[-_]kill";
+/// The words after which those are about an end that has not come, or about a part of the run.
+const NOT_YET: &str = "no not before for until estimated expected warmup pre";
 
 static CLOSES: LazyLock<Regex> = LazyLock::new(|| compile(CLOSING));
 static INTERRUPTS: LazyLock<Regex> = LazyLock::new(|| compile(INTERRUPTION));
 
 pub fn closes_training(line: &str) -> bool {
-    CLOSES.is_match(line)
+    let is_meant = |found: Match<'_>| {
+        words(&line[..found.start()]).last().is_none_or(|word| !is_among(NOT_YET, &word))
+    };
+    CLOSES.find_iter(line).any(is_meant)
 }
 
 /// The errors since the last step.

@@ -1,6 +1,11 @@
 //! Splits a line into named numbers. `loss: 3.1`, `loss=3.1`, `loss 3.1` and `"loss": 3.1` all
 //! give the same field, so that no trainer needs a parser of its own.
 
+use crate::support::text::is_among;
+
+/// The extensions of files whose names often hold a result.
+const CHECKPOINTS: &str = "ckpt pt pth bin safetensors h5 hdf5 keras npz pkl tar onnx json png";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Field<'a> {
     /// The word just before the number, or empty.
@@ -34,13 +39,24 @@ impl<'a> Field<'a> {
     /// The unit or multiplier after the number: `ms` in `3ms/step` and in `3 ms`.
     pub fn suffix(&self) -> &'a str {
         let spaced = self.rest.trim_start_matches(' ');
-        let after = spaced.trim_start_matches(char::is_alphabetic);
-        let is_next_key = spaced.len() < self.rest.len()
-            && after.trim_start().starts_with(|c: char| c.is_ascii_digit() || ":=_".contains(c));
+        let is_next_key = self.is_spaced() && starts_with_field(spaced);
         if is_next_key && self.unit != Unit::Seconds {
             return "";
         }
-        &spaced[..spaced.len() - after.len()]
+        &spaced[..spaced.len() - spaced.trim_start_matches(char::is_alphabetic).len()]
+    }
+
+    pub fn is_spaced(&self) -> bool {
+        self.rest.starts_with(' ')
+    }
+
+    /// The number without its unit.
+    pub fn number(&self) -> f64 {
+        Fields { line: self.printed, at: 0 }.number()
+    }
+
+    pub fn decimals(&self) -> Option<usize> {
+        self.printed.split_once('.').map(|(_, decimals)| decimals.len())
     }
 
     /// Whether the number ends where it was read to: not so in `1,25`, `1.2.3` or `[1.2, 1.3]`.
@@ -49,7 +65,10 @@ impl<'a> Field<'a> {
         let mut rest = self.rest.chars();
         let (next, following) = (rest.next(), digits(rest.as_str()));
         let leading = self.printed.trim_start_matches('-');
-        let decimals = leading.split_once('.').map(|(_, decimals)| decimals.len());
+        let decimals = self.decimals();
+        let is_index = decimals.is_none()
+            && self.rest.strip_prefix(": ").is_some_and(|rest| digits(rest.trim_start()) > 0);
+        let is_first_part = [" x 10", " × 10", " day"].iter().any(|own| self.rest.starts_with(own));
         let in_list = self.opens_list && digits(self.rest.trim_start_matches([',', ' ', '-'])) > 0;
         let goes_on = match next {
             Some(',') => following > 0 && decimals.is_none_or(|count| count == 3),
@@ -60,7 +79,7 @@ impl<'a> Field<'a> {
             }
             _ => false,
         };
-        !in_list && !goes_on
+        !(in_list || is_index || is_first_part || goes_on)
     }
 
     /// Whether it is a format in source code, as in `{loss:.4f}`. Some trainers print their source.
@@ -70,10 +89,19 @@ impl<'a> Field<'a> {
             .is_some_and(|end| end.starts_with('}'))
     }
 
+    /// Whether it is in a name such as `epoch=1-val_loss=0.75.ckpt`.
+    pub fn is_in_file_name(&self) -> bool {
+        let is_of_name = |c: char| c.is_ascii_alphanumeric() || "._-=/".contains(c);
+        let rest = &self.rest[..self.rest.len() - self.rest.trim_start_matches(is_of_name).len()];
+        let extension = rest.trim_end_matches('.').rsplit_once('.').map(|(_, extension)| extension);
+        extension.is_some_and(|own| is_among(CHECKPOINTS, own))
+    }
+
     /// The number in brackets of `batch (average)`, as timm and torchvision print it.
     pub fn average(&self) -> Option<Field<'a>> {
         let (inside, _) = self.rest.trim_start().strip_prefix('(')?.split_once(')')?;
-        fields(inside).next().filter(|own| own.printed == inside.trim())
+        let is_alike = |own: &Field<'_>| own.value >= 0.0 && own.decimals() == self.decimals();
+        fields(inside).next().filter(|own| own.printed == inside.trim() && is_alike(own))
     }
 
     /// The significant digits of a number with decimals, which its printer may have rounded.
@@ -115,7 +143,11 @@ impl<'a> Iterator for Fields<'a> {
                 }
             } else {
                 let joins = |joint: &&str| self.line[here..].starts_with(joint);
-                if !b" \t:=\"'+[~".contains(&byte) && !["-inf", "-nan", "│"].iter().any(joins) {
+                let is_cell_border = byte == b'|' && self.line.starts_with("| ");
+                if !is_cell_border
+                    && !b" \t:=\"'+[~".contains(&byte)
+                    && !["-inf", "-nan", "│"].iter().any(joins)
+                {
                     key = None;
                 }
                 self.at += self.line[here..].chars().next().map_or(1, char::len_utf8);
@@ -128,7 +160,7 @@ impl<'a> Iterator for Fields<'a> {
                 value,
                 printed: &self.line[here..self.at],
                 rest: &self.line[self.at..],
-                opens_list: self.line[..here].ends_with('['),
+                opens_list: self.line[..here].trim_end().ends_with('['),
                 total: None,
                 unit: Unit::None,
             };
@@ -263,8 +295,9 @@ impl<'a> Fields<'a> {
         let (word, seconds) = self.unit();
         let word_end = self.at;
         let smaller = seconds.map_or(0.0, |factor| self.smaller_units(factor));
-        let is_minimum = word == "min" && self.at == word_end && self.is_digit(self.spaces(0));
-        let starts_next_field = spaced && (is_minimum || matches!(self.peek(0), Some(b':' | b'=')));
+        let is_key = word == "min" || word.contains('/');
+        let has_value = is_key && self.at == word_end && self.is_digit(self.spaces(0));
+        let starts_next_field = spaced && (has_value || matches!(self.peek(0), Some(b':' | b'=')));
         match (seconds, word) {
             (Some(factor), _) if !starts_next_field => {
                 field.value = field.value * factor + smaller;
@@ -275,6 +308,14 @@ impl<'a> Fields<'a> {
             _ => field.unit = Unit::Other,
         }
     }
+}
+
+/// Whether a text starts with a name and its number, as `MB/s=300` and `mem (GB): 5` do.
+fn starts_with_field(text: &str) -> bool {
+    let is_of_name = |c: char| c.is_alphabetic() || "_/".contains(c);
+    let rest = text.trim_start_matches(is_of_name).trim_start();
+    let bracket = rest.strip_prefix('(').and_then(|own| own.split_once("):")).map(|_| ":");
+    bracket.unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit() || ":=".contains(c))
 }
 
 /// Whether a word is the type in a number's `repr`, as in `np.float64(1.25)`.
@@ -296,9 +337,9 @@ pub fn seconds_in(unit: &str) -> Option<f64> {
         "ns" => Some(1e-9),
         "us" | "µs" | "μs" | "usec" | "microseconds" => Some(1e-6),
         "ms" | "msec" | "milliseconds" => Some(0.001),
-        "s" | "sec" | "secs" | "seconds" => Some(1.0),
-        "m" | "min" | "mins" | "minutes" => Some(60.0),
-        "h" | "hours" => Some(3600.0),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60.0),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(3600.0),
         _ => None,
     }
 }

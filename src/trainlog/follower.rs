@@ -46,7 +46,7 @@ impl Follower {
     /// Follows a log, and any metrics file that overrules it.
     pub fn new(log: &Path, metrics: Option<&Path>, reader: LogReader) -> Self {
         Self {
-            metrics: metrics.map(|path| Followed::new(path, MetricsReader::beside(&reader))),
+            metrics: metrics.map(|path| Followed::new(path, MetricsReader::like(&reader))),
             log: Followed::new(log, reader),
             job: JobClock::start(),
             grew: false,

@@ -8,7 +8,10 @@ use crate::support::text::is_among;
 const ABOUT_OTHERS: &str = "best baseline previous target improvement improved delta change diff \
     gain std min max minimum maximum lowest highest expected";
 /// The words before a name that leave its meaning as it is.
-const PLAIN: &str = "final metric average avg mean lm set";
+const PLAIN: &str = "final metric average avg mean lm set s";
+
+/// The share of a run from which a last report counts as its end.
+pub const NEARLY_DONE: f64 = 0.95;
 
 /// The part of the data that a number is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +75,14 @@ impl Counter {
         Some(self.done / self.total?)
     }
 
+    pub fn or_total(self, total: Option<f64>) -> Self {
+        Self::new(self.done, self.total.or(total))
+    }
+
+    pub fn is_nearly_done(self) -> bool {
+        self.is_done() || self.share() >= Some(NEARLY_DONE)
+    }
+
     /// Whether it is at its end, which is one less for a counter that starts at 0.
     pub fn is_done(self) -> bool {
         self.total.is_none_or(|total| self.done + 1.0 >= total)
@@ -92,6 +103,7 @@ pub struct Line {
     pub epoch: Option<Counter>,
     /// Whether the epoch comes first, so that the other counters run within it.
     pub epoch_leads: bool,
+    pub starts_with_epoch: bool,
     pub fraction: Option<f64>,
     pub seconds: Option<f64>,
     /// A bare `time`, which is the elapsed time in some trainers and a step's in others.
@@ -110,6 +122,10 @@ pub struct Line {
 impl Line {
     pub fn has_loss(&self) -> bool {
         self.training_loss.or(self.validation_loss).is_some()
+    }
+
+    pub fn has_time(&self) -> bool {
+        self.fraction.or(self.seconds).or(self.remaining).is_some()
     }
 
     pub fn counter(&self) -> Option<Counter> {
@@ -154,6 +170,8 @@ struct LineContext {
     /// Whether the line sums up the run, so that its training loss is a mean over all of it.
     is_summary: bool,
     is_of_hugging_face: bool,
+    /// Whether the line is about one class, as in `class 9 accuracy: 63.1`.
+    is_of_one_class: bool,
     /// Whether an unknown word stands before the first field.
     is_labelled: Option<bool>,
     /// Whether a nameless number belongs to the field before it, as in `accuracy: 98/100 (98%)`.
@@ -170,11 +188,13 @@ impl LineParser {
     pub fn parse(&mut self, text: &str) -> Line {
         let mut line = Line::default();
         let mut context = LineContext::default();
-        for field in fields(text).filter(|field| !field.is_format()) {
+        for field in fields(text).filter(|field| !field.is_format() && !field.is_in_file_name()) {
             canonical(field.key, &mut self.key);
             canonical(field.before, &mut self.before);
-            // Megatron prints `lm loss value: 2.1`.
-            if self.key == "value" && !self.before.is_empty() && !self.metric.ends_with("value") {
+            // The name is the word before in `lm loss value: 2.1` and in `the loss is 2.1`.
+            let is_filler =
+                is_among("value is was", &self.key) && !self.metric.ends_with(&self.key);
+            if is_filler && !self.before.is_empty() {
                 let start = self.before.rfind('_').map_or(0, |joint| joint + 1);
                 self.key = self.before.split_off(start);
                 self.before.pop();
@@ -188,8 +208,11 @@ impl LineParser {
             }
             if !self.before.rsplit('_').take(2).any(|word| is_among(ABOUT_OTHERS, word)) {
                 let had_count = line.count.is_some();
+                let is_first = context.is_labelled.is_none() && self.before.is_empty();
+                line.starts_with_epoch |= is_first && self.key == "epoch";
                 self.read_result(&field, &mut line, &mut context);
-                line.count_is_held_out |= is_held_out && !had_count && line.count.is_some();
+                line.count_is_held_out |=
+                    is_held_out && field.opens_list && !had_count && line.count.is_some();
             }
         }
         line.training_loss.take_if(|_| context.is_summary);
@@ -200,23 +223,26 @@ impl LineParser {
     fn read_result(&self, field: &Field<'_>, line: &mut Line, context: &mut LineContext) {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
         let is_labelled = *context.is_labelled.get_or_insert_with(|| is_unknown(qualifier));
-        // Beside a count of batches, the first number is the last batch's.
-        let average = field.average().filter(|_| line.count.is_some()).unwrap_or(*field);
+        // Beside a count of an evaluation's batches, the first number is the last batch's.
+        let average = field.average().filter(|_| line.count_is_held_out).unwrap_or(*field);
         let of_training_split = context.split == Some(Split::Train)
-            && (qualifier == "train" || line.training_loss.is_some());
+            && (self.before.rsplit('_').take(2).any(|word| word == "train")
+                || line.training_loss.is_some());
         if field.unit != Unit::Bar
             && let Some(named) = self.names_metric(qualifier, context.split, of_training_split)
             && (!named.is_doubtful || line.metric.is_none())
         {
             let Value { number, digits, .. } = Value::of(&average, &self.unit);
-            line.metric = Some(Value { number, digits, is_labelled, ..named });
+            let is_doubtful = named.is_doubtful || context.is_of_one_class;
+            line.metric = Some(Value { number, digits, is_labelled, is_doubtful, ..named });
         }
+        context.is_of_one_class |= is_among("class label category", &self.key);
         context.is_summary |= self.key == "train_runtime";
         context.is_of_hugging_face |= self.key == "val_runtime";
         let after_other_field = std::mem::take(&mut context.after_other_field);
         let can_be_loss = matches!(field.unit, Unit::None | Unit::Other);
         match loss_split(&self.key, qualifier, context.split).filter(|_| can_be_loss) {
-            Some(_) if !field.is_whole() => {}
+            Some(_) if !field.is_whole() || field.total.is_some() => {}
             Some(Split::Train) => _ = line.training_loss.get_or_insert(field.value),
             Some(split) if line.validation_loss.is_none() => {
                 line.validation_loss = Some(average.value);
@@ -294,13 +320,18 @@ fn read_position(key: &str, qualifier: &str, field: &Field<'_>, line: &mut Line)
         ) => line.step = counter,
         // A date such as 2026/08/21 is no counter.
         ("" | "batch" | "train" | "val" | "test", Unit::None)
-            if field.total.is_some_and(|total| value <= total + 1.0) =>
+            if field.total.is_some_and(|total| value <= total + 1.0)
+                && (field.opens_list || Split::named(key).is_none()) =>
         {
             line.count = line.count.or(counter)
         }
-        // timm prints `Train: 3 [50/200]`.
-        ("epoch" | "train", _) if key == "epoch" || field.rest.starts_with(" [") => {
-            line.epoch_leads = line.counter().is_none();
+        // timm prints `Train: 3 [50/200]`, and others `[3][50/200]`.
+        ("epoch" | "train" | "", _)
+            if key == "epoch"
+                || field.rest.starts_with(if key.is_empty() { "][" } else { " [" }) =>
+        {
+            line.epoch_leads =
+                line.counter().is_none() && !line.has_loss() && line.metric.is_none();
             line.epoch = counter;
         }
         (

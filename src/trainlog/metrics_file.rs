@@ -6,6 +6,7 @@ use super::line::{Counter, Line, Value};
 use super::run::Run;
 use super::{LogReader, Reading};
 use crate::record::Metric;
+use crate::record::curve::Kind;
 use crate::support::python_json::replace_not_finite;
 use crate::support::text::one_line;
 
@@ -24,7 +25,7 @@ pub struct MetricsReader {
 
 impl MetricsReader {
     /// A reader with the settings of one that has not read anything yet.
-    pub fn beside(log: &LogReader) -> Self {
+    pub fn like(log: &LogReader) -> Self {
         let (metric, run) = (log.metric.clone(), log.run.clone());
         Self { metric, run, lines: 0, gives_metric: false, flaw: None }
     }
@@ -66,8 +67,8 @@ impl MetricsReader {
             step: number("step")?.map(|step| Counter::new(step, total_steps)),
             fraction: number("progress")?,
             seconds: number("seconds")?,
-            training_loss: number("loss")?,
-            validation_loss: number("val_loss")?,
+            training_loss: number("loss")?.or(number("train_loss")?),
+            validation_loss: number("val_loss")?.or(number("eval_loss")?),
             metric: metric.map(|number| Value { number: Some(number), ..Value::default() }),
             ..Line::default()
         })
@@ -76,7 +77,10 @@ impl MetricsReader {
     /// The log's reading, with the curve, the result and the other numbers that this file gives.
     pub fn overrule(&self, mut log: Reading) -> Reading {
         let told = self.run.clone().into_reading(&self.metric, false);
-        if !told.curve.is_empty() || told.curve.divergence.is_some() {
+        // A single validation loss is only the result.
+        let is_curve =
+            told.curve.points.len() > 1 || told.curve.of_kind(Kind::Training).count() > 0;
+        if is_curve || told.curve.divergence.is_some() {
             log.curve = told.curve;
         }
         log.numbers.extend(told.numbers);

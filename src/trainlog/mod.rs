@@ -1,6 +1,7 @@
 //! From a trainer's output to its loss curve and final metric.
 
 mod columns;
+mod counters;
 mod ending;
 mod fields;
 mod flood;

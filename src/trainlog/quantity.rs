@@ -43,9 +43,11 @@ impl MetricUnit {
     /// A field's value in the name's unit. Without one, times are in seconds and sizes in bytes.
     pub fn read(&self, field: &Field<'_>) -> Option<f64> {
         let after_arrow =
-            ["->", "→"].iter().find_map(|arrow| field.rest.trim_start().strip_prefix(arrow));
+            ["->", "=>", "→"].iter().find_map(|arrow| field.rest.trim_start().strip_prefix(arrow));
         if let Some(new) = after_arrow.and_then(|rest| fields(rest).next())
             && new.key.is_empty()
+            && (new.suffix(), new.decimals().is_some())
+                == (field.suffix(), field.decimals().is_some())
         {
             return self.read(&Field { rest: new.rest.split(['>', '→']).next()?, ..new });
         }
@@ -54,7 +56,12 @@ impl MetricUnit {
         }
         let suffix = field.suffix();
         match (field.total, field.unit) {
-            (Some(total), _) => Some(field.value / total),
+            (Some(total), _) => {
+                let is_count = field.decimals().is_none() && total.fract() == 0.0;
+                (is_count && field.value <= total).then_some(field.value / total)
+            }
+            // The word after a loss or an accuracy is no unit of it.
+            _ if self.is_small && field.is_spaced() => Some(field.number()),
             // It may be minutes, metres or millions.
             (None, Unit::Seconds) if suffix == "m" && !self.is_time => None,
             (None, Unit::Seconds) => self.convert(field.value, "s"),
@@ -143,6 +150,11 @@ mod tests {
             ("val_bpb", "Array(1.25, dtype=float32)", 1.25),
             ("val_bpb", "array(1.e-03)", 0.001),
             ("reward", "−1.5", -1.5),
+            ("time", "1.5 hr", 5400.0),
+            ("score", "1.25 ms/step 31", 1.25),
+            ("score", "1.25 TFLOP/s/GPU: 30", 1.25),
+            ("score", "1.25 -> 12.5MB", 1.25),
+            ("val_loss", "1.25 ms", 1.25),
         ] {
             assert_eq!(read(name, text), Some(value), "{name}: {text}");
         }
@@ -161,6 +173,10 @@ mod tests {
             "[1.2, 1.3]",
             "3fa9",
             "3m",
+            "76.1/92.9",
+            "50: 0.61",
+            "tensor([ 1.25, 1.5])",
+            "2 days, 1:00:00",
             "1.2×10^-3",
         ] {
             assert_eq!(read("score", text), None, "{text}");

@@ -11,6 +11,7 @@ use super::line::{Line, LineParser};
 use super::run::Run;
 use super::{Patterns, Reading, Tail};
 use crate::record::Metric;
+use crate::record::curve::Curve;
 use crate::support::text::without_colours;
 
 #[derive(Clone, Debug)]
@@ -46,6 +47,12 @@ impl LogReader {
         }
     }
 
+    /// The same reader, for a run that is compared with this baseline while it is still going.
+    pub fn beside(mut self, baseline: Option<&Curve>) -> Self {
+        baseline.inspect(|baseline| self.run.count_like(baseline));
+        self
+    }
+
     pub fn read_file(mut self, path: &Path) -> Result<Reading> {
         let mut tail = Tail::open(path)?;
         tail.read_lines(|line| self.read_line(line, None))?;
@@ -68,8 +75,9 @@ impl LogReader {
             plain = plain.replace('\u{a0}', " ").into();
         }
         let text = Some(plain.trim()).filter(|text| !text.is_empty())?;
-        self.has_source |= text.starts_with("def ");
-        if self.has_source && text.contains(" = ") && self.run.recorder.curve.is_empty() {
+        self.has_source |= plain.starts_with("def ");
+        if self.has_source && text.matches(" = ").count() == 1 && self.run.recorder.curve.is_empty()
+        {
             return None;
         }
         let named = self.with_names(text, plain.starts_with("  "));

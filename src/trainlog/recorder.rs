@@ -57,11 +57,9 @@ impl Recorder {
         self.curve.divergence.get_or_insert(Divergence { at, after_points });
     }
 
-    /// Takes back the times, which have turned out to be each step's own.
-    pub fn forget_seconds(&mut self) {
+    /// Corrects every position so far, when the log turns out to have meant something else.
+    pub fn correct(&mut self, correction: impl Fn(&mut Position)) {
         let points = self.curve.points.iter_mut().map(|point| &mut point.at);
-        for at in points.chain(self.curve.evaluations.iter_mut().map(|own| &mut own.at)) {
-            at.seconds = None;
-        }
+        points.chain(self.curve.evaluations.iter_mut().map(|own| &mut own.at)).for_each(correction);
     }
 }

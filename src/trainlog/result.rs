@@ -14,6 +14,8 @@ pub struct Report {
     pub is_closing: bool,
     /// Whether it ended one of Keras's epochs. The next heading follows at once, if there is one.
     pub ends_epoch: bool,
+    /// Whether its line is of a batch before its epoch's end.
+    pub is_mid_epoch: bool,
     /// Whether it is the trainer's last word if no other follows. Hugging Face and Lightning
     /// evaluate no more once they have said that training is over.
     pub stands_at_closing: bool,

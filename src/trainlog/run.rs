@@ -9,7 +9,7 @@ use super::recorder::Recorder;
 use super::result::{Extent, Report, Reports};
 use super::summary::Summary;
 use crate::record::Metric;
-use crate::record::curve::{Curve, Kind, Position};
+use crate::record::curve::{Counting, Curve, Kind, Position};
 use crate::support::text::{one_line, words};
 
 /// Everything that a log has said.
@@ -36,6 +36,8 @@ pub struct Reading {
 pub struct Run {
     configured_budget: Option<f64>,
     progress: Progress,
+    /// The clock at the first sign of training. The start-up before it differs from run to run.
+    clock_start: Option<f64>,
     stage: Stage,
     /// Whether training has gone on after the trainer said that it was over.
     closings_mislead: bool,
@@ -56,13 +58,21 @@ enum Stage {
     Training,
     /// The trainer has said that training is over, here and out of so many steps.
     Closed { at: Position, total_steps: Option<f64> },
-    /// It trains again with another counter, as it does to quantise or at test time.
-    Afterwards,
+    /// It trains again with another counter, as it does to quantise or at test time, and has
+    /// stopped short of that counter's end, if it has one.
+    Afterwards { is_unfinished: bool },
 }
 
 impl Run {
     pub fn new(configured_budget: Option<f64>) -> Self {
         Self { configured_budget, ..Self::default() }
+    }
+
+    /// Makes the first epoch of this run count as its baseline's did, once that had started again.
+    pub fn count_like(&mut self, baseline: &Curve) {
+        if baseline.counting == Counting::Batches {
+            self.progress.counters.counting = Counting::Batches;
+        }
     }
 
     /// Takes in a line with its text, and says whether it has a position of its own.
@@ -74,9 +84,14 @@ impl Run {
         let is_last_frame = !self.progress.at.is_known()
             && self.errors.last.is_none()
             && line.epoch.is_some()
-            && text.contains(" • ");
+            && text.contains(" • ")
+            && text.contains('━');
         let ends_epoch =
             line.count.and_then(Counter::share) == Some(1.0) && text.contains("s/step");
+        if line.has_loss() || line.epoch_leads {
+            self.clock_start = self.clock_start.or(clock);
+        }
+        let clock = clock.map(|now| now - self.clock_start.unwrap_or(now));
         let before = self.progress.at;
         self.drop_unfinished_values(&mut line);
         let placed = self.advance(&line);
@@ -123,7 +138,7 @@ impl Run {
         if line.count_is_held_out {
             self.on_bar = [None; 2];
         }
-        if self.progress.is_evaluation_pass(line) {
+        if self.progress.counters.is_evaluation_pass(line) {
             let Line { validation_loss, loss_is_of_test, metric, .. } = *line;
             let is_done = line.count.is_some_and(Counter::is_done);
             *line = Line::default();
@@ -143,32 +158,41 @@ impl Run {
 
     /// Moves on to a line's position, and says whether it is a result with a position of its own.
     fn advance(&mut self, line: &Line) -> bool {
-        let (before, was_timed) = (self.progress.at, !self.progress.time_is_per_step);
+        let before = self.progress.at;
         self.progress.budget = line.budget.or(self.progress.budget);
         if !line.has_loss() && line.metric.is_none() {
+            let opens_epoch = self.progress.counters.opens_epoch(line);
             self.progress.note(line);
-            let has_ended_epoch = self.reports.current.as_ref().is_some_and(|own| own.ends_epoch);
-            let has_stepped = self.progress.at.step != before.step && before.is_known();
-            if has_stepped
-                || has_ended_epoch && line.epoch.is_some_and(|epoch| epoch.total.is_some())
-            {
+            if opens_epoch || (before.is_known() && self.progress.at.step != before.step) {
                 self.reports.outdate();
             }
             return false;
         }
+        let doubts = |own: &Progress| (own.time_is_per_step, own.counts_batches());
+        let (had_step_times, had_batches) = doubts(&self.progress);
         let placed = self.progress.advance(line, self.configured_budget);
-        if was_timed && self.progress.time_is_per_step {
-            self.recorder.forget_seconds();
+        let (has_step_times, has_batches) = doubts(&self.progress);
+        if has_step_times && !had_step_times {
+            self.recorder.correct(|at| at.seconds = None);
+        }
+        if has_batches && !had_batches {
+            self.recorder.correct(|at| at.fraction = None);
         }
         let at = self.progress.at;
         let moved = if line.step.is_some() { at.step != before.step } else { at != before };
         if moved && line.training_loss.is_some() {
             self.reports.outdate();
             (self.errors, self.summary) = Default::default();
-            if let Stage::Closed { at: end, total_steps } = self.stage {
-                let goes_on = at.is_beyond(&end) && self.progress.total_steps == total_steps;
-                self.stage = if goes_on { Stage::Training } else { Stage::Afterwards };
-                self.closings_mislead |= goes_on;
+            let is_unfinished =
+                line.counter().or(line.epoch).is_some_and(|own| !own.is_nearly_done());
+            match self.stage {
+                Stage::Training => {}
+                Stage::Closed { at: end, total_steps }
+                    if at.is_beyond(&end) && self.progress.counters.total_steps == total_steps =>
+                {
+                    (self.stage, self.closings_mislead) = (Stage::Training, true);
+                }
+                _ => self.stage = Stage::Afterwards { is_unfinished },
             }
         }
         placed
@@ -182,7 +206,8 @@ impl Run {
         let is_untimed_run = clock.is_some() && !at.is_known();
         // Lightning empties an epoch's bar before it gives it the next number.
         let went_back = line.is_bar && before.is_beyond(&at);
-        if at.fraction.or(at.seconds).is_none() {
+        // A counted share gets the clock too, since it may turn out to be only of an epoch.
+        if at.seconds.is_none() && !line.has_time() {
             at.seconds = clock;
         }
         self.has_validation_set |= line.validation_loss.is_some() && !line.loss_is_of_test;
@@ -223,14 +248,18 @@ impl Run {
                 line.counter().is_none_or(|own| own.is_done() || Some(own.done) == at.step)
                     || line.is_bar
             }
-            Stage::Afterwards => line.counter().or(line.epoch).is_none(),
+            Stage::Afterwards { is_unfinished } => {
+                !is_unfinished && line.counter().or(line.epoch).is_none()
+            }
         };
         let stands_at_closing = line.promises_closing || (line.is_bar && value.is_held_out());
+        let is_mid_epoch = line.epoch_leads && line.counter().is_some_and(|own| !own.is_done());
         let line =
             if value.number.is_none() { one_line(text, REASON_WIDTH) } else { String::new() };
         let report =
             Report { value, line, is_closing, ends_epoch, stands_at_closing, ..Report::default() };
-        self.reports.note(Report { is_periodic: placed, ..report });
+        let is_periodic = placed || matches!(self.stage, Stage::Afterwards { is_unfinished: true });
+        self.reports.note(Report { is_periodic, is_mid_epoch, ..report });
     }
 
     /// Takes in a line with no position, which may be of the summary or an error.
@@ -252,7 +281,7 @@ impl Run {
         if self.closings_mislead {
             return;
         }
-        let (at, total_steps) = (self.progress.at, self.progress.total_steps);
+        let (at, total_steps) = (self.progress.at, self.progress.counters.total_steps);
         if line.step.is_some_and(|own| own.total == total_steps && Some(own.done - 1.0) > at.step) {
             self.reports.outdate();
         }
@@ -266,7 +295,8 @@ impl Run {
     pub fn into_reading(self, metric: &Metric, is_redrawing: bool) -> Reading {
         let current = self.reports.current.as_ref();
         let has_failed = current.is_some_and(|own| own.is_periodic && own.is_followed_by_error);
-        let is_open = is_redrawing || self.promises_closing;
+        let is_open =
+            is_redrawing || self.promises_closing || current.is_some_and(|own| own.is_mid_epoch);
         let is_complete = self.progress.is_complete(self.configured_budget, has_failed || is_open);
         let is_complete = is_complete.or(is_open.then_some(false));
         let extent = Extent { is_complete, is_at_last_line: self.progress.is_at_last_line() };
@@ -283,7 +313,11 @@ impl Run {
             digits: current.and_then(|report| report.value.digits),
             error: self.errors.last,
             numbers: self.summary.numbers,
-            curve: Curve { budget_seconds: self.progress.budget, ..self.recorder.curve },
+            curve: Curve {
+                budget_seconds: self.progress.budget,
+                counting: self.progress.counters.counting,
+                ..self.recorder.curve
+            },
         }
     }
 

@@ -208,3 +208,66 @@ fn plain_loops_over_epochs_and_steps() {
         check("val_loss", table, 2.5, &[3.0, 2.0], &[2.5]);
     }
 }
+
+#[test]
+fn epochs_that_are_headings_above_bare_values() {
+    let log =
+        "Epoch 1/2\nTrain Loss: 0.9\nVal Loss: 0.8\n✂Epoch 2/2\n✂Train Loss: 0.7\n✂Val Loss: 0.6\n";
+    check("val_loss", log, 0.6, &[0.9, 0.7], &[0.8, 0.6]);
+    let epoch = |number| {
+        format!(
+            "Epoch {number}\n✂loss: 2.0  [  64/600]\nloss: 1.0  [ 576/600]\nAccuracy: 7{number}.0%\n"
+        )
+    };
+    let log = epoch(1) + &epoch(2);
+    check("accuracy", &log, 72.0, &[2.0, 1.0, 2.0, 1.0], &[]);
+    let last = *read("accuracy", &log.replace('✂', "")).curve.points.last().unwrap();
+    assert_eq!((last.at.step, last.at.fraction), (Some(1176.0), None));
+}
+
+#[test]
+fn a_counter_that_starts_again_is_no_share_of_the_run() {
+    let epoch = |number, cut| {
+        format!(
+            "\r 10%|  | 1/10 [00:00<00:01, loss=3]\r 80%|█ | 8/10 [00:01<00:00, loss=2]\r     \r\
+             Epoch {number}/3: Train Loss: 2.5, Val Loss: 1.{number}\n{cut}"
+        )
+    };
+    let log = epoch(1, "") + &epoch(2, "✂") + &epoch(3, "");
+    check("val_loss", &log, 1.3, &[3.0, 2.0, 2.5].repeat(3), &[1.1, 1.2, 1.3]);
+    let baseline = read("val_loss", &log.replace('✂', "")).curve;
+    assert!(baseline.points.iter().all(|point| point.at.fraction.is_none()));
+    assert!(baseline.points.is_sorted_by_key(|point| point.at.step));
+
+    let reader = LogReader::new(&Metric::val_bpb(), &Patterns::default(), None);
+    let mut run = reader.beside(Some(&baseline));
+    run.read_line("1/10 loss=3", Some(60.0));
+    let at = run.reading("8/10 loss=2", Some(67.0)).curve.points[1].at;
+    assert_eq!((at.fraction, at.seconds), (None, Some(7.0)));
+}
+
+#[test]
+fn words_and_names_that_only_look_like_an_end_or_a_result() {
+    for last in [
+        "4 epochs until early stopping",
+        "Estimated total training time: 5h",
+        "Saved to ckpt/epoch=1-val_loss=0.75.ckpt",
+        "Epoch 1/50 • loss 3.0 • val_loss 2.5",
+        "Training complete\nstep 20/200 loss 2\nval_loss: 1.5",
+    ] {
+        let log = format!("step 10/100 loss 3.0\nstep 10/100 val_loss 1.9\n{last}\n");
+        assert_eq!(read("val_loss", &log).metric, None, "{last}");
+    }
+    for (metric, log, result) in [
+        ("val_loss", "step 9 val_loss 1.9\nJOB 7 CANCELLED AT 10:00 DUE TO TIME LIMIT\n", None),
+        ("Acc@1", " * Acc@1 61.0\nEpoch: [1][ 10/100] Loss 2.0 (2.1) Acc@1 90.0 (80.0)\n", None),
+        ("val_loss", "train/val loss: 0.50/0.80\n", None),
+        ("val_loss", "[100/100] val_loss: 1.25 (0.02)\n", Some(1.25)),
+        ("val_loss", "  def forward(ctx):\nThe final validation loss is 1.25\n", Some(1.25)),
+        ("accuracy", "Test: 97/100 correct, accuracy: 0.97\nclass 9 accuracy: 0.5\n", Some(0.97)),
+        ("rmse", "[100] training's rmse: 0.63 valid_1's rmse: 0.73\n", Some(0.73)),
+        ("ep_rew_mean", "|    ep_rew_mean     | 200      |\n", Some(200.0)),
+    ] {
+        assert_eq!(read(metric, log).metric, result, "{log}");
+    }
+}

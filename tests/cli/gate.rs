@@ -68,12 +68,12 @@ fn the_brief_shows_how_far_an_aborted_run_trailed() {
     let folder = with_curve();
     folder.write("worse.log", stock_log(1.2, 30));
     folder.ok("log -d optimizer -m worse --early-abort --from-log worse.log");
-    folder.ok("brief").says("#2 aborted (loss +20.0% at 30% of the budget)");
+    folder.ok("brief").says("#2 aborted (gap +20.0%, stopped at 30% of the budget)");
 
     let folder = Folder::night();
     folder.edit(1.1, PAUSE);
     folder.ok("try -d optimizer -m worse");
-    folder.ok("brief").says("#2 aborted (loss +10.0% at 30% of the budget)");
+    folder.ok("brief").says("#2 aborted (gap +10.0%, stopped at 30% of the budget)");
 }
 
 #[test]

@@ -13,6 +13,8 @@ fn a_known_name_needs_no_flag_and_any_other_is_asked_about() {
     folder.run("init --command true --metric widgets").exits(2).says("--lower-is-better");
     assert_eq!(folder.sh("ls -A").stdout, ".git\n");
     folder.ok("init --command true --metric tokens_per_sec").says("(higher is better)");
+    folder.write("duse.toml", folder.read("duse.toml").replace("tokens_per_sec", "latency_ms"));
+    folder.ok("metric").says("latency_ms (lower is better)");
     folder.ok("init --metric widgets --lower-is-better").says("widgets (lower is better)");
     folder.ok("init --metric widgets").says("widgets (lower is better)");
 
@@ -116,6 +118,14 @@ fn a_metrics_file_overrules_the_log() {
         folder.edit(0.2, &format!("{}; {then}", tell(lines)));
         folder.ok("try -d optimizer -m told").says(said);
     }
+}
+
+#[test]
+fn a_metrics_file_with_only_the_result_leaves_the_curve_to_the_log() {
+    let folder = Folder::repository();
+    folder.edit(1.0, r#"echo '{"val_bpb": 0.5, "val_loss": 2}' > "$DUSE_METRICS""#);
+    folder.git("commit -qam tell");
+    folder.ok("try -m baseline").says("val_bpb 0.500000").says("100 points of training loss");
 }
 
 #[test]

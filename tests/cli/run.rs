@@ -28,11 +28,13 @@ struct Summary {
     input_tokens: u64,
     output_tokens: u64,
     cost: Option<f64>,
+    usage_estimated: bool,
 }
 
 fn summary(ran: &Ran) -> Summary {
     let summary: Summary = serde_json::from_value(ran.json()).unwrap();
     assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
+    assert!(!summary.usage_estimated);
     assert_eq!(summary.success_rate, summary.total_success as f64 / summary.total_submitted as f64);
     assert_eq!(
         summary.lineage_graph,

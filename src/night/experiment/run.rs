@@ -21,6 +21,7 @@ use crate::record::State;
 use crate::record::curve::Curve;
 use crate::record::event::{Event, RunProgress};
 use crate::support::numbers::some_of;
+use crate::trainlog::LogReader;
 
 const ERROR_LINES: usize = 6;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,6 +51,7 @@ struct Runner<'a> {
     lease: &'a RunLease,
     /// The memory as it was when the run began.
     memory: &'a Memory,
+    reader: LogReader,
     watch: &'a mut Watch,
 }
 
@@ -60,10 +62,11 @@ pub fn run(
     watch: &mut Watch,
 ) -> Result<RunResult> {
     let memory = &cx.store.read()?;
-    let mut runner = Runner { cx, plan, lease, memory, watch };
     let baseline = plan.baseline.map(|id| memory.get(id)).transpose()?;
     let gated = baseline.filter(|_| !plan.request.no_gate && !plan.request.repeat);
     let baseline_curve = gated.map(|record| memory.curve_of(record)).transpose()?.flatten();
+    let reader = memory.log_reader().beside(baseline_curve.as_ref());
+    let mut runner = Runner { cx, plan, lease, memory, reader, watch };
     let options = GateOptions {
         keep: baseline,
         dimension: plan.request.dimension.clone(),
@@ -141,7 +144,7 @@ impl Runner<'_> {
         seed: u64,
         gate: Option<&dyn Fn(&Curve) -> Ruling>,
     ) -> Result<Run> {
-        let Self { cx, plan, lease, memory, .. } = *self;
+        let Self { cx, plan, lease, .. } = *self;
         let log = &self.log(log_suffix);
         let mut last_told: Option<Instant> = None;
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
@@ -160,7 +163,7 @@ impl Runner<'_> {
                 folder: &cx.checkout.work_folder,
                 seed,
                 log,
-                reader: memory.log_reader(),
+                reader: self.reader.clone(),
                 timeout: Duration::from_secs_f64(plan.timeout_seconds),
                 cancel: cx.cancel,
                 gate,

@@ -3,7 +3,7 @@
 use super::axis::{Axis, SLACK};
 use super::published::gap;
 use super::ruling::{DecidedBy, Decision, Ruling};
-use crate::record::curve::{Curve, Kind, Point, Position};
+use crate::record::curve::{Counting, Curve, Kind, Point, Position};
 
 /// The share of the budget up to which a model counts as untrained, if it has made no second step.
 const UNTRAINED: f64 = 0.02;
@@ -12,38 +12,38 @@ const UNTRAINED: f64 = 0.02;
 const OTHER_SCALE: (f64, f64) = (0.03, 0.065);
 /// The share of the budget up to which the gate waits for a run's first evaluation.
 const LONGEST_WAIT: f64 = 0.35;
-/// How much later than the baseline a run may evaluate, and still be waited for.
-const LATENESS: f64 = 0.05;
+/// How far apart the two runs' first evaluations may be, and still be the same one.
+const NEARNESS: f64 = 0.05;
 
 /// The ruling on a run whose loss was markedly higher before any training, as with a larger
 /// vocabulary or a further term in the loss.
 pub fn other_scale(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Ruling> {
-    let first_losses = |kind| {
+    let higher_first_loss = |kind| {
         let [own, theirs] =
             [run, &baseline.points].map(|all| all.iter().find(|own| own.kind == kind));
         let (own, theirs) = own.zip(theirs)?;
-        let is_untrained = [own, theirs].iter().all(|point| is_untrained(&point.at, axis));
-        is_untrained.then_some((kind, own.loss, theirs.loss))
+        // A loss that is itself the metric can only be on the metric's scale.
+        let is_metric = baseline.evaluations.first().is_some_and(|own| own.value == theirs.loss);
+        let are_untrained = [own, theirs].iter().all(|own| is_untrained(&own.at, baseline, axis));
+        let gap = gap(own.loss, theirs.loss).filter(|_| are_untrained && !is_metric)?;
+        (gap > OTHER_SCALE.1 || gap > OTHER_SCALE.0 && gap > 3.0 * chance_gap(baseline, kind))
+            .then_some((own.loss, theirs.loss))
     };
-    let (kind, loss, baseline_loss) =
-        [Kind::Training, Kind::Validation].into_iter().find_map(first_losses)?;
-    // A loss that is itself the metric can only be on the metric's scale.
-    let is_metric = baseline.evaluations.first().is_some_and(|own| own.value == baseline_loss);
-    let least = (3.0 * chance_gap(baseline, kind)).clamp(OTHER_SCALE.0, OTHER_SCALE.1);
+    let (loss, baseline_loss) =
+        [Kind::Training, Kind::Validation].into_iter().find_map(higher_first_loss)?;
     let reason = format!(
         "the loss before training was {loss:.4} and the baseline's {baseline_loss:.4}, so the two \
          are on different scales and are not compared"
     );
-    (!is_metric && gap(loss, baseline_loss)? > least).then(|| Ruling {
-        verdict: Decision::Continue,
-        rule: DecidedBy::Scale,
-        is_last_look: true,
-        ..Ruling::wait(reason)
-    })
+    let (verdict, rule) = (Decision::Continue, DecidedBy::Scale);
+    Some(Ruling { verdict, rule, is_last_look: true, ..Ruling::wait(reason) })
 }
 
-fn is_untrained(at: &Position, axis: Axis) -> bool {
-    axis.place(at).is_some_and(|share| share <= UNTRAINED) && at.step.is_none_or(|step| step <= 1.0)
+/// Whether a position in a log like this curve's is before a second step.
+fn is_untrained(at: &Position, curve: &Curve, axis: Axis) -> bool {
+    let is_first = at.step.map_or(at.fraction.is_some(), |step| step <= 1.0);
+    let is_early = axis.place(at).is_some_and(|share| share <= UNTRAINED);
+    is_first && is_early && curve.counting != Counting::Epochs
 }
 
 /// The standard deviation of the gap between two single losses, from how rough a curve is.
@@ -62,7 +62,7 @@ pub enum Standing {
     /// It trails, or the logs do not tell.
     #[default]
     NoLead,
-    /// Its first evaluation is about to come.
+    /// An evaluation that can be compared with the baseline's is still to come.
     Awaited,
     Leads {
         value: f64,
@@ -77,9 +77,10 @@ impl Standing {
         let (verdict, reason) = match self {
             _ if ruling.verdict != Decision::Abort => return ruling,
             Self::NoLead => return ruling,
-            Self::Awaited => {
-                (Decision::Wait, "the loss trails, but the first evaluation is due".to_owned())
-            }
+            Self::Awaited => (
+                Decision::Wait,
+                "the loss trails, but an evaluation to compare is still to come".to_owned(),
+            ),
             Self::Leads { value, baseline_value, share } => (
                 Decision::Continue,
                 format!(
@@ -122,7 +123,7 @@ impl Standings {
             } else {
                 losses.map(|(index, own)| (index, own.at, own.loss)).collect()
             };
-            let trained = all.into_iter().filter(|(_, at, _)| !is_untrained(at, axis));
+            let trained = all.into_iter().filter(|(_, at, _)| !is_untrained(at, curve, axis));
             Vec::from_iter(
                 trained.filter_map(|(index, at, own)| Some((index, axis.place(&at)?, own))),
             )
@@ -144,9 +145,12 @@ impl Standings {
         };
         let known = self.own.partition_point(|(after_points, ..)| *after_points <= index);
         let Some(&(_, share, value)) = self.own[..known].last() else {
-            let is_due = first <= LONGEST_WAIT + SLACK && now <= first + LATENESS;
+            let is_due = first <= LONGEST_WAIT + SLACK && now <= first + NEARNESS;
             return if is_due { Standing::Awaited } else { Standing::NoLead };
         };
+        if share < first - NEARNESS {
+            return Standing::Awaited;
+        }
         let baseline_value = self.baseline_at(share);
         if self.sign * (value - baseline_value) <= self.tolerance * baseline_value.abs() {
             Standing::Leads { value, baseline_value, share }

@@ -342,6 +342,14 @@ mod tests {
     }
 
     #[test]
+    fn an_evaluation_before_the_baselines_first_is_not_held_against_a_run() {
+        let mut baseline = evaluated(behind(|_| 0.0), 1.0);
+        baseline.evaluations.remove(1);
+        let run = evaluated(behind(|_| 0.2), 0.97);
+        assert_eq!(ruling(&History::default(), &run, &baseline).verdict, Decision::Continue);
+    }
+
+    #[test]
     fn a_larger_vocabulary_is_neither_stopped_nor_learned_from() {
         let larger = curve(|share| 1.08 * (3.0 + 4.0 * (-4.0 * share).exp()));
         for history in both_stages() {
