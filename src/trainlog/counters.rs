@@ -80,7 +80,8 @@ impl Counters {
     pub fn note_heading(&mut self, line: &Line, has_begun: bool) -> Option<f64> {
         let epoch = line.epoch.filter(|_| line.counter().is_none())?;
         self.headings_lead |= !has_begun && line.starts_with_epoch;
-        if epoch.total.is_none() && !(self.headings_lead && line.starts_with_epoch) {
+        let is_first = self.heading.is_none() && self.headings_lead && line.starts_with_epoch;
+        if epoch.total.is_none() && !is_first && !self.opens_epoch(line) {
             return None;
         }
         self.heading = Some(Heading { epoch, has_values: false, count: None, is_past_end: false });
@@ -188,10 +189,9 @@ impl Counters {
     fn count_epoch(&mut self, epoch: Counter) -> Count {
         let Some(plain) = self.plain else {
             if self.longest_epoch > 0.0 {
-                return (
-                    Some((self.epochs.before(epoch) + 1.0) * self.longest_epoch),
-                    epoch.share(),
-                );
+                let finished = self.epochs.before(epoch) + 1.0;
+                let share = epoch.total.map(|epochs| finished / epochs);
+                return (Some(finished * self.longest_epoch), share);
             }
             self.counting = Counting::Epochs;
             self.total_steps = epoch.total.or(self.total_steps);

@@ -89,6 +89,12 @@ impl<'a> Field<'a> {
             .is_some_and(|end| end.starts_with('}'))
     }
 
+    pub fn is_day_and_time(&self) -> bool {
+        let is_date =
+            matches!(self.rest.as_bytes(), [b'/', _, _, b' ', _, _, b':', _, _, b':', ..]);
+        is_date && self.printed.len() == 2
+    }
+
     /// Whether it is in a name such as `epoch=1-val_loss=0.75.ckpt`.
     pub fn is_in_file_name(&self) -> bool {
         let is_of_name = |c: char| c.is_ascii_alphanumeric() || "._-=/".contains(c);

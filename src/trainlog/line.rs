@@ -44,7 +44,8 @@ pub struct Value {
     pub is_doubtful: bool,
     /// Its line starts with such a word, as in `quantized val_loss: 2.1 val_bpb: 1.2`.
     pub is_labelled: bool,
-    /// It is the test set's, where the validation set's is asked for. Some trainers call that one so.
+    /// It counts only if the log has no value under the name itself. Some trainers call their
+    /// validation set the test set.
     pub is_stand_in: bool,
 }
 
@@ -228,8 +229,19 @@ impl LineParser {
         let of_training_split = context.split == Some(Split::Train)
             && (self.before.rsplit('_').take(2).any(|word| word == "train")
                 || line.training_loss.is_some());
+        let can_be_loss = matches!(field.unit, Unit::None | Unit::Other);
+        let loss = loss_split(&self.key, qualifier, context.split).filter(|_| can_be_loss);
+        // Any validation loss serves as `val_loss`, where the log has nothing of just that name.
+        let stand_in =
+            (self.metric == "val_loss" && loss == Some(Split::Validation)).then_some(Value {
+                split: loss,
+                is_doubtful: true,
+                is_stand_in: true,
+                ..Value::default()
+            });
         if field.unit != Unit::Bar
-            && let Some(named) = self.names_metric(qualifier, context.split, of_training_split)
+            && let Some(named) =
+                self.names_metric(qualifier, context.split, of_training_split).or(stand_in)
             && (!named.is_doubtful || line.metric.is_none())
         {
             let Value { number, digits, .. } = Value::of(&average, &self.unit);
@@ -240,8 +252,7 @@ impl LineParser {
         context.is_summary |= self.key == "train_runtime";
         context.is_of_hugging_face |= self.key == "val_runtime";
         let after_other_field = std::mem::take(&mut context.after_other_field);
-        let can_be_loss = matches!(field.unit, Unit::None | Unit::Other);
-        match loss_split(&self.key, qualifier, context.split).filter(|_| can_be_loss) {
+        match loss {
             Some(_) if !field.is_whole() || field.total.is_some() => {}
             Some(Split::Train) => _ = line.training_loss.get_or_insert(field.value),
             Some(split) if line.validation_loss.is_none() => {
@@ -318,9 +329,10 @@ fn read_position(key: &str, qualifier: &str, field: &Field<'_>, line: &mut Line)
             | "update",
             Unit::None,
         ) => line.step = counter,
-        // A date such as 2026/08/21 is no counter.
+        // A date such as 2026/08/21 is no counter, nor is `08/21 10:00:00`.
         ("" | "batch" | "train" | "val" | "test", Unit::None)
             if field.total.is_some_and(|total| value <= total + 1.0)
+                && !field.is_day_and_time()
                 && (field.opens_list || Split::named(key).is_none()) =>
         {
             line.count = line.count.or(counter)

@@ -84,6 +84,8 @@ fn keras_stopping_early_and_then_evaluating() {
     let evaluate = "\r1/2 ━━ 0s 6ms/step - loss: 9.0 - mae: 3.0\r2/2 ━━━━ 0s 6ms/step - loss: 8.0 - mae: 2.5\n";
     check("val_loss", fit, 3.6, &[5.0, 4.0, 3.0], &[3.5, 3.6]);
     check("val_loss", &format!("{fit}{evaluate}"), 3.6, &[5.0, 4.0, 3.0], &[3.5, 3.6]);
+    let aloud = format!("{fit}Epoch 2: early stopping\n{evaluate}");
+    check("val_loss", &aloud, 3.6, &[5.0, 4.0, 3.0], &[3.5, 3.6]);
     check("mae", &format!("{fit}{evaluate}"), 2.5, &[5.0, 4.0, 3.0], &[3.5, 3.6]);
 }
 
@@ -264,7 +266,19 @@ fn words_and_names_that_only_look_like_an_end_or_a_result() {
         ("val_loss", "train/val loss: 0.50/0.80\n", None),
         ("val_loss", "[100/100] val_loss: 1.25 (0.02)\n", Some(1.25)),
         ("val_loss", "  def forward(ctx):\nThe final validation loss is 1.25\n", Some(1.25)),
-        ("accuracy", "Test: 97/100 correct, accuracy: 0.97\nclass 9 accuracy: 0.5\n", Some(0.97)),
+        ("accuracy", "Test: 97/100 correct, accuracy: 0.97\n", Some(0.97)),
+        ("accuracy", "Test accuracy: 0.97\nclass 9 accuracy: 0.5\n", Some(0.97)),
+        ("val_loss", "epoch 1 | valid on 'valid' subset | loss 4.6\n", Some(4.6)),
+        (
+            "val_loss",
+            "Epoch 0/2: 100%|█| 5/5 [loss=2]\nEpoch 1/2: 100%|█| 5/5 [loss=1]\nEpoch 1/2 val_loss 1.5\n",
+            Some(1.5),
+        ),
+        (
+            "top1",
+            "01/01 10:00:00 [1][5/5] loss: 2\ntop1: 74\n01/01 10:00:09 [2][1/5] loss: 1\n",
+            None,
+        ),
         ("rmse", "[100] training's rmse: 0.63 valid_1's rmse: 0.73\n", Some(0.73)),
         ("ep_rew_mean", "|    ep_rew_mean     | 200      |\n", Some(200.0)),
     ] {

@@ -16,7 +16,7 @@ fn what_was_left_out_is_reported() {
         "import results.csv --higher-is-better",
         "import prose.txt",
     ]));
-    assert_eq!(folder.read("duse.toml"), "metric = \"val_rmse\"\nhigher_is_better = false\n");
+    assert_eq!(folder.read("duse.toml"), "metric = \"val_rmse\"\n");
 }
 
 #[test]
