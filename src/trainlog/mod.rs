@@ -3,11 +3,13 @@
 mod columns;
 mod counters;
 mod ending;
+mod field;
 mod fields;
 mod flood;
 mod follower;
 mod line;
 mod metrics_file;
+mod parser;
 mod patterns;
 mod progress;
 mod quantity;

@@ -1,6 +1,7 @@
 //! The metric's value, read whole: with its unit and its multiplier, or not at all.
 
-use super::fields::{Field, Unit, fields, seconds_in};
+use super::field::{Field, Unit};
+use super::fields::{fields, seconds_in};
 use crate::support::text::{is_among, words};
 
 const PREFIXES: &str = "kmgt";

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::columns::Columns;
 use super::flood::{FLOOD, FloodFilter, Guess};
-use super::line::{Line, LineParser};
+use super::line::Line;
+use super::parser::LineParser;
 use super::run::Run;
 use super::{Patterns, Reading, Tail};
 use crate::record::Metric;

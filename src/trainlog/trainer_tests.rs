@@ -280,6 +280,8 @@ fn words_and_names_that_only_look_like_an_end_or_a_result() {
             None,
         ),
         ("rmse", "[100] training's rmse: 0.63 valid_1's rmse: 0.73\n", Some(0.73)),
+        ("val_loss", "loss (train): 0.6 loss (val): 0.7\n", Some(0.7)),
+        ("latency_ms", "latency (ms): 12.5\n", Some(12.5)),
         ("ep_rew_mean", "|    ep_rew_mean     | 200      |\n", Some(200.0)),
     ] {
         assert_eq!(read(metric, log).metric, result, "{log}");
