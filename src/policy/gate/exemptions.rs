@@ -152,7 +152,7 @@ impl Standings {
             return Standing::Awaited;
         }
         let baseline_value = self.baseline_at(share);
-        if self.sign * (value - baseline_value) <= self.tolerance * baseline_value.abs() {
+        if self.sign * (value - baseline_value) < (self.tolerance - SLACK) * baseline_value.abs() {
             Standing::Leads { value, baseline_value, share }
         } else {
             Standing::NoLead
