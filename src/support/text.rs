@@ -60,7 +60,15 @@ pub fn name_words(name: &str) -> Vec<String> {
 
 /// Whether a word is in a list whose words stand between spaces.
 pub fn is_among(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|own| own == word)
+    // The reader of logs asks this for every word, and splitting the list took half of its time.
+    let (list, word) = (list.as_bytes(), word.as_bytes());
+    let is_gap = |byte: Option<&u8>| byte.is_none_or(u8::is_ascii_whitespace);
+    let stands_at = |start: usize| {
+        is_gap(list[..start].last())
+            && list[start..].strip_prefix(word).is_some_and(|rest| is_gap(rest.first()))
+    };
+    word.first().is_some_and(|first| memchr::memchr_iter(*first, list).any(stands_at))
+        && !word.contains(&b' ')
 }
 
 /// Compiles one of duse's own patterns.

@@ -9,7 +9,7 @@ use crate::support::text::{compile, is_among, one_line, words};
 pub const REASON_WIDTH: usize = 400;
 
 /// What trainers say when they stop by themselves.
-pub const CLOSING: &str = r"(?xi-u:
+const CLOSING: &str = r"(?xi-u:
     stopping[_\ ]early | stopped\ early | training\ early | ,\ stopping\.?$ | stopping\ training
     | early[_\ ]stop(ping|ped)?\s*($ | [.!] | (at|after|triggered)\b)
     | (time|wall[-_\ ]?clock)[_\ ](cap|limit)\ (reached|hit) | budget\ (reached|exhausted|exceeded)
@@ -18,10 +18,13 @@ pub const CLOSING: &str = r"(?xi-u:
     | saved\ final\ weights | total\ training\ time | train_runtime
 )";
 /// What they say when they are stopped.
-pub const INTERRUPTION: &str = "Detected KeyboardInterrupt|Received SIG(TERM|INT)|after receiving SIGTERM|^Terminated$|\
+const INTERRUPTION: &str = "Detected KeyboardInterrupt|Received SIG(TERM|INT)|after receiving SIGTERM|^Terminated$|\
      CANCELLED AT|oom[-_]kill";
 /// The words after which those are about an end that has not come, or about a part of the run.
 const NOT_YET: &str = "no not before for until estimated expected warmup pre";
+/// Letters of which each of those has some, for a quick search through a flood.
+pub const CLUES: &str = "topp|arly|ARLY|raining|RAINING|eached|xhausted|xceeded| hit|weights|\
+    runtime|Interrupt|SIG|Terminated|CANCELLED|kill";
 
 static CLOSES: LazyLock<Regex> = LazyLock::new(|| compile(CLOSING));
 static INTERRUPTS: LazyLock<Regex> = LazyLock::new(|| compile(INTERRUPTION));

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::ending::{CLOSING, INTERRUPTION};
+use super::ending::CLUES;
 use crate::support::text::{compile, words};
 
 /// The lines past which a log is a flood.
@@ -32,7 +32,7 @@ impl FloodFilter {
         Self {
             loss: compile("oss|OSS"),
             signs: compile(&format!("{SIGNS}|(?i:{word})")),
-            ending: compile(&format!("{CLOSING}|{INTERRUPTION}")),
+            ending: compile(CLUES),
         }
     }
 

@@ -150,6 +150,8 @@ fn a_flood_hides_neither_a_divergence_nor_the_summary() {
         read(&format!("{flood}step 30001 loss nan\n")).failure.unwrap(),
         "diverged at step 30001"
     );
+    let stopped = format!("{flood}step 30001/99999 val_bpb 1.5\nEarly stopping.\n");
+    assert_eq!(read(&stopped).metric, Some(1.5));
     assert_eq!(read(&format!("{flood}---\nval_bpb: 1.5\ndepth: 8\n")).numbers.len(), 2);
 }
 
