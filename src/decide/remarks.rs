@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::memory::Memory;
 use crate::policy::gate::obstacle::{self, Obstacle};
 use crate::record::curve::{Curve, Kind};
-use crate::record::{Metric, Record, State};
+use crate::record::{Metric, MetricKind, Record, State};
 use crate::support::numbers::counted;
 use crate::trainlog::METRICS_VARIABLE;
 
@@ -27,9 +27,16 @@ pub fn add(memory: &mut Memory, id: u64, log: Option<LogFacts<'_>>) -> Result<()
     let (record, metric) = (memory.get(id)?, &memory.metric);
     let is_keep = record.state() == State::Keep;
     let mut remarks = Vec::new();
-    if let Some(log) = log.filter(|_| is_keep && record.baseline.is_none()) {
-        remarks.push(what_was_read(metric, log.curve));
-        remarks.extend(gate_advice(log, memory.settings.budget()));
+    match log {
+        _ if !is_keep || record.baseline.is_some() => {}
+        Some(log) => {
+            remarks.push(what_was_read(metric, log.curve));
+            remarks.extend(gate_advice(log, memory.settings.budget()));
+        }
+        None if metric.kind() == MetricKind::Other => {
+            remarks.push(format!("the metric is {}", metric.describe()))
+        }
+        None => {}
     }
     remarks.extend(log.and_then(|log| rounded_tie(record, log.digits?)));
     remarks.extend(metric.doubt_of_direction().filter(|_| is_keep));

@@ -87,3 +87,16 @@ fn a_run_within_the_spread_of_the_repeats_is_not_stopped() {
     folder.sh("touch ../repeat && duse try --repeat").exits(0);
     folder.ok("gate --log run.log").says("continue");
 }
+
+#[test]
+fn keep_if_equal_widens_the_margin_by_the_noise() {
+    let folder = Folder::repository();
+    folder.edit(1.0, r#"[ -e ../repeat ] && HALFWAY='printf "\n---\nval_bpb: 1.04\n"; exit'"#);
+    folder.git("commit -qam noisy");
+    folder.ok("try -m baseline");
+    folder.sh("touch ../repeat && duse try --repeat").exits(0).says("the noise is 0.04");
+    for (flag, verdict) in [("", "aborted"), ("--keep-if-equal --again", "keep")] {
+        folder.edit(1.0, "EARLY=1.07; HALFWAY='sleep 1'");
+        folder.ok(&format!("try -d optimizer -m simpler {flag}")).says(verdict);
+    }
+}

@@ -22,7 +22,7 @@ fn a_known_name_needs_no_flag_and_any_other_is_asked_about() {
     folder.run("log -m base --value 100").exits(2).says("--higher-is-better");
     folder.ok("list");
     folder.ok("metric --higher-is-better");
-    folder.ok("log -m base --value 100");
+    folder.ok("log -m base --value 100").says("widgets (higher is better)");
     folder.ok("log -d optimizer -m half --value 50").says("discard");
 }
 
