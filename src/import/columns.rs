@@ -29,6 +29,8 @@ pub const REASON: &[&str] = &["reason", "reject_reason"];
 pub const ERROR: &[&str] = &["error", "error_message", "exception", "failure_reason"];
 pub const DIMENSION: &[&str] = &["dimension"];
 pub const NAME: &[&str] = &["id", "run", "run_id"];
+/// Names of a column that counts the experiments.
+pub const ORDER: &[&str] = &["id", "run", "iter", "iteration", "experiment", "exp", "trial"];
 pub const PARENT: &[&str] = &["parent", "parent_id"];
 /// Names that say nothing of which metric the column holds.
 pub const GENERIC_METRIC: &[&str] = &["metric", "value", "metric_value"];

@@ -16,6 +16,8 @@ use crate::support::python_json;
 use crate::support::text::{compile, is_among};
 
 const TITLE_LINES: usize = 5;
+/// The values of `type` that name an experiment.
+const RUNS: &str = "experiment run result trial";
 /// The keys under which a document holds its array of experiments.
 const LISTS: &str = "experiments runs results trials history records iterations";
 
@@ -59,12 +61,12 @@ pub fn read(text: &str) -> Result<Sheet> {
             };
         let is_run = object.contains_key("status") || object.contains_key("metric");
         match object.get("type").and_then(Value::as_str) {
-            Some("config") => {
+            Some("config") if !object.contains_key("status") => {
                 segment += 1;
                 declared = declared_metric(&object).map(Rc::new).or(declared);
                 continue;
             }
-            Some(kind) if !is_run => {
+            Some(kind) if !is_run && !is_among(RUNS, kind) => {
                 sheet.skip(line, format!("a `{kind}` entry, not an experiment"));
                 continue;
             }

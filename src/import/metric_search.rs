@@ -5,7 +5,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::columns::{self, DESCRIPTION, METRIC, is_same, normalised, short_name};
 use super::direction::{Judged, Trend};
-use super::number::{self, Decimal};
+use super::notation::Notation;
+use super::number;
 use super::sheet::{Cells, Sheet};
 use super::verdict::Verdict;
 use super::verdict_columns::{Said, VerdictColumns};
@@ -39,8 +40,9 @@ impl Search<'_> {
             !matches!(self.verdicts.read(cells), Said::Verdict(Crash | Discard | NotKept | Running))
         };
         let rows = self.sheet.rows.iter().filter(has_result);
-        rows.map(|cells| if number::is_number(&cells.text(column)) { 1 } else { -1 }).sum::<i64>()
-            >= 0
+        // A number with a remark after it is reported with its line later.
+        let is_filled = |cell: &str| cell.starts_with(char::is_numeric) || number::is_number(cell);
+        rows.map(|cells| if is_filled(&cells.text(column)) { 1 } else { -1 }).sum::<i64>() >= 0
     }
 
     /// The column of a name, which may be the end of just one path.
@@ -57,8 +59,9 @@ impl Search<'_> {
     /// The column whose name leaves no doubt that it is the file's metric. In an `experiments.json`
     /// it is the one with a baseline.
     fn certain(&self) -> Option<usize> {
-        let with_baseline =
-            self.sheet.own_columns().iter().filter_map(|own| own.strip_prefix("baseline_"));
+        let is_memory = self.sheet.find(&["improvement"]).is_some();
+        let columns = self.sheet.own_columns().iter().filter(|_| is_memory);
+        let with_baseline = columns.filter_map(|own| own.strip_prefix("baseline_"));
         let names = METRIC.iter().copied().chain(only(with_baseline));
         names
             .filter_map(|name| self.sheet.find(&[&normalised(name)]))
@@ -108,11 +111,9 @@ impl Search<'_> {
 
     /// The rows that have a number in a column.
     fn values(&self, column: usize) -> impl Iterator<Item = (&Cells, f64)> {
-        let decimal = self.sheet.cells(column).find_map(|cell| number::decimal_mark(&cell));
-        self.sheet.rows.iter().filter_map(move |cells| {
-            let value = number::quantity(&cells.text(column), decimal.unwrap_or(Decimal::Point))?;
-            Some((cells, value.scaled()))
-        })
+        let notation = Notation::of(self.sheet, column, &self.sheet.columns[column]).ok();
+        let value = move |cells| notation.as_ref()?.read(cells, column);
+        self.sheet.rows.iter().filter_map(move |cells| Some((cells, value(cells)?)))
     }
 
     pub fn trend(&self, column: usize) -> Option<Trend> {

@@ -143,6 +143,7 @@ impl Results {
             table::read(&text, options.metric.as_deref())?
         };
         sheet.ensure_any_row(sheet.rows.len())?;
+        sheet.put_oldest_first();
         let verdicts = VerdictColumns::of(&sheet, options.metric.as_deref());
         let column = metric_column::choose(&mut sheet, &verdicts, options)?;
         let mut metric = column.metric;

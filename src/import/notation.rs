@@ -24,11 +24,10 @@ pub struct Notation {
 impl Notation {
     /// Fails where the column's numbers could be read in two ways, or cannot be compared.
     pub fn of(sheet: &Sheet, column: usize, name: &str) -> Result<Self> {
-        let notation = Self {
-            decimal: decimal_mark(sheet, column)?,
-            named_unit: unit_in(name),
-            conversion: MetricUnit::of(name),
-        };
+        let (conversion, is_percent) = (MetricUnit::of(name), sheet.columns[column].contains('%'));
+        let named_unit = unit_in(name).or(is_percent.then(|| "%".to_owned()));
+        let decimal = decimal_mark(sheet, column, conversion.is_small)?;
+        let notation = Self { decimal, named_unit, conversion };
         notation.ensure_one_unit(sheet, column)?;
         Ok(notation)
     }
@@ -54,7 +53,9 @@ impl Notation {
         let own = number::quantity(&cells.text(column), self.decimal)?;
         let unit = own.unit.as_deref().filter(|unit| Some(*unit) != self.named_unit.as_deref());
         Some(match unit.map(|unit| self.conversion.convert(own.number, unit)) {
-            Some(_) if own.has_suffix() => (own.scaled(), self.named_unit.clone()),
+            Some(_) if own.has_suffix() => {
+                (self.conversion.times(own.number, own.exponent / 3), self.named_unit.clone())
+            }
             Some(Some(value)) => (value, self.named_unit.clone().or(Some(CONVERTED.to_owned()))),
             _ => (own.number, own.unit.or(self.named_unit.clone())),
         })
@@ -93,7 +94,8 @@ fn unit_in(name: &str) -> Option<String> {
     (!is_rate).then_some(unit)
 }
 
-fn decimal_mark(sheet: &Sheet, column: usize) -> Result<Decimal> {
+/// A comma in another column may be a list's, so it decides only for a metric that `is_small`.
+fn decimal_mark(sheet: &Sheet, column: usize, is_small: bool) -> Result<Decimal> {
     let own = sheet.cells(column).find_map(|cell| number::decimal_mark(&cell));
     let Some(unclear) = sheet.rows.iter().find(|cells| number::is_ambiguous(&cells.text(column)))
     else {
@@ -101,7 +103,10 @@ fn decimal_mark(sheet: &Sheet, column: usize) -> Result<Decimal> {
     };
     let mut others =
         sheet.rows.iter().flat_map(|cells| cells.values.values().filter_map(Value::as_str));
-    own.or_else(|| others.find_map(number::decimal_mark)).ok_or_else(|| {
+    own.or_else(|| {
+        others.find_map(number::decimal_mark).filter(|mark| is_small || *mark == Decimal::Point)
+    })
+    .ok_or_else(|| {
         problem(
             format!(
                 "line {}: the comma in `{}` may mark decimals or thousands",

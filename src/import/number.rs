@@ -65,16 +65,11 @@ static PARTS: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Quantity {
     pub number: f64,
     /// The power of ten that a suffix such as `k` stands for.
-    exponent: i32,
+    pub exponent: i32,
     pub unit: Option<String>,
 }
 
 impl Quantity {
-    /// The number times its suffix. Going through text keeps `1.1k` exactly 1100.
-    pub fn scaled(&self) -> f64 {
-        format!("{}e{}", self.number, self.exponent).parse().unwrap_or(self.number)
-    }
-
     pub fn has_suffix(&self) -> bool {
         self.exponent != 0
     }
@@ -177,7 +172,10 @@ mod tests {
 
     #[test]
     fn a_cell_is_read_whole_or_not_at_all() {
-        let read = |cell| quantity(cell, Decimal::Point).map(|own| own.scaled());
+        let read = |cell| {
+            quantity(cell, Decimal::Point)
+                .map(|own| (own.number * 10_f64.powi(own.exponent) * 1e6).round() / 1e6)
+        };
         for (cell, value) in [
             ("12.5ms", 12.5),
             ("1.1k", 1100.0),

@@ -71,6 +71,7 @@ pub fn read(
     metric: &Metric,
     value: usize,
 ) -> Result<Vec<Row>> {
+    ensure_one_header(sheet, value)?;
     let form = StoredForm::of(metric);
     let is_baseline = |name: &String| name.starts_with("baseline_") && form.uses_key(name);
     let find = |names: &[&str]| sheet.find(names).filter(|&column| column != value);
@@ -111,6 +112,24 @@ pub fn read(
             "write them as keep, discard or crash, or rename that column to have the values decide",
         )),
         _ => Ok(rows),
+    }
+}
+
+/// Fails if a later header has the metric in another place.
+fn ensure_one_header(sheet: &Sheet, value: usize) -> Result<()> {
+    let name = &sheet.columns[value];
+    let is_other_header = |cells: &&Cells| {
+        let is_name = |column: &usize| cells.text(*column) == *name;
+        !is_name(&value)
+            && sheet.columns.contains(&cells.text(value).into_owned())
+            && cells.values.keys().any(is_name)
+    };
+    match sheet.rows.iter().find(is_other_header) {
+        Some(cells) => Err(problem(
+            format!("line {}: another header has `{name}` in another place", cells.line),
+            "save each table in a file of its own",
+        )),
+        None => Ok(()),
     }
 }
 

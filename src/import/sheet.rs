@@ -67,6 +67,26 @@ impl Sheet {
         }
     }
 
+    /// Turns the rows round if their ids or their dates only ever fall.
+    pub fn put_oldest_first(&mut self) {
+        let falls = |column: usize| {
+            let cells = Vec::from_iter(self.rows.iter().map(|cells| cells.text(column)));
+            let numbers: Option<Vec<f64>> = cells.iter().map(|cell| cell.parse().ok()).collect();
+            // Only a date that starts with its year sorts as text.
+            let is_date = |cell: &Cow<'_, str>| cell.as_bytes().get(4) == Some(&b'-');
+            match numbers {
+                Some(numbers) => numbers.is_sorted_by(|one, next| one > next),
+                None => cells.iter().all(is_date) && cells.is_sorted_by(|one, next| one > next),
+            }
+        };
+        let is_one_segment = self.rows.iter().all(|cells| cells.segment == self.rows[0].segment);
+        let order =
+            self.find(columns::TIMESTAMP).filter(|own| falls(*own)).or(self.find(columns::ORDER));
+        if self.rows.len() > 2 && is_one_segment && order.is_some_and(falls) {
+            self.rows.reverse();
+        }
+    }
+
     /// The columns that are not nested in others.
     pub fn own_columns(&self) -> &[String] {
         &self.columns[..self.columns.len() - self.nested]

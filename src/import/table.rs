@@ -170,7 +170,9 @@ fn split(text: &str, separator: u8) -> Vec<(usize, Vec<String>)> {
         b' ' => return by_line(&|line| line.split_whitespace().map(str::to_owned).collect()),
         b'|' => {
             return by_line(&|line| {
-                line.trim().trim_start_matches('|').split('|').map(str::to_owned).collect()
+                // A cell may hold a bar after a backslash.
+                let line = line.trim().trim_start_matches('|').replace("\\|", "\0");
+                line.split('|').map(|cell| cell.replace('\0', "|")).collect()
             });
         }
         _ => {}

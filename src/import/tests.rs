@@ -389,3 +389,48 @@ fn a_row_is_known_again_whatever_was_made_of_its_cells() {
     assert_eq!(add(fuller, &mut memory).already_present, 3);
     assert_eq!(imported(fuller).records[1].delta, "b");
 }
+
+#[test]
+fn a_second_column_neither_hides_a_verdict_nor_takes_the_metrics_place() {
+    assert_readings(&[
+        ("val_loss time baseline_time status; 1 300 300 keep", "val_loss (lower"),
+        (
+            "loss status reverted; 1 ok false; 0.5 timeout false; 2 worse false",
+            "keep 1, crash 0.5, discard 2",
+        ),
+        ("loss status reverted; 1 keep false; 0.5 keep true", "keep 1, discard 0.5"),
+        ("loss tests_passed; 1 true; 0.5 false; 0.9 true", "keep 1, discard 0.5, keep 0.9"),
+        ("loss keep_change; 1 true; 0.5 false", "keep 1, discard 0.5"),
+        ("loss suite; 1 PASS; 0.5 FAIL", "keep 1, crash 0.5"),
+        (
+            "commit gizmo_size status; a 1.2MB keep; b 900KB keep; c 1.1MB discard",
+            "(lower is better)",
+        ),
+        (
+            "id loss status; 3 0.6 keep; 2 0.7 keep; 1 0.8 keep",
+            "(lower is better): keep 0.8, keep 0.7",
+        ),
+        ("loss acc status; 1 0.5 keep; acc loss status; 0.7 0.8 keep", "line 3: another header"),
+        ("commit tok_per_sec layers status; a 12,500 2,4 keep", "decimals or thousands"),
+        ("commit params_m status; a 1.2M keep; b 900K keep; c 800K keep", "keep 1.2, keep 0.9"),
+        ("commit Accuracy(%) status; a 85 keep; b 87% keep", "keep 85, keep 87"),
+    ]);
+    for (text, expected) in [
+        (
+            r#"{"loss": 1, "decision": {"keep": true}} {"loss": 0.9, "decision": {"keep": false}}"#,
+            "keep 1, discard 0.9",
+        ),
+        (
+            r#"{"type": "run", "loss": 1, "kept": true} {"type": "config", "loss": 0.9, "status": "keep"}"#,
+            "keep 1, keep 0.9",
+        ),
+        (
+            "loss,status,what\n1,ok,baseline\n0.9,ok,revert the warmup\n0.8,ok,revert it",
+            "keep 1, keep 0.9, keep 0.8",
+        ),
+        ("| loss | status | note |\n|---|---|---|\n| 1 | keep | a \\| b |", "): keep 1"),
+    ] {
+        let found = read_text(text, &ImportOptions::default());
+        assert!(found.ends_with(expected), "{text}\ngave: {found}");
+    }
+}

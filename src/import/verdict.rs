@@ -42,7 +42,9 @@ const NEGATIONS: &str = "no not non never dont false";
 /// The words that may stand before a keep. Another, as in `near_keep`, may take it back.
 const BEFORE_KEEP: &str = "new auto manual final soft marginal strong baseline";
 /// Pairs of words that mean something else than either does.
-const PAIRS: [(&str, &str); 8] = [
+const PAIRS: [(&str, &str); 10] = [
+    ("failed to improve", "worse"),
+    ("baseline wins", "worse"),
     ("rolled back", "rollback"),
     ("roll back", "rollback"),
     ("timed out", "timeout"),
@@ -74,7 +76,8 @@ impl Verdict {
         let is_idle =
             |word: &str| is_among(BEFORE_KEEP, word) || Self::of_word(word) == Some(Self::Ran);
         let first = words.iter().find(|word| !is_idle(word));
-        let is_sure = !cell.contains('?') && !is_negated(words.len());
+        let is_of_earlier = words.last().is_some_and(|last| is_among("previous old parent", last));
+        let is_sure = !cell.contains(['?', '~']) && !is_negated(words.len()) && !is_of_earlier;
         let is_worse = |(at, word): (usize, &String)| {
             is_among(if is_negated(at) { BETTER } else { WORSE }, word)
         };
@@ -139,6 +142,8 @@ mod tests {
             ),
             (Some(Verdict::Discard), "discard_slow|REVERT|auto-reverted|rolled back|DiscardNoisy"),
             (Some(Verdict::NotKept), "not kept|don't keep|no_improvement|ok_worse|revert (oom)"),
+            (Some(Verdict::NotKept), "failed to improve|baseline wins"),
+            (None, "kept previous|~~keep~~"),
             (Some(Verdict::Crash), "server_failed|CompileError|timed out|checks_failed|no_result"),
             (Some(Verdict::Ran), "PASS|completed ok"),
             (Some(Verdict::Baseline), "baseline|baseline (rerun)"),

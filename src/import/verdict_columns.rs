@@ -1,5 +1,7 @@
 //! Which columns hold verdicts, and what they say of a row together.
 
+use serde_json::Value;
+
 use super::columns::{self, DESCRIPTION, STATUS};
 use super::number;
 use super::sheet::{Cells, Sheet};
@@ -15,6 +17,8 @@ enum Kind {
     Decision,
     /// How the run went.
     Report,
+    /// Only that the change was not taken back.
+    NotReverted,
 }
 
 /// The last words of columns' names, with what a yes and a no mean there.
@@ -26,16 +30,17 @@ const NAMES: [(&str, Kind, [Verdict; 2]); 6] = [
     ),
     ("discard discarded revert reverted rejected rollback", Kind::Decision, [Discard, Keep]),
     ("improved better best", Kind::Report, [Keep, NotKept]),
-    ("status outcome result state action passed", Kind::Report, [Ran, NotKept]),
+    ("status outcome result state action passed conclusion", Kind::Report, [Ran, NotKept]),
     ("success ok correct correctness valid", Kind::Report, [Ran, Crash]),
     ("crash crashed failed diverged timeout oom", Kind::Report, [Crash, Ran]),
 ];
 /// The words that may stand before those. Another, as in `parent_status`, names something else.
-const BEFORE_NAME: &str =
-    "is was has new run exp experiment trial job final gate eval keep change candidate";
+const BEFORE_NAME: &str = "is was has new run exp experiment trial job final gate eval keep change candidate should test tests check checks";
 /// Words that make a column of any name one of decisions.
 const DECISIONS: &str =
     "keep kept discard discarded revert reverted accept accepted reject rejected rollback";
+/// Words that make a column of any name one of reports, if it holds nothing else.
+const OUTCOMES: &str = "pass passed fail failed";
 /// A column with one of these in its name is about another row, or about a forecast.
 const ELSEWHERE: &str = "parent prev previous prior expected predicted next";
 
@@ -88,10 +93,14 @@ impl VerdictColumns {
     }
 
     pub fn read(&self, cells: &Cells) -> Said {
-        if let Some(status) = self.plain_status(cells) {
-            return Said::Verdict(status.into());
+        let verdicts = self.columns.iter().filter_map(|own| own.read_with_kind(cells));
+        match self.plain_status(cells) {
+            Some(Status::Keep) if verdicts.clone().any(|own| own == (Kind::Decision, Discard)) => {
+                return Said::Verdict(Discard);
+            }
+            Some(status) => return Said::Verdict(status.into()),
+            None => {}
         }
-        let verdicts = self.columns.iter().filter_map(|own| Some((own.kind, own.read(cells)?)));
         let decided = verdicts.clone().filter(|(_, verdict)| *verdict != Ran).min();
         let has_crashed = verdicts.clone().any(|(_, verdict)| verdict == Crash);
         let unknown = self
@@ -99,7 +108,7 @@ impl VerdictColumns {
             .iter()
             .find(|own| own.read(cells).is_none() && !says_nothing(&cells.text(own.index)));
         match (decided, unknown) {
-            (Some((Kind::Report, Keep)) | None, Some(column)) => {
+            (Some((Kind::Report | Kind::NotReverted, Keep)) | None, Some(column)) => {
                 Said::NotUnderstood(cells.text(column.index).into_owned())
             }
             (Some((_, Discard)), _) if has_crashed => Said::Verdict(NotKept),
@@ -117,7 +126,10 @@ fn says_nothing(cell: &str) -> bool {
 
 impl Column {
     fn of(sheet: &Sheet, index: usize, is_status: bool) -> Option<Self> {
-        let name = words_of(sheet.columns[index].rsplit('.').next()?);
+        let mut name = words_of(sheet.columns[index].rsplit('.').next()?);
+        if name.len() > 1 {
+            name.pop_if(|last| last == "change");
+        }
         let (last, before) = name.split_last()?;
         let named = NAMES
             .iter()
@@ -128,7 +140,16 @@ impl Column {
             first.is_some_and(|word| is_among(DECISIONS, &word.to_lowercase()))
         };
         let decides = sheet.cells(index).any(|cell| starts_with_decision(&cell));
-        if (named.is_none() && !decides) || name.iter().any(|word| is_among(ELSEWHERE, word)) {
+        let is_outcome = |cell: &str| is_among(OUTCOMES, &cell.to_lowercase());
+        let is_of_outcomes = || {
+            sheet.cells(index).next().is_some() && sheet.cells(index).all(|own| is_outcome(&own))
+        };
+        let has_objects =
+            sheet.rows.iter().any(|row| row.values.get(&index).is_some_and(Value::is_object));
+        if (named.is_none() && !decides && !is_of_outcomes())
+            || has_objects
+            || name.iter().any(|word| is_among(ELSEWHERE, word))
+        {
             return None;
         }
         // A number under `status` may be an exit code, and one under `failed` a count.
@@ -139,6 +160,7 @@ impl Column {
         });
         let is_prose = DESCRIPTION.contains(&last.as_str());
         let is_understood = |cell: &str| {
+            let is_prose = is_prose || (named.is_none() && cell.contains(' '));
             let read = if is_prose { Verdict::of_word } else { Verdict::of };
             (flags.is_some() && is_flag(cell)) || read(cell).is_some()
         };
@@ -153,6 +175,12 @@ impl Column {
             && sheet.cells(index).all(|cell| flag(&cell) == Some(true));
         let blank = (only_ticks && is_named_decision).then_some(NotKept);
         is_one.then_some(Self { index, kind, flags, blank })
+    }
+
+    fn read_with_kind(&self, cells: &Cells) -> Option<(Kind, Verdict)> {
+        let verdict = self.read(cells)?;
+        let is_not_reverted = self.flags == Some([Discard, Keep]) && verdict == Keep;
+        Some((if is_not_reverted { Kind::NotReverted } else { self.kind }, verdict))
     }
 
     fn read(&self, cells: &Cells) -> Option<Verdict> {

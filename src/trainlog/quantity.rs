@@ -20,7 +20,8 @@ pub struct MetricUnit {
     power: i32,
     is_time: bool,
     is_bytes: bool,
-    is_small: bool,
+    /// Whether the metric never reaches the thousands.
+    pub is_small: bool,
 }
 
 impl MetricUnit {
@@ -66,9 +67,9 @@ impl MetricUnit {
             // It may be minutes, metres or millions.
             (None, Unit::Seconds) if suffix == "m" && !self.is_time => None,
             (None, Unit::Seconds) => self.convert(field.value, "s"),
-            _ if suffix == "B" && self.is_bytes => Some(self.scaled(field.value, 1000.0, 0)),
+            _ if suffix == "B" && self.is_bytes => Some(self.times(field.value, 0)),
             _ => match multiplier(suffix) {
-                Some(power) => Some(self.scaled(field.value, 1000.0, power)),
+                Some(power) => Some(self.times(field.value, power)),
                 None => self.convert(field.value, suffix).or(Some(field.value)),
             },
         }
@@ -82,6 +83,11 @@ impl MetricUnit {
         let unit = unit.to_lowercase();
         let step = if unit.ends_with("ib") { 1024.0 } else { 1000.0 };
         Some(self.scaled(value, step, prefixed(&unit)?))
+    }
+
+    /// A value times a power of a thousand, in the name's unit.
+    pub fn times(&self, value: f64, power: i32) -> f64 {
+        self.scaled(value, 1000.0, power)
     }
 
     fn scaled(&self, value: f64, step: f64, power: i32) -> f64 {

@@ -1,6 +1,6 @@
 //! The runs whose loss says nothing against them, however far it trails.
 
-use super::axis::{Axis, SLACK};
+use super::axis::{Axis, LAST_USEFUL, SLACK};
 use super::published::gap;
 use super::ruling::{DecidedBy, Decision, Ruling};
 use crate::record::curve::{Counting, Curve, Kind, Point, Position};
@@ -148,7 +148,7 @@ impl Standings {
             let is_due = first <= LONGEST_WAIT + SLACK && now <= first + NEARNESS;
             return if is_due { Standing::Awaited } else { Standing::NoLead };
         };
-        if share < first - NEARNESS {
+        if share < first - NEARNESS && first <= LAST_USEFUL {
             return Standing::Awaited;
         }
         let baseline_value = self.baseline_at(share);
