@@ -1,6 +1,5 @@
 //! A named number on a line, and what the text around it says of it.
 
-use super::fields::fields;
 use crate::support::text::is_among;
 
 /// The extensions of files whose names often hold a result.
@@ -14,6 +13,8 @@ pub struct Field<'a> {
     pub before: &'a str,
     /// The number, in seconds if it has a unit of time.
     pub value: f64,
+    /// The number without its unit.
+    pub number: f64,
     /// The number's own characters, and the rest of the line after them.
     pub printed: &'a str,
     pub rest: &'a str,
@@ -48,11 +49,6 @@ impl<'a> Field<'a> {
 
     pub fn is_spaced(&self) -> bool {
         self.rest.starts_with(' ')
-    }
-
-    /// The number without its unit.
-    pub fn number(&self) -> f64 {
-        fields(self.printed).next().map_or(self.value, |own| own.value)
     }
 
     pub fn decimals(&self) -> Option<usize> {
@@ -101,13 +97,6 @@ impl<'a> Field<'a> {
         let rest = &self.rest[..self.rest.len() - self.rest.trim_start_matches(is_of_name).len()];
         let extension = rest.trim_end_matches('.').rsplit_once('.').map(|(_, extension)| extension);
         extension.is_some_and(|own| is_among(CHECKPOINTS, own))
-    }
-
-    /// The number in brackets of `batch (average)`, as timm and torchvision print it.
-    pub fn average(&self) -> Option<Field<'a>> {
-        let (inside, _) = self.rest.trim_start().strip_prefix('(')?.split_once(')')?;
-        let is_alike = |own: &Field<'_>| own.value >= 0.0 && own.decimals() == self.decimals();
-        fields(inside).next().filter(|own| own.printed == inside.trim() && is_alike(own))
     }
 
     /// The significant digits of a number with decimals, which its printer may have rounded.

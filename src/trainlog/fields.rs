@@ -12,6 +12,13 @@ pub fn fields(line: &str) -> Fields<'_> {
     Fields { line, at: 0 }
 }
 
+/// The number in brackets of `batch (average)`, as timm and torchvision print it.
+pub fn average_after<'a>(batch: &Field<'a>) -> Option<Field<'a>> {
+    let (inside, _) = batch.rest.trim_start().strip_prefix('(')?.split_once(')')?;
+    let is_alike = |own: &Field<'_>| own.value >= 0.0 && own.decimals() == batch.decimals();
+    fields(inside).next().filter(|own| own.printed == inside.trim() && is_alike(own))
+}
+
 impl<'a> Iterator for Fields<'a> {
     type Item = Field<'a>;
 
@@ -50,6 +57,7 @@ impl<'a> Iterator for Fields<'a> {
                 key,
                 before: &self.line[start..end],
                 value,
+                number: value,
                 printed: &self.line[here..self.at],
                 rest: &self.line[self.at..],
                 opens_list: self.line[..here].trim_end().ends_with('['),

@@ -1,7 +1,7 @@
 //! From the fields of a line to what the line says, in the formats that need no pattern.
 
 use super::field::{Field, Unit};
-use super::fields::fields;
+use super::fields::{average_after, fields};
 use super::line::{Counter, Line, Split, Value};
 use super::quantity::MetricUnit;
 use crate::support::text::is_among;
@@ -102,7 +102,8 @@ impl LineParser {
         let qualifier = self.before.rsplit('_').next().unwrap_or_default();
         let is_labelled = *context.is_labelled.get_or_insert_with(|| is_unknown(qualifier));
         // Beside a count of an evaluation's batches, the first number is the last batch's.
-        let average = field.average().filter(|_| line.count_is_held_out).unwrap_or(*field);
+        let average =
+            line.count_is_held_out.then(|| average_after(field)).flatten().unwrap_or(*field);
         let of_training_split = context.split == Some(Split::Train)
             && (self.before.rsplit('_').take(2).any(|word| word == "train")
                 || line.training_loss.is_some());

@@ -63,7 +63,7 @@ impl MetricUnit {
                 (is_count && field.value <= total).then_some(field.value / total)
             }
             // The word after a loss or an accuracy is no unit of it.
-            _ if self.is_small && field.is_spaced() => Some(field.number()),
+            _ if self.is_small && field.is_spaced() => Some(field.number),
             // It may be minutes, metres or millions.
             (None, Unit::Seconds) if suffix == "m" && !self.is_time => None,
             (None, Unit::Seconds) => self.convert(field.value, "s"),
