@@ -65,9 +65,7 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
-    let reading = args.read_log(&store)?;
-    let digits = reading.digits.filter(|_| args.value.given().is_none());
-    let outcome = args.outcome(cx, reading)?;
+    let (outcome, digits) = args.outcome(cx, &store)?;
     store.update(|memory| {
         args.value.adopt_metric(memory)?;
         if args.base_time.is_some() && outcome.value.is_some() && !memory.metric.is_kernel_time() {
@@ -99,15 +97,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 }
 
 impl Args {
-    fn read_log(&self, store: &Store) -> Result<Reading> {
-        match &self.from_log {
-            Some(log) => store.read()?.log_reader().read_file(log),
-            None => Ok(Reading::default()),
-        }
-    }
-
-    /// The outcome that the flags give. Its files are read before the memory is locked.
-    fn outcome(&self, cx: &Context, reading: Reading) -> Result<Outcome> {
+    /// The outcome that the flags give, and the digits of a result that is taken from the log. Its
+    /// files are read before the memory is locked.
+    fn outcome(&self, cx: &Context, store: &Store) -> Result<(Outcome, Option<usize>)> {
         let given = self.value.given();
         let has_outcome =
             given.is_some() || self.from_log.is_some() || self.reason.is_some() || self.early_abort;
@@ -125,6 +117,10 @@ impl Args {
                 "give a value, --from-log, --early-abort or --status crash",
             ));
         }
+        let reading = match &self.from_log {
+            Some(log) => store.read()?.log_reader().read_file(log)?,
+            None => Reading::default(),
+        };
         let source = self.source.as_ref().map(|path| {
             read_at_most(path, LARGEST_SOURCE)
                 .map(|bytes| Source { file_name: path.display().to_string(), bytes })
@@ -135,7 +131,7 @@ impl Args {
         }
         let unexplained =
             given.is_none() && (!self.early_abort || reading.curve.divergence.is_some());
-        Ok(Outcome {
+        let outcome = Outcome {
             value: given.or(reading.metric),
             state: self.state()?,
             reason: self.reason.clone().or(reading.failure.filter(|_| unexplained)),
@@ -144,7 +140,8 @@ impl Args {
             curve: Some(reading.curve),
             numbers: reading.numbers,
             ..Outcome::default()
-        })
+        };
+        Ok((outcome, reading.digits.filter(|_| given.is_none())))
     }
 
     fn open(&self, memory: &mut Memory) -> Result<u64> {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::record::Dimensions;
-use crate::support::text::words;
+use crate::support::text::{self, words};
 
 /// Names of what is changed. The earliest, longest phrase wins, so `momentum warmup` is the
 /// optimizer's and not the schedule's.
@@ -71,7 +71,7 @@ static BUILT_IN: LazyLock<[Vec<(&str, Regex)>; 2]> = LazyLock::new(|| {
 });
 
 fn compile<'a>(name: &'a str, phrases: &str) -> (&'a str, Regex) {
-    (name, Regex::new(&format!(r"(?-u:\b)(?:{phrases})(?-u:\b)")).expect("a valid pattern"))
+    (name, text::compile(&format!(r"(?-u:\b)(?:{phrases})(?-u:\b)")))
 }
 
 pub struct Guesser<'a> {

@@ -211,10 +211,14 @@ impl Results {
             memory.judge_imported(&mut record, row.state)?;
             let key = key_of(&record);
             let (label, number) = &row.literal;
-            let earlier = [&record.delta, label]
+            let (own, value) = (&record.delta, record.measured());
+            let other_keys = [(own, *number), (label, value), (label, *number)]
                 .into_iter()
-                .flat_map(|text| [record.measured(), *number].map(|value| (text, value)))
-                .find_map(|(text, value)| present.get_mut(&key_with(&record, text, value))?.pop());
+                .filter(|other| *other != (own, value))
+                .map(|(text, value)| key_with(&record, text, value));
+            let earlier = std::iter::once(key.clone())
+                .chain(other_keys)
+                .find_map(|key| present.get_mut(&key)?.pop());
             let id = earlier.unwrap_or(next_id);
             named.extend(row.name.as_deref().map(|name| (name, id)));
             if record.is_measured_keep() {

@@ -51,6 +51,11 @@ pub fn higher_is_better(name: &str) -> Option<bool> {
     }
 }
 
+/// The word for a direction.
+pub fn way(higher_is_better: bool) -> &'static str {
+    if higher_is_better { "higher" } else { "lower" }
+}
+
 fn has(words: &[&str], list: &str) -> bool {
     words.iter().any(|word| is_among(list, word))
 }
@@ -117,7 +122,8 @@ mod tests {
         assert_all(
             "val_bpb gen_time eval_loss dice_loss top1_error latency_ms p99_latency ms_per_step \
              peak_vram_mb WER valRMSE brier_score errors_per_hour train_seconds loss_per_token \
-             s/it bits_per_byte cross_entropy fpr_at_95_recall ms_per_map val_loss_epoch",
+             s/it bits_per_byte cross_entropy fpr_at_95_recall ms_per_map val_loss_epoch \
+             reward_loss cost_per_hour",
             Some(false),
         );
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::direction;
+use super::direction::{self, way};
 use crate::support::numbers::{ABSENT, microseconds, number};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,10 +114,6 @@ impl Metric {
             )
         })
     }
-}
-
-fn way(higher_is_better: bool) -> &'static str {
-    if higher_is_better { "higher" } else { "lower" }
 }
 
 #[cfg(test)]

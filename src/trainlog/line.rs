@@ -23,6 +23,10 @@ impl Split {
             _ => None,
         }
     }
+
+    pub fn is_held_out(self) -> bool {
+        self != Self::Train
+    }
 }
 
 /// The metric as one line gives it.
@@ -48,7 +52,7 @@ impl Value {
     }
 
     pub fn is_held_out(self) -> bool {
-        self.split.is_some_and(|split| split != Split::Train)
+        self.split.is_some_and(Split::is_held_out)
     }
 }
 

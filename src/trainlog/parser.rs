@@ -79,7 +79,7 @@ impl LineParser {
             }
             let words = self.before.split('_').chain([self.key.as_str()]);
             context.split = words.filter_map(Split::named).next_back().or(context.split);
-            let is_held_out = context.split.is_some_and(|split| split != Split::Train);
+            let is_held_out = context.split.is_some_and(Split::is_held_out);
             if field.unit == Unit::Bar && is_held_out {
                 // The bar of an evaluation pass says nothing of the training run.
                 return Line { is_bar: true, count_is_held_out: true, ..Line::default() };

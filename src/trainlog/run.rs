@@ -252,14 +252,16 @@ impl Run {
                 !is_unfinished && line.counter().or(line.epoch).is_none()
             }
         };
-        let stands_at_closing = line.promises_closing || (line.is_bar && value.is_held_out());
-        let is_mid_epoch = line.epoch_leads && line.counter().is_some_and(|own| !own.is_done());
-        let line =
-            if value.number.is_none() { one_line(text, REASON_WIDTH) } else { String::new() };
-        let report =
-            Report { value, line, is_closing, ends_epoch, stands_at_closing, ..Report::default() };
-        let is_periodic = placed || matches!(self.stage, Stage::Afterwards { is_unfinished: true });
-        self.reports.note(Report { is_periodic, is_mid_epoch, ..report });
+        self.reports.note(Report {
+            value,
+            line: if value.number.is_none() { one_line(text, REASON_WIDTH) } else { String::new() },
+            is_periodic: placed || matches!(self.stage, Stage::Afterwards { is_unfinished: true }),
+            is_closing,
+            ends_epoch,
+            is_mid_epoch: line.epoch_leads && line.counter().is_some_and(|own| !own.is_done()),
+            stands_at_closing: line.promises_closing || (line.is_bar && value.is_held_out()),
+            is_followed_by_error: false,
+        });
     }
 
     /// Takes in a line with no position, which may be of the summary or an error.

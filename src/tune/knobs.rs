@@ -140,7 +140,6 @@ struct Syntax {
 
 impl Syntax {
     fn new() -> Self {
-        let compile = |pattern| compile(pattern);
         Self {
             comment: compile(r"(//+|#+|/\*+|--|%|!|;)[ \t]*(?i-u:tune)[ \t]*:"),
             token: compile(

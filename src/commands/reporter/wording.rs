@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::os::files::shown;
 use crate::record::State;
+use crate::record::direction::way;
 use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
 use crate::report::records::experiment_account;
 use crate::support::error::hint_of;
@@ -54,8 +55,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
                 DirectionEvidence::Name => "its name",
                 DirectionEvidence::QuotedName => "the name that the descriptions give it",
             };
-            let (way, other) =
-                if metric.higher_is_better { ("higher", "lower") } else { ("lower", "higher") };
+            let [way, other] = [metric.higher_is_better, !metric.higher_is_better].map(way);
             format!(
                 "going by {evidence}, a {way} {} is better; if not, run `duse metric \
                  --{other}-is-better`",

@@ -54,9 +54,7 @@ impl Axis {
     }
 
     pub(super) fn validates_in_time(self, curve: &Curve) -> bool {
-        self.series(curve, Kind::Validation)
-            .iter()
-            .any(|&(share, _)| is_due(share) && share <= LAST_USEFUL)
+        self.series(curve, Kind::Validation).iter().any(|&(share, _)| is_useful(share))
     }
 
     pub(super) fn missing_from(self, log: &str) -> Ruling {
@@ -69,4 +67,14 @@ impl Axis {
 
 pub(super) fn is_due(share: f64) -> bool {
     share >= CHECKPOINT - SLACK
+}
+
+/// Whether a loss at this share is late enough to judge by, and early enough to save time.
+pub(super) fn is_useful(share: f64) -> bool {
+    is_due(share) && share <= LAST_USEFUL
+}
+
+/// The value at a share on the straight line through two points of a series.
+pub(super) fn on_line((before, first): (f64, f64), (after, second): (f64, f64), share: f64) -> f64 {
+    first + (second - first) * (share - before) / (after - before)
 }

@@ -1,6 +1,6 @@
 //! The runs whose loss says nothing against them, however far it trails.
 
-use super::axis::{Axis, LAST_USEFUL, SLACK};
+use super::axis::{Axis, LAST_USEFUL, SLACK, on_line};
 use super::published::gap;
 use super::ruling::{DecidedBy, Decision, Ruling};
 use crate::record::curve::{Counting, Curve, Kind, Point, Position};
@@ -165,7 +165,7 @@ impl Standings {
         let next = self.theirs.iter().position(|(_, at, _)| *at >= share);
         match next.and_then(|next| self.theirs.get(next.max(1) - 1..=next.max(1))) {
             Some(&[(_, before, first), (_, after, second)]) if after > before => {
-                first + (second - first) * (share - before) / (after - before)
+                on_line((before, first), (after, second), share)
             }
             _ => self.theirs[next.unwrap_or(self.theirs.len() - 1)].2,
         }

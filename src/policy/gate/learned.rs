@@ -336,6 +336,7 @@ mod tests {
             };
             assert_eq!(decided(&history, 0.99), (Decision::Continue, true));
             assert_eq!(decided(&history, 1.0), (Decision::Abort, false));
+            assert_eq!(decided(&history, 1.01), (Decision::Abort, false));
             history.higher_is_better = true;
             assert_eq!(decided(&history, 1.01), (Decision::Continue, true));
         }

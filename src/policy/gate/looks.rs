@@ -1,12 +1,12 @@
 //! A run's gap to its baseline, at each 5% of the budget.
 
-use super::axis::Axis;
+use super::axis::{Axis, on_line};
 use crate::record::curve::{Curve, Kind, Point};
 
 /// A look every 5% of the budget, from 20% to 90%.
 pub const LOOKS: std::ops::RangeInclusive<usize> = 4..=18;
 const LOOKS_IN_A_RUN: f64 = 20.0;
-pub const FEWEST_POINTS: usize = 10;
+const FEWEST_POINTS: usize = 10;
 pub const STANDARD_ERRORS: f64 = 3.0;
 /// The least unit of a gap, as a share of the baseline's fall. A loss near zero would make any gap
 /// look large.
@@ -63,12 +63,11 @@ pub fn looks(run: &[Point], baseline: &Curve, axis: Axis) -> Option<Vec<Look>> {
     let (mut gaps, mut looks) = (Vec::new(), Vec::<Look>::new());
     for (point, share, loss) in own().filter(|(_, share, _)| *share > 0.0) {
         let next = series.partition_point(|(at, _)| *at <= share);
-        let (Some(&(before, first)), Some(&(after, second))) =
-            (series.get(next.wrapping_sub(1)), series.get(next))
+        let (Some(&before), Some(&after)) = (series.get(next.wrapping_sub(1)), series.get(next))
         else {
             continue;
         };
-        let baseline_loss = first + (second - first) * (share - before) / (after - before);
+        let baseline_loss = on_line(before, after, share);
         let unit =
             baseline_loss.abs().max(LEAST_UNIT * (series[0].1 - baseline_loss)).max(f64::EPSILON);
         gaps.push((share, (loss - baseline_loss) / unit));

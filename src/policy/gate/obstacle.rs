@@ -1,6 +1,6 @@
 //! What keeps the gate from working with a baseline's curve.
 
-use super::axis::{Axis, LAST_USEFUL, is_due};
+use super::axis::{Axis, is_due, is_useful};
 use crate::record::curve::Curve;
 
 /// The most losses that cannot be meant as a curve.
@@ -30,7 +30,7 @@ pub fn find(curve: &Curve, budget_seconds: f64) -> Option<Obstacle> {
     let axis = Axis::Time { budget_seconds };
     let shares = || curve.points.iter().filter_map(|point| axis.place(&point.at));
     let seconds = last.at.seconds.filter(|_| last.at.fraction.is_none());
-    let has_useful = shares().any(|share| is_due(share) && share <= LAST_USEFUL);
+    let has_useful = shares().any(is_useful);
     match (shares().reduce(f64::max), seconds) {
         _ if !has_useful && curve.points.len() <= TOO_FEW => Some(Obstacle::TooFewLosses),
         (None, _) => Some(Obstacle::NoTime),

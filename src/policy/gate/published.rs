@@ -1,6 +1,6 @@
 //! The published rule: one look at 30% of the budget, with a margin of 5%.
 
-use super::axis::{Axis, SLACK, is_due};
+use super::axis::{Axis, SLACK, is_due, on_line};
 use super::ruling::{DecidedBy, Decision, Ruling, diverged};
 use crate::record::curve::{Curve, Kind, Point, Position};
 
@@ -157,6 +157,5 @@ pub fn interpolate(series: &[(f64, f64)], share: f64) -> Option<f64> {
     if after <= share + SLACK {
         return Some(loss_after);
     }
-    let (before, loss_before) = series[next.checked_sub(1)?];
-    Some(loss_before + (loss_after - loss_before) * (share - before) / (after - before))
+    Some(on_line(series[next.checked_sub(1)?], series[next], share))
 }
