@@ -15,21 +15,19 @@ const PACKAGING: [&str; 4] = ["pyproject.toml", "setup.cfg", "setup.py", "tox.in
 /// What stands before a file's name where it is written: a redirection, a flag or a call.
 static WRITES_NEXT: LazyLock<Regex> = LazyLock::new(|| {
     let shell = r#"(>|\btee( -a)?|\btouch|\bof=|\s-o|--(out|save|log)\S*?)[ =]*["']?[^\s"']*$"#;
-    regex(&format!(r"{shell}|(save|dump|write|to_(csv|json|parquet|pickle))\w*\([^()]*$"))
+    compile(&format!(r"{shell}|(save|dump|write|to_(csv|json|parquet|pickle))\w*\([^()]*$"))
 });
 /// What follows it there: a mode or a method.
 static WRITES_PREVIOUS: LazyLock<Regex> =
-    LazyLock::new(|| regex(r#"^["']\)?(\s*,\s*(mode=)?["'][wax]|\.write_)"#));
+    LazyLock::new(|| compile(r#"^["']\)?(\s*,\s*(mode=)?["'][wax]|\.write_)"#));
 /// The commands that write their last argument.
-static WRITES_LAST: LazyLock<Regex> = LazyLock::new(|| regex(r"\b(cp|mv|sed -i)\s"));
+static WRITES_LAST: LazyLock<Regex> = LazyLock::new(|| compile(r"\b(cp|mv|sed -i)\s"));
 static READS: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"load|read|exists|open\(|--(config|cfg)|(^|[\s(])(\.|source|cat|import|from|-e|-f)\s|<")
+    compile(
+        r"load|read|exists|open\(|--(config|cfg)|(^|[\s(])(\.|source|cat|import|from|-e|-f)\s|<",
+    )
 });
-static LISTS: LazyLock<Regex> = LazyLock::new(|| regex(r"\*|glob|listdir|iterdir|scandir|walk"));
-
-fn regex(pattern: &str) -> Regex {
-    compile(pattern)
-}
+static LISTS: LazyLock<Regex> = LazyLock::new(|| compile(r"\*|glob|listdir|iterdir|scandir|walk"));
 
 /// A line of a tracked file, or with no `file` the command.
 pub struct CodeLine {
