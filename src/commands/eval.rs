@@ -55,6 +55,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "host_time": timing.and_then(|timing| timing.host_time),
         "speedup": timing.and_then(|timing| timing.speedup()),
         "speedup_interval": timing.and_then(|timing| timing.speedup_interval(None)),
+        "cases": measured.map_or(&[][..], |measured| &measured.cases),
         "spread": timing.and_then(|timing| timing.spread),
         "uncertainty": timing.and_then(|timing| timing.uncertainty),
         "busy": timing.is_some_and(|timing| timing.is_busy),

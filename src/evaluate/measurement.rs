@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::Measured;
 use crate::policy::timing::{self, Effort, Round, Timing};
 
 /// The most attempts at a measurement whose reference strays.
@@ -34,36 +35,55 @@ impl Measurement {
         }
     }
 
-    /// Makes rounds until there are enough, and gives their statistics.
-    pub(super) fn time<E>(&self, mut round: impl FnMut() -> Result<Round, E>) -> Result<Timing, E> {
+    /// Times each case in turn. `cases` says what their inputs are, and `round` makes one round of
+    /// the case with that number.
+    pub(super) fn time<E>(
+        &self,
+        cases: &[String],
+        mut round: impl FnMut(usize) -> Result<Round, E>,
+    ) -> Result<Measured, E> {
         self.until_steady(|| {
-            let (mut rounds, mut seconds) = (Vec::new(), Vec::new());
-            // With the median, a pause of the machine does not end the timing early.
-            let usual = |seconds: &[f64]| timing::median(seconds.iter().copied()).unwrap_or(0.0);
-            while !timing::is_enough(&rounds, usual(&seconds), self.effort) {
-                // The rule is asked less often as the rounds add up, since it sorts them.
-                for _ in 0..=rounds.len() / 16 {
-                    let began = Instant::now();
-                    rounds.push(round()?);
-                    seconds.push(began.elapsed().as_secs_f64());
-                }
-            }
-            Ok(timing::summarise(&rounds))
+            let time = |number| self.time_case(cases.len(), || round(number));
+            let timings = (0..cases.len()).map(time).collect::<Result<Vec<_>, E>>()?;
+            Ok(Measured::of_cases(cases, &timings))
         })
+    }
+
+    /// Makes rounds of one of `count` cases until there are enough, and gives their statistics.
+    fn time_case<E>(
+        &self,
+        count: usize,
+        mut round: impl FnMut() -> Result<Round, E>,
+    ) -> Result<Timing, E> {
+        let (mut rounds, mut seconds) = (Vec::new(), Vec::new());
+        // With the median, a pause of the machine does not end the timing early.
+        let usual = |seconds: &[f64]| timing::median(seconds.iter().copied()).unwrap_or(0.0);
+        while !timing::is_enough(&rounds, usual(&seconds), self.effort, count) {
+            // The rule is asked less often as the rounds add up, since it sorts them.
+            for _ in 0..=rounds.len() / 16 {
+                let began = Instant::now();
+                rounds.push(round()?);
+                seconds.push(began.elapsed().as_secs_f64());
+            }
+        }
+        Ok(timing::summarise(&rounds))
     }
 
     /// Repeats a measurement while its reference strays. If all do, the nearest is marked as busy.
     pub(super) fn until_steady<E>(
         &self,
-        mut measure: impl FnMut() -> Result<Timing, E>,
-    ) -> Result<Timing, E> {
+        mut measure: impl FnMut() -> Result<Measured, E>,
+    ) -> Result<Measured, E> {
         let (mut best, expected) = (measure()?, self.reference_time);
         for _ in 1..MOST_ATTEMPTS {
-            if best.has_strayed(expected) {
+            if best.timing.has_strayed(expected) {
                 let next = measure()?;
-                best = if next.stray(expected) < best.stray(expected) { next } else { best };
+                if next.timing.stray(expected) < best.timing.stray(expected) {
+                    best = next;
+                }
             }
         }
-        Ok(Timing { is_busy: best.is_busy || best.has_strayed(expected), ..best })
+        best.timing.is_busy |= best.timing.has_strayed(expected);
+        Ok(best)
     }
 }

@@ -10,6 +10,8 @@ mod measurement;
 mod options;
 mod plan;
 mod task;
+mod task_file;
+mod tolerance;
 mod torch;
 mod verdict;
 
@@ -52,6 +54,8 @@ pub struct Facts {
     pub files: IndexMap<String, String>,
     /// The device, shapes, precision and build flags.
     pub conditions: IndexMap<String, String>,
+    /// The inputs of each case, unless the task has its own evaluator.
+    pub cases: Vec<String>,
     /// A candidate's file name, where the task fixes its type.
     pub file_name: Option<String>,
     /// A rough time of the reference, in microseconds.

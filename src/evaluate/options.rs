@@ -54,6 +54,8 @@ pub struct EvalOptions {
     /// The candidates' language.
     pub dsl: Option<String>,
     pub precision: Precision,
+    /// Whether the gradients of a PyTorch task are checked and timed too.
+    pub backward: bool,
     /// The limit for building a candidate, and again for checking and timing it.
     pub timeout_seconds: Option<f64>,
     pub memory_gib: Option<f64>,

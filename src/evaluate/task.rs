@@ -1,16 +1,15 @@
-//! `task.toml`.
+//! A task of any kind, and how it is found from a path.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use indexmap::IndexMap;
-use serde::Deserialize;
 
-use super::c::{BufferEntry, CTask};
+use super::c::CTask;
 use super::command::CommandTask;
 use super::confinement::Origin;
+use super::task_file;
 use super::torch::TorchTask;
-use crate::os::files::{read_source, read_toml, shown};
+use crate::os::files::{read_source, shown};
 use crate::support::error::problem;
 
 const FILE: &str = "task.toml";
@@ -36,83 +35,6 @@ pub enum TaskKind {
     C(CTask),
     Torch(TorchTask),
     Command(CommandTask),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TaskFile {
-    name: String,
-    description: Option<String>,
-    starter: Option<PathBuf>,
-    reference: Option<PathBuf>,
-    #[serde(default)]
-    sizes: IndexMap<String, u64>,
-    #[serde(default)]
-    inputs: Vec<BufferEntry>,
-    #[serde(default)]
-    outputs: Vec<BufferEntry>,
-    #[serde(default)]
-    allow_trivial: bool,
-    dsl: Option<String>,
-    #[serde(default)]
-    interpret: bool,
-    evaluator: Option<String>,
-    build: Option<String>,
-    #[serde(default)]
-    context: Vec<PathBuf>,
-    #[serde(default)]
-    writable: Vec<PathBuf>,
-    #[serde(default)]
-    readable: Vec<PathBuf>,
-    #[serde(default)]
-    env: Vec<String>,
-    sandbox: Option<bool>,
-}
-
-impl TaskFile {
-    fn kind(&self, folder: &Path) -> Result<TaskKind, String> {
-        let is_c = !(self.sizes.is_empty() && self.inputs.is_empty() && self.outputs.is_empty());
-        let is_torch = self.dsl.is_some() || self.interpret;
-        let is_command = self.build.is_some() || !self.writable.is_empty();
-        let reference = self.reference.as_ref().map(|file| folder.join(file));
-        match (reference, &self.evaluator) {
-            (Some(file), None) if is_python(&file) && !is_c && !is_command => {
-                Ok(TaskKind::Torch(TorchTask {
-                    file,
-                    dsl: self.dsl.clone(),
-                    interpret: self.interpret,
-                }))
-            }
-            (Some(file), None) if !is_python(&file) && !is_torch && !is_command => {
-                CTask::new(file, self.sizes.clone(), &self.inputs, &self.outputs).map(TaskKind::C)
-            }
-            (None, Some(evaluator)) if !is_torch => {
-                let is_entry = |path: &&PathBuf| {
-                    matches!(Vec::from_iter(path.components())[..], [Component::Normal(_)])
-                };
-                if let Some(path) = self.writable.iter().find(|path| !is_entry(path)) {
-                    let path = path.display();
-                    return Err(format!(
-                        "`{path}`, in `writable`, is no name directly in this folder"
-                    ));
-                }
-                Ok(TaskKind::Command(CommandTask {
-                    evaluator: evaluator.clone(),
-                    build: self.build.clone(),
-                    context: self.context.clone(),
-                    writable: self
-                        .writable
-                        .iter()
-                        .map(|name| name.components().collect())
-                        .collect(),
-                }))
-            }
-            _ => Err("give either a `reference` in C with `inputs` and `outputs`, a `reference` \
-                      in Python with an optional `dsl`, or `evaluator` with an optional `build` \
-                      and `writable`"
-                .to_owned()),
-        }
-    }
 }
 
 impl Task {
@@ -175,8 +97,7 @@ impl Task {
         if is_python(&path) && path.exists() {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let folder = path.parent().unwrap_or(&path).to_owned();
-            let kind =
-                TaskKind::Torch(TorchTask { file: path.clone(), dsl: None, interpret: false });
+            let kind = TaskKind::Torch(TorchTask::new(path.clone()));
             return Ok(Self {
                 name,
                 description: None,
@@ -197,39 +118,11 @@ impl Task {
                 "`duse example matmul` writes a task to start from",
             ));
         }
-        let folder = file.parent().unwrap_or(&path).to_owned();
-        let entries: TaskFile = read_toml(&file)?;
-        let invalid = |message| {
-            problem(
-                format!("{}: {message}", shown(&file)),
-                "correct the file and run the command again",
-            )
-        };
-        parse_name(&entries.name).map_err(invalid)?;
-        let locate = |path: &PathBuf| {
-            path.strip_prefix("~")
-                .ok()
-                .zip(std::env::home_dir())
-                .map_or(folder.join(path), |(rest, home)| home.join(rest))
-        };
-        let kind = entries.kind(&folder).map_err(invalid)?;
-        let starter = entries.starter.map(|starter| folder.join(starter));
-        Ok(Self {
-            name: entries.name,
-            description: entries.description,
-            path,
-            starter,
-            kind,
-            allow_trivial: entries.allow_trivial,
-            sandbox: entries.sandbox.unwrap_or(true),
-            readable: entries.readable.iter().map(locate).collect(),
-            variables: entries.env,
-            folder,
-        })
+        task_file::read(&file, path)
     }
 }
 
-fn is_python(path: &Path) -> bool {
+pub(super) fn is_python(path: &Path) -> bool {
     !path.is_dir() && path.extension().is_some_and(|extension| extension == "py")
 }
 

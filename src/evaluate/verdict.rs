@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::os::process::Ending;
-use crate::policy::timing::Timing;
+use crate::policy::timing::{self, Timing};
+use crate::record::CaseTime;
 use crate::support::cancel::INTERRUPTED;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,10 @@ pub enum Verdict {
 /// What is known of a correct candidate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measured {
+    /// Over several cases, the times are geometric means.
     pub timing: Timing,
+    /// Each case in the task's order, unless the task has its own evaluator.
+    pub cases: Vec<CaseTime>,
     /// It runs no kernel of its own, or only a token one.
     pub framework_only: bool,
     /// The share of its time that is not PyTorch's.
@@ -26,6 +30,20 @@ pub struct Measured {
     pub launches: Vec<Launch>,
     /// The rate of the card's multiprocessors just after the timing.
     pub sm_clock_mhz: Option<f64>,
+}
+
+impl Measured {
+    /// The measurement of the cases with these inputs and timings.
+    pub(super) fn of_cases(inputs: &[String], timings: &[Timing]) -> Self {
+        let case = |(inputs, timing): (&String, &Timing)| CaseTime {
+            inputs: inputs.clone(),
+            gen_time: timing.gen_time,
+            base_time: timing.base_time,
+            speedup: timing.speedup(),
+        };
+        let cases = inputs.iter().zip(timings).map(case).collect();
+        Self { cases, ..timing::combine(timings).into() }
+    }
 }
 
 impl From<Timing> for Measured {

@@ -103,6 +103,7 @@ optional_keys!(
     patch in training,
     log in training,
     source in kernel,
+    cases in kernel,
     curve in training
 );
 

@@ -154,16 +154,18 @@ fn times_and_ratios(rounds: &[Round]) -> (Vec<f64>, Vec<f64>) {
     (sorted(times), ratios)
 }
 
-/// Whether to stop timing, after rounds that usually took `round_seconds` each.
-pub fn is_enough(rounds: &[Round], round_seconds: f64, effort: Effort) -> bool {
-    let (factor, seconds) = (effort.factor(), rounds.len() as f64 * round_seconds);
+/// Whether to stop timing one of `cases` cases, after rounds that usually took `round_seconds` each.
+/// The cases share the time, since their errors partly cancel in the mean.
+pub fn is_enough(rounds: &[Round], round_seconds: f64, effort: Effort, cases: usize) -> bool {
+    let share = (cases as f64).sqrt();
+    let (factor, seconds) = (effort.factor(), rounds.len() as f64 * round_seconds * share);
     let is_reached = |&(count, least): &(usize, f64)| {
         rounds.len() >= count * factor as usize && seconds >= least * f64::from(factor)
     };
     let (wanted, longest) = effort.goal();
     let is_certain = || {
         let (times, ratios) = times_and_ratios(rounds);
-        scatter(&times).max(scatter(&ratios)) < wanted
+        scatter(&times).max(scatter(&ratios)) < wanted * share
     };
     ENOUGH.iter().any(is_reached) && (seconds >= longest || is_certain())
 }
@@ -176,7 +178,6 @@ pub fn summarise(rounds: &[Round]) -> Timing {
     let lost = samples().map(|sample| sample.preempted).sum::<f64>()
         / samples().map(|sample| sample.time).sum::<f64>().max(1e-3);
     let uncertainty = scatter(&times).max(scatter(&ratios)).hypot(LEAST_UNCERTAINTY);
-    let to_nanoseconds = |time: f64| (time * 1e3).round().max(1.0) / 1e3;
     Timing {
         gen_time: to_nanoseconds(gen_time),
         base_time: Some(to_nanoseconds(gen_time * quantile(&ratios, 0.5))),
@@ -185,6 +186,39 @@ pub fn summarise(rounds: &[Round]) -> Timing {
         spread: Some((quantile(&times, 0.75) - quantile(&times, 0.25)) / gen_time),
         uncertainty: Some(uncertainty),
         is_busy: uncertainty > BUSY || lost > BUSY,
+    }
+}
+
+fn to_nanoseconds(time: f64) -> f64 {
+    (time * 1e3).round().max(1.0) / 1e3
+}
+
+/// The timing of a whole task, whose times are the geometric means of its cases'. There must be a
+/// case.
+pub fn combine(cases: &[Timing]) -> Timing {
+    if let [only] = cases {
+        return *only;
+    }
+    let count = cases.len() as f64;
+    let mean = |of: fn(&Timing) -> Option<f64>| {
+        let logarithms = cases.iter().map(|case| of(case).map(f64::ln));
+        Some(to_nanoseconds((logarithms.sum::<Option<f64>>()? / count).exp()))
+    };
+    // The scatter of the calls averages out over the cases. The difference between two processes
+    // is the same in all of them.
+    let variances = cases
+        .iter()
+        .map(|case| Some((case.uncertainty?.powi(2) - LEAST_UNCERTAINTY.powi(2)).max(0.0)));
+    let uncertainty =
+        variances.sum::<Option<f64>>().map(|sum| (sum.sqrt() / count).hypot(LEAST_UNCERTAINTY));
+    let busy = cases.iter().filter(|case| case.is_busy).count();
+    Timing {
+        gen_time: mean(|case| Some(case.gen_time)).unwrap_or_default(),
+        base_time: mean(|case| case.base_time),
+        host_time: mean(|case| case.host_time),
+        spread: median(cases.iter().filter_map(|case| case.spread)),
+        uncertainty,
+        is_busy: 2 * busy > cases.len() || uncertainty.is_some_and(|own| own > BUSY),
     }
 }
 
@@ -261,10 +295,33 @@ mod tests {
     fn slow_calls_get_fewer_rounds_and_a_finalist_more() {
         let rounds_for = |seconds: f64, effort| {
             let round = Round { reference: sample(1.0), candidate: sample(1.0) };
-            (1..).find(|&count| is_enough(&vec![round; count], seconds, effort)).unwrap()
+            (1..).find(|&count| is_enough(&vec![round; count], seconds, effort, 1)).unwrap()
         };
         let quick = [1e-5, 0.05, 0.3, 10.0].map(|seconds| rounds_for(seconds, Effort::Quick));
         assert_eq!((quick, rounds_for(0.05, Effort::Careful)), ([201, 9, 5, 3], 27));
+    }
+
+    #[test]
+    fn cases_are_combined_by_the_geometric_mean() {
+        let whole = combine(&[against_200(sample(25.0)), against_200(sample(400.0))]);
+        assert_eq!((whole.gen_time, whole.speedup()), (100.0, Some(2.0)));
+        assert_eq!(whole.uncertainty, Some(LEAST_UNCERTAINTY));
+    }
+
+    #[test]
+    fn the_interval_of_many_cases_covers_their_true_speedup() {
+        let mut rng = StdRng::seed_from_u64(2);
+        let mut noisy = |time: f64| sample(time * (0.3 * rng.random_range(-1.0..1.0_f64)).exp());
+        let covers = |_: &usize| {
+            let case = |_| {
+                let round = |_| Round { reference: noisy(200.0), candidate: noisy(100.0) };
+                summarise(&Vec::from_iter((0..5).map(round)))
+            };
+            let whole = combine(&Vec::from_iter((0..16).map(case)));
+            let [low, high] = whole.speedup_interval(None).unwrap();
+            (low..high).contains(&2.0)
+        };
+        assert!((0..400).filter(covers).count() >= 380);
     }
 
     #[test]

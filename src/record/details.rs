@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Setup;
 
@@ -85,6 +86,19 @@ pub struct KernelDetails {
     pub framework_only: Option<bool>,
     /// The stored code, relative to the memory's folder.
     pub source: Option<String>,
+    /// The times of each case, if the task has several. The record's own are their geometric means.
+    pub cases: Option<Vec<CaseTime>>,
+}
+
+/// A kernel's times on one case of its task, in microseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CaseTime {
+    /// The case's sizes, or the types and shapes of its inputs.
+    pub inputs: String,
+    pub gen_time: f64,
+    /// The reference's time in the same measurement.
+    pub base_time: Option<f64>,
+    pub speedup: Option<f64>,
 }
 
 /// What `import` noted about a row.

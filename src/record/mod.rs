@@ -13,7 +13,7 @@ mod state;
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
-pub use self::details::{ImportDetails, KernelDetails, TrainingDetails};
+pub use self::details::{CaseTime, ImportDetails, KernelDetails, TrainingDetails};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses, stored_id};

@@ -221,6 +221,7 @@ pub fn note_measurement(record: &mut Record, measured: &Measured) {
     record.kernel.framework_only = measured.framework_only.then_some(true);
     (record.kernel.own_share, record.kernel.sm_clock_mhz) =
         (measured.own_share, measured.sm_clock_mhz);
+    record.kernel.cases = (measured.cases.len() > 1).then(|| measured.cases.clone());
 }
 
 /// A record's stored code as a candidate, under the task's file name if it has one.

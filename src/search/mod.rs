@@ -16,3 +16,4 @@ mod outputs;
 pub mod parameters;
 mod slot;
 pub mod summary;
+mod winner;

@@ -15,9 +15,9 @@ use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::TunerGenerator;
 use super::judge::{SearchJudge, candidate_of};
-use super::outputs;
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
+use super::{outputs, winner};
 use crate::evaluate::{Candidate, PreparedTask, Profile, Task};
 use crate::llm::LlmBackend;
 use crate::llm::meter::Meter;
@@ -242,7 +242,8 @@ impl<'a> Session<'a> {
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
         summary.stop_reason = stop.describe();
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
-        summary.write(store, &memory, &draw_lineage(&memory, name))?;
+        winner::export(&mut summary, store, &memory)?;
+        summary.write(store, &draw_lineage(&memory, name))?;
         Ok(summary)
     }
 

@@ -1,4 +1,4 @@
-//! What a search leaves behind: `result.json`, the best source and the lineage graph.
+//! What a search leaves behind: `result.json` and the lineage graph.
 
 use std::path::PathBuf;
 
@@ -10,9 +10,8 @@ use super::finalists::{FINALISTS, leaderboard};
 use super::outputs;
 use crate::llm::Usage;
 use crate::memory::{Memory, Store};
-use crate::os::files::{read_text, replace_file};
+use crate::os::files::replace_file;
 use crate::record::{Record, State};
-use crate::support::text::one_line;
 
 pub const LOGS: &str = "logs";
 
@@ -101,31 +100,8 @@ impl Summary {
         }
     }
 
-    /// Writes the three files. `lineage` is the text of the graph.
-    pub fn write(&mut self, store: &Store, memory: &Memory, lineage: &str) -> Result<()> {
-        if let Some(Implementation { id, source: Some(stored), .. }) =
-            self.best_implementations.first()
-        {
-            let extension = stored.extension().unwrap_or_default();
-            let (mut name, mut code) = (self.op_name.clone(), read_text(stored)?);
-            if extension == "py" && self.verified_on.contains_key("precision") {
-                // A name that `import` accepts, and a head that says what the result holds for.
-                name = name.replace(|c: char| !c.is_alphanumeric(), "_");
-                name.insert_str(0, if name.starts_with(char::is_numeric) { "kernel_" } else { "" });
-                let facts = self
-                    .verified_on
-                    .iter()
-                    .map(|(name, value)| format!("#   {name}: {}\n", one_line(value, 500)));
-                code = format!(
-                    "# Verified by duse at {}, with:\n{}\n{code}",
-                    memory.get(*id)?.time_and_speedup(),
-                    facts.collect::<String>()
-                );
-            }
-            let copy = self.storage_dir.join(format!("{name}_best.{}", extension.display()));
-            outputs::write(store, &copy, &code)?;
-            self.best_source = Some(copy);
-        }
+    /// Writes `result.json` and the graph. `lineage` is the text of the graph.
+    pub fn write(&self, store: &Store, lineage: &str) -> Result<()> {
         let folder = &self.storage_dir;
         replace_file(&self.lineage_graph, lineage.as_bytes())?;
         outputs::write(

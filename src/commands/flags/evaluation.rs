@@ -29,6 +29,9 @@ pub struct EvalFlags {
     /// The arithmetic of a PyTorch task: it sets the reference and the tolerance together
     #[arg(long, value_parser = choice::<Precision>(), default_value_t)]
     pub precision: Precision,
+    /// Check and time a training step of a PyTorch task: its outputs, and the gradients of its inputs and weights
+    #[arg(long)]
+    pub backward: bool,
     /// The devices to use, such as 0,1; each runs one candidate at a time [default: the first]
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pub devices: Vec<DeviceName>,
@@ -110,6 +113,7 @@ impl EvalFlags {
         Ok(EvalOptions {
             dsl: self.dsl.map(|name| name.0),
             precision: self.precision,
+            backward: self.backward,
             timeout_seconds: self.timeout.map(|seconds| seconds.0),
             memory_gib: self.memory_limit.map(|size| size.0),
             python: self.python.map(|program| program.0),

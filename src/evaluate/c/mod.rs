@@ -259,6 +259,7 @@ impl Evaluator for CEvaluator {
             language: "c".to_owned(),
             files: [("reference.c".to_owned(), read_source(&self.task.reference)?)].into(),
             conditions: conditions.map(|(name, value)| (name.to_owned(), value)).into(),
+            cases: vec![list(true)],
             file_name: Some("candidate.c".to_owned()),
             base_time: None,
         };

@@ -49,7 +49,7 @@ impl<'a> Comparison<'a> {
                 other => other,
             })?;
         }
-        measurement.time(|| self.round(None))
+        measurement.time(&[String::new()], |_| self.round(None)).map(|measured| measured.timing)
     }
 
     /// Calls both on the same new inputs, in alternating order, and compares them.

@@ -120,14 +120,16 @@ impl CommandEvaluator {
         }
     }
 
-    fn evaluate(&self, job: &Job, copy: &Path, device: &Device<'_>) -> Result<Timing, Failure> {
+    fn evaluate(&self, job: &Job, copy: &Path, device: &Device<'_>) -> Result<Measured, Failure> {
         job.measurement.until_steady(|| {
             let finished = self.run(&self.task.evaluator, job, copy, device.name())?;
             let (timing, what) = match finished.succeeded() {
                 true => (read_times(finished.last_line()), NO_TIME),
                 false => (None, "the evaluator"),
             };
-            timing.ok_or_else(|| reject(&finished, RejectionKind::Evaluator, what, copy))
+            timing
+                .map(Measured::from)
+                .ok_or_else(|| reject(&finished, RejectionKind::Evaluator, what, copy))
         })
     }
 
@@ -198,7 +200,7 @@ impl Evaluator for CommandEvaluator {
             Err(Failure::Rejected(_)) => self.ensure_device_works(job, copy.path(), &name)?,
             Err(Failure::Error(_)) => {}
         }
-        outcome.map(Measured::from)
+        outcome
     }
 
     fn profile(&self) -> Result<Profile> {

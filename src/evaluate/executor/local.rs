@@ -30,9 +30,11 @@ impl LocalExecutor {
     pub fn prepare(task: &Task, context: &EvalContext, is_proved: bool) -> Result<(Self, Profile)> {
         let EvalContext { options, origin, scratch, events, cancel, .. } = context;
         let is_torch = matches!(task.kind, TaskKind::Torch(_));
-        if !is_torch && (options.precision != Precision::Fp32 || options.torch_compile) {
+        let wants_torch =
+            options.precision != Precision::Fp32 || options.backward || options.torch_compile;
+        if wants_torch && !is_torch {
             return Err(misuse(
-                "--precision and --torch-compile are for PyTorch tasks",
+                "--precision, --backward and --torch-compile are for PyTorch tasks",
                 "leave them out",
             ));
         }

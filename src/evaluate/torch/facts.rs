@@ -48,6 +48,7 @@ pub fn of(Workers { python, source, setting, .. }: &Workers, task: &TaskFacts) -
         language: python.language.name.to_owned(),
         files: [("reference.py".to_owned(), source.clone())].into(),
         conditions: conditions.collect(),
+        cases: vec![task.inputs.clone()],
         file_name: Some("candidate.py".to_owned()),
         base_time: Some(task.base_time),
     }

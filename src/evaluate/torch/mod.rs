@@ -25,6 +25,7 @@ use self::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
 use super::confinement::Confinement;
 use super::devices::{Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
+use super::tolerance::StatedTolerance;
 use super::verdict::Failure;
 use super::{EvalContext, Launch, Measured, Measurement, Profile, Rejection, RejectionKind};
 use crate::os::files::read_source;
@@ -46,6 +47,14 @@ pub struct TorchTask {
     pub dsl: Option<String>,
     /// Whether Triton's interpreter stands in where there is no card.
     pub interpret: bool,
+    pub tolerance: Option<StatedTolerance>,
+}
+
+impl TorchTask {
+    /// The task that a file alone gives.
+    pub fn new(file: PathBuf) -> Self {
+        Self { file, dsl: None, interpret: false, tolerance: None }
+    }
 }
 
 /// One device, with its judge once a candidate has needed it.
@@ -208,7 +217,7 @@ fn measure(
         // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
         Timing { is_busy: false, ..timing::summarise(&[round()?, round()?, round()?]) }
     } else {
-        wanted.time(round)?
+        wanted.time(std::slice::from_ref(&judge.facts.inputs), |_| round())?.timing
     };
     let sm_clock_mhz = judge.ask::<Option<f64>>(&Request::ClockRate, watch)?.map(f64::round);
     // The trace comes last, because the profiler slows down the launches that follow it.
@@ -217,7 +226,7 @@ fn measure(
         if is_traced { judge.ask(&Request::Trace, watch)? } else { Vec::new() };
     let own_share = attribution::own_share(&checked, &launches);
     let framework_only = attribution::is_framework_only(own_share, &timing);
-    Ok(Measured { timing, framework_only, own_share, launches, sm_clock_mhz })
+    Ok(Measured { timing, cases: Vec::new(), framework_only, own_share, launches, sm_clock_mhz })
 }
 
 impl StepFailure {

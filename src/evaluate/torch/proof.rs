@@ -76,7 +76,9 @@ fn judge_the_reference(
         let mut round = || judge.ask::<Round>(&Request::Time, &mut watch);
         match workers.setting.kind {
             DeviceKind::Cpu => round().map(|_| None),
-            _ => Measurement::new(Effort::Quick).time(round).map(Some),
+            _ => Measurement::new(Effort::Quick)
+                .time(&[String::new()], |_| round())
+                .map(|own| Some(own.timing)),
         }
     });
     let exit = runner.end();
