@@ -45,6 +45,12 @@ pub enum Private {
     SearchSettings,
     /// The lock that a search holds for as long as it runs.
     SearchLock,
+    /// The lock that a submission holds while it changes the times of a folder.
+    SubmitLock,
+    /// The name, the cases and the conditions of a search's task.
+    Task,
+    /// A batch's tasks, and how far each has got.
+    Batch,
     /// A hash of the task and the device that a search's times were measured for.
     Conditions,
     /// A hash of each result file that a search has written.
@@ -53,7 +59,7 @@ pub enum Private {
 
 impl Private {
     /// What `reset` moves to the archive, beside the two JSON files.
-    pub(super) const ARCHIVED: [Self; 7] = [
+    pub(super) const ARCHIVED: [Self; 8] = [
         Self::Header,
         Self::Passes,
         Self::Sources,
@@ -61,6 +67,7 @@ impl Private {
         Self::Logs,
         Self::Patches,
         Self::Leases,
+        Self::Task,
     ];
 
     /// The entry's path from the memory's folder.
@@ -83,6 +90,9 @@ impl Private {
             Self::Archive => "archive",
             Self::SearchSettings => "run.json",
             Self::SearchLock => "run.lock",
+            Self::SubmitLock => "submit.lock",
+            Self::Task => "task.json",
+            Self::Batch => "batch.json",
             Self::Conditions => "conditions",
             Self::Outputs => "outputs",
         };

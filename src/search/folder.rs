@@ -10,6 +10,7 @@ use crate::os::lock::Lock;
 use crate::support::error::problem;
 use crate::support::numbers::counted;
 
+pub const RESULT: &str = "result.json";
 const RUNS: &str = "duse-runs";
 
 /// Creates a dated folder for a task under `duse-runs/`, which git ignores.

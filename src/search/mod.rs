@@ -7,8 +7,10 @@ pub mod controller;
 mod finalists;
 pub mod folder;
 mod refill;
+mod renewal;
 pub mod session;
 pub mod stop;
+pub mod task_info;
 
 pub mod generate;
 mod judge;

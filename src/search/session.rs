@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::context::{Author, SearchContext};
+use super::context::{Author, DrawLineage, SearchContext};
 use super::controller::Search;
 use super::finalists::Finals;
 use super::generate::Generator;
@@ -15,14 +14,16 @@ use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::TunerGenerator;
 use super::judge::{SearchJudge, candidate_of};
+use super::renewal::{Digest, bring_up_to_date};
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
+use super::task_info::{Rules, TaskInfo};
 use super::{outputs, winner};
-use crate::evaluate::{Candidate, PreparedTask, Profile, Task};
-use crate::llm::LlmBackend;
+use crate::evaluate::{Candidate, PreparedTask, Task};
 use crate::llm::meter::Meter;
-use crate::memory::{Memory, Private, Store};
-use crate::os::files::{read_source, read_text, replace_file, shown};
+use crate::llm::{LlmBackend, Usage};
+use crate::memory::{Memory, Store};
+use crate::os::files::{read_source, shown};
 use crate::record::Metric;
 use crate::record::event::Event;
 use crate::support::error::{misuse, problem};
@@ -103,20 +104,14 @@ impl<'a> Session<'a> {
     /// [`StopReason`], and comes with the summary of what was found before it.
     pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
         let SearchContext { settings, meter, events, cancel, .. } = self.context;
-        let mut memory = self.prepare_folder(store)?;
         let file_name = self.file_name();
-        let judge = &SearchJudge::new(&self.prepared, &memory, file_name);
+        let judge = &SearchJudge::new(&self.prepared, &self.prepare_folder(store)?, file_name);
         let finals =
             Finals { store, cancel, judge, file_name, framework_may_win: settings.allow_framework };
-        let is_renewed = self.renew_if_changed(&finals)?;
-        let is_outdated = memory.ranked().iter().any(|record| !judge.has_current_checks(record));
-        if is_outdated {
-            finals.recheck()?;
-        }
-        if is_renewed || is_outdated {
-            memory = store.read()?;
-        }
-        judge.expect_reference_times(memory.reference_times(|_| true));
+        let profile = &self.prepared.profile;
+        let rules = Rules::new(&settings.evaluation, settings.allow_framework);
+        let info = TaskInfo::new(self.task, &profile.facts, rules);
+        let memory = bring_up_to_date(&finals, &Digest::new(self.task, profile)?, &info)?;
 
         let (mut generator, budget) = self.generator(&memory);
         self.announce(&memory, budget);
@@ -136,11 +131,22 @@ impl<'a> Session<'a> {
             Ok(()) => stop,
         };
         if matches!(stop, StopReason::StarterFailed | StopReason::SameFailure)
-            && self.prepared.profile.is_confined
+            && profile.is_confined
         {
             events.emit(Event::SandboxSuspected);
         }
-        Ok((self.summarise(store, &stop, is_final)?, stop))
+        let conclusion = Conclusion {
+            task: self.task,
+            prepared: &self.prepared,
+            finals: &finals,
+            is_final,
+            torch_compile: settings.evaluation.torch_compile,
+            stop_reason: stop.describe(),
+            usage: meter.caps.priced(Meter::spent_in(&store.folder().join(LOGS))),
+            began: self.began,
+            draw_lineage: self.context.draw_lineage,
+        };
+        Ok((conclusion.write()?, stop))
     }
 
     /// The name that every candidate's file gets, if the starter or the task fixes one.
@@ -224,50 +230,42 @@ impl<'a> Session<'a> {
             finished: &Vec::from_iter(finished),
         });
     }
+}
 
-    /// Writes the result files. `is_final` says that the finals ran to their end.
-    fn summarise(&self, store: &Store, stop: &StopReason, is_final: bool) -> Result<Summary> {
-        let (SearchContext { settings, meter, draw_lineage, .. }, name) =
-            (self.context, &self.task.name);
-        let memory = store.read()?;
-        let mut summary = Summary::of(&memory, name, settings.allow_framework, is_final);
-        if settings.evaluation.torch_compile
-            && is_final
+/// How a search has ended.
+pub(super) struct Conclusion<'a> {
+    pub task: &'a Task,
+    pub prepared: &'a PreparedTask,
+    pub finals: &'a Finals<'a>,
+    /// Whether the finals ran to their end.
+    pub is_final: bool,
+    /// Whether the winner is compared with `torch.compile`.
+    pub torch_compile: bool,
+    pub stop_reason: String,
+    pub usage: Usage,
+    pub began: Instant,
+    pub draw_lineage: DrawLineage,
+}
+
+impl Conclusion<'_> {
+    /// Writes the result files.
+    pub fn write(self) -> Result<Summary> {
+        let Finals { store, file_name, framework_may_win, .. } = *self.finals;
+        let (memory, name) = (store.read()?, &self.task.name);
+        let mut summary = Summary::of(&memory, name, framework_may_win, self.is_final);
+        if self.torch_compile
+            && self.is_final
             && let Some(winner) = summary.best_implementations.first()
-            && let Some(candidate) = candidate_of(&memory, memory.get(winner.id)?, self.file_name())
+            && let Some(candidate) = candidate_of(&memory, memory.get(winner.id)?, file_name)
         {
             summary.speedup_over_torch_compile = self.prepared.speedup_over_compiled(&candidate)?;
         }
-        summary.usage = meter.caps.priced(Meter::spent_in(&summary.log_dir));
+        summary.usage = self.usage;
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
-        summary.stop_reason = stop.describe();
+        summary.stop_reason = self.stop_reason;
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
         winner::export(&mut summary, store, &memory)?;
-        summary.write(store, &draw_lineage(&memory, name))?;
+        summary.write(store, &(self.draw_lineage)(&memory, name))?;
         Ok(summary)
-    }
-
-    /// Measures the leaders again if the task or the device has changed, and says whether it did.
-    fn renew_if_changed(&self, finals: &Finals<'_>) -> Result<bool> {
-        let Profile { facts, hardware, .. } = &self.prepared.profile;
-        let described = serde_json::to_vec(&(
-            &facts.files,
-            &facts.conditions,
-            self.task.fingerprint(),
-            hardware,
-        ))?;
-        let (file, now) =
-            (finals.store.path(Private::Conditions), format!("{:016x}", xxh3_64(&described)));
-        let before = read_text(&file).ok();
-        let has_changed = before.as_ref().is_some_and(|before| *before != now)
-            && !finals.store.read()?.records.is_empty();
-        if has_changed {
-            self.context.events.emit(Event::ConditionsChanged);
-            finals.renew()?;
-        }
-        if before.as_ref() != Some(&now) {
-            replace_file(&file, now.as_bytes())?;
-        }
-        Ok(has_changed)
     }
 }
