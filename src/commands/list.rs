@@ -1,16 +1,20 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::flags::status::StatusFlag;
 use super::{Answer, Context};
 use crate::memory::{View, stock_file};
+use crate::os::files::shown;
 use crate::record::Record;
+use crate::report::batch;
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::records::record_table;
+use crate::search::batch::StoredBatch;
+use crate::search::batch_plan::needs_one_task;
 use crate::support::numbers::counted;
 
 const ROWS_SHOWN: usize = 20;
 
-/// List the records, with what each dimension has gained
+/// List the records, with what each dimension has gained, or the tasks of a batch
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Only this dimension
@@ -37,6 +41,9 @@ pub struct Args {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    if let Some(stored) = StoredBatch::read(&cx.store_as_it_is()?)? {
+        return list_batch(cx, &args, &stored);
+    }
     let memory = cx.memory_to_show()?;
     let dimension = memory.dimensions().resolve_given(args.dimension.as_deref())?;
     let text = args.text.map(|text| text.to_lowercase());
@@ -82,5 +89,15 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             text += &cx.next(&format!("show {}", best.id));
         }
         text
+    })
+}
+
+fn list_batch(cx: &Context, args: &Args, stored: &StoredBatch) -> Result<Answer> {
+    let example = stored.memories.iter().flatten().next().map(|memory| shown(&memory.folder));
+    let pointer = example.map(|folder| format!("for one task's records, try --dir {folder}\n"));
+    ensure!(!args.tsv, needs_one_task(&stored.batch.storage_dir));
+    cx.warn_unused(&["dimension", "status", "text", "last", "all", "breakdown"], "on a batch");
+    cx.answer(&stored.batch.tasks, || {
+        batch::text(&stored.batch) + &pointer.unwrap_or_default() + &cx.next("report")
     })
 }

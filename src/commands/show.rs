@@ -6,6 +6,7 @@ use super::{Answer, Context};
 use crate::memory::View;
 use crate::memory::describe::rescue_line;
 use crate::os::files::read_text;
+use crate::report::records;
 use crate::support::numbers::ABSENT;
 use crate::support::text::excerpt;
 
@@ -31,7 +32,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         .map(|file| read_text(&file))
         .transpose()?;
     cx.answer(&json, || {
-        let entries = || json.as_object().into_iter().flatten();
+        let cases = record.kernel.cases.as_deref();
+        let is_listed = |key: &str| key != "cases" || cases.is_none();
+        let entries = || json.as_object().into_iter().flatten().filter(|(key, _)| is_listed(key));
         let width = entries().map(|(key, _)| key.chars().count()).max().unwrap_or(0).min(30);
         let mut text = String::new();
         for (key, value) in entries() {
@@ -42,6 +45,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             };
             text += &format!("{key:width$}  {value}\n");
         }
+        text.extend(cases.map(|cases| format!("\n{}", records::cases(cases))));
         let uses = memory.rescue_uses();
         for entry in memory.rescue.iter().filter(|entry| entry.from_experiment == args.id) {
             text += &format!("rescue {}", rescue_line(&uses, entry, usize::MAX));

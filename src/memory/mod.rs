@@ -182,6 +182,12 @@ impl Memory {
         self.records.iter().rfind(|record| record.is_measured_keep())
     }
 
+    /// The id and the reason of the newest verdict that has a reason.
+    pub fn last_failure(&self) -> Option<(u64, &str)> {
+        let decided = self.records.iter().filter(|record| record.state().has_verdict());
+        decided.rev().find_map(|record| Some((record.id, record.reason.as_deref()?)))
+    }
+
     /// The kept record with the best value; the first of equals.
     pub fn best_keep(&self) -> Option<&Record> {
         self.ranked().into_iter().find(|record| record.state() == State::Keep)

@@ -10,16 +10,18 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
 use super::plots;
+use super::records::{case_cells, framework_mark};
 use super::summary::{MemorySummary, UnenforcedStops};
 use crate::memory::describe::{dimension, suspect_gains, use_summary};
 use crate::memory::{Memory, View};
 use crate::os::files::decode_lossy;
 use crate::os::secrets::may_be_secret;
 use crate::record::{Record, State};
+use crate::search::task_info::TaskInfo;
 use crate::support::numbers::{self, number};
 use crate::support::text::{excerpt, one_line};
 
-const TEMPLATE: &str = include_str!("page.html");
+const TEMPLATE: &str = concat!(include_str!("parts.html"), include_str!("page.html"));
 const LONGEST_DIFF: usize = 32 << 10;
 /// How long a diff may take before it gets less tidy. Two long files with little in common take
 /// quadratic time.
@@ -52,8 +54,11 @@ pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result
         .rescue
         .iter()
         .map(|entry| context! { entry => Serde(entry), uses => use_summary(&uses, entry) });
+    let (task, best) = (summary.task.as_ref(), summary.best.as_ref().map(|View(_, best)| *best));
     let context = context! {
         title,
+        device => task.and_then(TaskInfo::device),
+        measured => measured(task, best),
         metric => metric.describe(),
         is_kernel => metric.is_kernel_time(),
         suspect => suspect_gains(&summary.suspect),
@@ -61,27 +66,44 @@ pub fn page(memory: &Memory, title: &str, summary: &MemorySummary<'_>) -> Result
         progress => Serde(plots::progress(memory)),
         curves => Serde(plots::curves(memory)),
         most_curves => plots::MOST_CURVES,
-        lineage => Serde(plots::lineage(memory)),
+        lineage => Serde(best.and_then(|best| plots::lineage(memory, best))),
         dimensions => dimensions.collect::<Vec<_>>(),
         rescue => rescue.collect::<Vec<_>>(),
         records => records(memory),
     };
+    render(TEMPLATE, context)
+}
+
+pub(super) fn render(template: &str, context: Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     // The name's ending turns escaping on.
-    Ok(environment.render_named_str("page.html", TEMPLATE, context)?)
+    Ok(environment.render_named_str("page.html", template, context)?)
+}
+
+/// The conditions of a search, and its cases with the best kernel's times if it has any.
+pub(super) fn measured(task: Option<&TaskInfo>, best: Option<&Record>) -> Value {
+    let timed = best.and_then(|best| best.kernel.cases.as_ref());
+    let untimed = task.map(|task| &task.cases).filter(|cases| cases.len() > 1);
+    context! {
+        best => best.map(|best| best.id),
+        cases => Serde(Vec::from_iter(timed.into_iter().flatten().map(case_cells))),
+        inputs => Serde(untimed),
+        conditions => Serde(task.map(|task| Vec::from_iter(&task.conditions))),
+    }
 }
 
 fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> {
-    let value = |value| memory.metric.format_value(value);
+    let value = |value| plots::with_unit(memory, value);
     let MemorySummary { total, kept, discarded, aborted, crashed, unfinished, repeats, .. } =
         summary;
     let (total, discarded) = (total - unfinished - repeats, discarded - repeats);
     let unfinished =
         if *unfinished > 0 { format!("; {unfinished} more unfinished") } else { String::new() };
+    let noun = if memory.metric.is_kernel_time() { "candidates" } else { "experiments" };
     let mut tiles = vec![(
         total.to_string(),
-        format!("experiments: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"),
+        format!("{noun}: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"),
     )];
     if let Some(View(_, best)) = &summary.best {
         tiles.insert(
@@ -96,9 +118,7 @@ fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> 
                 ),
             ),
         );
-        tiles.extend(best.kernel.speedup.map(|_| {
-            (numbers::speedup(best.kernel.speedup), "as fast as the reference".to_owned())
-        }));
+        tiles.splice(1..1, speedup_tile(memory, best));
     }
     if !memory.metric.is_kernel_time() {
         let spent = if summary.hours_spent > 0.0 {
@@ -117,6 +137,18 @@ fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> 
         (number(noise.size), format!("noise, from {}", numbers::counted(noise.repeats, "repeat")))
     }));
     tiles
+}
+
+fn speedup_tile(memory: &Memory, best: &Record) -> Option<(String, String)> {
+    let mut label = "as fast as the reference".to_owned();
+    let reference = best.kernel.base_time.map(|time| plots::with_unit(memory, Some(time)));
+    label.extend(reference.map(|time| format!(", which takes {time}")));
+    let interval = best.speedup_interval().map(|own| numbers::interval(Some(own)));
+    label.extend(interval.map(|interval| format!("; 95% interval {interval}")));
+    if best.kernel.busy == Some(true) {
+        label += "; timed on a busy machine";
+    }
+    Some((numbers::speedup(Some(best.kernel.speedup?)), label))
 }
 
 fn duration(hours: f64) -> String {
@@ -164,6 +196,7 @@ fn records(memory: &Memory) -> Vec<Value> {
             within_noise => record.is_marginal(),
             suspect => record.is_suspect(),
             dimension => dimension(record),
+            mark => framework_mark(record),
             delta => one_line(&record.delta, 160),
             notes => notes.join("\n"),
             lines,

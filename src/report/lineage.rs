@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::records::case_cells;
 use crate::memory::Memory;
 use crate::record::Record;
+use crate::search::task_info::TaskInfo;
 use crate::support::numbers::{self, ABSENT, counted};
 use crate::support::text::one_line;
 
@@ -38,6 +40,29 @@ pub fn markdown(memory: &Memory, title: &str) -> String {
             record.selection_count.unwrap_or(0),
             escape(&record.delta),
         );
+    }
+    text.extend(TaskInfo::of(memory).map(|task| cases_and_conditions(memory, &task)));
+    text
+}
+
+/// The best kernel's time on each case, and what all the times hold for.
+fn cases_and_conditions(memory: &Memory, task: &TaskInfo) -> String {
+    let mut text = String::new();
+    if let Some(best) = task.leader(memory)
+        && let Some(cases) = &best.kernel.cases
+    {
+        text += &format!(
+            "\n## Cases of {}\n\nEach time above is the geometric mean over the cases.\n\n\
+             | Case | gen_time (us) | Reference (us) | Speedup |\n|---|--:|--:|--:|\n",
+            node_name(best)
+        );
+        for case in cases {
+            text += &format!("| {} |\n", case_cells(case).map(|cell| escape(&cell)).join(" | "));
+        }
+    }
+    text += "\n## Conditions\n\n";
+    for (name, value) in &task.conditions {
+        text += &format!("- {}: {}\n", escape(name), escape(value));
     }
     text
 }

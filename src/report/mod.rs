@@ -1,5 +1,6 @@
 //! Showing a memory: tables, JSON, the lineage graph and the HTML page.
 
+pub mod batch;
 pub mod breakdown;
 mod chart;
 pub mod html;

@@ -1,9 +1,11 @@
-//! The report's three charts.
+//! The reports' charts.
 
 use super::chart::{Chart, Link, Scale};
 use crate::memory::Memory;
 use crate::record::curve::Kind;
 use crate::record::{Record, State};
+use crate::search::batch::Batch;
+use crate::support::numbers;
 use crate::support::text::one_line;
 
 /// The most dots that get links. More are drawn as one path.
@@ -11,9 +13,14 @@ const MOST_LINKED: usize = 1000;
 pub const MOST_CURVES: usize = 150;
 const POINTS_PER_CURVE: usize = 80;
 
+/// A value, with its unit if it is a kernel's time.
+pub fn with_unit(memory: &Memory, value: Option<f64>) -> String {
+    let unit = if memory.metric.is_kernel_time() && value.is_some() { " µs" } else { "" };
+    memory.metric.format_value(value) + unit
+}
+
 fn link(memory: &Memory, record: &Record) -> Option<Link> {
-    let value =
-        record.measured().map(|value| format!(" {}", memory.metric.format_value(Some(value))));
+    let value = record.measured().map(|value| format!(" {}", with_unit(memory, Some(value))));
     let title = format!(
         "#{} {}{}: {}",
         record.id,
@@ -29,8 +36,9 @@ fn dots(
     memory: &Memory,
     class: &'static str,
     points: Vec<(&Record, (f64, f64))>,
+    most_linked: usize,
 ) {
-    if points.len() > MOST_LINKED {
+    if points.len() > most_linked {
         return chart.draw(class, points.into_iter().map(|(_, point)| vec![point]), None);
     }
     for (record, point) in points {
@@ -39,15 +47,20 @@ fn dots(
 }
 
 fn value_label(memory: &Memory) -> String {
-    if memory.metric.is_kernel_time() {
-        "gen_time (µs)".to_owned()
-    } else {
-        memory.metric.describe()
-    }
+    if memory.metric.is_kernel_time() { "time (µs)".to_owned() } else { memory.metric.describe() }
 }
 
 /// Every result in order, under the line of the best so far.
 pub fn progress(memory: &Memory) -> Option<Chart> {
+    draw_progress(memory, MOST_LINKED)
+}
+
+/// The same for a page that does not list the records.
+pub fn progress_without_links(memory: &Memory) -> Option<Chart> {
+    draw_progress(memory, 0)
+}
+
+fn draw_progress(memory: &Memory, most_linked: usize) -> Option<Chart> {
     let metric = &memory.metric;
     let ranked = memory.ranked();
     let worst = ranked.last()?.value?;
@@ -61,7 +74,8 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
         Scale::linear(shown.filter_map(|(_, record)| record.value))
     };
     let ids = memory.records.iter().map(|record| record.id as f64);
-    let mut chart = Chart::new(Scale::counting(ids), "experiment", y, &value_label(memory));
+    let x_label = if metric.is_kernel_time() { "candidate" } else { "experiment" };
+    let mut chart = Chart::new(Scale::counting(ids), x_label, y, &value_label(memory));
 
     let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
     for record in &memory.records {
@@ -100,7 +114,7 @@ pub fn progress(memory: &Memory) -> Option<Chart> {
         let members = memory.records.iter().zip(&classes).filter(|(_, own)| **own == class);
         let points = members
             .map(|(record, _)| (record, (record.id as f64, record.measured().unwrap_or(edge))));
-        dots(&mut chart, memory, class, points.collect());
+        dots(&mut chart, memory, class, points.collect(), most_linked);
     }
     Some(chart)
 }
@@ -169,9 +183,8 @@ pub fn curves(memory: &Memory) -> Option<Chart> {
 }
 
 /// A kernel search's family tree, with the best kernel's ancestry drawn through it.
-pub fn lineage(memory: &Memory) -> Option<Chart> {
-    let ranked = memory.ranked();
-    let best = *ranked.first().filter(|_| memory.metric.is_kernel_time())?;
+pub fn lineage(memory: &Memory, best: &Record) -> Option<Chart> {
+    let ranked = memory.metric.is_kernel_time().then(|| memory.ranked())?;
     let place = |record: &Record| Some((record.generation.unwrap_or(0) as f64, record.measured()?));
     let parent = |record: &Record| memory.get(record.parent?).ok();
     let places = || ranked.iter().filter_map(|record| place(record));
@@ -195,7 +208,35 @@ pub fn lineage(memory: &Memory) -> Option<Chart> {
             memory,
             class,
             members.filter_map(|record| Some((*record, place(record)?))).collect(),
+            MOST_LINKED,
         );
+    }
+    Some(chart)
+}
+
+/// The speedup of each task of a batch, the largest first, beside the line of the reference.
+pub fn speedups(batch: &Batch) -> Option<Chart> {
+    let numbered = (1..).zip(&batch.tasks);
+    let mut tasks = Vec::from_iter(numbered.filter_map(|(id, own)| Some((id, own, own.speedup?))));
+    if tasks.is_empty() {
+        return None;
+    }
+    tasks.sort_by(|one, other| other.2.total_cmp(&one.2));
+    let ends = [0.5, tasks.len() as f64 + 0.5];
+    let mut chart = Chart::new(
+        Scale::counting(ends),
+        "tasks, by speedup",
+        Scale::logarithmic(tasks.iter().map(|(_, _, speedup)| *speedup).chain([0.9, 1.1])),
+        "speedup over the reference",
+    );
+    chart.draw("level", [ends.map(|x| (x, 1.0)).into()], None);
+    for (rank, (id, entry, speedup)) in (1..).zip(tasks) {
+        let x = f64::from(rank);
+        let interval = entry.best().and_then(|best| best.speedup_interval);
+        chart.draw("edge", interval.map(|ends| ends.map(|y| (x, y)).into()), None);
+        let title = format!("{}: {}", entry.member.op_name, numbers::speedup(Some(speedup)));
+        let class = if speedup > 1.0 { "dot keep" } else { "dot discard" };
+        chart.draw(class, [vec![(x, speedup)]], Some(Link { id, title }));
     }
     Some(chart)
 }

@@ -5,12 +5,13 @@ use serde::Serialize;
 use crate::memory::Memory;
 use crate::memory::describe::{dimension, headline, suspect_gains};
 use crate::record::event::RecordReport;
-use crate::record::{Record, RescueEntry, State, Status, Uses};
-use crate::support::numbers;
+use crate::record::{CaseTime, Record, RescueEntry, State, Status, Uses};
+use crate::support::numbers::{self, ABSENT};
 use crate::support::table::table;
 use crate::support::text::one_line;
 
 const DELTA_WIDTH: usize = 80;
+const INPUTS_WIDTH: usize = 200;
 
 /// The headline, then any reason, remarks and rescue entry on lines of their own.
 pub fn verdict(RecordReport { metric, record, rescued, .. }: &RecordReport<'_>) -> String {
@@ -75,6 +76,37 @@ pub fn record_table<'a>(memory: &Memory, records: impl IntoIterator<Item = &'a R
         [">id", "status", &format!(">{}", metric.name), ">gain", "dimension", "change"],
         records.into_iter().map(row),
     )
+}
+
+/// A kernel's times on each case of its task.
+pub fn cases(cases: &[CaseTime]) -> String {
+    let row = |case| {
+        let [inputs, time, reference, speedup] = case_cells(case);
+        [time, reference, speedup, inputs]
+    };
+    table([">time (us)", ">reference (us)", ">speedup", "case"], cases.iter().map(row))
+}
+
+/// A case's inputs, time, reference's time and speedup.
+pub(super) fn case_cells(case: &CaseTime) -> [String; 4] {
+    [
+        one_line(&case.inputs, INPUTS_WIDTH),
+        numbers::microseconds(case.gen_time),
+        case.base_time.map_or(ABSENT.to_owned(), numbers::microseconds),
+        numbers::speedup(case.speedup),
+    ]
+}
+
+/// What has to be said of a kernel that leaves some or all of its work to PyTorch.
+pub fn framework_mark(record: &Record) -> Option<String> {
+    match (record.kernel.framework_only == Some(true), record.kernel.own_share) {
+        (true, Some(share)) if share > 0.0 => {
+            Some(format!("a token kernel, {:.1}%", 100.0 * share))
+        }
+        (true, _) => Some("only calls PyTorch".to_owned()),
+        (false, Some(share)) if share < 0.995 => Some(format!("{:.0}% its own", 100.0 * share)),
+        (false, _) => None,
+    }
 }
 
 /// A rescue entry with the experiments that used it.

@@ -6,12 +6,15 @@ use super::breakdown::{Totals, by_dimension};
 use crate::memory::describe::{UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, View};
 use crate::record::{Metric, Noise, Record, State};
+use crate::search::task_info::TaskInfo;
 use crate::support::numbers::counted;
 
 #[derive(Serialize)]
 pub struct MemorySummary<'a> {
     #[serde(flatten)]
     metric: &'a Metric,
+    /// What a search's kernels were measured for.
+    pub task: Option<TaskInfo>,
     pub total: usize,
     pub kept: usize,
     pub discarded: usize,
@@ -26,6 +29,7 @@ pub struct MemorySummary<'a> {
     pub suspect: Vec<u64>,
     /// The first measured value.
     pub first: Option<f64>,
+    /// The best keep, or in a search the kernel that would win.
     pub best: Option<View<'a>>,
     pub noise: Option<Noise>,
     /// The hours by the clock of the runs that `try` timed.
@@ -67,9 +71,12 @@ impl<'a> MemorySummary<'a> {
                 / 3600.0
         };
         let spared = || records.iter().filter(|record| record.training.would_stop_at.is_some());
-        let best = memory.best_keep();
+        let task = TaskInfo::of(memory);
+        let best =
+            task.as_ref().and_then(|task| task.leader(memory)).or_else(|| memory.best_keep());
         Self {
             metric: &memory.metric,
+            task,
             total: records.len(),
             kept: count(State::Keep),
             discarded: count(State::Discard) + count(State::Aborted),
@@ -95,15 +102,22 @@ impl<'a> MemorySummary<'a> {
         }
     }
 
-    /// What has to be said with the best value of a night.
+    /// What has to be said with the best value.
     pub fn caveat(&self) -> &'static str {
-        let is_gain =
-            |View(_, best): &View<'_>| best.training.setup.is_some() && best.improvement.is_some();
-        if self.best.as_ref().is_some_and(is_gain) { UNCONFIRMED } else { "" }
+        match &self.best {
+            Some(View(_, best)) if best.training.setup.is_some() && best.improvement.is_some() => {
+                UNCONFIRMED
+            }
+            Some(View(_, best)) if best.kernel.framework_only == Some(true) => {
+                ", which only calls PyTorch"
+            }
+            _ => "",
+        }
     }
 
     pub fn sentence(&self, memory: &Memory) -> String {
-        let value = |value| memory.metric.format_value(value);
+        let unit = if memory.metric.is_kernel_time() { " us" } else { "" };
+        let value = |value| memory.metric.format_value(value) + unit;
         let best = self.best.as_ref().map(|View(_, best)| {
             format!(
                 "; {} from {} to {} (#{}){}",

@@ -2,6 +2,7 @@
 
 pub mod aikg;
 pub mod batch;
+pub mod batch_plan;
 pub mod context;
 pub mod controller;
 mod finalists;

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::common::{Folder, write_sum_task};
 use crate::night::PAUSE;
 
@@ -64,6 +66,63 @@ fn a_kernel_search_shows_its_lineage_and_an_empty_memory_a_page() {
     folder.ok("report --dir out");
     let page = folder.read("out/duse-report.html");
     assert!(page.contains("class=\"edge\"") && page.contains("+#define"));
+}
+
+#[test]
+fn a_search_is_titled_by_its_task_with_its_device_units_and_cases() {
+    let folder = Folder::new();
+    folder.install("nvidia-smi", "echo '0, GPU-0, Test card'");
+    write_sum_task(&folder, 2, "");
+    let best = folder.json("run task --dir out")["best_implementations"][0]["id"].as_u64().unwrap();
+    let mut records = folder.records_in("out");
+    records[best as usize - 1]["cases"] = json!([
+        {"inputs": "N=<1>", "gen_time": 1.0, "base_time": 30.0, "speedup": 30.0},
+        {"inputs": "N=64", "gen_time": 4.0, "base_time": 120.0, "speedup": 30.0},
+    ]);
+    folder.write("out/experiments.json", json!(records).to_string());
+
+    let table =
+        "time (us)  reference (us)  speedup  case\n     1.00           30.00   30.00x  N=<1>\n";
+    folder.ok(&format!("show {best} --dir out")).says(table);
+    folder.ok("run --resume --dir out").says(&format!("each case of #{best}:\n{table}"));
+    folder
+        .ok("report --mermaid --dir out")
+        .says("# Lineage of sum\n")
+        .says("| N=64 | 4.00 | 120.00 | 30.00x |")
+        .says("device: Test card");
+    // Either of the two files says what the times hold for.
+    for hidden in ["out/result.json", "out/.duse/task.json"] {
+        folder
+            .sh(&format!("mv {hidden} aside && duse report --dir out && mv aside {hidden}"))
+            .exits(0)
+            .says("from 4.00 us to 2.00 us");
+        let page = folder.read("out/duse-report.html");
+        for part in [
+            "<h1>sum</h1>",
+            "A kernel search on Test card",
+            "<b>2.00 µs</b>",
+            "which takes 60.00 µs",
+            "Gain (µs)",
+            "<th>evaluator<td>sh measure.sh",
+            "N=&lt;1&gt;<td class=\"number\">1.00<td class=\"number\">30.00",
+        ] {
+            assert!(page.contains(part), "no {part} without {hidden}");
+        }
+    }
+}
+
+#[test]
+fn a_call_of_the_framework_is_not_a_searchs_best_kernel() {
+    let folder = Folder::new();
+    write_sum_task(&folder, 2, "");
+    folder.ok("run task --dir out");
+    let mut records = folder.records_in("out");
+    for record in &mut records {
+        record["framework_only"] = json!(record["gen_time"] != 4.0);
+    }
+    folder.write("out/experiments.json", json!(records).to_string());
+    assert_eq!(folder.json("report --dir out")["best"]["gen_time"], 4.0);
+    assert!(folder.read("out/duse-report.html").contains("(only calls PyTorch) "));
 }
 
 #[test]

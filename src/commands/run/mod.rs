@@ -1,7 +1,7 @@
 mod flags;
 mod layers;
 mod resolve;
-mod text;
+pub(super) mod text;
 mod unused;
 
 use std::path::{Path, PathBuf};
@@ -108,7 +108,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let Some(task) = &task else {
         let (store, _lock) = open_folder(cx, resumed, "batch", &flags)?;
-        let (batch, fatal) = batch::run(context, &members, &store)?;
+        let (batch, fatal) = batch::run(context, &path, &members, &store)?;
         if let Some(error) = fatal {
             return Err(stopped(error, &store));
         }

@@ -1,12 +1,13 @@
-//! What `run` prints at its end.
+//! What a search prints at its end.
 
 use crate::llm::meter::Cap;
 use crate::memory::Memory;
 use crate::os::files::shown;
-use crate::search::batch::{Batch, Entry};
+use crate::report::{self, records};
+use crate::search::batch::Batch;
 use crate::search::stop::StopReason;
 use crate::search::summary::{Implementation, Summary};
-use crate::support::numbers::{self, ABSENT};
+use crate::support::numbers;
 use crate::support::table::table;
 use crate::support::text::{one_line, shell_word};
 use crate::tune::knobs::KNOBS_KEY;
@@ -30,17 +31,15 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
         _ if unfinished > 0 => "run --resume",
         _ => "list",
     };
-    let next = format!("next: duse {command} --dir {}\n", shell_word(&shown(&memory.folder)));
-    let Some(best_source) = &summary.best_source else {
-        let failure = memory
-            .records
-            .iter()
-            .rev()
-            .filter(|record| record.state().has_verdict())
-            .find_map(|record| Some((record.id, record.reason.as_ref()?)));
-        return text
-            + &failure.map(|(id, reason)| format!("#{id}: {reason}\n")).unwrap_or_default()
-            + &next;
+    text += &result(memory, summary);
+    text + &format!("next: duse {command} --dir {}\n", shell_word(&shown(&memory.folder)))
+}
+
+/// The finalists, the winner's cases and its files; with no winner, the last failure.
+pub fn result(memory: &Memory, summary: &Summary) -> String {
+    let Some(winner) = summary.best_implementations.first() else {
+        let failure = memory.last_failure().map(|(id, reason)| format!("#{id}: {reason}\n"));
+        return failure.unwrap_or_default();
     };
     let row = |best: &Implementation| {
         let record = memory.get(best.id).ok()?;
@@ -52,14 +51,8 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
                 .collect::<Vec<_>>()
                 .join(" ")
         });
-        let mark = match (best.framework_only, best.own_share) {
-            (true, Some(share)) if share > 0.0 => {
-                format!("(a token kernel, {:.1}%) ", 100.0 * share)
-            }
-            (true, _) => "(only calls PyTorch) ".to_owned(),
-            (false, Some(share)) if share < 0.995 => format!("({:.0}% its own) ", 100.0 * share),
-            (false, _) => String::new(),
-        };
+        let mark = records::framework_mark(record).map(|mark| format!("({mark}) "));
+        let mark = mark.unwrap_or_default();
         let kernel = format!("{mark}{}", one_line(knobs.as_ref().unwrap_or(&record.delta), 100));
         Some([
             best.id.to_string(),
@@ -70,10 +63,12 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
             kernel,
         ])
     };
-    text += &table(
+    let mut text = table(
         [">id", ">time (us)", ">spread", ">speedup", ">95% interval", "kernel"],
         summary.best_implementations.iter().filter_map(row),
     );
+    let cases = memory.get(winner.id).ok().and_then(|record| record.kernel.cases.as_deref());
+    text.extend(cases.map(|own| format!("each case of #{}:\n{}", winner.id, records::cases(own))));
     if summary.best_implementations.iter().any(|best| !best.measured_again) {
         text += "these times were not measured again, so they lean low\n";
     }
@@ -85,40 +80,10 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
             .speedup_over_torch_compile
             .map(|speedup| format!("speedup over torch.compile: {speedup:.2}x\n")),
     );
-    text + &format!(
-        "best kernel: {}\nlineage: {}\n{next}",
-        shown(best_source),
-        shown(&summary.lineage_graph)
-    )
+    text.extend(summary.best_source.iter().map(|file| format!("best kernel: {}\n", shown(file))));
+    text + &format!("lineage: {}\n", shown(&summary.lineage_graph))
 }
 
 pub fn batch(batch: &Batch) -> String {
-    let row = |entry: &Entry| {
-        let tally = entry
-            .result
-            .as_ref()
-            .map(|result| format!("{} of {}", result.total_success, result.total_submitted));
-        let only_framework =
-            !entry.correct && entry.result.as_ref().is_some_and(|result| result.total_success > 0);
-        let note = entry
-            .error
-            .as_deref()
-            .or(only_framework.then_some("only calls PyTorch"))
-            .unwrap_or_default();
-        [
-            one_line(&entry.op_name, 60),
-            tally.unwrap_or(ABSENT.to_owned()),
-            numbers::speedup(entry.speedup),
-            one_line(note, 80),
-        ]
-    };
-    format!(
-        "{}\n{}results: {}\n",
-        table(["task", ">correct", ">speedup", ""], batch.tasks.iter().map(row)),
-        table(
-            [">p", ">fast_p"],
-            batch.fast_p.iter().map(|(p, share)| [p.clone(), format!("{share:.3}")])
-        ),
-        shown(&batch.storage_dir),
-    )
+    format!("{}results: {}\n", report::batch::text(batch), shown(&batch.storage_dir))
 }
