@@ -27,6 +27,7 @@ mod restore;
 mod run;
 mod select;
 mod show;
+mod submit;
 mod r#try;
 mod ucb;
 mod wait;
@@ -73,6 +74,7 @@ enum Command {
     Reset(reset::Args),
     Run(Box<run::Args>),
     Eval(eval::Args),
+    Submit(Box<submit::Args>),
     Doctor(doctor::Args),
     Example(example::Args),
     Completions(completions::Args),
@@ -123,6 +125,7 @@ impl Command {
             Command::Reset(args) => reset::run(cx, args),
             Command::Run(args) => run::run(cx, *args),
             Command::Eval(args) => eval::run(cx, args),
+            Command::Submit(args) => submit::run(cx, *args),
             Command::Doctor(args) => doctor::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),

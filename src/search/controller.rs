@@ -23,8 +23,8 @@ use crate::support::text::excerpt;
 
 /// How many failed selections in a row are taken back. Without a bound, a parent that only breeds
 /// failures would be chosen for ever.
-const REFUNDS: Refunds = Refunds::InARow(3);
-const REASON_WIDTH: usize = 2000;
+pub(super) const REFUNDS: Refunds = Refunds::InARow(3);
+pub(super) const REASON_WIDTH: usize = 2000;
 
 /// What the controller works with.
 pub struct Search<'a> {

@@ -74,6 +74,14 @@ impl<'a> SearchJudge<'a> {
         *lock(&self.reference_times) = times;
     }
 
+    /// Takes the noise of the user's own evaluator from the newest time, unless it is known.
+    pub fn expect_evaluator_noise(&self, memory: &Memory) {
+        let measured = memory.records.iter().filter(|record| record.measured().is_some());
+        let stored = measured.rev().find_map(|record| record.kernel.uncertainty);
+        let mut noise = lock(&self.evaluator_noise);
+        *noise = noise.or(stored);
+    }
+
     /// Whether several kernels can be built at once without disturbing the one that is timed.
     pub fn builds_in_parallel(&self) -> bool {
         self.task.profile.sharing.is_some()
@@ -92,7 +100,7 @@ impl<'a> SearchJudge<'a> {
                     "the only correct kernel fails when measured again: {}",
                     excerpt(&rejection.message, 600)
                 ),
-                "if the machine is at fault, go on with --resume; else add a larger --max-total-tasks",
+                "if the machine is at fault, submit again or go on with --resume; else add a larger --max-total-tasks, or name a new --dir",
             )),
             RejectionKind::Build | RejectionKind::Limit => self.measure(candidate, Effort::Careful),
             _ => Ok(verdict),
@@ -178,7 +186,7 @@ impl Health {
                     "kernels that passed before now fail too, so the machine or the task is at fault: {}",
                     excerpt(reason, 600)
                 ),
-                "once they are in order (`duse doctor` tests the machine), go on with --resume; for another task, name a new --dir",
+                "once they are in order (`duse doctor` tests the machine), submit again or go on with --resume; for another task, name a new --dir",
             ))
         })
     }

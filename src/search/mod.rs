@@ -11,6 +11,7 @@ mod refill;
 mod renewal;
 pub mod session;
 pub mod stop;
+pub mod submission;
 pub mod task_info;
 
 pub mod generate;
