@@ -5,7 +5,7 @@
     python3 search.py task task/starter.c --dir out
 
 duse keeps the scores, counts and results, so the workers share nothing but the budget. Replace
-`generate` with a call to your model.
+`generate` with a call to your model. Any other flag, such as `--python`, goes to `duse submit`.
 """
 
 import argparse
@@ -39,39 +39,34 @@ def generate(code: str, inspirations: list[Record], dimension: str | None) -> tu
     return code[: knob.start()] + line + code[knob.end() :], f"{knob[2]} = {value}"
 
 
-def run_task(task: Path, starter: Path, memory: Path) -> None:
+def run_task(submit: list[str], starter: Path, memory: Path) -> None:
     selection = duse("select", "--start", "--dir", memory)
     parent, (record,) = selection["parent"], selection["started"]
-    finish = ["log", "--dir", memory, "--finish", record["id"]]
+    finish = ["--dir", memory, "--finish", record["id"]]
     try:
         origin = Path(parent["source"]) if parent else starter
         code, change = generate(origin.read_text(), selection["inspirations"], record["dimension"])
         with tempfile.TemporaryDirectory() as scratch:
             candidate = Path(scratch, starter.name)
             candidate.write_text(code)
-            verdict = duse("eval", task, candidate)
-            if not verdict["correct"]:
-                outcome = ["--reason", verdict["reason"]]
-            else:
-                outcome = ["--gen-time", verdict["gen_time"]]
-                outcome += ["--base-time", verdict["base_time"]] if verdict["base_time"] else []
-            duse(*finish, "-m", change, "--source", candidate, *outcome)
+            duse(*submit, candidate, *finish, "-m", change)
     except Exception as error:
-        duse(*finish, "--reason", f"the driver failed: {error}")
+        duse("log", *finish, "--status", "unfinished", "--reason", f"the driver failed: {error}")
         raise
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Search a task with parallel workers.")
-    parser.add_argument("task", type=Path)
+    parser.add_argument("task")
     parser.add_argument("starter", type=Path)
     parser.add_argument("--dir", type=Path, required=True, help="the memory's folder")
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--budget", type=int, default=100)
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
+    submit = ["submit", args.task, *flags]
     with ThreadPoolExecutor(args.workers) as pool:
-        list(pool.map(lambda _: run_task(args.task, args.starter, args.dir), range(args.budget)))
-    subprocess.run(["duse", "list", "--dir", args.dir, "--status", "keep"], check=True)
+        list(pool.map(lambda _: run_task(submit, args.starter, args.dir), range(args.budget)))
+    subprocess.run(["duse", *submit, "--finals", "--dir", args.dir], check=True)
 
 
 if __name__ == "__main__":

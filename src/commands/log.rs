@@ -17,7 +17,7 @@ use crate::trainlog::Reading;
 /// Record an experiment, and say whether to keep it
 ///
 /// The baseline is --baseline, else the parent's value, else the last keep's. A result is kept if it
-/// is strictly better, or has no baseline.
+/// is strictly better, or has no baseline. A kernel's time is taken on trust: `submit` judges one.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The kind of change; only a baseline may leave it out

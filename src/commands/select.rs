@@ -12,7 +12,8 @@ use crate::os::files::shown;
 use crate::policy::inspiration::Tier;
 use crate::record::Record;
 use crate::report::scores::parent_table;
-use crate::support::text::one_line;
+use crate::search::task_info::TaskInfo;
+use crate::support::text::{one_line, shell_word};
 
 const SCORES_SHOWN: usize = 20;
 
@@ -136,22 +137,25 @@ impl Args {
                     record.dimension.as_deref().unwrap_or("(initial)")
                 );
             }
-            let value = if memory.metric.is_kernel_time() || pool == 0 {
-                "--gen-time X --source FILE"
-            } else {
-                "--value X"
-            };
-            text + &cx.next(&match (started.first(), choice.parent) {
-                (Some(View(_, record)), _) => {
-                    format!("log --finish {} -m 'WHAT CHANGED' {value}", record.id)
-                }
-                (None, Some(parent)) => {
-                    format!("log --parent {parent} -d DIMENSION -m 'WHAT CHANGED' {value}")
-                }
-                (None, None) => format!("log -m 'WHAT IT IS' {value}"),
-            })
+            let running = started.first().map(|View(_, record)| record.id);
+            text + &cx.next(&next_command(memory, running, choice.parent))
         })
     }
+}
+
+/// The command that records the child. A kernel's time is left to the judge.
+fn next_command(memory: &Memory, running: Option<u64>, parent: Option<u64>) -> String {
+    let flags = match (running, parent) {
+        (Some(id), _) => format!("--finish {id} -m 'WHAT CHANGED'"),
+        (None, Some(parent)) => format!("--parent {parent} -d DIMENSION -m 'WHAT CHANGED'"),
+        (None, None) => "-m 'WHAT IT IS'".to_owned(),
+    };
+    if !memory.metric.is_kernel_time() && parent.is_some() {
+        return format!("log {flags} --value X");
+    }
+    let task = TaskInfo::of(memory).and_then(|task| task.path).filter(|path| path.exists());
+    let task = task.map_or("TASK".to_owned(), |path| shell_word(&shown(&path)).into_owned());
+    format!("submit {task} FILE {flags}")
 }
 
 fn line(memory: &Memory, label: &str, record: &Record) -> String {

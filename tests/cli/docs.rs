@@ -108,6 +108,7 @@ fn the_commands_that_init_gives_a_kernel_agent_run() {
         folder.sh(block).exits(0);
     }
     assert_eq!(column(&folder.records(), "status"), json!(["keep"]));
+    assert!(folder.has("matmul_best.c"));
 }
 
 /// Edits the example's trainer, in place of the real agent.
@@ -182,7 +183,8 @@ fn the_commands_in_the_driver_and_installation_guides_run() {
     folder.install("uv", &trainer(1.0, ""));
     folder.sh(&(commands_in("docs/driver.md") + &commands_in("docs/install.md"))).exits(0);
     assert_eq!(column(&folder.records(), "status"), json!(["keep", "discard"]));
-    assert!(folder.records_in("out")[0]["speedup"].is_number() && folder.has("../.zfunc/_duse"));
+    assert_eq!(column(&folder.records_in("out"), "status"), json!(["keep", "crash"]));
+    assert!(folder.has("out/softmax_best.c") && folder.has("../.zfunc/_duse"));
 }
 
 fn pages() -> Vec<String> {

@@ -64,12 +64,15 @@ fn the_example_driver_runs_the_main_loop_with_eight_workers() {
     let folder = Folder::new();
     write_sum_task(&folder, 9, "grep -q 'A [12] ' \"$1\" && exit 1");
     let driver = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/driver/search.py");
-    folder.sh(&format!("python3 '{driver}' task task/kernel.c --dir out --budget 48")).exits(0);
+    folder
+        .sh(&format!("python3 '{driver}' task task/kernel.c --dir out --budget 48 --no-sandbox"))
+        .exits(0);
     let records = folder.records_in("out");
     let total = |key: &str| records.iter().filter_map(|record| record[key].as_u64()).sum::<u64>();
     let successful_children =
         records.iter().filter(|record| record["parent"].is_u64() && record["gen_time"].is_f64());
     assert_eq!(records.iter().filter(|record| record["status"] != "running").count(), 48);
-    assert_eq!(total("selection_count"), successful_children.count() as u64);
-    assert!(total("generation") > 0);
+    // A parent's failed selections are taken back only three times in a row.
+    assert!(total("selection_count") >= successful_children.count() as u64);
+    assert!(total("generation") > 0 && folder.has("out/sum_best.c"));
 }
