@@ -1,0 +1,117 @@
+"""A kernel that is built for one module, and holds that module's weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from .attributes import PLAIN, Watch, attributes_of, is_unchanged, places_in
+from .forms import form_of
+from .verified import Verified
+
+# The judge's tensors start at multiples of these many bytes, as PyTorch's own do.
+CPU_ALIGNMENT, CARD_ALIGNMENT = 64, 16
+
+
+class Unverified(Exception):
+    """Says, after "because", why a call goes to the reference."""
+
+
+def settings_of(module: Module, verified: Verified) -> dict[str, Any]:
+    """Gives the attributes that a kernel may take for constants."""
+    others = {*verified["weights"], *verified["state"], *verified["caches"]}
+    return {name: own for name, own in attributes_of(module).items() if name not in others}
+
+
+def renamed(state: dict[str, Any], kernel: Module) -> dict[str, Any]:
+    """Gives weights that the kernel has under other names to those, in their order."""
+    own = kernel.state_dict()
+    pairs = zip(
+        [n for n in state if n not in own], [n for n in own if n not in state], strict=False
+    )
+    return state | {new: state[old] for old, new in pairs if state[old].shape == own[new].shape}
+
+
+class Binding:
+    """Serves for as long as its `watch` is current. It has a `kernel`, or else an `obstacle`."""
+
+    def __init__(self, module: Module, verified: Verified, device: torch.device) -> None:
+        self.module, self.verified, self.device = module, verified, device
+        self.alignment = CPU_ALIGNMENT if device.type == "cpu" else CARD_ALIGNMENT
+        self.places, values = dict(places_in(module)), attributes_of(module)
+        self.kernel: Any = None
+        self.obstacle = ""
+        steady = [name for name in values if name not in verified["state"] + verified["caches"]]
+        copied = [values[name] for name in steady if name not in verified["learned"]]
+        layers = list(module.modules())
+        modes = [(vars(own), "training") for own in layers if verified["reads_mode"]]
+        self.watch = Watch(
+            [self.places[name] for name in steady] + modes,
+            [own for own in copied if type(own) in PLAIN],
+        )
+        self.hooks = [own._forward_hooks for own in layers[1:]]
+        self.hooks += [own._forward_pre_hooks for own in layers[1:]]
+        self.needs_other_gradients = any(getattr(own, "requires_grad", False) for own in copied)
+
+    def check(self, settings: dict[str, Any]) -> None:
+        """Raises `Unverified` unless the module is as the verified one, but for its weights."""
+        verified, values, device = self.verified, attributes_of(self.module), self.device
+        if device.type != verified["device"]:
+            raise Unverified(f"the inputs are on {device.type}, not on {verified['device']}")
+        if (wanted := verified["capability"]) and wanted != [
+            *torch.cuda.get_device_capability(device)
+        ]:
+            raise Unverified("the card has another compute capability")
+        for name, form in verified["weights"].items():
+            own: Any = values.get(name)
+            if type(own) not in PLAIN or form_of(own, []) != form:
+                raise Unverified(f"`{name}` is no plain {form}")
+            if own.dim() and own.device != device:
+                raise Unverified(f"`{name}` is on another device than the inputs")
+            if own.is_inference():
+                raise Unverified(f"`{name}` was made in inference mode, which hides its changes")
+            if name in verified["learned"] and own.data_ptr() % self.alignment:
+                raise Unverified(f"`{name}` is not aligned to {self.alignment} bytes")
+        now = settings_of(self.module, verified)
+        for name, before in settings.items():
+            if name not in now or not is_unchanged(before, now[name]):
+                raise Unverified(f"`{name}` has changed")
+        modes = {own.training for own in self.module.modules()}
+        if verified["reads_mode"] and modes != {verified["is_training"]}:
+            raise Unverified(
+                f"the model is not in {'train' if verified['is_training'] else 'eval'}()"
+            )
+
+    def build(self, construct: Callable[[], Module]) -> None:
+        """The kernel gets copies, which it may pack or fold in place. It shares only the weights
+        that it gives gradients for, and the state."""
+        verified, values = self.verified, attributes_of(self.module)
+        dtype = getattr(torch, verified["dtype"]) if verified["dtype"] else None
+        kernel = construct().to(device=self.device, dtype=dtype).train(verified["is_training"])
+        state = {name: values[name].detach() for name in verified["weights"]}
+        kernel.load_state_dict(renamed(state, kernel), strict=False)
+        places, saved = dict(places_in(kernel)), kernel.state_dict()
+        for name, (owner, key) in places.items():
+            if name in verified["learned"]:
+                continue
+            if name in state and name not in saved:
+                owner[key] = state[name].clone()
+            elif name in verified["plain"] and isinstance(owner[key], torch.Tensor):
+                device = self.device if owner[key].dim() else owner[key].device
+                owner[key] = owner[key].to(device, getattr(torch, verified["plain"][name]))
+        # A weight that is tied has several names.
+        shared = {id(kernel.get_parameter(name)): values[name] for name in verified["learned"]}
+        for owner, key in places.values():
+            owner[key] = shared.get(id(owner[key]), owner[key])
+        names = [name for name in verified["state"] if name in places and name in self.places]
+        self.state = [(self.places[name], places[name]) for name in names]
+        self.kernel = kernel
+
+    def call(self, arguments: tuple[Any, ...]) -> Any:
+        for (owner, key), (kernels, its_key) in self.state:
+            kernels[its_key] = owner[key]
+        result = self.kernel(*arguments)
+        for (owner, key), (kernels, its_key) in self.state:
+            owner[key] = kernels[its_key]
+        return result
