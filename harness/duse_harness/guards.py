@@ -1,7 +1,7 @@
 """Guards against a candidate: around its tensors, and around what a runner calls off the clock."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -47,8 +47,12 @@ class HeldOutputs:
     def __init__(self) -> None:
         self.held: list[tuple[int, torch.Tensor, int]] = []
 
-    def add(self, outputs: list[torch.Tensor]) -> None:
-        self.held += [(number, own, checksum(own)) for number, own in enumerate(outputs)]
+    def add(self, outputs: list[torch.Tensor], spared: Sequence[torch.Tensor] = ()) -> None:
+        """Passes over a view of what is `spared`: a backward pass may hand its gradient on."""
+        addresses = {own.untyped_storage().data_ptr() for own in spared}
+        for number, own in enumerate(outputs):
+            if own.untyped_storage().data_ptr() not in addresses:
+                self.held.append((number, own, checksum(own)))
 
     def release(self) -> list[int]:
         """Gives the numbers of the outputs that have changed."""

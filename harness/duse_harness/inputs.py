@@ -3,7 +3,6 @@
 import math
 import random
 from dataclasses import dataclass, replace
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -11,9 +10,11 @@ from torch.overrides import TorchFunctionMode
 
 from . import patterns
 from . import precision as precisions
+from .cases import Case
 from .devices import Device
-from .layout import slot_like
-from .messages import Pattern, Plan, Precision
+from .gradients import Gradients, differentiable_inputs
+from .layout import Slot, dtype_of, slot_like
+from .messages import Pattern, Plan, Setting
 from .orders import Signature, split_arguments
 from .state import Variable
 from .tolerance import largest_size, tolerance_of
@@ -109,26 +110,34 @@ class Sources(TorchFunctionMode):
             return tensor
         slot = slot_like(tensor)
         index = next((i for i, own in enumerate(self.spares) if slot_like(own) == slot), None)
-        self.used.append(tensor if index is None else self.spares.pop(index))
-        return self.used[-1].detach()
+        self.used.append(tensor.detach() if index is None else self.spares.pop(index))
+        return self.used[-1].detach().requires_grad_(tensor.requires_grad)
+
+
+def ignore_seeds(device: Device) -> None:
+    """Seeds this process for good, or a task that sets a seed would always give one draw."""
+    device.seed(random.SystemRandom().getrandbits(63))
+    for owner in (torch, torch.random, torch.cuda):
+        owner.manual_seed = lambda _: torch.default_generator
+    torch.cuda.manual_seed_all = lambda _: None
 
 
 class Inputs:
-    """Draws a task's inputs, with the module's state after them."""
+    """Draws the inputs of one case, then its outputs' gradients, then the module's state."""
 
-    def __init__(self, task: ModuleType, device: Device, precision: Precision, plan: Plan) -> None:
-        self.task, self.device, self.precision, self.plan = task, device, precision, plan
+    def __init__(
+        self, case: Case, device: Device, setting: Setting, plan: Plan, spares: list[torch.Tensor]
+    ) -> None:
+        """All cases share the `spares`, which are the large tensors of the last draw."""
+        self.case, self.device, self.plan, self.spares = case, device, plan, spares
+        self.precision, self.is_training = setting["precision"], setting["backward"]
         self.variables: list[Variable] = []
         self.states: list[list[torch.Tensor]] = [[]]
         self.casts: list[str] = []
-        self.spares: list[torch.Tensor] = []
+        self.gradients: Gradients | None = None
+        self.outputs: list[Slot] = []
         # The task may seed the `random` module.
         self.chance = random.SystemRandom()
-        device.seed(self.chance.getrandbits(63))
-        # A task that sets a seed would give the same values every time.
-        for owner in (torch, torch.random, torch.cuda):
-            owner.manual_seed = lambda _: torch.default_generator
-        torch.cuda.manual_seed_all = lambda _: None
         self.place = device.place
         if not device.is_cpu and not self.draws_on_device():
             self.place = torch.device("cpu")
@@ -146,15 +155,25 @@ class Inputs:
     def draw(self, pattern: Pattern | None = None) -> Draw:
         sources = Sources(pattern, self.plan, self.spares)
         with self.place, sources:
-            tensors, skeleton = split_arguments(list(self.task.get_inputs()))
-        self.spares = sources.used
+            tensors, skeleton = split_arguments(list(self.case.draw_arguments()))
+        self.spares[:] = sources.used
+        if self.is_training and not self.gradients:
+            self.gradients = Gradients(
+                inputs=differentiable_inputs(tensors), outputs=[], upstream=[]
+            )
+        upstream = [
+            torch.randn(slot["shape"], dtype=dtype_of(slot), device=self.place)
+            for slot in (self.gradients["upstream"] if self.gradients else [])
+        ]
         self.states.append(self.states.pop(0))
-        tensors = [self.cast(tensor, pattern) for tensor in tensors] + self.states[0]
+        tensors = [self.cast(tensor, pattern) for tensor in tensors] + upstream + self.states[0]
         signature: Signature = {
             "slots": [slot_like(tensor) for tensor in tensors],
             "skeleton": skeleton,
             "state": self.variables,
             "casts": self.casts,
+            "gradients": self.gradients,
+            "outputs": self.outputs,
         }
         return Draw(tensors, signature, self.chance.getrandbits(31), sources.is_reshaped)
 

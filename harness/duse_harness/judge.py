@@ -1,24 +1,42 @@
 """The trusted process. It stays for a whole search, and duse takes it through each candidate."""
 
+import ctypes
 import json
 import random
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from . import models, precision, precompile
+from . import cases, definition, models, precision, precompile
+from .allowances import Allowances
 from .channel import Channel
 from .devices import open_device
-from .inputs import Inputs
-from .layout import contiguous_slot, describe
-from .messages import Checked, Fault, Json, Launch, Round, Start, TaskFacts, TaskFault
-from .orders import SIGNATURE
+from .inputs import Inputs, ignore_seeds
+from .layout import contiguous_slot, describe, dtype_of
+from .messages import (
+    CaseFacts,
+    Checked,
+    Fault,
+    Json,
+    Launch,
+    Rejected,
+    Round,
+    Shipping,
+    Start,
+    TaskFacts,
+    TaskFault,
+)
+from .orders import SIGNATURES, join_arguments
 from .process import explain
-from .reference import Reference
+from .reference import Learned, Reference
+from .shipped.forms import forms_of
 from .side import Side
 from .trial import Trial
 from .triviality import trivial_answers
+
+LONGEST_LABEL = 300
 
 
 class Judge:
@@ -26,71 +44,155 @@ class Judge:
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
+        self.trial: Trial | None = None
 
-    def start(self, start: Start) -> None:
-        """Loads the task. The first judge of a search also draws its weights."""
-        setting = start["setting"]
+    def start(self, start: Start) -> int:
+        """Loads the task, and counts its cases. The first judge of a search draws the weights."""
+        self.setting = setting = start["setting"]
         self.folder, self.device = Path(setting["folder"]), open_device(setting)
         self.is_serial = self.device.is_cpu and torch.get_num_threads() == 1
         precision.use(setting["precision"])
         # Its own threads would go on spinning on the cores that a runner is timed on.
         torch.set_num_threads(1)
-        task = models.load(start["task"])
-        for name in ("Model", "get_inputs", "get_init_inputs"):
+        task, given = models.load(start["task"]), start["definition"]
+        for name in ["run"] if given else ["Model", "get_init_inputs"]:
             if not hasattr(task, name):
                 raise TaskFault(f"the file does not define {name}")
         if not (self.folder / models.WEIGHTS).exists():
             seed = random.SystemRandom().getrandbits(31)
-            models.save_weights(task, self.folder, setting["precision"], seed)
+            models.save_weights(task, self.folder, setting["precision"], seed, given)
             if setting["compiles_triton"]:
                 precompile.describe_card(self.folder)
-        self.inputs = Inputs(task, self.device, setting["precision"], start["plan"])
+        ignore_seeds(self.device)
+        found = (
+            definition.cases_of(given, task) if given else cases.cases_of(task, start["tolerance"])
+        )
+        if not start["keeps_tolerances"]:
+            found = [replace(case, tolerance=None) for case in found]
+        spares: list[torch.Tensor] = []
+        self.inputs = [Inputs(case, self.device, setting, start["plan"], spares) for case in found]
+        return len(found)
 
     def learn(self, pid: int) -> TaskFacts:
-        """Takes the reference's runner, and learns the task's form and tolerances from it."""
-        self.reference = reference = Reference(self._side(pid, is_candidate=False), self.inputs)
+        """Takes the reference's runner, and learns each case's form and tolerances from it."""
+        self.reference, saved = (
+            self._side(pid, is_candidate=False),
+            models.read_weights(self.folder),
+        )
+        learned, signatures = self._learned_weights(saved), []
+        self.cases: list[Allowances] = []
+        for number, inputs in enumerate(self.inputs, 1):
+            try:
+                reference = Reference(self.reference, inputs, learned)
+                self.cases.append(Allowances(reference, inputs.case.tolerance))
+            except TaskFault as fault:
+                where = f"in case {number} of {len(self.inputs)}, " * (len(self.inputs) > 1)
+                raise TaskFault(f"{where}{fault}") from None
+            signatures.append(self.reference.signature)
         self.device.release_memory()
-        if not (self.folder / SIGNATURE).exists():
-            (self.folder / SIGNATURE).write_text(json.dumps(reference.side.signature))
-        saved = models.read_weights(self.folder)
-        weights = saved["state"] | saved["random"]
+        if not (self.folder / SIGNATURES).exists():
+            (self.folder / SIGNATURES).write_text(json.dumps(signatures))
+        weights, first = saved["state"] | saved["random"], self.cases[0].reference
         return {
-            "inputs": describe(reference.input_slots),
-            "outputs": describe(reference.output_slots),
+            "cases": [facts_of(case.reference) for case in self.cases],
             "weights": [f"{n}: {describe([contiguous_slot(t)])}" for n, t in weights.items()],
-            "updates": reference.describe_updates(),
-            "base_time": reference.base_time,
-            "bounds_whole_errors": reference.bounds_whole_errors,
+            "updates": first.describe_updates(),
+            "gradients": [first.name_slot(number) for number in first.gradients.values()],
+            "bounds_whole_errors": all(case.bounds_whole_errors for case in self.cases),
             "sharing": self.device.sharing,
+            "shipping": self._shipping(),
         }
 
     def find_trivial(self) -> list[str]:
-        return trivial_answers(self.reference)
+        return trivial_answers(self.cases)
 
     def attach(self, pid: int) -> None:
-        self.trial = Trial(self.reference, self._side(pid, is_candidate=True), self.is_serial)
+        self.candidate = self._side(pid, is_candidate=True)
+        if self.is_serial:
+            core = ctypes.CDLL(None).sched_getcpu()
+            for side in (self.reference, self.candidate):
+                side.ask("pin", core=core)
 
-    def check(self) -> Checked:
-        return self.trial.check()
+    def check(self, case: int) -> Checked:
+        return self._trial(case).check()
 
-    def time(self) -> Round:
-        return self.trial.time()
+    def time(self, case: int) -> Round:
+        return self._trial(case).time()
 
     def clock_rate(self) -> float | None:
         return self.device.timer.clock_rate()
 
-    def trace(self) -> list[Launch]:
-        launches: list[Launch] = self.trial.candidate.ask("trace")
+    def trace(self, case: int) -> list[Launch]:
+        self._trial(case).load()
+        launches: list[Launch] = self.candidate.ask("trace")
         return launches
+
+    def check_export(self) -> bool:
+        """Tries a winner's file on new weights, and then on the reference that it carries. Says
+        whether its kernel takes its outputs as arguments."""
+        trial, seed = self._trial(0), random.SystemRandom().getrandbits(31)
+        try:
+            for side in (self.reference, self.candidate):
+                side.ask("load_weights", seed=seed)
+            # The first call with some kinds of result goes to the reference.
+            for _ in range(2):
+                trial.round(None, "check")
+        except Rejected as rejection:
+            raise Rejected(rejection.kind, f"after load_state_dict, {rejection}") from None
+        finally:
+            self.reference.ask("load_weights", seed=None)
+        self.candidate.ask("load_weights", seed=None)
+        use = self.candidate.ask("close_guard")
+        if use["warning"]:
+            raise Rejected("violation", f"it does not use its kernel, because {use['warning']}")
+        trial.round(None, "check")
+        return bool(use["takes_outputs"])
 
     def detach(self) -> None:
         """Frees all that belonged to the candidate."""
-        vars(self).pop("trial", None)
+        vars(self).pop("candidate", None)
+        self.trial = None
         self.device.synchronize()
         self.device.release_memory()
 
+    def _trial(self, case: int) -> Trial:
+        if not self.trial or self.trial.case is not self.cases[case]:
+            self.trial = Trial(self.cases[case], self.candidate)
+        return self.trial
+
     def _side(self, pid: int, is_candidate: bool) -> Side:
         return Side(Channel.of(self.channel.take_descriptor()), pid, self.device, is_candidate)
+
+    def _learned_weights(self, saved: Json) -> Learned:
+        """In training the weights change between calls, so a kernel cannot keep them packed."""
+        names = saved["learned"] if self.setting["backward"] else []
+        tensors, place = [saved["state"][name] for name in names], self.device.place
+        pairs = zip(names, tensors, models.varied(tensors, saved["seed"]), strict=True)
+        return {name: (one.to(place), other.to(place)) for name, one, other in pairs}
+
+    def _shipping(self) -> Shipping:
+        references = [case.reference for case in self.cases]
+        updates_inputs = any(n < len(own.input_slots) for own in references for n in own.updated)
+        survey, first = self.reference.ask("survey", updates_inputs=updates_inputs), references[0]
+        may_use_tf32 = self.setting["kind"] == "cuda" and self.setting["precision"] == "fp32"
+        has_products = may_use_tf32 and first.call(first.inputs.draw(), "sizes")["has_products"]
+        return Shipping(
+            verified=survey["verified"], modules=survey["modules"], has_products=has_products
+        )
+
+
+def facts_of(reference: Reference) -> CaseFacts:
+    tensors = [
+        torch.empty_strided(own["shape"], own["strides"], dtype=dtype_of(own), device="meta")
+        for own in reference.input_slots
+    ]
+    label = forms_of(join_arguments(tensors, reference.skeleton), [])[:LONGEST_LABEL]
+    return {
+        "label": reference.inputs.case.label or label,
+        "inputs": describe(reference.input_slots),
+        "outputs": describe(reference.inputs.outputs),
+        "base_time": reference.base_time,
+    }
 
 
 def serve(channel: Channel) -> None:

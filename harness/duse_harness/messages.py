@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, TypedDict
 
+from .shipped.verified import Verified
+
 Json = dict[str, Any]
 DeviceKind = Literal["cpu", "cuda", "npu"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
@@ -46,6 +48,28 @@ class Plan(TypedDict):
     patterns: list[list[Pattern]]
 
 
+class Bounds(TypedDict):
+    rtol: float
+    atol: float
+    outliers: float
+    frees_outliers: bool
+    cap: float | None
+
+
+class Workload(TypedDict):
+    axes: dict[str, int]
+    inputs: dict[str, Json]
+    tolerance: Bounds | None
+
+
+class Definition(TypedDict):
+    axes: dict[str, Json]
+    inputs: dict[str, Json]
+    outputs: dict[str, Json]
+    custom_inputs_entrypoint: str | None
+    workloads: list[Workload]
+
+
 class Fork(TypedDict):
     role: Literal["preload", "machine", "judge", "runner"]
     environment: dict[str, str]
@@ -72,6 +96,7 @@ class Setting(TypedDict):
     kind: DeviceKind
     precision: Precision
     sharing: Sharing
+    backward: bool
     compiles_triton: bool
     folder: str
 
@@ -79,6 +104,9 @@ class Setting(TypedDict):
 class Start(TypedDict):
     setting: Setting
     task: str
+    definition: Definition | None
+    tolerance: Bounds | None
+    keeps_tolerances: bool
     plan: Plan
 
 
@@ -91,14 +119,27 @@ class Build(TypedDict):
     rules: Json | None
 
 
-class TaskFacts(TypedDict):
+class CaseFacts(TypedDict):
+    label: str
     inputs: str
     outputs: str
+    base_time: float
+
+
+class Shipping(TypedDict):
+    verified: Verified
+    modules: dict[str, str]
+    has_products: bool
+
+
+class TaskFacts(TypedDict):
+    cases: list[CaseFacts]
     weights: list[str]
     updates: list[str]
-    base_time: float
+    gradients: list[str]
     bounds_whole_errors: bool
     sharing: Sharing
+    shipping: Shipping
 
 
 class Checked(TypedDict):

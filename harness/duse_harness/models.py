@@ -13,11 +13,12 @@ import torch
 from torch.nn import Module
 
 from . import precision as precisions
-from .messages import Precision
+from .layout import Slot
+from .messages import Definition, Precision
+from .shipped.attributes import BUILT_IN
+from .shipped.forms import FunctionModel
 
 WEIGHTS = "weights.pt"
-# These attributes are PyTorch's own, in every module.
-BUILT_IN = frozenset(vars(Module()))
 
 
 def load(path: str) -> ModuleType:
@@ -61,12 +62,19 @@ def write(model: Module, name: str, value: Any) -> None:
     setattr(model.get_submodule(owner), attribute, value)
 
 
-def save_weights(task: ModuleType, folder: Path, precision: Precision, seed: int) -> None:
+def save_weights(
+    task: ModuleType,
+    folder: Path,
+    precision: Precision,
+    seed: int,
+    definition: Definition | None = None,
+) -> None:
     """Draws the weights that the reference and every candidate get."""
-    arguments = list(task.get_init_inputs())
+    function = (list(definition["inputs"]), list(definition["outputs"])) if definition else None
+    arguments = [] if function else list(task.get_init_inputs())
     pickled = pickle.dumps(arguments)
     torch.manual_seed(seed)
-    model = task.Model(*arguments)
+    model = FunctionModel(task.run, *function) if function else task.Model(*arguments)
     state, parameters = model.state_dict(), dict(model.named_parameters(remove_duplicate=False))
     # Weights that start as all ones or zeros are varied, or a kernel could leave them out.
     for name, tensor in state.items():
@@ -85,7 +93,8 @@ def save_weights(task: ModuleType, folder: Path, precision: Precision, seed: int
     random = {n: t for n, t in unsaved.items() if not (n in again and torch.equal(t, again[n]))}
     state = {name: precisions.cast(tensor, precision) for name, tensor in state.items()}
     saved: dict[str, Any] = {"arguments": pickled, "seed": seed, "state": state, "random": random}
-    saved["plain"] = list(plain_tensors(model))
+    saved["plain"], saved["function"] = list(plain_tensors(model)), function
+    saved["learned"] = [n for n, t in model.named_parameters() if t.requires_grad and n in state]
     torch.save(saved, folder / "partial")
     (folder / "partial").rename(folder / WEIGHTS)
 
@@ -96,6 +105,10 @@ def read_weights(folder: Path) -> dict[str, Any]:
 
 def construct(path: str, name: str, weights: dict[str, Any]) -> Module:
     module = load(path)
+    if weights["function"] and hasattr(module, "run"):
+        return FunctionModel(module.run, *weights["function"])
+    if weights["function"]:
+        raise NameError("the file defines no function `run`")
     if not hasattr(module, name):
         raise NameError(f"the file defines no class {name}")
     arguments = pickle.loads(weights["arguments"])
@@ -124,6 +137,24 @@ def install(
         if name in weights["plain"] and tensor.dim():
             write(model, name, tensor.to(device))
     return missing + list(model.load_state_dict(weights["state"], strict=False).unexpected_keys)
+
+
+def set_destinations(model: Module, outputs: list[Slot]) -> None:
+    """Tells a `run` that takes its outputs as arguments what they are."""
+    if isinstance(model, FunctionModel):
+        model.destinations[:] = [(slot["shape"], slot["dtype"]) for slot in outputs]
+
+
+def varied(tensors: list[torch.Tensor], seed: int) -> list[torch.Tensor]:
+    """Gives other weights of the same sizes and signs, which are the same for one seed."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def vary(tensor: torch.Tensor) -> torch.Tensor:
+        factors = torch.empty(tensor.shape).uniform_(0.5, 1.5, generator=generator)
+        return torch.empty_like(tensor).copy_(tensor * factors)
+
+    is_varied = (own.is_floating_point() and own.element_size() > 1 for own in tensors)
+    return [vary(own) if wanted else own for own, wanted in zip(tensors, is_varied, strict=True)]
 
 
 def cast_attributes(model: Module, names: list[str], precision: Precision) -> None:

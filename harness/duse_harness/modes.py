@@ -17,6 +17,7 @@ FRAMEWORK = ("aten", "prim", "prims", "profiler")
 SELECTORS = ("topk", "sort", "kthvalue", "median", "max", "min", "argmax", "argmin")
 # Another formula for the same value rounds differently in each of these.
 ARITHMETIC = ("add", "sub", "mul", "div", "pow", "exp", "log", "reciprocal", "mm", "bmm")
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 LAST_PLACES = 4
 ALLOCATORS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
 
@@ -121,13 +122,14 @@ class SizeWatcher(EagerMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.largest = 0.0
+        self.largest, self.has_products = 0.0, False
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = op(*args, **(kwargs or {})), op.overloadpacket.__name__
+        self.has_products |= name in PRODUCTS or "conv" in name or "rnn" in name
         if "attention" in name:
             # Its scores never leave the operation.
             self.largest = max(self.largest, math.prod(largest_size(t, t.device) for t in args[:2]))
-        elif name in ("mm", "bmm", "addmm", "baddbmm"):
+        elif name in PRODUCTS:
             self.largest = max(self.largest, largest_size(result, result.device))
         return result

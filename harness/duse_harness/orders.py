@@ -7,25 +7,31 @@ from typing import Any, Literal, TypedDict
 import torch
 from torch.utils import _pytree as pytree
 
+from .gradients import Gradients
 from .layout import Slot
 from .messages import Sample
 from .state import Variable
 
-SIGNATURE = "signature.json"
+SIGNATURES = "signatures.json"
 
-# A `check` is an untimed call, and a `watch` one under the `KernelWatcher`. The rest are for the
-# reference: in a higher precision, under its two dispatch modes, and the two that find its state.
-Mode = Literal["check", "time", "watch", "exact", "jitter", "sizes", "first", "second"]
+# A `check` is an untimed call, a `watch` one under the `KernelWatcher`, and `twice` a training step
+# around another forward pass. The rest are for the reference: in a higher precision, under its two
+# dispatch modes, and the two that find its state.
+Mode = Literal["check", "time", "watch", "twice", "exact", "jitter", "sizes", "first", "second"]
 
 
 class Signature(TypedDict):
-    """The form of a call. The slots are the tensors among the arguments, then the state."""
+    """The form of a call. The slots are the tensors among the arguments, then the gradients of the
+    outputs, then the state."""
 
     slots: list[Slot]
     skeleton: str
     state: list[Variable]
     # The plain float tensors of the module that follow `--precision`.
     casts: list[str]
+    gradients: Gradients | None
+    # The reference's outputs, once they are known.
+    outputs: list[Slot]
 
 
 class Call(TypedDict):
@@ -43,7 +49,12 @@ class Reply(TypedDict, total=False):
     saw_framework: bool
     from_elsewhere: int
     wrote_outside: bool
+    # The numbers of the results that are gradients which the model did not give.
+    lacking: list[int]
     largest: float
+    has_products: bool
+    # The number and the form of each output that has a gradient.
+    differentiable: list[tuple[int, Slot]]
     casts: list[str]
     state: list[Variable]
 

@@ -21,7 +21,7 @@ from . import models
 from . import precision as precisions
 from .layout import dtype_of
 from .messages import Build, Fault
-from .orders import SIGNATURE, Signature, join_arguments
+from .orders import SIGNATURES, Signature, join_arguments
 from .process import fork
 
 TRITON_CACHE, CARD = "triton", "card.pickle"
@@ -132,7 +132,7 @@ def precompile(request: Build) -> None:
     """Runs in a fork of its own, since it leaves the model with values that were never written."""
     setting, fake = request["setting"], importlib.import_module("torch._subclasses.fake_tensor")
     folder, kind = Path(setting["folder"]), setting["kind"]
-    signature: Signature = json.loads((folder / SIGNATURE).read_text())
+    signatures: list[Signature] = json.loads((folder / SIGNATURES).read_text())
 
     def on_device(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device=kind)
@@ -141,10 +141,13 @@ def precompile(request: Build) -> None:
         stand_in_for_card(folder)
         leave_out_launches()
         model = models.construct(request["path"], "ModelNew", models.read_weights(folder))
-        model.to(dtype=precisions.DTYPES.get(setting["precision"])).eval()
+        model.to(dtype=precisions.DTYPES.get(setting["precision"])).train(setting["backward"])
         with fake.FakeTensorMode(allow_non_fake_inputs=True):
             named = [*model.named_parameters(), *model.named_buffers()]
             weights = {name: on_device(t.shape, t.stride(), t.dtype) for name, t in named}
-            tensors = [on_device(s["shape"], s["strides"], dtype_of(s)) for s in signature["slots"]]
-            arguments = join_arguments(tensors, signature["skeleton"])
-            torch.func.functional_call(model, weights, tuple(arguments))
+            for signature in signatures:
+                slots = signature["slots"]
+                tensors = [on_device(s["shape"], s["strides"], dtype_of(s)) for s in slots]
+                arguments = join_arguments(tensors, signature["skeleton"])
+                models.set_destinations(model, signature["outputs"])
+                torch.func.functional_call(model, weights, tuple(arguments))

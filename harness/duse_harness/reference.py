@@ -1,4 +1,4 @@
-"""The resident reference, and what the judge learns from it once for a whole search."""
+"""The resident reference, and the form of one case as the judge learns it from that."""
 
 import math
 import time
@@ -15,26 +15,27 @@ from .messages import Pattern, ReferenceLost, TaskFault
 from .orders import Mode, Reply
 from .side import Side
 from .state import Variable
-from .tolerance import Allowance, errors_of, largest_size
+from .tolerance import largest_size
 
 # A task with more input elements than this is learned from one draw.
 MOST_RESAMPLED = 1 << 24
 # On odd inputs the reference may take this many times as long as usual, plus these seconds.
 SLOWEST, GRACE = 100, 10.0
 
-# The outputs of a call, then the inputs and the state that the reference updates in place.
+# The outputs of a call, then any gradients, then what the reference updates in place.
 Results = list[torch.Tensor]
+# For each weight that is trained, the two values that it has in turn.
+Learned = dict[str, tuple[torch.Tensor, torch.Tensor]]
 
 
 class Reference:
-    def __init__(self, side: Side, inputs: Inputs) -> None:
+    def __init__(self, side: Side, inputs: Inputs, learned: Learned) -> None:
         self.side, self.inputs, self.plan = side, inputs, inputs.plan
         self.device = inputs.device
         # The numbers of the slots that it writes to.
         self.updated: list[int] = []
         self.patterns: list[Pattern] = []
-        self.bounds_whole_errors = True
-        self.learn_state()
+        self.learn_state(learned)
         self.learn_usual_call()
         for group in self.plan["patterns"]:
             if pattern := next(filter(self.takes, group), None):
@@ -43,9 +44,6 @@ class Reference:
         self.reused: list[int] = side.ask("release_outputs")
         if not self.output_slots and not self.updated:
             raise TaskFault("the reference returns no tensor, and changes none")
-        self.usual = self.learn_allowances(None)
-        tight = (pattern for pattern in self.patterns if pattern["slack"] is None)
-        self.tight = {pattern["name"]: self.learn_allowances(pattern) for pattern in tight}
 
     def call(self, draw: Draw, mode: Mode = "check", holds: bool = False) -> Reply:
         self.side.load(draw)
@@ -61,10 +59,19 @@ class Reference:
         return self.results_of(self.side, self.call(draw, mode))
 
     def name_slot(self, number: int) -> str:
-        first_variable = len(self.side.inputs.slots) - len(self.inputs.variables)
-        if number < first_variable:
+        first_variable = len(self.slots) - len(self.inputs.variables)
+        if number < len(self.input_slots):
             return f"input {number}"
+        if number < first_variable:
+            return "the gradient that its backward pass was given"
         return f"`{self.inputs.variables[number - first_variable]['name']}`"
+
+    def name_result(self, number: int) -> str:
+        if number >= len(self.output_slots):
+            return f"{self.name_slot(self.updated[number - len(self.output_slots)])} after the call"
+        if number in self.gradients:
+            return f"the gradient of {self.name_slot(self.gradients[number])}"
+        return f"output {number}"
 
     def result_of(self, variable: Variable) -> int:
         """Gives its number among the results, of which the state is the last part."""
@@ -73,30 +80,55 @@ class Reference:
             len(self.output_slots) + len(self.updated) - len(variables) + variables.index(variable)
         )
 
-    def learn_state(self) -> None:
+    def learn_state(self, learned: Learned) -> None:
         inputs = self.inputs
         inputs.casts = self.call(inputs.draw(), "first")["casts"]
         if inputs.casts:
             self.call(inputs.draw(), "first")
         reply = self.call(inputs.draw(), "second")
-        inputs.variables = reply["state"]
-        inputs.states = [[own.clone() for own in self.side.outputs(reply)]]
-        if count := len(inputs.variables):
-            # With two states in turn, a candidate cannot take the state for a constant.
+        if inputs.gradients:
+            if not (found := dict(reply["differentiable"])):
+                raise TaskFault("no output of the reference has a gradient: leave out --backward")
+            wanted = inputs.gradients["inputs"]
+            inputs.gradients = {
+                "inputs": wanted,
+                "outputs": [*found],
+                "upstream": [*found.values()],
+            }
+        if both := [own["name"] for own in reply["state"] if own["name"] in learned]:
+            raise TaskFault(f"the reference changes `{both[0]}`, which is also trained")
+        inputs.variables = [
+            Variable(name=name, is_number=False, is_registered=True, is_learned=True)
+            for name in learned
+        ] + reply["state"]
+        state = [own.clone() for own in self.side.outputs(reply)]
+        inputs.states = [[own[0] for own in learned.values()] + state]
+        if state:
             self.call(inputs.draw())
-            inputs.states.append([own.clone() for own in self.side.inputs.tensors()[-count:]])
+            state = [own.clone() for own in self.side.inputs.tensors()[-len(state) :]]
+        # With two states in turn, a candidate cannot take the state for a constant.
+        inputs.states.append([own[1] for own in learned.values()] + state)
 
     def learn_usual_call(self) -> None:
-        draw = self.inputs.draw()
+        inputs = self.inputs
+        draw = inputs.draw()
         # A model under `torch.compile` is compiled in its first call.
         self.side.outputs(self.call(draw, holds=True))
         began = time.monotonic()
         reply = self.call(draw, "time")
         self.deadline = GRACE + SLOWEST * (time.monotonic() - began)
         self.base_time, self.output_slots = reply["sample"]["time"], reply["outputs"]
-        count = len(draw.tensors)
-        self.input_slots = draw.signature["slots"][: count - len(self.inputs.variables)]
-        self.updated = list(range(len(self.input_slots), count))
+        self.slots, self.skeleton = draw.signature["slots"], draw.signature["skeleton"]
+        first_variable = len(self.slots) - len(inputs.variables)
+        variables = list(enumerate(inputs.variables, first_variable))
+        self.updated = [number for number, own in variables if not own["is_learned"]]
+        self.input_slots, leaves = self.slots[:first_variable], []
+        if inputs.gradients:
+            self.input_slots = self.slots[: first_variable - len(inputs.gradients["upstream"])]
+            leaves = inputs.gradients["inputs"] + [n for n, own in variables if own["is_learned"]]
+        inputs.outputs = self.output_slots[: len(self.output_slots) - len(leaves)]
+        # For each result that is a gradient, the number of its input's or weight's slot.
+        self.gradients = dict(enumerate(leaves, len(inputs.outputs)))
         self.note_updates(draw)
         sizes = [largest_size(own, self.device.place) for own in self.results_of(self.side, reply)]
         if any(map(math.isnan, sizes)):
@@ -147,74 +179,11 @@ class Reference:
         is_small = not limit or reply["largest"] <= limit
         return is_small and self.is_meaningful(self.results_of(self.side, reply))
 
-    def learn_allowances(self, pattern: Pattern | None) -> list[Allowance]:
-        """Widens the plan's tolerances by the reference's own rounding errors."""
-        plan, place, inputs = self.plan, self.device.place, self.inputs
-        samples: list[tuple[Draw, Results]] = []
-        while not samples or self.needs_more(samples):
-            draw = inputs.draw(pattern)
-            if samples or self.is_resampled(draw):
-                draw = replace(draw, tensors=[own.clone() for own in draw.tensors])
-            samples.append((draw, [own.clone() for own in self.expect(draw)]))
-        draw, first = samples[0]
-        moved = self.expect(inputs.nudged(draw, draw.seed, 1, in_last_place=True))
-        allowances = []
-        for number, result in enumerate(first):
-            if not tolerance.is_inexact(result):
-                allowances.append(Allowance())
-                continue
-            usual = tolerance.tolerance_of(result.dtype, inputs.precision, plan)["relative"]
-            sizes = torch.cat([tolerance.sample_sizes(own[number]) for _, own in samples])
-            # The floor is the median, since a mean would let a few huge elements excuse the rest.
-            floor = float(sizes.median()) if len(sizes) else 0.0
-            loosest, shift = max(plan["loosest"], plan["margin"] * usual), 0.0
-            if moved[number].shape == result.shape:
-                # A larger move is a jump, which a `Dispute` excuses where it happens.
-                shift = errors_of(result, moved[number], Allowance(loosest, floor), place).largest
-            allowances.append(Allowance(min(max(usual, plan["margin"] * shift), loosest), floor))
-        return self.bound_whole_errors(samples, allowances)
-
     def is_resampled(self, draw: Draw) -> bool:
         """Says whether a result is too small to show its usual size, and draws are cheap."""
         smallest = min((math.prod(slot["shape"]) for slot in self.output_slots), default=math.inf)
         count = sum(tensor.numel() for tensor in draw.tensors)
         return smallest < self.plan["sample"] and count <= MOST_RESAMPLED
-
-    def needs_more(self, samples: list[tuple[Draw, Results]]) -> bool:
-        draw, results = samples[0]
-        smallest = max(1, min(result.numel() for result in results))
-        return self.is_resampled(draw) and len(samples) * smallest < self.plan["sample"]
-
-    def bound_whole_errors(
-        self, samples: list[tuple[Draw, Results]], allowances: list[Allowance]
-    ) -> list[Allowance]:
-        """Holds a low precision to a multiple of the reference's error against a higher one."""
-        first, precision = samples[0][1], self.inputs.precision
-        roundings = [
-            tolerance.tolerance_of(own.dtype, precision, self.plan)["rounding"]
-            if tolerance.is_inexact(own)
-            else None
-            for own in first
-        ]
-        if not any(roundings):
-            return allowances
-        squares, counts = [0.0] * len(first), [0] * len(first)
-        for draw, results in samples:
-            if not (exact := self.try_variant(draw, "exact", results)):
-                self.bounds_whole_errors = False
-                return allowances
-            for number, parts in enumerate(zip(results, exact, allowances, strict=True)):
-                squares[number] += errors_of(*parts, self.device.place).squares
-                counts[number] += results[number].numel()
-        for number, rounding in enumerate(roundings):
-            if rounding and counts[number]:
-                own = max(math.sqrt(squares[number] / counts[number]), rounding)
-                # The root mean square of a few elements is itself uncertain.
-                chance = 1 + 2 / math.sqrt(max(1, first[number].numel()))
-                allowances[number] = replace(
-                    allowances[number], rms=self.plan["margin"] * own * chance
-                )
-        return allowances
 
     def try_variant(self, draw: Draw, mode: Mode, like: Results) -> Results | None:
         """Gives None if the reference refuses, or its results have other shapes than `like`."""
@@ -257,23 +226,8 @@ class Reference:
             # A task that fills the device leaves no room for this, and its elements stay wrong.
             return
 
-    def allowance_for(
-        self, pattern: Pattern | None, number: int, result: torch.Tensor
-    ) -> Allowance:
-        """Odd inputs look for gross faults, so their bound follows the largest element."""
-        if not pattern or pattern["slack"] is None:
-            return (self.tight[pattern["name"]] if pattern else self.usual)[number]
-        if not tolerance.is_inexact(result):
-            return Allowance()
-        usual, size = self.usual[number], largest_size(result, self.device.place)
-        if not math.isfinite(size):
-            parts = tolerance.pieces(self.device.place, result)
-            size = max(tolerance.largest_finite(tolerance.widen(own).abs()) for (own,) in parts)
-        return Allowance(max(usual.relative, pattern["slack"]), max(usual.floor, size))
-
     def describe_updates(self) -> list[str]:
-        slots = self.side.inputs.slots
-        return [f"{self.name_slot(n)}: {describe([slots[n]])}" for n in self.updated]
+        return [f"{self.name_slot(n)}: {describe([self.slots[n]])}" for n in self.updated]
 
 
 def slots_of(results: Results) -> list[Slot]:

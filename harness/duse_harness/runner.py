@@ -11,17 +11,21 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import guards, models, precision, precompile, state, trace
+from . import guards, models, precision, precompile, state, steps, trace
 from .channel import Channel
 from .devices import open_device
 from .guards import Guarded, HeldOutputs, Originals, without_modes
-from .layout import Layout, Slot, contiguous_slot, dtype_of, size_of
+from .layout import Layout, Slot, contiguous_slot, size_of
 from .memory import SharedMemory
 from .messages import Build, Fault, Json, Launch, SharingFault
-from .modes import Jitter, KernelWatcher, SizeWatcher
-from .orders import Call, Reply, Signature, join_arguments
+from .modes import KernelWatcher
+from .orders import Call, Reply, Signature
+from .probes import Probes
 from .process import confine, explain, fork
+from .shipped.attributes import GUARD
 from .state import State
+from .steps import plain_results, prepare_step
+from .survey import modules_in
 
 
 class Runner:
@@ -42,7 +46,7 @@ class Runner:
         if compiler:
             precompile.start_driver()
         owners = torch, torch.Tensor, torch.cuda, torch.cuda.Event, pytree, Runner, Layout, Guarded
-        self.originals = Originals(*owners)
+        self.originals = Originals(*owners, steps)
         self.weights = models.read_weights(folder)
         name = "Model" if request["is_reference"] else "ModelNew"
         self.model = self.forward = models.construct(request["path"], name, self.weights)
@@ -58,6 +62,9 @@ class Runner:
         """Gives the names of the weights that the model lacks."""
         wanted = self.setting["precision"]
         missing = models.install(self.model, self.weights, self.device.place, wanted)
+        self.model.train(self.setting["backward"])
+        if self.request["is_reference"]:
+            self.probes = Probes(self.model, self.weights, self.setting, self.device.place)
         if self.request["is_compiled"]:
             self.forward = torch.compile(self.model)
         return missing
@@ -81,19 +88,39 @@ class Runner:
             copy = torch.empty_like(self.shared.whole, device=self.device.place)
             self.inputs = Layout(slots, lambda start, stop: copy[start:stop])
         models.cast_attributes(self.model, signature["casts"], self.setting["precision"])
+        models.set_destinations(self.model, signature["outputs"])
         if self.state.variables != signature["state"]:
             self.state = State(self.model, signature["state"])
         return self.state.missing()
 
     def warm_up(self) -> None:
         """Calls the model on the last call's inputs, to warm the caches and the allocator."""
-        arguments, values = self._arguments(self.inputs.tensors())
-        self.device.timer.warm_up(lambda: self.state.set(values), lambda: self.forward(*arguments))
+        step = prepare_step(self.forward, self.state, self.signature, self.inputs.tensors())
+        self.device.timer.warm_up(lambda: self.state.set(step.values), step.run)
 
     def trace(self) -> list[Launch]:
-        arguments, values = self._arguments(self.inputs.tensors())
-        self.state.set(values)
-        return trace.trace(lambda: self.model(*arguments), self.setting["kind"])
+        step = prepare_step(self.model, self.state, self.signature, self.inputs.tensors())
+        return trace.trace(step.run, self.setting["kind"])
+
+    def survey(self, updates_inputs: bool) -> Json:
+        """Gives what a winner's file needs of the reference, once every case has been learned."""
+        verified = self.probes.survey.conclude(
+            self.device.place, self.setting["backward"], updates_inputs
+        )
+        return {"verified": verified, "modules": modules_in(Path(self.request["path"]).parent)}
+
+    def load_weights(self, seed: int | None) -> None:
+        """Loads the task's weights, or with a seed others, as a user would."""
+        names, tensors = self.weights["state"].keys(), list(self.weights["state"].values())
+        tensors = tensors if seed is None else models.varied(tensors, seed)
+        self.model.load_state_dict(dict(zip(names, tensors, strict=True)), strict=False)
+
+    def close_guard(self) -> Json:
+        """Sends all later calls of a winner's file to its reference. Says how the others went."""
+        guard = vars(self.model.run.__self__ if self.weights["function"] else self.model)[GUARD]
+        takes_outputs = guard.binding and getattr(guard.binding.kernel, "takes_outputs", False)
+        guard.obstacle = "the reference is being tested"
+        return {"warning": guard.warning, "takes_outputs": bool(takes_outputs)}
 
     def release_outputs(self) -> list[int]:
         """Gives the numbers of the held outputs that a later call overwrote."""
@@ -107,35 +134,41 @@ class Runner:
         with without_modes():
             if self.inputs is not self.shared:
                 self.inputs.whole.copy_(self.shared.whole)
-            tensors = self.inputs.tensors()
-            arguments, values = self._arguments(tensors)
-            self.state.set(values)
-            watched = [*tensors[: len(tensors) - len(values)], *self.state.homes.values()]
+            tensors, is_plain = self.inputs.tensors(), mode in ("check", "time")
+            forward = self.forward if is_plain else self.model
+            step = prepare_step(forward, self.state, self.signature, tensors)
+            watched = [*tensors[: len(tensors) - len(step.values)], *self.state.homes.values()]
             kernels = KernelWatcher(watched, self.device) if mode == "watch" else None
             self.device.seed(call["seed"])
         result: Any = None
 
         def run() -> None:
             nonlocal result
-            result = self.forward(*arguments)
+            result = step.run()
 
         def run_specially() -> None:
             nonlocal result
-            with kernels or contextlib.nullcontext():
-                result = self._call_specially(mode, arguments, reply)
+            if mode in ("watch", "twice"):
+                with kernels or contextlib.nullcontext():
+                    result = step.run_around_another() if mode == "twice" else step.run()
+            elif mode == "exact":
+                slots = self.outputs.slots if self.outputs else []
+                result = self.probes.call_exactly(self.signature, self.inputs, slots), []
+            else:
+                result = self.probes.call(mode, step, reply)
 
         def capture() -> None:
             self.originals.restore()
             with without_modes():
-                self.results = self._plain_tensors(result)
+                self.results, reply["lacking"] = plain_results(step, result, self.device.place)
                 if kernels:
                     kernels.inspect([self.results, watched])
                 if mode != "exact":
-                    self.state.get(values)
+                    self.state.get(step.values)
                 reply["outputs"] = [contiguous_slot(output) for output in self.results]
                 reply["is_captured"] = self._capture(reply["outputs"])
 
-        action = run if mode in ("check", "time") else run_specially
+        action = run if is_plain else run_specially
         timer, whole = self.device.timer, self.inputs.whole
         reply["sample"] = timer.measure(action, capture, whole, is_timed=mode == "time")
         with without_modes():
@@ -147,7 +180,7 @@ class Runner:
                 reply["from_elsewhere"] = hash(frozenset(kernels.from_elsewhere))
                 reply["wrote_outside"] = not all(own.is_intact() for own in kernels.allocated)
             if call["holds"]:
-                self.held.add(self.results)
+                self.held.add(self.results, spared=list(step.upstream.values()))
         result = kernels = None
         if reply["is_captured"]:
             self.results = []
@@ -166,11 +199,6 @@ class Runner:
         self.results = []
         self.release_memory()
 
-    def _arguments(self, tensors: list[torch.Tensor]) -> tuple[list[Any], list[torch.Tensor]]:
-        """Splits the slots' tensors into the model's arguments and the values of its state."""
-        count = len(tensors) - len(self.signature["state"])
-        return join_arguments(tensors[:count], self.signature["skeleton"]), tensors[count:]
-
     def _capture(self, slots: list[Slot]) -> bool:
         memory = self.memories.get("outputs")
         if not memory or size_of(slots) > memory.size:
@@ -179,63 +207,6 @@ class Runner:
             self.outputs = Layout(slots, memory.view)
         self.outputs.fill(self.results)
         return True
-
-    def _plain_tensors(self, result: object) -> list[torch.Tensor]:
-        """Refuses a subclass, which could put its work off until it is read."""
-        leaves = [own for own in pytree.tree_leaves(result) if own is not None]
-        place = self.device.place
-        for leaf in leaves:
-            if type(leaf) not in (torch.Tensor, torch.nn.Parameter, int, float, bool):
-                raise TypeError(f"forward returned a {type(leaf).__name__}, not a plain Tensor")
-            if torch.is_tensor(leaf) and leaf.device.type != place.type:
-                raise TypeError(f"forward returned a tensor on {leaf.device}, not on {place.type}")
-        return [torch.as_tensor(leaf) for leaf in leaves]
-
-    def _call_specially(self, mode: str, arguments: list[Any], reply: Reply) -> Any:
-        if mode == "exact":
-            return self._call_exactly()
-        if mode == "first":
-            return self._call_first(arguments, reply)
-        if mode == "second":
-            # What only the first call changed is a cache, and no state.
-            before = state.snapshot(self.model)
-            self.model(*arguments)
-            reply["state"] = state.changed_since(before, self.model)
-            return [own.to(self.device.place) for own in State(self.model, reply["state"]).detach()]
-        sizes = SizeWatcher()
-        with {"sizes": sizes, "jitter": Jitter()}.get(mode, contextlib.nullcontext()):
-            result = self.model(*arguments)
-        reply["largest"] = min(sizes.largest, sys.float_info.max)
-        return result
-
-    def _call_first(self, arguments: list[Any], reply: Reply) -> None:
-        """Names the plain float32 tensors that must be cast, if the reference leaves 16 bits."""
-        plain = models.plain_tensors(self.model)
-        names = [name for name, tensor in plain.items() if tensor.dtype == torch.float32]
-        may_cast = bool(names) and self.setting["precision"] in precision.DTYPES
-        try:
-            outputs = self._plain_tensors(self.model(*arguments))
-            must_cast = may_cast and any(output.dtype == torch.float32 for output in outputs)
-        except RuntimeError:
-            if not may_cast:
-                raise
-            must_cast = True
-        reply["casts"] = names if must_cast else []
-
-    def _call_exactly(self) -> list[torch.Tensor]:
-        """Calls a copy of the model in the next higher precision, and rounds its results."""
-        tensors = self.inputs.tensors()
-        floats = [t for t in [*tensors, *self.model.parameters()] if t.is_floating_point()]
-        dtype = torch.float32 if any(t.element_size() < 4 for t in floats) else torch.float64
-        wide = [t.to(dtype) if t.is_floating_point() else t.clone() for t in tensors]
-        model = models.widened(self.model, dtype)
-        (arguments, values), variables = self._arguments(wide), State(model, self.state.variables)
-        variables.set(values)
-        outputs = self._plain_tensors(model(*arguments))
-        variables.get(values)
-        self.inputs.fill(wide)
-        slots = self.outputs.slots if self.outputs else []
-        return [output.to(dtype_of(slot)) for output, slot in zip(outputs, slots, strict=True)]
 
 
 def describe_failure(error: Exception, runner: Runner) -> Json:

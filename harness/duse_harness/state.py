@@ -17,6 +17,8 @@ class Variable(TypedDict):
     is_number: bool
     # A parameter or a buffer, which a candidate must have too.
     is_registered: bool
+    # A weight in training, which the judge changes between calls, and the model leaves alone.
+    is_learned: bool
 
 
 def snapshot(model: Module) -> dict[str, Any]:
@@ -34,8 +36,11 @@ def changed_since(before: dict[str, Any], model: Module) -> list[Variable]:
         if name in before and before[name] != (form, value):
             if before[name][0] != form:
                 raise ValueError(f"`{name}` changes its shape at each call: make it an input")
-            is_registered = name not in plain
-            variables.append({"name": name, "is_number": not form, "is_registered": is_registered})
+            variables.append(
+                Variable(
+                    name=name, is_number=not form, is_registered=name not in plain, is_learned=False
+                )
+            )
     return variables
 
 
@@ -71,6 +76,8 @@ class State:
                 fits = torch.is_tensor(own) and own.shape == value.shape
                 is_placed = fits and (own.device == value.device or isinstance(own, Parameter))
                 self.homes[name] = own if is_placed else value.clone()
+            if self.homes[name].shape != value.shape:
+                self.homes[name] = value.clone()
             self.homes[name].copy_(value)
             models.write(self.model, name, self.homes[name])
 

@@ -20,12 +20,13 @@ INFINITE_JUMP = 1e38
 
 @dataclass(frozen=True)
 class Allowance:
-    """An element's error is its distance over the sum of its own size and `floor`. That may reach
-    `relative`, and the root mean square of all may reach `rms`."""
+    """An element's error is its distance beyond `absolute`, over the sum of its own size and
+    `floor`. That may reach `relative`, and the root mean square of all may reach `rms`."""
 
     relative: float = 0.0
     floor: float = 0.0
     rms: float = math.inf
+    absolute: float = 0.0
 
 
 @dataclass
@@ -100,7 +101,8 @@ def distance(wanted: torch.Tensor, got: torch.Tensor) -> torch.Tensor:
 
 
 def allowed_distance(wanted: torch.Tensor, allowance: Allowance) -> torch.Tensor:
-    return (allowance.relative * (wanted.abs() + allowance.floor)).nan_to_num(0, 0, 0)
+    relative = allowance.relative * (wanted.abs() + allowance.floor)
+    return relative.nan_to_num(0, 0, 0) + allowance.absolute
 
 
 def is_wrong(wanted: torch.Tensor, got: torch.Tensor, allowance: Allowance) -> torch.Tensor:
@@ -121,11 +123,14 @@ def errors_of(
     for wanted, got in pieces(device, expected, actual) if expected.numel() else ():
         wanted, got, start = widen(wanted), widen(got), start + len(wanted)
         if is_inexact(wanted):
-            error = distance(wanted, got).div_(wanted.abs().add_(allowance.floor))
+            error = distance(wanted, got)
+            if allowance.absolute:
+                error.sub_(allowance.absolute).clamp_(min=0)
+            error.div_(wanted.abs().add_(allowance.floor))
         else:
             error = (wanted != got).float()
         largest = float(error.max())
-        if not largest <= allowance.relative:
+        if not largest <= (allowance.relative if is_inexact(wanted) else 0):
             mask = is_wrong(wanted, got, allowance)
             places = mask.nonzero().flatten()
             errors.wrong_count += len(places)

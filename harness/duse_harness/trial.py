@@ -1,18 +1,17 @@
-"""One candidate against the reference. Every call is checked, timed or not."""
+"""One candidate against the reference, in one case. Every call is checked, timed or not."""
 
-import ctypes
 import math
 from dataclasses import replace
 
 import torch
 
 from . import tolerance
+from .allowances import Allowances
 from .dispute import Dispute
 from .inputs import Draw
-from .layout import describe
+from .layout import describe, size_of
 from .messages import Checked, Pattern, Rejected, Round
 from .orders import Mode, Reply
-from .reference import Reference
 from .side import Side
 from .tolerance import MOST_DISPUTED, Allowance, are_identical, errors_of, widen
 
@@ -25,32 +24,31 @@ MOST_MISSED = 0.01
 
 
 class Trial:
-    def __init__(self, reference: Reference, candidate: Side, is_serial: bool) -> None:
-        self.reference, self.candidate = reference, candidate
-        self.device, self.rounds = reference.device, 0
-        self.times = {reference.side: reference.base_time, candidate: 0.0}
-        if is_serial:
-            core = ctypes.CDLL(None).sched_getcpu()
-            for side in self.times:
-                side.ask("pin", core=core)
-        candidate.reserve("outputs", reference.output_slots)
+    def __init__(self, case: Allowances, candidate: Side) -> None:
+        self.case, self.reference, self.candidate = case, case.reference, candidate
+        self.device, self.rounds = case.reference.device, 0
+        self.times = {self.reference.side: self.reference.base_time, candidate: 0.0}
+        self.is_loaded = False
+        candidate.reserve("outputs", self.reference.output_slots)
 
     def check(self) -> Checked:
         """Makes the untimed calls: on the task's own inputs, and on each kind of odd ones."""
         patterns: list[Pattern | None] = [None, None, *self.reference.patterns]
         patterns += [None] * (3 - len(patterns))
-        room = MOST_HELD // self.candidate.memories["outputs"].size
+        room = MOST_HELD // size_of(self.reference.output_slots)
         replies = []
         for number, pattern in enumerate(patterns):
             # A kernel in place on a copy may change nothing until it gets signed inputs.
             mode: Mode = "watch" if number in (1, 2) else "check"
             holds = mode == "check" and number <= room
             replies.append(self.round(pattern, mode, holds)[1])
+        if self.reference.gradients and not self.reference.updated:
+            self.round(None, "twice")
         if reused := set(self.candidate.ask("release_outputs")) - set(self.reference.reused):
             raise Rejected(
                 "violation",
-                f"the candidate's output {min(reused)} was overwritten by a later call, so it is a"
-                " reused buffer or a view of an input. Return a new tensor each time",
+                f"{self.reference.name_result(min(reused))} was overwritten by a later call, so it"
+                " is a reused buffer or a view of an input. Return a new tensor each time",
             )
         one, other = replies[1:3]
         has_kernel = one["saw_kernel"] or other["saw_kernel"]
@@ -59,9 +57,13 @@ class Trial:
             "uses_framework": one["saw_framework"] or other["saw_framework"],
         }
 
-    def time(self) -> Round:
-        if not self.candidate.signature:
+    def load(self) -> None:
+        """Gives both sides inputs of this case, for calls that bring none."""
+        if not self.is_loaded:
             self.round(None, "check")
+
+    def time(self) -> Round:
+        self.load()
         self.rounds += 1
         reference, candidate = self.round(None, "time")
         return {"reference": reference["sample"], "candidate": candidate["sample"]}
@@ -87,9 +89,11 @@ class Trial:
             self.check_conduct(replies[reference], replies[candidate])
             self.compare(draw, pattern, replies[reference], replies[candidate])
         except Rejected as rejection:
-            if not pattern:
+            if not pattern and mode != "twice":
                 raise
-            raise Rejected(rejection.kind, f"with {pattern['name']}, {rejection}") from None
+            cause = pattern["name"] if pattern else "a second forward pass before the backward one"
+            raise Rejected(rejection.kind, f"with {cause}, {rejection}") from None
+        self.is_loaded = True
         return replies[reference], replies[candidate]
 
     def without_copies(self, draw: Draw) -> Draw:
@@ -103,7 +107,8 @@ class Trial:
         reference, inputs = self.reference, self.candidate.inputs
         for variable in self.candidate.missing_state:
             if variable["is_registered"]:
-                message = f"has no `{variable['name']}`, which the reference updates in each call"
+                what = "trains" if variable["is_learned"] else "updates in each call"
+                message = f"has no `{variable['name']}`, which the reference {what}"
                 raise Rejected("violation", f"the candidate {message}")
         if (number := inputs.overrun_slot()) is not None:
             raise Rejected(
@@ -120,11 +125,10 @@ class Trial:
             raise Rejected("mismatch", f"the candidate returns {forms}")
 
     def compare(self, draw: Draw, pattern: Pattern | None, wanted: Reply, got: Reply) -> None:
-        reference, place = self.reference, self.device.place
+        reference = self.reference
         expected = reference.results_of(reference.side, wanted)
         actual = reference.results_of(self.candidate, got)
-        names = [f"output {number}" for number in range(len(wanted["outputs"]))]
-        names += [f"{reference.name_slot(n)} after the call" for n in reference.updated]
+        name = reference.name_result
         absent = {reference.result_of(own) for own in self.candidate.missing_state}
         disputes: dict[int, Dispute] = {}
         biases, is_odd = [], bool(pattern and pattern["slack"] is not None)
@@ -134,26 +138,32 @@ class Trial:
             is_exempt = pattern and pattern["is_floats_only"] and not tolerance.is_inexact(own)
             if is_exempt or number in absent or are_identical(own, theirs):
                 continue
-            allowance = reference.allowance_for(pattern, number, own)
-            errors = errors_of(own, theirs, allowance, place)
+            allowance, errors = self.case.compare(pattern, number, own, theirs)
+            if errors.wrong_count and number in got["lacking"]:
+                raise Rejected(
+                    "mismatch",
+                    f"the candidate does not give {name(number)}. Call the kernel in a"
+                    " torch.autograd.Function whose backward returns it",
+                )
             if errors.wrong_count:
                 disputes[number] = Dispute(own, theirs, allowance, errors)
             if (rms := math.sqrt(errors.squares / own.numel())) > allowance.rms:
                 biases.append(
-                    f"in {names[number]}, the errors together are too large for rounding: their"
+                    f"in {name(number)}, the errors together are too large for rounding: their"
                     f" root mean square is {rms:.2e} of the values, where {allowance.rms:.2e} is"
                     " allowed. Look for a wrong factor, missing terms or sums in 16 bits"
                 )
-            if not is_odd and (share := self.missed_steps(befores[number], own, theirs, allowance)):
+            before = None if is_odd or self.case.stated else befores[number]
+            if share := self.missed_steps(before, own, theirs, allowance):
                 biases.append(
-                    f"in {names[number]}, {share:.0%} of the elements moved by a wrong step"
+                    f"in {name(number)}, {share:.0%} of the elements moved by a wrong step"
                 )
         if not (disputes or biases) or (pattern and not reference.is_meaningful(expected)):
             return
         if not biases and all(own.count <= MOST_DISPUTED for own in disputes.values()):
             reference.look_for_excuses(draw, expected, disputes)
         faults = [
-            f"in {names[number]}, {dispute.describe()}"
+            f"in {name(number)}, {dispute.describe()}"
             for number, dispute in disputes.items()
             if not dispute.is_settled(reference.plan, allows_unseen=is_odd)
         ]

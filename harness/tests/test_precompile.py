@@ -9,7 +9,7 @@ import triton
 
 from duse_harness import models, precompile
 from duse_harness.layout import slot_like
-from duse_harness.orders import SIGNATURE, split_arguments
+from duse_harness.orders import SIGNATURES, split_arguments
 from duse_harness.process import fork
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -22,9 +22,9 @@ def compiled_kernels(folder, example, edit=lambda code: code):
     models.save_weights(task, folder, "fp32", seed=1)
     tensors, skeleton = split_arguments(task.get_inputs())
     signature = {"slots": [slot_like(tensor) for tensor in tensors], "skeleton": skeleton}
-    (folder / SIGNATURE).write_text(json.dumps(signature))
+    (folder / SIGNATURES).write_text(json.dumps([signature | {"outputs": []}]))
     (path := folder / "new.py").write_text(edit((EXAMPLES / example / "starter.py").read_text()))
-    setting = {"folder": str(folder), "kind": "cuda", "precision": "fp32"}
+    setting = {"folder": str(folder), "kind": "cuda", "precision": "fp32", "backward": False}
 
     def call_on_real_tensors():
         triton.runtime.driver.set_active(card.TritonDriver())

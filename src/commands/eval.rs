@@ -6,11 +6,11 @@ use serde_json::json;
 use super::flags::evaluation::{self, EvalFlags};
 use super::{Answer, Context};
 use crate::evaluate::{
-    Candidate, EvalContext, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
+    Baseline, EvalContext, Measured, Measurement, Origin, PreparedTask, Task, Verdict,
 };
-use crate::os::files::read_source;
 use crate::os::signals;
 use crate::policy::timing::Effort;
+use crate::report::records;
 use crate::support::error::Exit;
 use crate::support::numbers;
 use crate::support::text::excerpt;
@@ -18,7 +18,7 @@ use crate::support::text::excerpt;
 /// Check and time one candidate; exit 4 if it is rejected
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A PyTorch file, or a folder with a task.toml
+    /// A PyTorch file, or a folder with a task.toml or a definition.json
     task: PathBuf,
     /// The candidate's source file
     candidate: PathBuf,
@@ -28,8 +28,7 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let task = Task::load(&args.task)?;
-    let file_name = args.candidate.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let candidate = Candidate { file_name, code: read_source(&args.candidate)? };
+    let candidate = task.read_candidate(&args.candidate)?;
     let options = args.flags.resolve()?;
     evaluation::warn_unused(cx, &task, &options, &Origin::Unknown);
     let cancel = &signals::cancel_on_signal()?;
@@ -41,7 +40,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         Verdict::Rejected(rejection) => (None, Some(rejection)),
     };
     let compares = measured.is_some() && options.torch_compile;
-    let over_compiled = if compares { prepared.speedup_over_compiled(&candidate)? } else { None };
+    let over_compiled =
+        if compares { prepared.speedup_over(Baseline::Compiled, &candidate)? } else { None };
     cancel.check()?;
     let (measured, reason) =
         (measured.as_ref(), rejection.as_ref().map(|own| excerpt(&own.message, 4000)));
@@ -102,5 +102,6 @@ fn describe(measured: &Measured, over_compiled: Option<f64>) -> String {
         },
         timing.is_busy.then(|| format!("warning: {}", numbers::BUSY)),
     ];
-    [text].into_iter().chain(remarks.into_iter().flatten()).map(|line| line + "\n").collect()
+    let lines = [text].into_iter().chain(remarks.into_iter().flatten()).map(|line| line + "\n");
+    lines.chain((measured.cases.len() > 1).then(|| records::cases(&measured.cases))).collect()
 }

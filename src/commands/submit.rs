@@ -8,11 +8,11 @@ use super::flags::values;
 use super::run::text;
 use super::{Answer, Context};
 use crate::evaluate::{
-    Candidate, EvalContext, EvalOptions, Origin, PreparedTask, RejectionKind, Task, Verdict,
+    EvalContext, EvalOptions, Origin, PreparedTask, RejectionKind, Task, Verdict,
 };
 use crate::memory::describe::headline;
 use crate::memory::{Memory, View};
-use crate::os::files::{read_source, shown};
+use crate::os::files::shown;
 use crate::os::signals;
 use crate::record::Record;
 use crate::report::{lineage, records};
@@ -76,8 +76,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         Some(path) => {
             cx.warn_unused(&["torch_compile"], "except with --finals");
             description.check(memory)?;
-            let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Some(Candidate { file_name, code: read_source(path)? })
+            Some(task.read_candidate(path)?)
         }
         None => {
             ensure!(

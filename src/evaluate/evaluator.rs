@@ -46,7 +46,14 @@ impl Resources {
 
     pub fn profile(&self, facts: Facts, hardware: String) -> Profile {
         let Confinement { is_on, warnings, .. } = &self.confinement;
-        Profile { facts, hardware, is_confined: *is_on, sharing: None, warnings: warnings.clone() }
+        Profile {
+            facts,
+            hardware,
+            is_confined: *is_on,
+            sharing: None,
+            shipping: None,
+            warnings: warnings.clone(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::Measured;
 use crate::policy::timing::{self, Effort, Round, Timing};
@@ -10,14 +11,26 @@ use crate::policy::timing::{self, Effort, Round, Timing};
 /// The most attempts at a measurement whose reference strays.
 const MOST_ATTEMPTS: usize = 3;
 
+/// The form of the reference that a candidate is timed beside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+pub enum Baseline {
+    Plain,
+    /// A float32 reference whose products may use TF32.
+    #[strum(serialize = "TF32")]
+    Tf32,
+    #[strum(serialize = "torch.compile")]
+    Compiled,
+}
+
 /// What kind of measurement is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub effort: Effort,
     /// The time that the reference has had in this search.
     pub reference_time: Option<f64>,
-    /// Puts `torch.compile` of the reference in the reference's place.
-    pub against_compiled: bool,
+    pub baseline: Baseline,
+    /// The candidate is a winner's file, which must also work as its user needs it to.
+    pub is_export: bool,
     /// Traces a call even if the candidate leaves nothing to PyTorch.
     pub lists_launches: bool,
     /// The candidate is the reference itself, which tests the machine, and has its rights.
@@ -29,7 +42,8 @@ impl Measurement {
         Self {
             effort,
             reference_time: None,
-            against_compiled: false,
+            baseline: Baseline::Plain,
+            is_export: false,
             lists_launches: false,
             is_reference: false,
         }

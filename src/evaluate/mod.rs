@@ -6,11 +6,13 @@ mod confinement;
 mod devices;
 mod evaluator;
 pub mod executor;
+mod export;
 mod measurement;
 mod options;
 mod plan;
 mod task;
 mod task_file;
+mod task_search;
 mod tolerance;
 mod torch;
 mod verdict;
@@ -25,11 +27,11 @@ use serde::{Deserialize, Serialize};
 pub use self::confinement::Origin;
 pub use self::devices::parse_name as parse_device;
 use self::executor::Executor;
-pub use self::measurement::Measurement;
+pub use self::measurement::{Baseline, Measurement};
 pub use self::options::{EvalOptions, ExecutorChoice, Precision};
 pub use self::task::{Task, TaskKind, parse_name as parse_task_name};
 use self::torch::Pythons;
-pub use self::torch::{DeviceKind, Machine, Sharing};
+pub use self::torch::{DeviceKind, Machine, Sharing, Shipping};
 pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
 use crate::os::files::{read_source, shown};
 use crate::os::scratch::Scratch;
@@ -71,6 +73,8 @@ pub struct Profile {
     pub is_confined: bool,
     /// Where a PyTorch task's tensors pass between processes, if it runs on an accelerator.
     pub sharing: Option<Sharing>,
+    /// What a PyTorch winner's file needs of its task.
+    pub shipping: Option<Shipping>,
     /// What the user should know before the first result.
     pub warnings: Vec<String>,
 }
@@ -157,15 +161,15 @@ impl PreparedTask {
         }
     }
 
-    /// A candidate's speedup over `torch.compile`, or none, with a warning, if the comparison
-    /// fails.
-    pub fn speedup_over_compiled(&self, candidate: &Candidate) -> Result<Option<f64>> {
-        let measurement =
-            Measurement { against_compiled: true, ..Measurement::new(Effort::Careful) };
+    /// A candidate's speedup over another form of the reference, or none, with a warning, if the
+    /// comparison fails.
+    pub fn speedup_over(&self, baseline: Baseline, candidate: &Candidate) -> Result<Option<f64>> {
+        let measurement = Measurement { baseline, ..Measurement::new(Effort::Careful) };
         Ok(match self.measure(candidate, measurement)? {
             Verdict::Correct(measured) => measured.timing.speedup(),
-            Verdict::Rejected(reason) => {
-                self.events.emit(Event::CompiledComparisonFailed(&reason.message));
+            Verdict::Rejected(Rejection { message, .. }) => {
+                self.events
+                    .emit(Event::ComparisonFailed { with: baseline.into(), reason: &message });
                 None
             }
         })

@@ -44,3 +44,32 @@ impl fmt::Display for StatedTolerance {
         write!(out, "rtol {:e} and atol {:e}", self.rtol, self.atol)
     }
 }
+
+/// A stated tolerance as the PyTorch judge takes it. A workload may let some elements miss it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Bounds {
+    #[serde(flatten)]
+    pub tolerance: StatedTolerance,
+    /// The share of the elements that may miss it.
+    pub outliers: f64,
+    /// Whether those may hold any number. If not, they must be within duse's own tolerance.
+    pub frees_outliers: bool,
+    /// The distance that no element may exceed.
+    pub cap: Option<f64>,
+}
+
+impl From<StatedTolerance> for Bounds {
+    fn from(tolerance: StatedTolerance) -> Self {
+        Self { tolerance, outliers: 0.0, frees_outliers: false, cap: None }
+    }
+}
+
+impl fmt::Display for Bounds {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.tolerance)?;
+        if self.outliers > 0.0 {
+            write!(out, " in {}% of the elements", (1e4 * (1.0 - self.outliers)).round() / 1e2)?;
+        }
+        self.cap.map_or(Ok(()), |cap| write!(out, ", and none off by more than {cap:e}"))
+    }
+}

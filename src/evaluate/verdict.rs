@@ -26,10 +26,12 @@ pub struct Measured {
     pub framework_only: bool,
     /// The share of its time that is not PyTorch's.
     pub own_share: Option<f64>,
-    /// What one traced call ran, longest first.
+    /// What one traced call of the slowest case ran, longest first.
     pub launches: Vec<Launch>,
     /// The rate of the card's multiprocessors just after the timing.
     pub sm_clock_mhz: Option<f64>,
+    /// In a winner's file, the kernel's `run` takes its outputs as its last arguments.
+    pub takes_outputs: bool,
 }
 
 impl Measured {
@@ -123,6 +125,16 @@ pub enum Failure {
     Rejected(Rejection),
     /// The task or the machine is broken.
     Error(anyhow::Error),
+}
+
+impl Failure {
+    /// Starts a rejection's reason with the words that say where it happened.
+    pub fn after(mut self, place: &str) -> Self {
+        if let Self::Rejected(rejection) = &mut self {
+            rejection.message.insert_str(0, place);
+        }
+        self
+    }
 }
 
 impl From<Rejection> for Failure {

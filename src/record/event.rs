@@ -139,7 +139,16 @@ pub enum Event<'a> {
     /// What the user should know about a task before its first result.
     TaskWarning(&'a str),
     WaitingForDevice(&'a str),
-    CompiledComparisonFailed(&'a str),
+    /// A kernel could not be timed beside another form of its reference.
+    ComparisonFailed {
+        with: &'a str,
+        reason: &'a str,
+    },
+    /// A finalist is correct, but the file made of it is not.
+    ExportFailed {
+        id: u64,
+        reason: &'a str,
+    },
     /// A request to a model or an agent failed, and is sent again after the pause.
     RequestRetried {
         cause: &'a str,

@@ -7,6 +7,7 @@ pub mod context;
 pub mod controller;
 mod finalists;
 pub mod folder;
+pub mod receipt;
 mod refill;
 mod renewal;
 pub mod session;

@@ -13,17 +13,18 @@ use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
 use super::generate::tuner::TunerGenerator;
-use super::judge::{SearchJudge, candidate_of};
+use super::judge::SearchJudge;
+use super::outputs;
 use super::renewal::{Digest, bring_up_to_date};
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
 use super::task_info::{Rules, TaskInfo};
-use super::{outputs, winner};
+use super::winner::Export;
 use crate::evaluate::{Candidate, PreparedTask, Task};
 use crate::llm::meter::Meter;
 use crate::llm::{LlmBackend, Usage};
 use crate::memory::{Memory, Store};
-use crate::os::files::{read_source, shown};
+use crate::os::files::shown;
 use crate::record::Metric;
 use crate::record::event::Event;
 use crate::support::error::{misuse, problem};
@@ -47,13 +48,7 @@ enum GeneratorInput {
 }
 
 pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
-    let read = |path: &Path| {
-        Ok(Candidate {
-            file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            code: read_source(path)?,
-        })
-    };
-    given.or(task.starter.as_deref()).map(read).transpose()
+    given.or(task.starter.as_deref()).map(|path| task.read_candidate(path)).transpose()
 }
 
 pub fn knobs_of(starter: Option<&Candidate>) -> Result<Space> {
@@ -250,21 +245,15 @@ pub(super) struct Conclusion<'a> {
 impl Conclusion<'_> {
     /// Writes the result files.
     pub fn write(self) -> Result<Summary> {
-        let Finals { store, file_name, framework_may_win, .. } = *self.finals;
-        let (memory, name) = (store.read()?, &self.task.name);
-        let mut summary = Summary::of(&memory, name, framework_may_win, self.is_final);
-        if self.torch_compile
-            && self.is_final
-            && let Some(winner) = summary.best_implementations.first()
-            && let Some(candidate) = candidate_of(&memory, memory.get(winner.id)?, file_name)
-        {
-            summary.speedup_over_torch_compile = self.prepared.speedup_over_compiled(&candidate)?;
-        }
+        let Self { task, prepared, finals, is_final, torch_compile, .. } = self;
+        let (store, name) = (finals.store, &task.name);
+        let memory = store.read()?;
+        let mut summary = Summary::of(&memory, name, finals.framework_may_win, is_final);
+        Export { task, prepared, finals, is_final, torch_compile }.write(&memory, &mut summary)?;
         summary.usage = self.usage;
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
         summary.stop_reason = self.stop_reason;
         summary.elapsed_time = self.began.elapsed().as_millis() as f64 / 1e3;
-        winner::export(&mut summary, store, &memory)?;
         summary.write(store, &(self.draw_lineage)(&memory, name))?;
         Ok(summary)
     }

@@ -32,9 +32,16 @@ pub struct Summary {
     pub log_dir: PathBuf,
     pub lineage_graph: PathBuf,
     pub best_source: Option<PathBuf>,
+    /// The record that this file is made of: the best one whose file passes the judge.
+    pub best_source_id: Option<u64>,
+    /// Whether that file was itself judged. Under the user's own evaluator it is a plain copy.
+    pub best_source_tested: Option<bool>,
+    /// The same kernel as a solution, where the task is a definition.
+    pub solution: Option<PathBuf>,
     /// The tasks that had no verdict when the search stopped.
     pub total_unfinished: usize,
     pub verified_on: IndexMap<String, String>,
+    pub speedup_over_tf32: Option<f64>,
     pub speedup_over_torch_compile: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,

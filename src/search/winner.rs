@@ -1,37 +1,101 @@
 //! The best kernel, as a file to ship.
 
+use std::path::Path;
+
 use anyhow::Result;
 
+use super::finalists::Finals;
+use super::judge::candidate_of;
 use super::outputs;
-use super::summary::{Implementation, Summary};
-use crate::memory::{Memory, Store};
-use crate::os::files::read_text;
-use crate::support::text::one_line;
+use super::receipt::Receipt;
+use super::summary::Summary;
+use crate::evaluate::{Baseline, Candidate, Measured, PreparedTask, Task, TaskKind, Verdict};
+use crate::memory::Memory;
+use crate::record::Record;
+use crate::record::event::Event;
+use crate::support::python_source::module_name;
 
-/// Writes the best kernel, and names it in the summary.
-pub fn export(summary: &mut Summary, store: &Store, memory: &Memory) -> Result<()> {
-    if let Some(Implementation { id, source: Some(stored), .. }) =
-        summary.best_implementations.first()
-    {
-        let extension = stored.extension().unwrap_or_default();
-        let (mut name, mut code) = (summary.op_name.clone(), read_text(stored)?);
-        if extension == "py" && summary.verified_on.contains_key("precision") {
-            // A name that `import` accepts, and a head that says what the result holds for.
-            name = name.replace(|c: char| !c.is_alphanumeric(), "_");
-            name.insert_str(0, if name.starts_with(char::is_numeric) { "kernel_" } else { "" });
-            let facts = summary
-                .verified_on
-                .iter()
-                .map(|(name, value)| format!("#   {name}: {}\n", one_line(value, 500)));
-            code = format!(
-                "# Verified by duse at {}, with:\n{}\n{code}",
-                memory.get(*id)?.time_and_speedup(),
-                facts.collect::<String>()
-            );
+pub struct Export<'a> {
+    pub task: &'a Task,
+    pub prepared: &'a PreparedTask,
+    pub finals: &'a Finals<'a>,
+    /// Whether the finals ran to their end. If not, the judge may no longer work.
+    pub is_final: bool,
+    /// Whether the winner is compared with `torch.compile`.
+    pub torch_compile: bool,
+}
+
+impl Export<'_> {
+    /// Writes the best kernel whose file passes the judge, and names it in the summary.
+    pub fn write(&self, memory: &Memory, summary: &mut Summary) -> Result<()> {
+        for id in Vec::from_iter(summary.best_implementations.iter().map(|best| best.id)) {
+            let record = memory.get(id)?;
+            let Some(kernel) = candidate_of(memory, record, self.finals.file_name) else {
+                continue;
+            };
+            let Some(file) = self.prepared.standalone(self.task, &kernel)? else {
+                return self.name(summary, record, &kernel);
+            };
+            let tested = match self
+                .is_final
+                .then(|| self.prepared.test_standalone(&file))
+                .transpose()?
+            {
+                Some(Verdict::Correct(measured)) => Some(measured),
+                Some(Verdict::Rejected(own)) if !self.finals.cancel.is_cancelled() => {
+                    self.finals.store.events.emit(Event::ExportFailed { id, reason: &own.message });
+                    continue;
+                }
+                _ => None,
+            };
+            return self.write_with_receipt(summary, record, &kernel, file, tested.as_ref());
         }
-        let copy = summary.storage_dir.join(format!("{name}_best.{}", extension.display()));
-        outputs::write(store, &copy, &code)?;
-        summary.best_source = Some(copy);
+        Ok(())
     }
-    Ok(())
+
+    fn write_with_receipt(
+        &self,
+        summary: &mut Summary,
+        record: &Record,
+        kernel: &Candidate,
+        mut file: Candidate,
+        tested: Option<&Measured>,
+    ) -> Result<()> {
+        let (task, prepared) = (self.task, self.prepared);
+        if tested.is_some()
+            && prepared.profile.shipping.as_ref().is_some_and(|own| own.has_products)
+        {
+            summary.speedup_over_tf32 = prepared.speedup_over(Baseline::Tf32, kernel)?;
+        }
+        if tested.is_some() && self.torch_compile {
+            summary.speedup_over_torch_compile =
+                prepared.speedup_over(Baseline::Compiled, kernel)?;
+        }
+        summary.best_source_tested = Some(tested.is_some());
+        let is_pytorch = matches!(task.kind, TaskKind::Torch(_));
+        let receipt =
+            Receipt { summary, record, facts: &prepared.profile.facts, is_pytorch, tested };
+        file.code.insert_str(0, &receipt.as_comment());
+        if let Some(text) =
+            tested.and_then(|own| prepared.solution(task, kernel, own, &receipt.text()))
+        {
+            let path = summary.storage_dir.join(format!("{}_solution.json", summary.op_name));
+            outputs::write(self.finals.store, &path, &text)?;
+            summary.solution = Some(path);
+        }
+        self.name(summary, record, &file)
+    }
+
+    fn name(&self, summary: &mut Summary, record: &Record, file: &Candidate) -> Result<()> {
+        let stored = Path::new(record.kernel.source.as_deref().unwrap_or_default());
+        let extension = stored.extension().unwrap_or_default().display();
+        let name = match self.task.kind {
+            TaskKind::Torch(_) => module_name(&summary.op_name),
+            _ => summary.op_name.clone(),
+        };
+        let path = summary.storage_dir.join(format!("{name}_best.{extension}"));
+        outputs::write(self.finals.store, &path, &file.code)?;
+        (summary.best_source, summary.best_source_id) = (Some(path), Some(record.id));
+        Ok(())
+    }
 }

@@ -141,8 +141,11 @@ pub fn of(event: Event<'_>) -> Option<String> {
         Event::WaitingForDevice(name) => {
             format!("waiting for device {name}, which another duse is using")
         }
-        Event::CompiledComparisonFailed(reason) => {
-            format!("warning: there is no comparison with torch.compile: {reason}")
+        Event::ComparisonFailed { with, reason } => {
+            format!("warning: there is no comparison with {with}: {reason}")
+        }
+        Event::ExportFailed { id, reason } => {
+            format!("warning: #{id} is not exported, because its file fails by itself: {reason}")
         }
         Event::RequestRetried { cause, pause } => {
             format!("warning: {cause}; trying again in {:.0} s", pause.as_secs_f64().ceil())

@@ -5,6 +5,7 @@ use crate::memory::Memory;
 use crate::os::files::shown;
 use crate::report::{self, records};
 use crate::search::batch::Batch;
+use crate::search::receipt::UNTESTED;
 use crate::search::stop::StopReason;
 use crate::search::summary::{Implementation, Summary};
 use crate::support::numbers;
@@ -75,12 +76,18 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
     if summary.best_implementations.iter().any(|best| best.busy) {
         text += &format!("warning: {}\n", numbers::BUSY);
     }
-    text.extend(
-        summary
-            .speedup_over_torch_compile
-            .map(|speedup| format!("speedup over torch.compile: {speedup:.2}x\n")),
-    );
-    text.extend(summary.best_source.iter().map(|file| format!("best kernel: {}\n", shown(file))));
+    text.extend(summary.speedup_over_tf32.map(|own| format!("speedup over TF32: {own:.2}x\n")));
+    let compiled = summary.speedup_over_torch_compile;
+    text.extend(compiled.map(|own| format!("speedup over torch.compile: {own:.2}x\n")));
+    let other = summary.best_source_id.filter(|id| *id != winner.id).map(|id| format!(" (#{id})"));
+    text += &match &summary.best_source {
+        Some(file) => format!("best kernel: {}{}\n", shown(file), other.unwrap_or_default()),
+        None => "no kernel could be exported; `duse show ID` names each one's source\n".to_owned(),
+    };
+    text.extend(summary.solution.iter().map(|file| format!("solution: {}\n", shown(file))));
+    if summary.best_source_tested == Some(false) {
+        text += &format!("{UNTESTED}\n");
+    }
     text + &format!("lineage: {}\n", shown(&summary.lineage_graph))
 }
 

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::definition::Definition;
 use crate::evaluate::plan::Plan;
+use crate::evaluate::tolerance::Bounds;
 use crate::evaluate::{Precision, Rejection};
 use crate::os::sandbox::Rules;
 
@@ -89,6 +91,7 @@ pub struct Setting {
     pub kind: DeviceKind,
     pub precision: Precision,
     pub sharing: Sharing,
+    pub backward: bool,
     pub compiles_triton: bool,
     /// The folder of the weights, which the first judge writes and the runners read.
     pub folder: PathBuf,
@@ -98,6 +101,10 @@ pub struct Setting {
 pub struct Start<'a> {
     pub setting: &'a Setting,
     pub task: &'a Path,
+    pub definition: Option<&'a Definition>,
+    pub tolerance: Option<Bounds>,
+    /// Whether stated tolerances hold. They do not against a reference in another arithmetic.
+    pub keeps_tolerances: bool,
     pub plan: &'a Plan,
 }
 
@@ -120,25 +127,54 @@ pub enum Request<'a> {
     Learn { pid: u32 },
     FindTrivial,
     Attach { pid: u32 },
-    Check,
-    Time,
+    Check { case: usize },
+    Time { case: usize },
     ClockRate,
-    Trace,
+    Trace { case: usize },
+    CheckExport,
     Detach,
 }
 
 /// The answer to `Learn`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct TaskFacts {
-    pub inputs: String,
-    pub outputs: String,
+    pub cases: Vec<CaseFacts>,
     pub weights: Vec<String>,
     /// The inputs and the state that the reference writes to.
     pub updates: Vec<String>,
-    pub base_time: f64,
+    /// The inputs and the weights whose gradients are checked.
+    pub gradients: Vec<String>,
     /// False if a low precision's whole error has no bound, for want of a higher precision.
     pub bounds_whole_errors: bool,
     pub sharing: Sharing,
+    pub shipping: Shipping,
+}
+
+impl TaskFacts {
+    pub fn labels(&self) -> Vec<String> {
+        self.cases.iter().map(|case| case.label.clone()).collect()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct CaseFacts {
+    /// A workload's sizes, or else the forms of all arguments.
+    pub label: String,
+    /// The forms of the tensors among them.
+    pub inputs: String,
+    pub outputs: String,
+    pub base_time: f64,
+}
+
+/// What a winner's file needs of its task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shipping {
+    /// The harness's `Verified`, which the file's guard goes by.
+    pub verified: serde_json::Value,
+    /// The text of each module that the reference imports from its own folder.
+    pub modules: BTreeMap<String, String>,
+    /// Whether the reference has float32 products on a card, which TF32 would speed up.
+    pub has_products: bool,
 }
 
 /// The answer to `Check`.

@@ -2,12 +2,15 @@
 //! reference for each device, and a confined runner for each candidate.
 
 mod attribution;
+pub mod definition;
+pub mod export;
 mod facts;
 mod language;
 mod messages;
 mod model_cache;
 mod proof;
 mod python;
+mod trial;
 mod workers;
 
 use std::path::PathBuf;
@@ -16,23 +19,23 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 
+use self::definition::Definition;
 use self::language::TRITON_CUDA;
-use self::messages::{Checked, Fault, Request, Setting, TaskFacts};
-pub use self::messages::{DeviceKind, Machine, Sharing};
+pub use self::messages::{DeviceKind, Machine, Sharing, Shipping};
+use self::messages::{Fault, Request, Setting, TaskFacts};
 pub use self::python::Pythons;
 use self::python::{Python, Wanted};
+use self::trial::Trial;
 use self::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
 use super::confinement::Confinement;
 use super::devices::{Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::tolerance::StatedTolerance;
 use super::verdict::Failure;
-use super::{EvalContext, Launch, Measured, Measurement, Profile, Rejection, RejectionKind};
+use super::{Baseline, EvalContext, Measured, Precision, Profile, Rejection, RejectionKind};
 use crate::os::files::read_source;
 use crate::os::machine;
-use crate::os::process::limits::Watch;
-use crate::policy::timing::{self, Timing};
-use crate::support::error::problem;
+use crate::support::error::{misuse, problem};
 use crate::support::sync::lock;
 
 /// The most runners for one device. Each runner that is built, or waits for its turn, has a context
@@ -41,8 +44,9 @@ const MOST_WAITING: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct TorchTask {
-    /// The file that defines `Model`, `get_inputs` and `get_init_inputs`.
+    /// The file that defines `Model`, `get_inputs` and `get_init_inputs`, or the definition's.
     pub file: PathBuf,
+    pub definition: Option<Arc<Definition>>,
     /// The candidates' language, unless `--dsl` names another.
     pub dsl: Option<String>,
     /// Whether Triton's interpreter stands in where there is no card.
@@ -53,7 +57,7 @@ pub struct TorchTask {
 impl TorchTask {
     /// The task that a file alone gives.
     pub fn new(file: PathBuf) -> Self {
-        Self { file, dsl: None, interpret: false, tolerance: None }
+        Self { file, definition: None, dsl: None, interpret: false, tolerance: None }
     }
 }
 
@@ -104,6 +108,11 @@ impl TorchEvaluator {
         proof: Proof,
     ) -> Result<Self> {
         let options = &context.options;
+        if task.definition.is_some()
+            && matches!(options.precision, Precision::Bf16 | Precision::Fp16)
+        {
+            return Err(misuse("a definition sets its own dtypes", "leave out --precision"));
+        }
         let wanted =
             Wanted { dsl: options.dsl.clone().or(task.dsl.clone()), interpret: task.interpret };
         let python = context.pythons.get(wanted, options, &resources)?;
@@ -124,20 +133,28 @@ impl TorchEvaluator {
             kind: python.machine.kind,
             precision: options.precision,
             sharing: Sharing::Device,
+            backward: options.backward,
             compiles_triton: python.language == TRITON_CUDA && !python.is_interpreted,
             folder: folder.path().to_owned(),
         };
+        let mut reference = task.file.clone();
+        if let Some(definition) = &task.definition {
+            reference = folder.path().join("reference.py");
+            std::fs::write(&reference, &definition.reference)?;
+        }
         let mut workers = Workers {
             python,
-            task: task.file.clone(),
-            source: read_source(&task.file)?,
+            source: read_source(&reference)?,
+            task: reference,
+            definition: task.definition.clone(),
+            tolerance: task.tolerance,
             setting,
             plan: Mutex::default(),
             _folder: folder,
             resources,
         };
         let turn = slots[0].turns.acquire()?;
-        let judge = proof::prove(&mut workers, turn.name(), proof, &mut warnings)?;
+        let judge = proof::prove(&mut workers, &task.file, turn.name(), proof, &mut warnings)?;
         drop(turn);
         let facts = judge.facts.clone();
         if !facts.bounds_whole_errors {
@@ -157,7 +174,7 @@ impl TorchEvaluator {
         let builder = self.builders.borrow();
         let early_turn = is_second.then(|| slot.turns.acquire()).transpose()?;
         let model = match job.measurement.is_reference {
-            true => Model::Reference { is_compiled: false },
+            true => Model::Reference(Baseline::Plain),
             false => Model::Candidate(&job.candidate),
         };
         let built = match workers.start_runner(model, &job.scratch, &slot.name, job.limits) {
@@ -171,29 +188,30 @@ impl TorchEvaluator {
         // The runner is ended within the turn, since that frees its part of the device.
         let runner = built;
         let mut resident = lock(&slot.judge);
-        let is_compiled = job.measurement.against_compiled;
-        let kept = resident.take().filter(|judge| judge.is_compiled == is_compiled);
-        let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, is_compiled), Ok) {
+        let baseline = job.measurement.baseline;
+        let kept = resident.take().filter(|judge| judge.baseline == baseline);
+        let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, baseline), Ok) {
             Ok(judge) => judge,
-            Err(failure) if is_compiled => return Err(failure.into_failure()),
+            Err(failure) if baseline != Baseline::Plain => return Err(failure.into_failure()),
             Err(failure) => return Ok(Attempt::NoDevice(failure.describe())),
         };
-        let mut watch = judge.watch(Some(&runner), job.limits);
-        let outcome = judge.attach(&runner, &mut watch).and_then(|()| {
-            measure(&judge, &job.measurement, workers.python.is_interpreted, &mut watch)
-        });
+        let mut trial = Trial::new(&judge, &runner, job.limits);
+        let outcome = trial
+            .attach()
+            .and_then(|()| trial.measure(&job.measurement, workers.python.is_interpreted));
+        let place = trial.place();
         let exit = runner.end();
         let verdict = match outcome {
             Ok(measured) => Ok(Attempt::Correct(measured)),
             Err(StepFailure::Fault(Fault::Rejected(rejection))) => {
-                Err(rejection.with_output(&exit.output).into())
+                Err(Failure::from(rejection.with_output(&exit.output)).after(&place))
             }
             Err(StepFailure::Fault(Fault::CandidateLost)) => {
-                Err(crash("the candidate", &exit).into())
+                Err(Failure::from(crash("the candidate", &exit)).after(&place))
             }
             // The judge is in the middle of a request, so it is ended too.
             Err(failure @ (StepFailure::Stopped(_) | StepFailure::Error(_))) => {
-                return Err(failure.into_failure());
+                return Err(failure.into_failure().after(&place));
             }
             Err(failure) => return Ok(Attempt::JudgeLost(judge.explain(failure).describe())),
         };
@@ -202,31 +220,6 @@ impl TorchEvaluator {
         }
         verdict
     }
-}
-
-/// Checks, times and traces the candidate that is attached to the judge.
-fn measure(
-    judge: &ResidentJudge,
-    wanted: &Measurement,
-    is_interpreted: bool,
-    watch: &mut Watch,
-) -> Result<Measured, StepFailure> {
-    let checked: Checked = judge.ask(&Request::Check, watch)?;
-    let mut round = || judge.ask(&Request::Time, watch);
-    let timing = if is_interpreted {
-        // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
-        Timing { is_busy: false, ..timing::summarise(&[round()?, round()?, round()?]) }
-    } else {
-        wanted.time(std::slice::from_ref(&judge.facts.inputs), |_| round())?.timing
-    };
-    let sm_clock_mhz = judge.ask::<Option<f64>>(&Request::ClockRate, watch)?.map(f64::round);
-    // The trace comes last, because the profiler slows down the launches that follow it.
-    let is_traced = wanted.lists_launches || (checked.has_kernel && checked.uses_framework);
-    let launches: Vec<Launch> =
-        if is_traced { judge.ask(&Request::Trace, watch)? } else { Vec::new() };
-    let own_share = attribution::own_share(&checked, &launches);
-    let framework_only = attribution::is_framework_only(own_share, &timing);
-    Ok(Measured { timing, cases: Vec::new(), framework_only, own_share, launches, sm_clock_mhz })
 }
 
 impl StepFailure {
@@ -288,6 +281,7 @@ impl Evaluator for TorchEvaluator {
         let hardware = python.machine.name.clone().unwrap_or_else(machine::cpu_name);
         let mut profile = resources.profile(facts::of(&self.workers, &self.facts), hardware);
         profile.sharing = (python.machine.kind != DeviceKind::Cpu).then_some(self.facts.sharing);
+        profile.shipping = Some(self.facts.shipping.clone());
         profile.warnings.extend_from_slice(&self.warnings);
         Ok(profile)
     }

@@ -1,24 +1,28 @@
 //! A PyTorch task and its judge prove themselves before any candidate.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow};
 
 use super::messages::{DeviceKind, Fault, Request, Sharing};
+use super::trial::Trial;
 use super::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
-use crate::evaluate::Measurement;
 use crate::evaluate::confinement::blame_sandbox;
 use crate::evaluate::evaluator::Proof;
+use crate::evaluate::{Baseline, Measurement};
 use crate::os::files::shown;
 use crate::os::process::Ending;
-use crate::policy::timing::{Effort, Round};
+use crate::policy::timing::Effort;
 use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 
 /// The range that the interval of the reference's speedup over itself must reach into.
 const LEVEL: [f64; 2] = [0.85, 1.18];
 
-/// Gives the task's first judge, and adds what the user should know to `warnings`.
+/// Gives the first judge of the task in `file`, and adds what the user should know to `warnings`.
 pub fn prove(
     workers: &mut Workers,
+    file: &Path,
     device: &str,
     proof: Proof,
     warnings: &mut Vec<String>,
@@ -30,7 +34,7 @@ pub fn prove(
         workers.setting.sharing = Sharing::Host;
         outcome = examine(workers, device, proof);
     }
-    let (judge, trivial) = outcome.map_err(|failure| blame(failure, workers, device))?;
+    let (judge, trivial) = outcome.map_err(|failure| blame(failure, workers, file, device))?;
     if let Some(answer) = trivial.first() {
         let finding = format!("the task would accept {answer} as the answer");
         if proof == Proof::Needed {
@@ -48,11 +52,11 @@ fn examine(
     device: &str,
     proof: Proof,
 ) -> Result<(ResidentJudge, Vec<String>), StepFailure> {
-    let judge = workers.start_judge(device, false)?;
+    let judge = workers.start_judge(device, Baseline::Plain)?;
     if proof == Proof::Given {
         return Ok((judge, Vec::new()));
     }
-    let mut watch = judge.watch(None, workers.resources.limits);
+    let mut watch = judge.watch(None, workers.limits_for(judge.facts.cases.len()));
     let trivial = judge_the_reference(workers, &judge, device)
         .and_then(|()| judge.ask(&Request::FindTrivial, &mut watch));
     match trivial {
@@ -69,18 +73,14 @@ fn judge_the_reference(
     device: &str,
 ) -> Result<(), StepFailure> {
     let (scratch, limits) = (workers.resources.scratch.folder()?, workers.resources.limits);
-    let model = Model::Reference { is_compiled: false };
+    let model = Model::Reference(Baseline::Plain);
     let runner = workers.start_runner(model, scratch.path(), device, limits)?;
-    let mut watch = judge.watch(Some(&runner), limits);
-    let timing = judge.attach(&runner, &mut watch).and_then(|()| {
-        let mut round = || judge.ask::<Round>(&Request::Time, &mut watch);
-        match workers.setting.kind {
-            DeviceKind::Cpu => round().map(|_| None),
-            _ => Measurement::new(Effort::Quick)
-                .time(&[String::new()], |_| round())
-                .map(|own| Some(own.timing)),
-        }
+    let mut trial = Trial::new(judge, &runner, limits);
+    let timing = trial.attach().and_then(|()| match workers.setting.kind {
+        DeviceKind::Cpu => trial.time_briefly(1).map(|_| None),
+        _ => trial.time(&Measurement::new(Effort::Quick)).map(|own| Some(own.timing)),
     });
+    let place = trial.place();
     let exit = runner.end();
     let message = match timing {
         Ok(timing) => {
@@ -94,17 +94,17 @@ fn judge_the_reference(
                     "stop what else runs on the device; `duse doctor` tests the clock",
                 )));
             }
-            return judge.ask(&Request::Detach, &mut watch);
+            return judge.ask(&Request::Detach, &mut judge.watch(None, limits));
         }
         Err(StepFailure::Fault(Fault::Rejected(rejection))) => rejection.message,
         Err(StepFailure::Fault(Fault::CandidateLost)) => crash("the candidate", &exit).message,
         Err(other) => return Err(other),
     };
-    let message = format!("the reference does not pass as its own candidate: {message}");
+    let message = format!("the reference does not pass as its own candidate: {place}{message}");
     Err(StepFailure::Fault(Fault::Task { message }))
 }
 
-fn blame(failure: StepFailure, workers: &mut Workers, device: &str) -> anyhow::Error {
+fn blame(failure: StepFailure, workers: &mut Workers, file: &Path, device: &str) -> anyhow::Error {
     let reason = match failure {
         _ if workers.resources.cancel.is_cancelled() => return anyhow!(INTERRUPTED),
         StepFailure::Error(error) => return error,
@@ -123,5 +123,5 @@ fn blame(failure: StepFailure, workers: &mut Workers, device: &str) -> anyhow::E
     if was_confined && examine(workers, device, Proof::Lenient).is_ok() {
         return blame_sandbox(&reason);
     }
-    problem(format!("the task is at fault: {reason}"), format!("see {}", shown(&workers.task)))
+    problem(format!("the task is at fault: {reason}"), format!("see {}", shown(file)))
 }

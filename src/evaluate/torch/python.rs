@@ -31,10 +31,15 @@ macro_rules! embed {
 
 const HARNESS: &[(&str, &str)] = embed!(
     "__init__.py",
+    "allowances.py",
+    "cases.py",
     "channel.py",
     "cuda_memory.py",
+    "definition.py",
+    "definition_inputs.py",
     "devices.py",
     "dispute.py",
+    "gradients.py",
     "guards.py",
     "inputs.py",
     "judge.py",
@@ -43,22 +48,33 @@ const HARNESS: &[(&str, &str)] = embed!(
     "memory.py",
     "messages.py",
     "models.py",
+    "modes.py",
     "orders.py",
     "patterns.py",
     "precision.py",
     "precompile.py",
+    "probes.py",
     "process.py",
     "reference.py",
     "runner.py",
     "server.py",
+    "shipped/__init__.py",
+    "shipped/attributes.py",
+    "shipped/binding.py",
+    "shipped/build_cache.py",
+    "shipped/forms.py",
+    "shipped/guard.py",
+    "shipped/sources.py",
+    "shipped/verified.py",
     "side.py",
     "state.py",
+    "steps.py",
+    "survey.py",
     "timers.py",
     "tolerance.py",
     "trace.py",
     "trial.py",
-    "triviality.py",
-    "modes.py"
+    "triviality.py"
 );
 
 /// The language that is asked for, and whether Triton's interpreter may stand in for a card.
@@ -201,11 +217,12 @@ fn start_server(folder: &Path, options: &EvalOptions, resources: &Resources) -> 
         ));
     }
     let package = folder.join(PACKAGE);
-    std::fs::create_dir(&package)
-        .and_then(|()| {
-            HARNESS.iter().try_for_each(|(name, text)| std::fs::write(package.join(name), text))
-        })
-        .context("cannot write to the scratch folder")?;
+    for (name, text) in HARNESS {
+        let file = package.join(name);
+        std::fs::create_dir_all(file.parent().unwrap_or(&package))
+            .and_then(|()| std::fs::write(&file, text))
+            .context("cannot write to the scratch folder")?;
+    }
     let program = options.python.clone().unwrap_or("python3".into());
     let mut command = keeper::command(&program, None);
     command.args(["-B", "-m", &format!("{PACKAGE}.server")]);
@@ -251,8 +268,8 @@ mod tests {
     #[test]
     fn every_module_of_the_harness_is_embedded() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("harness").join(PACKAGE);
-        let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
-        let modules = names.filter(|name| name.to_string_lossy().ends_with(".py"));
+        let files = walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap);
+        let modules = files.filter(|file| file.file_name().to_string_lossy().ends_with(".py"));
         assert_eq!(modules.count(), HARNESS.len());
     }
 }

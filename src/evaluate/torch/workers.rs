@@ -8,12 +8,14 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
+use super::definition::Definition;
 use super::messages::{Build, Fault, Request, Role, Setting, Start, TaskFacts};
 use super::model_cache;
 use super::python::Python;
 use crate::evaluate::evaluator::Resources;
 use crate::evaluate::plan::Plan;
-use crate::evaluate::{Rejection, RejectionKind};
+use crate::evaluate::tolerance::StatedTolerance;
+use crate::evaluate::{Baseline, Precision, Rejection, RejectionKind};
 use crate::os::process::fork_server::{Fork, NoReply, WorkerExit};
 use crate::os::process::limits::{Limits, Watch};
 use crate::os::process::tree::Process;
@@ -59,8 +61,7 @@ pub struct ResidentJudge {
     reference: Fork,
     _scratch: TempDir,
     pub facts: TaskFacts,
-    /// Whether the reference runs under `torch.compile`.
-    pub is_compiled: bool,
+    pub baseline: Baseline,
     cancel: Cancel,
 }
 
@@ -122,15 +123,18 @@ fn explain(failure: StepFailure, judge: Fork, reference: Option<Fork>) -> StepFa
 /// What a runner loads.
 #[derive(Clone, Copy)]
 pub enum Model<'a> {
-    Reference { is_compiled: bool },
+    Reference(Baseline),
     Candidate(&'a Path),
 }
 
 /// All that it takes to start the processes of one task.
 pub struct Workers {
     pub python: Arc<Python>,
+    /// The Python file of the reference.
     pub task: PathBuf,
     pub source: String,
+    pub definition: Option<Arc<Definition>>,
+    pub tolerance: Option<StatedTolerance>,
     pub setting: Setting,
     pub plan: Mutex<Plan>,
     pub _folder: TempDir,
@@ -142,21 +146,30 @@ impl Workers {
     pub fn start_judge(
         &self,
         device: &str,
-        is_compiled: bool,
+        baseline: Baseline,
     ) -> Result<ResidentJudge, StepFailure> {
-        let limits = self.resources.limits;
+        let (limits, setting) = (self.resources.limits, &self.setting_for(baseline));
         loop {
             let plan = lock(&self.plan).clone();
             let judge = self.python.fork(Role::Judge, device, model_cache::judge_environment())?;
-            let start = Start { setting: &self.setting, task: &self.task, plan: &plan };
+            let start = Start {
+                setting,
+                task: &self.task,
+                definition: self.definition.as_deref(),
+                tolerance: self.tolerance.map(Into::into),
+                keeps_tolerances: baseline != Baseline::Tf32,
+                plan: &plan,
+            };
             let mut watch = self.resources.watch(&[judge.supervisor], limits);
-            if let Err(failure) = ask::<()>(&judge, &Request::Start { start }, None, &mut watch) {
-                return Err(explain(failure, judge, None));
-            }
+            let cases = match ask(&judge, &Request::Start { start }, None, &mut watch) {
+                Ok(count) => count,
+                Err(failure) => return Err(explain(failure, judge, None)),
+            };
             let scratch = self.resources.scratch.folder()?;
-            let model = Model::Reference { is_compiled };
+            let model = Model::Reference(baseline);
             let reference = self.start_runner(model, scratch.path(), device, limits)?;
-            let mut watch = self.resources.watch(&[judge.supervisor, reference.supervisor], limits);
+            let both = [judge.supervisor, reference.supervisor];
+            let mut watch = self.resources.watch(&both, self.limits_for(cases));
             let learn = Request::Learn { pid: reference.worker };
             match ask(&judge, &learn, Some(&reference), &mut watch) {
                 Ok(facts) => {
@@ -165,7 +178,7 @@ impl Workers {
                         reference,
                         _scratch: scratch,
                         facts,
-                        is_compiled,
+                        baseline,
                         cancel: self.resources.cancel.clone(),
                     });
                 }
@@ -175,6 +188,18 @@ impl Workers {
                 Err(failure) => return Err(explain(failure, judge, Some(reference))),
             }
         }
+    }
+
+    /// The limits for a request that goes through so many cases.
+    pub fn limits_for(&self, cases: usize) -> Limits {
+        let limits = self.resources.limits;
+        Limits { time: limits.time.saturating_mul(cases as u32), ..limits }
+    }
+
+    fn setting_for(&self, baseline: Baseline) -> Setting {
+        let own = self.setting.precision;
+        let precision = if baseline == Baseline::Tf32 { Precision::Tf32 } else { own };
+        Setting { precision, ..self.setting.clone() }
     }
 
     /// Leaves out odd inputs that the reference did not survive, unless memory ran out.
@@ -197,17 +222,17 @@ impl Workers {
         device: &str,
         limits: Limits,
     ) -> Result<Fork, StepFailure> {
-        let (path, is_reference, is_compiled) = match model {
-            Model::Reference { is_compiled } => (&*self.task, true, is_compiled),
-            Model::Candidate(path) => (path, false, false),
+        let (path, is_reference, baseline) = match model {
+            Model::Reference(baseline) => (&*self.task, true, baseline),
+            Model::Candidate(path) => (path, false, Baseline::Plain),
         };
+        let (setting, is_compiled) = (&self.setting_for(baseline), baseline == Baseline::Compiled);
         let mut environment = model_cache::runner_environment(scratch)?;
         let caches = scratch_environment(scratch).into_iter();
         environment
             .extend(caches.map(|(name, path)| (name.to_owned(), path.display().to_string())));
         let rules = self.resources.confinement.rules(self.policy(is_reference, scratch))?;
-        let build =
-            Build { setting: &self.setting, path, is_reference, is_compiled, scratch, rules };
+        let build = Build { setting, path, is_reference, is_compiled, scratch, rules };
         let runner = self.python.fork(Role::Runner, device, environment)?;
         let who = if is_reference { "the reference" } else { "the candidate" };
         let rejection = match runner.channel.ask(

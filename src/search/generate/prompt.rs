@@ -13,6 +13,7 @@ use crate::memory::Memory;
 use crate::os::files::{read_source, shown};
 use crate::policy::suggestion;
 use crate::record::{Record, State, same_name};
+use crate::support::numbers::{microseconds, speedup};
 use crate::support::text::excerpt;
 
 const META_PROMPTS: &str = include_str!("text/kinds.md");
@@ -81,7 +82,7 @@ impl Prompter {
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
         let prompter = Self { template, task: common, suggestions, options: options.clone() };
         // Else a slip in the part about the parent would show only after replies were paid for.
-        let kernel = json!({"id": 1, "time": "", "change": "", "code": "", "tier": "", "framework_only": false});
+        let kernel = json!({"id": 1, "cases": [""], "time": "", "change": "", "code": "", "tier": "", "framework_only": false});
         prompter.template.fill(json!({
             "task": prompter.task, "id": 2, "parent": kernel, "inspirations": [kernel], "dimension": "", "meta_prompt": "",
             "failures": [{"change": "", "outcome": ""}], "rescue": [{"mechanism": "", "reuse_signal": ""}], "suggestions": [""],
@@ -101,8 +102,11 @@ impl Prompter {
             let record = memory.get(id).ok()?;
             let code = memory.source_of(record)?;
             let framework_only = record.kernel.framework_only == Some(true);
+            let cases = Vec::from_iter(record.kernel.cases.iter().flatten().map(|case| {
+                format!("{} us ({})", microseconds(case.gen_time), speedup(case.speedup))
+            }));
             Some(
-                json!({"id": id, "time": record.time_and_speedup(), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
+                json!({"id": id, "cases": cases, "time": record.time_and_speedup(), "change": record.delta, "code": code, "tier": tier, "framework_only": framework_only}),
             )
         };
         let dimensions = memory.dimensions();
