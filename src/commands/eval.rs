@@ -46,6 +46,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let (measured, reason) =
         (measured.as_ref(), rejection.as_ref().map(|own| excerpt(&own.message, 4000)));
     let timing = measured.map(|measured| measured.timing);
+    let tolerance = prepared.profile.facts.conditions.get("tolerance");
     let json = json!({
         "correct": measured.is_some(),
         "reason": reason,
@@ -56,6 +57,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "speedup": timing.and_then(|timing| timing.speedup()),
         "speedup_interval": timing.and_then(|timing| timing.speedup_interval(None)),
         "cases": measured.map_or(&[][..], |measured| &measured.cases),
+        "tolerance": tolerance,
         "spread": timing.and_then(|timing| timing.spread),
         "uncertainty": timing.and_then(|timing| timing.uncertainty),
         "busy": timing.is_some_and(|timing| timing.is_busy),
@@ -66,13 +68,13 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "speedup_over_torch_compile": over_compiled,
     });
     let answer = cx.answer(&json, || match measured {
-        Some(measured) => describe(measured, over_compiled),
+        Some(measured) => describe(measured, over_compiled, tolerance),
         None => format!("rejected: {}\n", reason.unwrap_or_default()),
     })?;
     Ok(answer.exit_if(measured.is_none(), Exit::NoCorrectKernel))
 }
 
-fn describe(measured: &Measured, over_compiled: Option<f64>) -> String {
+fn describe(measured: &Measured, over_compiled: Option<f64>, tolerance: Option<&String>) -> String {
     let (timing, time) = (measured.timing, numbers::microseconds);
     let mut text = format!("correct: {} us", time(timing.gen_time));
     text.extend(timing.spread.map(|_| format!(" (spread {})", numbers::spread(timing.spread))));
@@ -90,6 +92,7 @@ fn describe(measured: &Measured, over_compiled: Option<f64>) -> String {
         format!("{:.1}% of the time is its own, and the rest PyTorch's", 100.0 * share)
     };
     let remarks = [
+        tolerance.map(|own| format!("within the task's own tolerance: {own}")),
         timing
             .host_time
             .map(|own| format!("by the host's clock, with the launch, {} us", time(own))),

@@ -2,14 +2,17 @@
 
 mod agents;
 mod amend;
+mod backward;
 mod bad_input;
 mod baselines;
 mod batch;
 mod brief;
 mod card;
+mod cases;
 mod code_changes;
 mod common;
 mod completions;
+mod definitions;
 mod docs;
 mod doctor;
 mod durability;
@@ -52,3 +55,4 @@ mod unfinished;
 mod unused_flags;
 mod verdicts;
 mod wait;
+mod winner;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::common::{Folder, Ran, eventually};
 
-const C_RELU: &str = r#"
+pub const C_RELU: &str = r#"
 import ctypes, subprocess, tempfile
 built = tempfile.mkdtemp() + "/relu.so"
 code = b"void relu(float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] = x[i] > 0 ? x[i] : 0; }"
@@ -33,7 +33,7 @@ pub fn module(class: &str, above: &str, init: &str, forward: &str) -> String {
     )
 }
 
-fn task_with(init: &str, forward: &str, inputs: &str) -> Folder {
+pub fn task_with(init: &str, forward: &str, inputs: &str) -> Folder {
     let folder = Folder::new();
     let functions = format!(
         "def get_inputs():\n    torch.manual_seed(0)\n    return [{inputs}]\ndef get_init_inputs():\n    return []\n"
@@ -51,7 +51,7 @@ pub fn duse(folder: &Folder, line: &str) -> Ran {
 }
 
 /// Judges each candidate in one run, and so with one start of Python. Gives the records.
-fn judge_all(folder: &Folder, candidates: &[String], flags: &str) -> Vec<Value> {
+pub fn judge_all(folder: &Folder, candidates: &[String], flags: &str) -> Vec<Value> {
     for (code, number) in candidates.iter().zip(1..) {
         folder.write(&format!("replies/{number}"), format!("```python\n{code}\n```"));
     }

@@ -76,6 +76,8 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
     if summary.best_implementations.iter().any(|best| best.busy) {
         text += &format!("warning: {}\n", numbers::BUSY);
     }
+    let tolerance = summary.verified_on.get("tolerance");
+    text.extend(tolerance.map(|own| format!("within the task's own tolerance: {own}\n")));
     text.extend(summary.speedup_over_tf32.map(|own| format!("speedup over TF32: {own:.2}x\n")));
     let compiled = summary.speedup_over_torch_compile;
     text.extend(compiled.map(|own| format!("speedup over torch.compile: {own:.2}x\n")));

@@ -1,0 +1,62 @@
+//! The file that a search names as its best kernel.
+
+use serde_json::Value;
+
+use crate::common::Folder;
+use crate::pytorch::{C_RELU, duse, judge_all, module, task};
+
+const WEIGHT: &str = "self.w = torch.nn.Parameter(torch.randn(64))";
+
+fn result(folder: &Folder) -> Value {
+    serde_json::from_str(&folder.read("out/result.json")).unwrap()
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_pytorch_winner_works_far_from_its_task_and_builds_once() {
+    let folder = task(WEIGHT, "import parts; return parts.relu(x) * self.w");
+    folder.write(
+        "parts.py",
+        "def relu(x):\n    '''Its text holds \\\\ and \"quotes\".'''\n    return x.relu()",
+    );
+    let packs =
+        "self.packed = getattr(self, 'packed', self.w.clone()); return relu(x) * self.packed";
+    judge_all(&folder, &[module("ModelNew", C_RELU, WEIGHT, packs)], "");
+    assert_eq!(result(&folder)["best_source_tested"], true);
+    let winner = folder.read("out/task_best.py");
+    let receipt = winner.split("\n\n").next().unwrap();
+    for part in ["and eager PyTorch ", "#   device: ", "#   inputs: float32[32, 64]", "guard"] {
+        assert!(receipt.contains(part), "{receipt}");
+    }
+    folder.write("far/best.py", winner);
+    folder.write("far/parts.py", "raise ImportError('the user has a module of the same name')");
+    let user = "import best, io, torch
+torch.set_grad_enabled(False)
+model = best.ModelNew()
+for x in torch.randn(32, 64), torch.randn(5, 64), torch.randn(64, 32).T, torch.randn(32, 64):
+    model.w.data.normal_()
+    assert torch.equal(model(x), x.relu() * model.w)
+assert model.kernel_calls == 2
+torch.save(model, file := io.BytesIO())
+loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+assert torch.equal(loaded(x), model(x)) and loaded.kernel_calls == 3";
+    folder.write("far/user.py", user);
+    let run = "XDG_CACHE_HOME=$PWD/cache sh -c 'cd far && $DUSE_PYTHON user.py'";
+    assert_eq!(duse(&folder, run).exits(0).stderr.matches("UserWarning").count(), 1);
+    folder.install("cc", "exit 1");
+    duse(&folder, run).exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_kernel_whose_file_would_miss_new_weights_gives_way_to_the_next() {
+    let folder = task(WEIGHT, "return x.relu() * self.w");
+    let hides = "return relu(x) * vars(ctypes).setdefault('packed', self.w.clone())";
+    let slower = "sum(range(20000)); return x.relu() * self.w";
+    let candidates =
+        [module("ModelNew", C_RELU, WEIGHT, hides), module("ModelNew", "", WEIGHT, slower)];
+    judge_all(&folder, &candidates, "2> told");
+    assert!(folder.read("told").contains("#1 is not exported"), "{}", folder.read("told"));
+    assert_eq!(result(&folder)["best_source_id"], 2);
+    assert!(folder.read("result").contains("best kernel: out/task_best.py (#2)"));
+}
