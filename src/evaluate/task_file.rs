@@ -3,10 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::c::{BufferEntry, CTask};
+use super::c::{BufferEntry, CKeys, CTask, Sizes, refuse_cuda};
 use super::command::CommandTask;
 use super::task::{Task, TaskKind, is_python, parse_name};
 use super::tolerance::StatedTolerance;
@@ -22,7 +21,10 @@ struct TaskFile {
     starter: Option<PathBuf>,
     reference: Option<PathBuf>,
     #[serde(default)]
-    sizes: IndexMap<String, u64>,
+    sizes: Sizes,
+    cases: Option<Vec<Sizes>>,
+    #[serde(default)]
+    flags: Vec<String>,
     #[serde(default)]
     inputs: Vec<BufferEntry>,
     #[serde(default)]
@@ -47,22 +49,50 @@ struct TaskFile {
 }
 
 impl TaskFile {
+    /// The first key that only a C task takes.
+    fn c_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("sizes", !self.sizes.is_empty()),
+            ("cases", self.cases.is_some()),
+            ("inputs", !self.inputs.is_empty()),
+            ("outputs", !self.outputs.is_empty()),
+            ("flags", !self.flags.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
+    }
+
     fn kind(&self, folder: &Path) -> Result<TaskKind, String> {
-        let is_c = !(self.sizes.is_empty() && self.inputs.is_empty() && self.outputs.is_empty());
+        let is_c = self.reference.as_ref().is_some_and(|file| !is_python(&folder.join(file)));
+        if let Some(key) = self.c_key().filter(|_| !is_c) {
+            return Err(format!("`{key}` is only for a task whose `reference` is in C or C++"));
+        }
+        if self.evaluator.is_some() && self.tolerance.is_some() {
+            return Err(
+                "`tolerance` has no effect beside an `evaluator`, which gives the verdict itself"
+                    .to_owned(),
+            );
+        }
         let is_torch = self.dsl.is_some() || self.interpret;
         let is_command = self.build.is_some() || !self.writable.is_empty();
         let reference = self.reference.as_ref().map(|file| folder.join(file));
         match (reference, &self.evaluator) {
-            (Some(file), None) if is_python(&file) && !is_c && !is_command => {
-                Ok(TaskKind::Torch(TorchTask {
-                    dsl: self.dsl.clone(),
-                    interpret: self.interpret,
+            (Some(file), None) if !is_c && !is_command => Ok(TaskKind::Torch(TorchTask {
+                dsl: self.dsl.clone(),
+                interpret: self.interpret,
+                tolerance: self.tolerance,
+                ..TorchTask::new(file)
+            })),
+            (Some(file), None) if is_c && !is_torch && !is_command => {
+                let keys = CKeys {
+                    sizes: &self.sizes,
+                    cases: self.cases.as_deref(),
+                    inputs: &self.inputs,
+                    outputs: &self.outputs,
+                    flags: &self.flags,
                     tolerance: self.tolerance,
-                    ..TorchTask::new(file)
-                }))
-            }
-            (Some(file), None) if !is_python(&file) && !is_torch && !is_command => {
-                CTask::new(file, self.sizes.clone(), &self.inputs, &self.outputs).map(TaskKind::C)
+                    starter: self.starter.as_deref(),
+                };
+                CTask::new(file, &keys).map(TaskKind::C)
             }
             (None, Some(evaluator)) if !is_torch => {
                 let is_entry = |path: &&PathBuf| {
@@ -107,6 +137,9 @@ pub fn read(file: &Path, path: PathBuf) -> Result<Task> {
             .zip(std::env::home_dir())
             .map_or(folder.join(path), |(rest, home)| home.join(rest))
     };
+    if entries.evaluator.is_none() {
+        entries.reference.iter().chain(&entries.starter).try_for_each(|file| refuse_cuda(file))?;
+    }
     let kind = entries.kind(&folder).map_err(invalid)?;
     let starter = entries.starter.map(|starter| folder.join(starter));
     Ok(Task {

@@ -1,5 +1,9 @@
 //! A kernel's arguments as bytes: their types, and drawing new values for them.
 
+use std::fmt::Display;
+
+use half::{bf16, f16};
+use num_traits::AsPrimitive;
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
@@ -12,6 +16,10 @@ pub type Contents = Vec<Vec<u8>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Element {
+    #[serde(alias = "fp16", alias = "float16", alias = "half")]
+    F16,
+    #[serde(alias = "bfloat16")]
+    Bf16,
     F32,
     F64,
     I8,
@@ -26,6 +34,14 @@ pub enum Element {
 macro_rules! with_type {
     ($element:expr, $type:ident => $body:expr) => {
         match $element {
+            Element::F16 => {
+                type $type = f16;
+                $body
+            }
+            Element::Bf16 => {
+                type $type = bf16;
+                $body
+            }
             Element::F32 => {
                 type $type = f32;
                 $body
@@ -58,34 +74,78 @@ macro_rules! with_type {
     };
 }
 
-#[allow(clippy::unnecessary_cast, reason = "the same cast serves every element type")]
 impl Element {
     pub fn size(self) -> usize {
         with_type!(self, T => size_of::<T>())
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        self.is_half() || matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
     }
 
     pub fn tolerance(self, plan: &Plan) -> Tolerance {
-        if self == Self::F64 { plan.tolerances.fp64 } else { plan.tolerances.fp32 }
+        match self {
+            Self::F16 => plan.tolerances.fp16,
+            Self::Bf16 => plan.tolerances.bf16,
+            Self::F64 => plan.tolerances.fp64,
+            _ => plan.tolerances.fp32,
+        }
+    }
+
+    /// A float's distance from 1 to the next number.
+    pub fn epsilon(self) -> f64 {
+        match self {
+            Self::F16 => f16::EPSILON.into(),
+            Self::Bf16 => bf16::EPSILON.into(),
+            Self::F64 => f64::EPSILON,
+            _ => f32::EPSILON.into(),
+        }
     }
 
     pub fn bounds(self) -> (f64, f64) {
         if self == Self::Bool {
             (0.0, 1.0)
         } else {
-            with_type!(self, T => (T::MIN as f64, T::MAX as f64))
+            with_type!(self, T => (T::MIN.as_(), T::MAX.as_()))
         }
     }
 
     pub fn decode(self, bytes: &[u8]) -> Vec<f64> {
-        with_type!(self, T => bytes.as_chunks().0.iter().map(|&chunk| T::from_ne_bytes(chunk) as f64).collect())
+        with_type!(self, T => bytes.as_chunks().0.iter().map(|&chunk| AsPrimitive::<f64>::as_(T::from_ne_bytes(chunk))).collect())
     }
 
     pub fn encode(self, count: usize, mut value: impl FnMut(usize) -> f64) -> Vec<u8> {
-        with_type!(self, T => (0..count).map(|index| (value(index) as T).to_ne_bytes()).collect::<Vec<_>>().into_flattened())
+        with_type!(self, T => (0..count).map(|index| AsPrimitive::<T>::as_(value(index)).to_ne_bytes()).collect::<Vec<_>>().into_flattened())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Input,
+    /// An input that has the same values in every call of one runner.
+    Constant,
+    Output,
+    /// An output that holds data on entry.
+    Inout,
+}
+
+impl Role {
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Output | Self::Inout)
+    }
+
+    /// Whether the buffer holds data on entry.
+    pub fn is_drawn(self) -> bool {
+        self != Self::Output
+    }
+
+    /// Whether that data is new in each call.
+    pub fn varies(self) -> bool {
+        matches!(self, Self::Input | Self::Inout)
     }
 }
 
@@ -95,7 +155,7 @@ pub struct Buffer {
     pub element: Element,
     pub shape: Vec<usize>,
     pub range: Option<(f64, f64)>,
-    pub is_input: bool,
+    pub role: Role,
 }
 
 impl Buffer {
@@ -109,13 +169,13 @@ impl Buffer {
 
     /// Whether the task leaves the size of this input's values open.
     pub fn is_unbounded_float(&self) -> bool {
-        self.is_input && self.element.is_float() && self.range.is_none()
+        self.role.is_drawn() && self.element.is_float() && self.range.is_none()
     }
 
-    /// New values for an input, or for an output what no kernel could mistake for a result.
+    /// New values, or for an output without data what no kernel could mistake for a result.
     pub fn draw(&self, rng: &mut impl Rng) -> Vec<u8> {
         let (least, most) = self.element.bounds();
-        match (self.is_input, self.element.is_float()) {
+        match (self.role.is_drawn(), self.element.is_float()) {
             (true, true) => {
                 let Some((low, high)) = self.range else {
                     return self.element.encode(self.count(), |_| rng.sample(StandardNormal));
@@ -139,15 +199,12 @@ impl Buffer {
         }
     }
 
-    pub fn describe(&self) -> String {
+    /// Its name, type and range, with a shape in numbers or as the task writes it.
+    pub fn describe(&self, shape: &[impl Display]) -> String {
         let range =
             self.range.map(|(low, high)| format!(", from {low} to {high}")).unwrap_or_default();
-        format!(
-            "{}: {}{:?}{range}",
-            self.name,
-            format!("{:?}", self.element).to_lowercase(),
-            self.shape
-        )
+        let shape = Vec::from_iter(shape.iter().map(ToString::to_string)).join(", ");
+        format!("{}: {}[{shape}]{range}", self.name, format!("{:?}", self.element).to_lowercase())
     }
 
     /// An element's name, such as `c[3][17]`.

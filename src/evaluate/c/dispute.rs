@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::buffers::{Buffer, Element};
+use super::buffers::{Buffer, Element, Role};
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Plan;
 
@@ -48,7 +48,7 @@ fn differences(
     buffer: &Buffer,
     expected: &[u8],
     actual: &[u8],
-    allowance: Allowance,
+    allowed: impl Fn(f64) -> f64,
 ) -> Vec<Difference> {
     let element = buffer.element;
     if expected == actual {
@@ -56,8 +56,7 @@ fn differences(
     }
     let difference = |(index, (wanted, got)): (usize, (f64, f64))| {
         let is_inexact = element.is_float() && wanted.is_finite();
-        let allowed =
-            if is_inexact { allowance.relative * (wanted.abs() + allowance.floor) } else { 0.0 };
+        let allowed = if is_inexact { allowed(wanted) } else { 0.0 };
         let bytes = index * element.size()..(index + 1) * element.size();
         let is_right = (is_inexact && (got - wanted).abs() <= allowed)
             || expected[bytes.clone()] == actual[bytes];
@@ -92,7 +91,7 @@ impl<'a> Dispute<'a> {
         actual: &[u8],
         allowance: Allowance,
     ) -> Option<Self> {
-        let elements = differences(buffer, expected, actual, allowance);
+        let elements = differences(buffer, expected, actual, |wanted| allowance.allowed(wanted));
         (!elements.is_empty()).then(|| Self {
             buffer,
             expected,
@@ -108,7 +107,8 @@ impl<'a> Dispute<'a> {
 
     /// Takes the reference's output for slightly different inputs, or with its sums reordered.
     pub fn add(&mut self, moved: &[u8]) {
-        let own = differences(self.buffer, self.expected, moved, self.allowance);
+        let own =
+            differences(self.buffer, self.expected, moved, |wanted| self.allowance.jump(wanted));
         let jumps = own.iter().map(Difference::error).filter(|error| error.is_finite());
         self.farthest = jumps.fold(self.farthest, f64::max);
         self.own_count = self.own_count.max(own.len());
@@ -121,6 +121,7 @@ impl<'a> Dispute<'a> {
             let reach = (value - element.wanted).abs();
             element.has_jumped |= own.binary_search_by_key(&element.index, |own| own.index).is_ok();
             element.is_near |= is_float
+                && (element.has_jumped || !self.allowance.is_finer_than_nudges())
                 && (value == element.got
                     || (reach.is_finite() && error <= element.allowed + reach));
         }
@@ -164,7 +165,7 @@ impl<'a> Dispute<'a> {
         let repeats = if self.repeats { ". A row holds an index twice" } else { "" };
         let values = match self.buffer.element.is_float() {
             false => format!("{got} for the reference's {wanted}"),
-            true if got.is_nan() => format!(
+            true if got.is_nan() && self.buffer.role == Role::Output => format!(
                 "NaN for the reference's {wanted:.7e} (outputs start as NaN, so it may never have been written)"
             ),
             true => format!(
@@ -187,8 +188,13 @@ mod tests {
     use super::*;
 
     fn compare(element: Element, expected: [f64; 4], actual: [f64; 4]) -> Option<String> {
-        let buffer =
-            Buffer { name: "y".into(), element, shape: vec![2, 2], range: None, is_input: false };
+        let buffer = Buffer {
+            name: "y".into(),
+            element,
+            shape: vec![2, 2],
+            range: None,
+            role: Role::Output,
+        };
         let bytes = |values: [f64; 4]| element.encode(4, |index| values[index]);
         let allowance = Allowance::usual(element, &expected, &Plan::default());
         Dispute::of(&buffer, &bytes(expected), &bytes(actual), allowance).map(|own| own.describe())
@@ -236,11 +242,10 @@ mod tests {
     fn an_integer_may_differ_only_where_and_as_far_as_the_references_own_does() {
         let (element, plan) = (Element::I32, Plan::default());
         let buffer =
-            Buffer { name: "y".into(), element, shape: vec![2], range: None, is_input: false };
+            Buffer { name: "y".into(), element, shape: vec![2], range: None, role: Role::Output };
         let bytes = |values: [f64; 2]| element.encode(2, |index| values[index]);
         let is_excused = |actual| {
-            let (expected, allowance) =
-                (bytes([5.0, 5.0]), Allowance { relative: 0.0, floor: 0.0 });
+            let (expected, allowance) = (bytes([5.0, 5.0]), Allowance::default());
             let mut dispute = Dispute::of(&buffer, &expected, &bytes(actual), allowance).unwrap();
             dispute.add(&bytes([6.0, 5.0]));
             dispute.is_settled(&plan, false)

@@ -1,65 +1,73 @@
-//! C tasks. A candidate is compiled to a shared library, which only a runner process ever loads; a
-//! judge process feeds that runner and the reference's, and compares what they wrote.
+//! C tasks. A candidate is compiled to a shared library for each case, which only a runner process
+//! ever loads; a judge process feeds that runner and the reference's, and compares what they wrote.
 
 mod buffers;
+mod compiler;
 mod dispute;
+mod extent;
+mod facts;
+mod flags;
 pub mod judge;
+mod language;
 mod messages;
 mod patterns;
+mod proof;
 mod reference;
 pub mod runner;
 mod side;
 mod spec;
+mod steps;
 mod tolerance;
 mod trial;
 
+use std::ffi::OsString;
 use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use self::buffers::Buffer;
-use self::messages::{Finding, Learned, Question, Request};
-pub use self::spec::{BufferEntry, CTask};
+use self::compiler::{Compilation, LARGEST_FILE, headers_in};
+pub use self::extent::Sizes;
+use self::language::Language;
+pub use self::language::refuse_cuda;
+use self::messages::{Build, Finding, Learned, Question, Request, Submission};
+pub use self::spec::{BufferEntry, CKeys, CTask};
 use super::confinement::blame_sandbox;
 use super::devices::{CPU, Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::plan::Plan;
 use super::verdict::Failure;
-use super::{Facts, Measured, Measurement, Profile, Rejection, RejectionKind};
+use super::{Measured, Measurement, Profile, Rejection, RejectionKind};
 use crate::os::files::{read_source, shown};
-use crate::os::process::{self, Finished, keeper};
+use crate::os::process::limits::Limits;
+use crate::os::process::{self, keeper};
 use crate::os::sandbox::Policy;
 use crate::os::{machine, system};
 use crate::policy::timing::Effort;
 use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 
-const LIBRARY: &str = "kernel.so";
-const REORDERED: &str = "reordered.so";
-const REORDERING: [&str; 3] = ["-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"];
-const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
-const FLAGS: [&str; 5] =
-    ["-O3", NATIVE, "-fPIC", "-shared", "-Werror=implicit-function-declaration"];
-
-const LARGEST_FILE: u64 = 256 << 20;
-const MOST_HEADERS: usize = 500;
-
 pub struct CEvaluator {
     task: CTask,
     folder: PathBuf,
-    compiler: String,
     reference: tempfile::TempDir,
-    learned: Learned,
+    /// What candidates are held to in each case.
+    learned: Vec<Learned>,
     devices: Devices,
-    /// The turns at compiling. One core stays free for whatever is being timed.
+    /// The turns at compiling.
     compilers: Pool<()>,
     resources: Resources,
 }
 
 /// The command in `CC`, else `cc`.
 pub fn compiler() -> String {
-    std::env::var("CC").ok().filter(|name| !name.trim().is_empty()).unwrap_or("cc".to_owned())
+    Language::C.compiler()
+}
+
+/// The number of compilers that run at once. One core stays free for whatever is being timed.
+fn most_compilers() -> usize {
+    (machine::cores() - 1).max(1)
 }
 
 impl CEvaluator {
@@ -68,24 +76,25 @@ impl CEvaluator {
         let mut evaluator = Self {
             task: task.clone(),
             folder: folder.to_owned(),
-            compiler: compiler(),
             reference: resources.scratch.folder()?,
-            learned: Learned::default(),
+            learned: Vec::new(),
             devices: Devices::new(&[CPU.to_owned()], &resources)?,
-            compilers: Pool::new(vec![(); (machine::cores() - 1).max(1)]),
+            compilers: Pool::new(vec![(); most_compilers()]),
             resources,
         };
         evaluator.learned = evaluator.prove(proof != Proof::Needed)?;
         Ok(evaluator)
     }
 
-    fn prove(&mut self, allow_trivial: bool) -> Result<Learned> {
+    fn prove(&mut self, allow_trivial: bool) -> Result<Vec<Learned>> {
         let scratch = self.reference.path().to_owned();
         let job = Job {
-            candidate: scratch.join("reference.c"),
+            candidate: scratch
+                .join("reference")
+                .with_extension(self.task.reference_language().extension()),
             scratch,
             limits: self.resources.limits,
-            measurement: Measurement::new(Effort::Quick),
+            measurement: Measurement { is_reference: true, ..Measurement::new(Effort::Quick) },
         };
         std::fs::write(&job.candidate, read_source(&self.task.reference)?)?;
         let reason = match self.examine(&job, allow_trivial) {
@@ -107,21 +116,56 @@ impl CEvaluator {
 
     /// Builds the reference, and has the judge try the task. A rejection from here is the
     /// reference's.
-    fn examine(&self, job: &Job, allow_trivial: bool) -> Result<Learned, Failure> {
-        for (library, flags) in [(LIBRARY, &[][..]), (REORDERED, &REORDERING)] {
-            self.compile(job, library, flags, vec![self.folder.clone()])?;
+    fn examine(&self, job: &Job, allow_trivial: bool) -> Result<Vec<Learned>, Failure> {
+        let count = self.task.cases.len();
+        for build in [Build::Usual, Build::Reordered] {
+            self.compile(job, build, 0..count)?;
         }
-        let _turn = self.devices.acquire()?;
-        match self.consult_judge(job, Question::Task { allow_trivial })? {
-            (Some(Finding::Sound(learned)), _) => Ok(learned),
-            (Some(Finding::TaskFault(reason)), _) => {
-                Err(Rejection::new(RejectionKind::Mismatch, reason).into())
-            }
-            (_, finished) => Err(failed(&finished, RejectionKind::Crash, "the reference")),
+        match self.consult_judge(job, count, Question::Task { allow_trivial })? {
+            Finding::Sound(learned) => Ok(learned),
+            other => Err(Rejection::new(RejectionKind::Mismatch, other.into_reason()).into()),
         }
     }
 
-    fn consult_judge(&self, job: &Job, question: Question) -> Result<(Option<Finding>, Finished)> {
+    /// Takes a turn on the CPU, and asks the judge about the first `count` cases.
+    fn consult_judge(
+        &self,
+        job: &Job,
+        count: usize,
+        question: Question,
+    ) -> Result<Finding, Failure> {
+        let what =
+            if matches!(question, Question::Task { .. }) { "the reference" } else { "the kernel" };
+        // The candidate's compiler has had the scratch folder, and may have left a link in it.
+        let request = self.write_request(job, count, question)?;
+        let mut command = keeper::command(system::own_program(), Some(request.path()));
+        self.resources
+            .confinement
+            .clean_environment(command.arg("judge").current_dir(&job.scratch));
+        let limits = Limits { time: job.limits.time.saturating_mul(count as u32), ..job.limits };
+        let _turn = self.devices.acquire()?;
+        let mut finished = process::run(command, limits, &self.resources.cancel)?;
+        let answer = std::mem::take(&mut finished.stdout);
+        match serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()) {
+            Some(Finding::Rejected(rejection)) => {
+                Err(rejection.with_output(&finished.stderr).into())
+            }
+            Some(finding) => Ok(finding),
+            None => {
+                let account = finished.account(what);
+                let account =
+                    if count == 1 { self.task.cases[0].locate(&account) } else { account };
+                Err(Rejection::of_ending(finished.ending, RejectionKind::Crash, account).into())
+            }
+        }
+    }
+
+    fn write_request(
+        &self,
+        job: &Job,
+        count: usize,
+        question: Question,
+    ) -> Result<tempfile::NamedTempFile> {
         let within = |folder: &Path| {
             self.resources.confinement.rules(Policy {
                 writable: vec![folder.to_owned()],
@@ -130,139 +174,99 @@ impl CEvaluator {
             })
         };
         let request = Request {
-            buffers: self.task.buffers.clone(),
-            reference: self.reference.path().join(LIBRARY),
-            reordered: self.reference.path().join(REORDERED),
+            cases: self.task.cases[..count].to_vec(),
+            reference: self.reference.path().to_owned(),
             rules: [within(self.reference.path())?, within(&job.scratch)?],
             plan: Plan::default(),
+            tolerance: self.task.tolerance,
+            // With one case, the limit on the judge itself is that case's.
+            longest_call: (count > 1).then_some(job.limits.time),
             question,
         };
-        // The candidate's compiler has had the scratch folder, and may have left a link in it.
-        let mut request_file = tempfile::NamedTempFile::new_in(self.resources.scratch.path())?;
-        request_file.write_all(&serde_json::to_vec(&request)?)?;
-        let mut command = keeper::command(system::own_program(), Some(request_file.path()));
-        self.resources
-            .confinement
-            .clean_environment(command.arg("judge").current_dir(&job.scratch));
-        let mut finished = process::run(command, job.limits, &self.resources.cancel)?;
-        let answer = std::mem::take(&mut finished.stdout);
-        Ok((serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()), finished))
+        let mut file = tempfile::NamedTempFile::new_in(self.resources.scratch.path())?;
+        file.write_all(&serde_json::to_vec(&request)?)?;
+        Ok(file)
     }
 
-    fn flags(&self) -> Vec<String> {
-        let sizes = self.task.sizes.iter().map(|(name, size)| format!("-D{name}={size}"));
-        FLAGS.iter().chain(system::LIBRARY_FLAGS).map(ToString::to_string).chain(sizes).collect()
-    }
-
-    fn compile(
-        &self,
-        job: &Job,
-        library: &str,
-        flags: &[&str],
-        readable: Vec<PathBuf>,
-    ) -> Result<(), Failure> {
-        // The lowest priority, so that a compiler never takes a core from a kernel being timed.
-        let mut command = self.resources.confinement.command(
-            "nice",
-            &job.scratch,
-            Policy { readable, largest_file: LARGEST_FILE, ..Policy::default() },
-        )?;
-        command
-            .args(["-n", "19"])
-            .args(self.compiler.split_whitespace())
-            .args(self.flags())
-            .args(flags);
-        let file = Path::new(".").join(job.candidate.file_name().unwrap_or_default());
-        command
-            .arg("-iquote")
-            .arg(&self.folder)
-            .args(["-x", "c"])
-            .arg(file)
-            .args(["-o", library, "-lm"]);
-        command.current_dir(&job.scratch).env("TMPDIR", &job.scratch);
-        let _turn = self.compilers.borrow();
-        let finished = process::run(command, job.limits, &self.resources.cancel)?;
-        if finished.ending == process::Ending::Exited(keeper::NOT_FOUND) {
-            return Err(problem(
-                format!("cannot start the C compiler `{}`", self.compiler),
-                "install gcc or clang, or name one in CC",
-            )
-            .into());
-        }
-        if finished.succeeded() {
-            Ok(())
-        } else {
-            Err(failed(&finished, RejectionKind::Build, "the compiler"))
-        }
-    }
-
-    /// The headers in the task's folder. A candidate may read nothing else there, since it could be
-    /// the user's whole project.
-    fn headers(&self) -> Vec<PathBuf> {
-        let list = |folder: &Path| {
-            std::fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .collect::<Vec<_>>()
+    /// Builds the libraries of some cases, several at once, and stops at the first that fails.
+    fn compile(&self, job: &Job, build: Build, cases: Range<usize>) -> Result<(), Failure> {
+        let (language, readable) = match job.measurement.is_reference {
+            true => (self.task.reference_language(), vec![self.folder.clone()]),
+            false => (
+                Language::of(&job.candidate).unwrap_or(self.task.language),
+                headers_in(&self.folder),
+            ),
         };
-        let near =
-            list(&self.folder).into_iter().flat_map(|path| list(&path).into_iter().chain([path]));
-        near.filter(|path| path.extension().is_some_and(|extension| extension == "h"))
-            .take(MOST_HEADERS)
-            .collect()
+        let Resources { confinement, cancel, .. } = &self.resources;
+        let compilation = Compilation {
+            source: &job.candidate,
+            language,
+            readable,
+            confinement,
+            limits: job.limits,
+            cancel,
+        };
+        let compile_case = &|number: usize| {
+            let _turn = self.compilers.borrow();
+            compilation.run(&self.arguments(language, build, number)).map_err(|failure| {
+                match failure {
+                    Failure::Rejected(Rejection { kind, message }) => {
+                        Rejection::new(kind, self.task.cases[number].locate(&message)).into()
+                    }
+                    error => error,
+                }
+            })
+        };
+        Vec::from_iter(cases).chunks(most_compilers()).try_for_each(|numbers| {
+            std::thread::scope(|scope| {
+                let start = |&number| scope.spawn(move || compile_case(number));
+                let threads = Vec::from_iter(numbers.iter().map(start));
+                threads
+                    .into_iter()
+                    .try_for_each(|thread| thread.join().expect("no compilation panics"))
+            })
+        })
     }
-}
 
-fn failed(finished: &Finished, kind: RejectionKind, what: &str) -> Failure {
-    Rejection::of_ending(finished.ending, kind, finished.account(what)).into()
+    /// What the compiler is given for the case with this number, beside the source.
+    fn arguments(&self, language: Language, build: Build, number: usize) -> Vec<OsString> {
+        let CTask { cases, flags, .. } = &self.task;
+        let mut words = language.flags();
+        words.extend(extent::definitions(&cases[number].sizes));
+        words.extend(flags.located(language, &self.folder));
+        if build == Build::Reordered {
+            words.extend(flags.other_order().iter().map(ToString::to_string));
+        }
+        words.extend(["-lm", "-o", &build.library(number), "-iquote"].map(str::to_owned));
+        words.into_iter().map(OsString::from).chain([self.folder.clone().into()]).collect()
+    }
 }
 
 impl Evaluator for CEvaluator {
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
-        let is_reference = job.measurement.is_reference;
-        let readable = if is_reference { vec![self.folder.clone()] } else { self.headers() };
-        self.compile(job, LIBRARY, &[], readable)?;
-        let _turn = self.devices.acquire()?;
-        let question = Question::Candidate {
-            library: job.scratch.join(LIBRARY),
-            learned: self.learned.clone(),
-            measurement: job.measurement,
+        refuse_cuda(&job.candidate)?;
+        let submit = |cases: Range<usize>| {
+            self.compile(job, Build::Usual, cases.clone())?;
+            let submission = Submission {
+                folder: job.scratch.clone(),
+                learned: self.learned.clone(),
+                first_unchecked: cases.start,
+                measurement: (cases.end == self.task.cases.len()).then_some(job.measurement),
+            };
+            self.consult_judge(job, cases.end, Question::Candidate(submission))
         };
-        match self.consult_judge(job, question)? {
-            (Some(Finding::Timed(timing)), _) => Ok(timing.into()),
-            (Some(Finding::Rejected(rejection)), finished) => {
-                Err(rejection.with_output(&finished.stderr).into())
-            }
-            (Some(Finding::TaskFault(reason)), _) => {
-                Err(anyhow!("the task is at fault: {reason}").into())
-            }
-            (_, finished) => Err(failed(&finished, RejectionKind::Crash, "the kernel")),
+        // Most wrong candidates fail in any case, so the later ones are built only if the first passes.
+        let finding = match submit(0..1)? {
+            Finding::Checked => submit(1..self.task.cases.len())?,
+            finding => finding,
+        };
+        match finding {
+            Finding::Timed(measured) => Ok(*measured),
+            other => Err(anyhow!("the task is at fault: {}", other.into_reason()).into()),
         }
     }
 
     fn profile(&self) -> Result<Profile> {
-        let list = |is_input| {
-            let buffers = self.task.buffers.iter().filter(|buffer| buffer.is_input == is_input);
-            buffers.map(Buffer::describe).collect::<Vec<_>>().join("; ")
-        };
-
-        let conditions = [
-            ("device", machine::describe_cpu()),
-            ("inputs", list(true)),
-            ("outputs", list(false)),
-            ("build flags", format!("{} {} -lm", self.compiler, self.flags().join(" "))),
-        ];
-        let facts = Facts {
-            kind: "c".to_owned(),
-            language: "c".to_owned(),
-            files: [("reference.c".to_owned(), read_source(&self.task.reference)?)].into(),
-            conditions: conditions.map(|(name, value)| (name.to_owned(), value)).into(),
-            cases: vec![list(true)],
-            file_name: Some("candidate.c".to_owned()),
-            base_time: None,
-        };
-        Ok(self.resources.profile(facts, machine::cpu_name()))
+        Ok(self.resources.profile(facts::of(&self.task)?, machine::cpu_name()))
     }
 }

@@ -5,25 +5,22 @@ use rand::{Rng, RngExt};
 use super::buffers::{Buffer, Contents};
 use crate::evaluate::plan::{Pattern, Plan, Shape};
 
-/// Draws inputs of a pattern, or none if it applies to no input.
-pub fn draw(
+/// Gives usual inputs the shape of a pattern, or gives none if it applies to no input.
+pub fn apply(
     pattern: &Pattern,
+    mut contents: Contents,
     buffers: &[Buffer],
     plan: &Plan,
     rng: &mut impl Rng,
 ) -> Option<Contents> {
     let mut is_reshaped = false;
-    let draw_one = |buffer: &Buffer| {
-        let bytes = buffer.draw(rng);
-        if !applies(pattern.shape, buffer) || (pattern.is_first_only && is_reshaped) {
-            return bytes;
-        }
-        is_reshaped = true;
-        let mut values = buffer.element.decode(&bytes);
+    let fitting = buffers.iter().zip(&mut contents).filter(|(own, _)| applies(pattern.shape, own));
+    for (buffer, bytes) in fitting.take(if pattern.is_first_only { 1 } else { buffers.len() }) {
+        let mut values = buffer.element.decode(bytes);
         reshape(&mut values, pattern.shape, buffer, plan.longest_sorted, rng);
-        buffer.element.encode(values.len(), |index| values[index])
-    };
-    let contents = buffers.iter().map(draw_one).collect();
+        *bytes = buffer.element.encode(values.len(), |index| values[index]);
+        is_reshaped = true;
+    }
     is_reshaped.then_some(contents)
 }
 
@@ -32,7 +29,7 @@ pub fn draw(
 fn applies(shape: Shape, buffer: &Buffer) -> bool {
     let is_float = buffer.element.is_float();
     let holds_zero = buffer.range.is_none_or(|(low, high)| low <= 0.0 && 0.0 <= high);
-    buffer.is_input
+    buffer.role.varies()
         && match shape {
             Shape::Scaled { factor: 0.0 } => is_float && holds_zero,
             Shape::Scaled { .. } | Shape::Negative { .. } | Shape::Spiked => {
@@ -49,7 +46,11 @@ fn reshape(values: &mut [f64], shape: Shape, buffer: &Buffer, longest: usize, rn
     match (shape, buffer.range) {
         (Shape::Scaled { factor: 0.0 }, _) => values.fill(0.0),
         (Shape::Scaled { factor }, _) => map(&|x| factor * x),
-        (Shape::Negative { factor, offset }, _) => map(&|x| -factor * (offset + x.abs())),
+        (Shape::Negative { factor, offset }, _) => {
+            // An f16 ends at 65504, and the inputs must stay finite.
+            let factor = factor.min(buffer.element.bounds().1 / 8.0);
+            map(&|x| -factor * (offset + x.abs()).min(8.0));
+        }
         (Shape::Tied, None) => map(&|x| ((4.0 * x).floor().clamp(-6.0, 5.0) + 0.5) / 4.1),
         (Shape::Tied, Some((low, high))) if low < high => map(&|x| {
             let level = (4.0 * (x - low) / (high - low)).floor().min(3.0);
@@ -91,19 +92,22 @@ fn sort_some(values: &mut [f64], buffer: &Buffer, is_across: bool, longest: usiz
 }
 
 /// The same inputs with each float moved a little. The two signs of one seed move it in opposite
-/// directions, and an input of all zeros gets small values.
+/// directions, and an input of all zeros gets small values. They move by the share of the plan's
+/// nudge, or by `least` if that is more.
 pub fn nudged(
     contents: &Contents,
     buffers: &[Buffer],
     plan: &Plan,
     sign: f64,
+    least: f64,
     rng: &mut impl Rng,
 ) -> Contents {
     let nudge = |(buffer, bytes): (&Buffer, &Vec<u8>)| {
-        if !buffer.is_input || !buffer.element.is_float() {
+        if !buffer.role.varies() || !buffer.element.is_float() {
             return bytes.clone();
         }
-        let (values, reach) = (buffer.element.decode(bytes), buffer.element.tolerance(plan).nudge);
+        let (values, reach) =
+            (buffer.element.decode(bytes), buffer.element.tolerance(plan).nudge.max(least));
         let (low, high) = buffer.range.unwrap_or(buffer.element.bounds());
         let is_zero = values.iter().all(|value| *value == 0.0);
         buffer.element.encode(values.len(), |index| {
@@ -119,7 +123,7 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
-    use crate::evaluate::c::buffers::Element;
+    use crate::evaluate::c::buffers::{Element, Role};
 
     #[test]
     fn every_pattern_keeps_an_input_within_its_range() {
@@ -127,14 +131,37 @@ mod tests {
         for (element, (low, high)) in [(Element::F32, (2.0, 3.0)), (Element::I32, (1.0, 9.0))] {
             let range = Some((low, high));
             let buffers =
-                [Buffer { name: "x".into(), element, shape: vec![5, 7], range, is_input: true }];
-            let drawn = plan
-                .patterns
-                .iter()
-                .flatten()
-                .filter_map(|own| draw(own, &buffers, &plan, &mut rng));
+                [Buffer { name: "x".into(), element, shape: vec![5, 7], range, role: Role::Input }];
+            let drawn = plan.patterns.iter().flatten().filter_map(|own| {
+                apply(own, vec![buffers[0].draw(&mut rng)], &buffers, &plan, &mut rng)
+            });
             let values = Vec::from_iter(drawn.flat_map(|contents| element.decode(&contents[0])));
             assert!(!values.is_empty() && values.iter().all(|value| (low..=high).contains(value)));
+        }
+    }
+
+    #[test]
+    fn no_pattern_or_nudge_changes_a_constant_or_makes_an_f16_infinite() {
+        let (plan, mut rng) = (Plan::default(), rand::rngs::StdRng::seed_from_u64(1));
+        let buffer = |role| Buffer {
+            name: "x".into(),
+            element: Element::F16,
+            shape: vec![9, 99],
+            range: None,
+            role,
+        };
+        let buffers = [Role::Constant, Role::Inout].map(buffer);
+        let usual = Vec::from_iter(buffers.iter().map(|buffer| buffer.draw(&mut rng)));
+        let mut changed = vec![nudged(&usual, &buffers, &plan, 1.0, 0.0, &mut rng)];
+        let patterns =
+            plan.patterns.iter().flatten().filter(|own| own.shape != Shape::Scaled { factor: 1.0 });
+        changed.extend(
+            patterns.filter_map(|own| apply(own, usual.clone(), &buffers, &plan, &mut rng)),
+        );
+        assert!(changed.len() > 10);
+        for contents in changed {
+            assert!(contents[0] == usual[0] && contents[1] != usual[1]);
+            assert!(Element::F16.decode(&contents[1]).iter().all(|value| value.is_finite()));
         }
     }
 
@@ -145,7 +172,7 @@ mod tests {
             element: Element::F32,
             shape: vec![2, 3],
             range: None,
-            is_input: true,
+            role: Role::Input,
         };
         let sorted = |is_across| {
             let mut values = [3.0, 1.0, 5.0, 4.0, 6.0, 2.0];

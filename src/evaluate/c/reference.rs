@@ -1,63 +1,96 @@
-//! A C task's reference: what is learned from it once, and the proof that the task is sound.
+//! The reference in one case of a C task: its inputs, its answers, and how uncertain those are.
 
-use std::path::Path;
 use std::time::Duration;
 
-use rand::SeedableRng;
 use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
-use super::buffers::{Buffer, Contents};
-use super::dispute::Dispute;
-use super::messages::{Finding, Learned, Request};
+use super::buffers::{Buffer, Contents, Role};
+use super::messages::{Build, Finding, Question, Request};
 use super::patterns;
 use super::side::{Call, Side};
-use super::tolerance::Allowance;
+use super::tolerance::{Allowance, Answers};
 use crate::evaluate::plan::Pattern;
 
-/// The reference's time limit on odd inputs: this many times its usual time, plus the time below.
-const SLOWEST: u32 = 100;
-const GRACE: Duration = Duration::from_secs(2);
+/// A nudge that changes how a small term rounds when it is added to a large value.
+const WIDE_NUDGE: f64 = 1e-2;
 
 pub struct Reference<'a> {
     pub request: &'a Request,
+    pub buffers: &'a [Buffer],
     pub rng: StdRng,
+    /// The number of its case.
+    number: usize,
+    /// The values of each constant input, which no runner sees change.
+    constants: Vec<Option<Vec<u8>>>,
     side: Side<'a>,
     reordered: Option<Side<'a>>,
 }
 
-fn fault(what: impl std::fmt::Display) -> Finding {
+pub fn fault(what: impl std::fmt::Display) -> Finding {
     Finding::TaskFault(format!("the reference {what}"))
 }
 
 fn start_side<'a>(
     request: &'a Request,
-    library: &Path,
+    number: usize,
+    build: Build,
     rng: &mut StdRng,
 ) -> Result<Side<'a>, Finding> {
-    Side::start(library, request.rules[0].as_ref(), &request.buffers, rng)?.map_err(fault)
+    let (library, buffers) =
+        (request.reference.join(build.library(number)), &request.cases[number].buffers);
+    let longest =
+        request.longest_call.filter(|_| matches!(request.question, Question::Task { .. }));
+    Side::start(&library, request.rules[0].as_ref(), buffers, longest, rng)?.map_err(fault)
 }
 
 impl<'a> Reference<'a> {
-    pub fn start(request: &'a Request) -> Result<Self, Finding> {
-        let mut rng = rand::make_rng();
-        let side = start_side(request, &request.reference, &mut rng)?;
-        Ok(Self { request, rng, side, reordered: None })
+    pub fn start(request: &'a Request, number: usize) -> Result<Self, Finding> {
+        let (buffers, mut rng) = (&request.cases[number].buffers, rand::make_rng());
+        let side = start_side(request, number, Build::Usual, &mut rng)?;
+        let constant =
+            |buffer: &Buffer| (buffer.role == Role::Constant).then(|| buffer.draw(&mut rng));
+        let constants = buffers.iter().map(constant).collect();
+        Ok(Self { request, buffers, rng, number, constants, side, reordered: None })
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &'a Buffer> + use<'a> {
-        self.request.buffers.iter().filter(|buffer| !buffer.is_input)
+        self.buffers.iter().filter(|buffer| buffer.role.is_output())
+    }
+
+    /// What the outputs hold before a call on `contents`.
+    pub fn on_entry<'b>(&self, contents: &'b Contents) -> &'b [Vec<u8>] {
+        &contents[contents.len() - self.outputs().count()..]
     }
 
     pub fn draw(&mut self) -> Contents {
-        self.request.buffers.iter().map(|buffer| buffer.draw(&mut self.rng)).collect()
+        let draw = |(buffer, constant): (&Buffer, &Option<Vec<u8>>)| {
+            constant.clone().unwrap_or_else(|| buffer.draw(&mut self.rng))
+        };
+        self.buffers.iter().zip(&self.constants).map(draw).collect()
     }
 
+    /// Draws inputs of a pattern, or none if it applies to no input.
     pub fn draw_odd(&mut self, pattern: &Pattern) -> Option<Contents> {
-        patterns::draw(pattern, &self.request.buffers, &self.request.plan, &mut self.rng)
+        patterns::apply(pattern, self.draw(), self.buffers, &self.request.plan, &mut self.rng)
     }
 
     pub fn call(&mut self, contents: &Contents) -> Result<Call, Finding> {
         self.side.call(contents).map_err(fault)
+    }
+
+    /// Gives its outputs, or none if it dies or takes too long, in which case it is started again.
+    pub fn try_call(
+        &mut self,
+        contents: &Contents,
+        longest: Duration,
+    ) -> Result<Option<Contents>, Finding> {
+        self.side.limit_calls(Some(longest));
+        let call = self.side.call(contents).ok();
+        if call.is_none() {
+            self.side = start_side(self.request, self.number, Build::Usual, &mut self.rng)?;
+        }
+        Ok(call.map(|call| call.outputs))
     }
 
     /// Calls it on the task's own inputs, where NaN is its fault.
@@ -67,8 +100,13 @@ impl<'a> Reference<'a> {
             if let Some(index) =
                 buffer.element.decode(bytes).iter().position(|value| value.is_nan())
             {
+                let reads = if buffer.role == Role::Output {
+                    ", and if it reads an output, give that `inout = true`"
+                } else {
+                    ""
+                };
                 return Err(fault(format!(
-                    "leaves {} unwritten or NaN; if it needs positive inputs, give them a `range`",
+                    "leaves {} unwritten or NaN; if it needs positive inputs, give them a `range`{reads}",
                     buffer.element_name(index)
                 )));
             }
@@ -79,7 +117,7 @@ impl<'a> Reference<'a> {
     fn call_reordered(&mut self, contents: &Contents) -> Result<Contents, Finding> {
         let mut side = match self.reordered.take() {
             Some(side) => side,
-            None => start_side(self.request, &self.request.reordered, &mut self.rng)?,
+            None => start_side(self.request, self.number, Build::Reordered, &mut self.rng)?,
         };
         let outputs = side.call(contents).map_err(fault)?.outputs;
         self.reordered = Some(side);
@@ -95,9 +133,21 @@ impl<'a> Reference<'a> {
         seed: u64,
     ) -> Result<Contents, Finding> {
         let Some(nudge) = number.checked_sub(1) else { return self.call_reordered(contents) };
-        let mut rng = StdRng::seed_from_u64(seed.wrapping_add(nudge as u64 / 2));
-        let (Request { buffers, plan, .. }, sign) = (self.request, [1.0, -1.0][nudge % 2]);
-        Ok(self.call(&patterns::nudged(contents, buffers, plan, sign, &mut rng))?.outputs)
+        self.call_nudged(contents, nudge, seed, 0.0)
+    }
+
+    fn call_nudged(
+        &mut self,
+        contents: &Contents,
+        number: usize,
+        seed: u64,
+        least: f64,
+    ) -> Result<Contents, Finding> {
+        let mut rng = StdRng::seed_from_u64(seed.wrapping_add(number as u64 / 2));
+        let (plan, sign) = (&self.request.plan, [1.0, -1.0][number % 2]);
+        Ok(self
+            .call(&patterns::nudged(contents, self.buffers, plan, sign, least, &mut rng))?
+            .outputs)
     }
 
     /// Whether outputs hold no NaN, and infinities only if that is allowed.
@@ -108,137 +158,41 @@ impl<'a> Reference<'a> {
         pairs.all(|(buffer, bytes)| buffer.element.decode(bytes).iter().all(is_fine))
     }
 
-    /// Checks that the task accepts its own reference, and rejects the answers that take no work.
-    pub fn prove(&mut self, allow_trivial: bool) -> Result<Learned, Finding> {
-        let allowances = self.learn_allowances()?;
-        let mut contents = self.draw();
-        let Call { outputs: first, sample } = self.expect(&contents)?;
-        let buffers = self.request.buffers.iter();
-        for (buffer, bytes) in buffers.zip(&mut contents).filter(|(buffer, _)| !buffer.is_input) {
-            *bytes = buffer.draw(&mut self.rng);
-        }
-        let again = self.expect(&contents)?.outputs;
-        if let Some(difference) = self.difference(&first, &again, &allowances) {
-            return Err(fault(format!("gives another result on the same inputs: {difference}")));
-        }
-        if !allow_trivial && let Some(answer) = self.find_trivial_answer(&first, &allowances)? {
-            return Err(Finding::TaskFault(format!(
-                "it would accept {answer} as the answer. Change the inputs' `range`, or set allow_trivial = true if that is the job"
-            )));
-        }
-        let is_finite = self.is_meaningful(&first, true);
-        let longest = GRACE + Duration::from_micros(sample.time as u64) * SLOWEST;
-        let mut patterns = Vec::new();
-        for group in &self.request.plan.patterns {
-            for pattern in group {
-                if self.takes(pattern, is_finite, longest)? {
-                    patterns.push(pattern.clone());
-                    break;
-                }
-            }
-        }
-        Ok(Learned { allowances, patterns, is_finite })
-    }
-
-    /// Whether it gives an answer to hold a candidate to. One that dies or hangs is started again.
-    fn takes(
-        &mut self,
-        pattern: &Pattern,
-        is_finite: bool,
-        longest: Duration,
-    ) -> Result<bool, Finding> {
-        let Some(contents) = self.draw_odd(pattern) else { return Ok(false) };
-        self.side.limit_calls(Some(longest));
-        let Ok(call) = self.side.call(&contents) else {
-            self.side = start_side(self.request, &self.request.reference, &mut self.rng)?;
-            return Ok(false);
-        };
-        Ok(self.is_meaningful(&call.outputs, is_finite))
-    }
-
     /// Measures the tolerance of each output. A long sum in the reference has a rounding error of
     /// its own, which no candidate need share.
-    fn learn_allowances(&mut self) -> Result<Vec<Allowance>, Finding> {
-        let plan = &self.request.plan;
+    pub fn learn_allowances(&mut self) -> Result<Vec<Allowance>, Finding> {
+        let Request { plan, tolerance, .. } = self.request;
         let draws = plan.sample.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));
-        let mut results = vec![(Vec::new(), Vec::new()); self.outputs().count()];
+        let has_halves = self.outputs().any(|buffer| buffer.element.is_half());
+        let has_steps = self.outputs().any(|own| own.role == Role::Inout && own.element.is_float());
+        let mut results = vec![Answers::default(); self.outputs().count()];
         for _ in 0..draws {
-            let contents = self.draw();
-            let (own, other) = (self.expect(&contents)?.outputs, self.call_reordered(&contents)?);
-            for ((index, buffer), (owns, others)) in self.outputs().enumerate().zip(&mut results) {
-                if owns.len() < plan.sample {
-                    owns.extend(buffer.element.decode(&own[index]));
-                    others.extend(buffer.element.decode(&other[index]));
+            let (contents, seed) = (self.draw(), self.rng.random());
+            let mut calls = vec![self.expect(&contents)?.outputs, self.call_reordered(&contents)?];
+            if has_halves || has_steps {
+                let least = if has_steps { WIDE_NUDGE } else { 0.0 };
+                for number in 0..2 {
+                    calls.push(self.call_nudged(&contents, number, seed, least)?);
+                }
+            }
+            for ((index, buffer), answers) in self.outputs().enumerate().zip(&mut results) {
+                let Answers { own, reordered, nudged: [up, down] } = answers;
+                if own.len() < plan.sample {
+                    for (values, outputs) in [own, reordered, up, down].into_iter().zip(&calls) {
+                        values.extend(buffer.element.decode(&outputs[index]));
+                    }
                 }
             }
         }
-        let learn = |(buffer, (own, other)): (&Buffer, (Vec<f64>, Vec<f64>))| {
-            let mut allowance = Allowance::usual(buffer.element, &own, plan);
-            allowance.widen_for(&own, &other, plan);
-            allowance
+        let nudged =
+            self.buffers.iter().filter(|buffer| buffer.role.varies() && buffer.element.is_half());
+        let least_jump =
+            nudged.map(|buffer| buffer.element.tolerance(plan).relative).fold(0.0, f64::max);
+        let learn = |(buffer, answers): (&Buffer, &Answers)| Allowance {
+            stated: *tolerance,
+            least_jump,
+            ..Allowance::learn(buffer.element, answers, plan)
         };
-        Ok(self.outputs().zip(results).map(learn).collect())
-    }
-
-    fn difference(
-        &self,
-        expected: &Contents,
-        actual: &Contents,
-        held_to: &[Allowance],
-    ) -> Option<String> {
-        let mut outputs = self.outputs().zip(expected).zip(actual).zip(held_to);
-        outputs.find_map(|(((buffer, expected), actual), allowance)| {
-            Dispute::of(buffer, expected, actual, *allowance).map(|dispute| dispute.describe())
-        })
-    }
-
-    fn find_trivial_answer(
-        &mut self,
-        first: &Contents,
-        allowances: &[Allowance],
-    ) -> Result<Option<&'static str>, Finding> {
-        let constant = |value: &dyn Fn(&[f64]) -> f64| -> Contents {
-            let fill = |(buffer, bytes): (&Buffer, &Vec<u8>)| {
-                let value = value(&buffer.element.decode(bytes));
-                buffer.element.encode(buffer.count(), |_| value)
-            };
-            self.outputs().zip(first).map(fill).collect()
-        };
-        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
-        let mut unconfirmed_failures = vec![
-            ("zeros", Some(constant(&|_| 0.0))),
-            ("a constant", Some(constant(&mean))),
-            ("its output for other inputs", Some(first.clone())),
-            ("a copy of its input", None),
-        ];
-        // One draw proves little for an output of a few booleans.
-        for _ in 0..self.request.plan.sample {
-            let contents = self.draw();
-            let expected = self.expect(&contents)?.outputs;
-            unconfirmed_failures.retain(|(_, answer)| match answer {
-                Some(answer) => self.difference(&expected, answer, allowances).is_none(),
-                None => self.is_copy_of_input(&expected, &contents, allowances),
-            });
-            if unconfirmed_failures.is_empty() {
-                break;
-            }
-        }
-        Ok(unconfirmed_failures.first().map(|(name, _)| *name))
-    }
-
-    fn is_copy_of_input(
-        &self,
-        expected: &Contents,
-        contents: &Contents,
-        held_to: &[Allowance],
-    ) -> bool {
-        self.outputs().zip(expected).zip(held_to).all(|((output, expected), allowance)| {
-            self.request.buffers.iter().zip(contents).any(|(input, bytes)| {
-                let comparable = input.is_input
-                    && input.element == output.element
-                    && input.count() == output.count();
-                comparable && Dispute::of(output, expected, bytes, *allowance).is_none()
-            })
-        })
+        Ok(self.outputs().zip(&results).map(learn).collect())
     }
 }

@@ -1,10 +1,13 @@
 //! The only process that loads a kernel. It sees inputs, and never an expected output.
 
+use std::collections::BTreeSet;
 use std::hint::black_box;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use libloading::Library;
+use regex::bytes::Regex;
 
 use crate::os::process::usage::CpuUsage;
 use crate::os::process::worker::Parent;
@@ -32,12 +35,8 @@ pub fn serve(
         rules.enforce().context("cannot enter the sandbox")?;
     }
     // SAFETY: none can be had for foreign code, which is why it gets a process to itself.
-    let library =
-        unsafe { libloading::Library::new(library) }.context("the kernel does not load")?;
-    // SAFETY: as above.
-    let kernel = *unsafe { library.get::<Kernel>("kernel") }
-        .ok()
-        .context("the source defines no function `kernel`")?;
+    let loaded = unsafe { Library::new(library) }.context("the kernel does not load")?;
+    let kernel = find_kernel(&loaded, library)?;
     let mut p = [std::ptr::null_mut(); MOST_BUFFERS];
     for (pointer, &offset) in p.iter_mut().zip(offsets) {
         *pointer = parent.memory.as_mut_ptr().wrapping_add(offset);
@@ -60,6 +59,25 @@ pub fn serve(
         reply = [elapsed.as_nanos() as u64, usage.preempted(elapsed).as_nanos() as u64, seen];
     }
     Ok(())
+}
+
+/// The function `kernel` of a library that was loaded from `file`, with C's linkage or with C++'s.
+fn find_kernel(library: &Library, file: &Path) -> Result<Kernel> {
+    // SAFETY: as for loading the library.
+    let function = |name: &[u8]| unsafe { library.get::<Kernel>(name) }.ok().map(|symbol| *symbol);
+    if let Some(kernel) = function(b"kernel") {
+        return Ok(kernel);
+    }
+    // C++ adds the types of the arguments to the name, and the first is a pointer or a reference.
+    let (mangled, bytes) = (Regex::new(r"(?-u)_Z6kernel[PR]\w*")?, std::fs::read(file)?);
+    let names = BTreeSet::from_iter(mangled.find_iter(&bytes).map(|name| name.as_bytes()));
+    match Vec::from_iter(names.into_iter().filter_map(function))[..] {
+        [kernel] => Ok(kernel),
+        [] => bail!("the source defines no function `kernel`"),
+        _ => bail!(
+            "the source defines several functions `kernel`; declare the one to call extern \"C\""
+        ),
+    }
 }
 
 /// A hash of a few hundred words from all over the bytes, last first. It is over long before a

@@ -10,13 +10,15 @@ use rand::Rng;
 use super::buffers::{Buffer, Contents};
 use super::runner::sparse_hash;
 use crate::evaluate::Rejection;
-use crate::evaluate::RejectionKind::{Build, Crash, Violation};
+use crate::evaluate::RejectionKind::{self, Build, Crash, Limit, Violation};
 use crate::os::process::worker::Worker;
-use crate::os::process::{describe_exit, myself};
+use crate::os::process::{Ending, describe_exit, myself};
 use crate::os::sandbox::Rules;
 use crate::policy::timing::Sample;
 
 const GUARD: usize = 4096;
+/// How the variables begin that a runner's libraries need.
+const NEEDED_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "OMP_", "OPENBLAS_", "MKL_"];
 
 pub struct Side<'a> {
     buffers: &'a [Buffer],
@@ -24,6 +26,7 @@ pub struct Side<'a> {
     outputs_start: usize,
     worker: Worker,
     canary: Vec<u8>,
+    longest: Option<Duration>,
 }
 
 pub struct Call {
@@ -38,6 +41,7 @@ impl<'a> Side<'a> {
         library: &Path,
         rules: Option<&Rules>,
         buffers: &'a [Buffer],
+        longest: Option<Duration>,
         rng: &mut impl Rng,
     ) -> Result<Result<Self, Rejection>> {
         let mut end = GUARD;
@@ -46,30 +50,30 @@ impl<'a> Side<'a> {
             places.push(end..end + buffer.bytes());
             end = (end + buffer.bytes()).next_multiple_of(GUARD) + GUARD;
         }
-        let outputs_start = places[buffers.iter().filter(|buffer| buffer.is_input).count()].start;
+        let outputs_start =
+            places[buffers.iter().filter(|own| !own.role.is_output()).count()].start;
         let mut command = myself("runner");
         command.args(
             rules.map(serde_json::to_string).transpose()?.map(|rules| format!("--rules={rules}")),
         );
         command.arg(library).args(places.iter().map(|place| place.start.to_string()));
         command.arg("--outputs").arg(outputs_start.to_string());
-        let needed = |name: &str| name == "LD_LIBRARY_PATH" || name.starts_with("OMP_");
+        let needed = |name: &str| NEEDED_VARIABLES.iter().any(|start| name.starts_with(start));
         // Unbound, OpenMP's threads often wake on one core, and wait for each other there.
         command
             .env_clear()
             .env("OMP_PROC_BIND", "true")
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
         let mut worker = Worker::spawn(command, end)?;
+        worker.limit_wait(longest);
+        let began = Instant::now();
         if let Err(code) = worker.receive() {
-            return Ok(Err(Rejection::new(
-                Build,
-                format!("{} while loading", describe_exit(code)),
-            )));
+            return Ok(Err(ended(code, Build, "while loading", began, longest)));
         }
         worker.pause();
         let mut canary = vec![0; 2 * GUARD];
         rng.fill_bytes(&mut canary);
-        let mut side = Self { buffers, places, outputs_start, worker, canary };
+        let mut side = Self { buffers, places, outputs_start, worker, canary, longest };
         for (zone, _) in side.guard_zones() {
             side.worker.memory[zone.clone()].copy_from_slice(&side.canary[..zone.len()]);
         }
@@ -89,10 +93,10 @@ impl<'a> Side<'a> {
             self.worker.memory[place.clone()].copy_from_slice(bytes);
         }
         let began = Instant::now();
-        let [nanoseconds, preempted, glimpse_then] =
-            self.worker.resume_and_ask().map_err(|code| {
-                Rejection::new(Crash, format!("{} during a call", describe_exit(code)))
-            })?;
+        let [nanoseconds, preempted, glimpse_then] = self
+            .worker
+            .resume_and_ask()
+            .map_err(|code| ended(code, Crash, "during a call", began, self.longest))?;
         let observed = began.elapsed().as_secs_f64() * 1e6;
         self.worker.pause();
         self.check_guard_zones().map_err(|message| Rejection::new(Violation, message))?;
@@ -105,7 +109,7 @@ impl<'a> Side<'a> {
         let mut outputs = Vec::new();
         for ((buffer, place), before) in self.buffers.iter().zip(&self.places).zip(contents) {
             let now = &self.worker.memory[place.clone()];
-            if !buffer.is_input {
+            if buffer.role.is_output() {
                 outputs.push(now.to_vec());
             } else if let Some(byte) = first_difference(before, now) {
                 let element = buffer.element_name(byte / buffer.element.size());
@@ -118,7 +122,8 @@ impl<'a> Side<'a> {
     }
 
     /// Makes a call that takes longer than this fail.
-    pub fn limit_calls(&self, longest: Option<Duration>) {
+    pub fn limit_calls(&mut self, longest: Option<Duration>) {
+        self.longest = longest;
         self.worker.limit_wait(longest);
     }
 
@@ -137,6 +142,21 @@ impl<'a> Side<'a> {
             });
         }
         Ok(())
+    }
+}
+
+/// The rejection for a runner that gave no reply. `kind` applies unless it reached its time limit.
+fn ended(
+    code: i32,
+    kind: RejectionKind,
+    when: &str,
+    began: Instant,
+    longest: Option<Duration>,
+) -> Rejection {
+    // A socket's clock is coarse, so its time may be up a little early.
+    match longest.filter(|longest| began.elapsed() >= longest.mul_f64(0.95)) {
+        Some(limit) => Rejection::new(Limit, Ending::TimedOut(limit).describe()),
+        None => Rejection::new(kind, format!("{} {when}", describe_exit(code))),
     }
 }
 

@@ -1,24 +1,29 @@
 //! One C kernel against the reference. Every call is checked, timed or not.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rand::RngExt;
 
-use super::buffers::{Buffer, Contents};
+use super::buffers::{Buffer, Contents, Role};
 use super::dispute::Dispute;
-use super::messages::{Finding, Learned, Request};
+use super::messages::{Build, Finding, Learned, Request, Submission};
 use super::reference::Reference;
 use super::side::Side;
+use super::steps::Steps;
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Pattern;
-use crate::evaluate::{Measurement, Rejection, RejectionKind};
-use crate::policy::timing::{Round, Timing};
+use crate::evaluate::{Rejection, RejectionKind};
+use crate::policy::timing::Round;
+
+/// A constant input with fewer elements, such as a factor, gives the outputs another size each time
+/// that it is drawn.
+const FEW_CONSTANTS: usize = 1024;
 
 pub struct Comparison<'a> {
     reference: Reference<'a>,
     kernel: Side<'a>,
-    learned: &'a Learned,
+    learned: Learned,
+    steps: Vec<Steps<'a>>,
     rounds: usize,
 }
 
@@ -26,30 +31,51 @@ fn reject(rejection: Rejection) -> Finding {
     Finding::Rejected(Rejection::new(rejection.kind, format!("the kernel {rejection}")))
 }
 
+fn mismatch(message: String) -> Finding {
+    Finding::Rejected(Rejection::new(RejectionKind::Mismatch, message))
+}
+
 impl<'a> Comparison<'a> {
+    /// Starts both sides in the case with this number, and makes their first call, which is never
+    /// timed.
     pub fn start(
-        mut reference: Reference<'a>,
-        library: &Path,
-        learned: &'a Learned,
+        request: &'a Request,
+        submission: &Submission,
+        number: usize,
     ) -> Result<Self, Finding> {
-        let Request { rules, buffers, .. } = reference.request;
-        let kernel = Side::start(library, rules[1].as_ref(), buffers, &mut reference.rng)?;
-        Ok(Self { reference, kernel: kernel.map_err(reject)?, learned, rounds: 0 })
+        let mut reference = Reference::start(request, number)?;
+        let (buffers, mut learned) = (reference.buffers, submission.learned[number].clone());
+        if buffers.iter().any(|own| own.role == Role::Constant && own.count() < FEW_CONSTANTS) {
+            learned.allowances = reference.learn_allowances()?;
+        }
+        let outputs = reference.outputs().zip(&learned.allowances);
+        let steps = outputs.map(|(buffer, own)| Steps::new(buffer, *own, &request.plan)).collect();
+        let (library, rules) =
+            (submission.folder.join(Build::Usual.library(number)), request.rules[1].as_ref());
+        let kernel =
+            Side::start(&library, rules, buffers, request.longest_call, &mut reference.rng)?;
+        let mut comparison =
+            Self { reference, kernel: kernel.map_err(reject)?, learned, steps, rounds: 0 };
+        comparison.round(None)?;
+        Ok(comparison)
     }
 
-    pub fn judge(&mut self, measurement: &Measurement) -> Result<Timing, Finding> {
-        // Two calls come before the odd inputs, so that a stale result is not put down to them.
+    /// Makes the untimed calls: on the task's own inputs, and on each kind of odd ones.
+    pub fn check(&mut self) -> Result<(), Finding> {
+        // A second call comes before the odd inputs, so that a stale result is not put down to them.
         self.round(None)?;
-        self.round(None)?;
-        for pattern in &self.learned.patterns {
-            self.round(Some(pattern)).map_err(|finding| match finding {
-                Finding::Rejected(Rejection { kind, message }) => Finding::Rejected(
-                    Rejection::new(kind, format!("with {}, {message}", pattern.name)),
-                ),
-                other => other,
-            })?;
+        for pattern in self.learned.patterns.clone() {
+            let with_pattern = |text: &str| format!("with {}, {text}", pattern.name);
+            self.round(Some(&pattern)).map_err(|finding| finding.reworded(with_pattern))?;
         }
-        measurement.time(&[String::new()], |_| self.round(None)).map(|measured| measured.timing)
+        while self.steps.iter().any(Steps::is_undecided) {
+            self.round(None)?;
+        }
+        Ok(())
+    }
+
+    pub fn time(&mut self) -> Result<Round, Finding> {
+        self.round(None)
     }
 
     /// Calls both on the same new inputs, in alternating order, and compares them.
@@ -60,26 +86,44 @@ impl<'a> Comparison<'a> {
         let early = self.rounds.is_multiple_of(2).then(|| self.kernel.call(&contents));
         let expected = self.reference.call(&contents)?;
         let actual = early.unwrap_or_else(|| self.kernel.call(&contents)).map_err(reject)?;
-        let mut disputes = Vec::new();
+        self.compare(&contents, pattern, &expected.outputs, &actual.outputs)?;
+        Ok(Round { reference: expected.sample, candidate: actual.sample })
+    }
+
+    fn compare(
+        &mut self,
+        contents: &Contents,
+        pattern: Option<&Pattern>,
+        expected: &Contents,
+        actual: &Contents,
+    ) -> Result<(), Finding> {
+        let is_odd = pattern.is_some_and(|own| own.slack.is_some());
+        let (mut disputes, mut biases) = (Vec::new(), Vec::new());
         for (index, buffer) in self.reference.outputs().enumerate() {
-            let (wanted, got) = (&expected.outputs[index], &actual.outputs[index]);
+            let (wanted, got) = (&expected[index], &actual[index]);
             if buffer.element.is_float() || !pattern.is_some_and(|own| own.is_floats_only) {
                 let allowance = self.allowance(index, buffer, wanted, pattern);
                 disputes
                     .extend(Dispute::of(buffer, wanted, got, allowance).map(|own| (index, own)));
+                biases.extend(allowance.bias(buffer, wanted, got));
             }
+            if !is_odd {
+                let before = &self.reference.on_entry(contents)[index];
+                biases.extend(self.steps[index].check(before, wanted, got));
+            }
+        }
+        if disputes.is_empty() && biases.is_empty() {
+            return Ok(());
+        }
+        if pattern.is_none() {
+            self.reference.expect(contents)?;
+        } else if !self.reference.is_meaningful(expected, self.learned.is_finite) {
+            return Ok(());
         }
         if !disputes.is_empty() {
-            if pattern.is_none() {
-                self.reference.expect(&contents)?;
-            }
-            if pattern.is_none()
-                || self.reference.is_meaningful(&expected.outputs, self.learned.is_finite)
-            {
-                self.settle(&contents, disputes, pattern.is_some_and(|own| own.slack.is_some()))?;
-            }
+            self.settle(contents, disputes, is_odd)?;
         }
-        Ok(Round { reference: expected.sample, candidate: actual.sample })
+        biases.into_iter().next().map_or(Ok(()), |bias| Err(mismatch(bias)))
     }
 
     fn allowance(
@@ -92,10 +136,10 @@ impl<'a> Comparison<'a> {
         let usual = self.learned.allowances[index];
         let Some(Pattern { slack: Some(slack), .. }) = pattern else { return usual };
         // A plain float sum of numbers of one sign is itself off by a share that grows with its length.
-        let longest = self.reference.request.buffers.iter().map(Buffer::count).max().unwrap_or(0);
+        let longest = self.reference.buffers.iter().map(Buffer::count).max().unwrap_or(0);
         let of_sum = (longest / output.count()) as f64 * f64::from(f32::EPSILON) / 8.0;
         let slack = if *slack > 0.0 { slack.max(of_sum) } else { 0.0 };
-        usual.loosened(slack, &output.element.decode(wanted))
+        usual.loosened(slack, &output.element.decode(wanted), &self.reference.request.plan)
     }
 
     /// Rejects the kernel, unless the reference's own answer is as uncertain where it differs.
@@ -119,11 +163,7 @@ impl<'a> Comparison<'a> {
                 break;
             }
         }
-        disputes.iter().find(|(_, dispute)| !dispute.is_settled(plan, is_odd)).map_or(
-            Ok(()),
-            |(_, dispute)| {
-                Err(Finding::Rejected(Rejection::new(RejectionKind::Mismatch, dispute.describe())))
-            },
-        )
+        let open = disputes.iter().find(|(_, dispute)| !dispute.is_settled(plan, is_odd));
+        open.map_or(Ok(()), |(_, dispute)| Err(mismatch(dispute.describe())))
     }
 }
