@@ -59,10 +59,16 @@ fn judge_torch(case: &Case, code: &str) -> Ran {
     pytorch::duse(&folder, &format!("duse eval task.py new.py --json --precision {precision}"))
 }
 
+/// What every C kernel may use. The functions convert from and to a bf16.
+const ABOVE: &str = "#include <math.h>
+#include <stdint.h>
+#define EACH(i, n) for (int i = 0; i < n; i++)
+typedef union { uint32_t bits; float value; } Word;
+static float wide(uint16_t own) { return (Word){ (uint32_t)own << 16 }.value; }
+static uint16_t narrow(float own) { return ((Word){ .value = own }.bits + 0x8000) >> 16; }";
+
 fn judge_c(case: &Case, code: &str) -> Ran {
-    let above =
-        "#include <math.h>\n#include <stdint.h>\n#define EACH(i, n) for (int i = 0; i < n; i++)";
-    let source = |body: &str| format!("{above}\nvoid kernel({}) {{ {body} }}\n", case.arguments);
+    let source = |body: &str| format!("{ABOVE}\nvoid kernel({}) {{ {body} }}\n", case.arguments);
     let folder = Folder::new();
     folder
         .write("task.toml", format!("name = \"t\"\nreference = \"reference.c\"\n{}", case.buffers));
