@@ -1,0 +1,135 @@
+//! A candidate as one file that compiles with no flags and none of its task's files.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, bail};
+
+use super::buffers::Role;
+use super::compiler::Compilation;
+use super::extent::definitions;
+use super::flags::{Flags, is_for_linker};
+use super::includes::Inliner;
+use super::language::Language;
+use super::plain_build;
+use super::spec::{CTask, Case};
+use crate::evaluate::confinement::Confinement;
+use crate::evaluate::verdict::Failure;
+use crate::evaluate::{EvalContext, Rejection, Task, TaskKind};
+use crate::support::text::shell_word;
+
+/// The C part of a task, and the language of its candidate whose file has this extension.
+fn spec_of<'a>(task: &'a Task, extension: &str) -> Result<(&'a CTask, Language)> {
+    let TaskKind::C(spec) = &task.kind else { bail!("{} is no C task", task.name) };
+    Ok((spec, Language::of_extension(extension).unwrap_or(spec.language)))
+}
+
+/// A candidate's code with its sizes and the task's headers in it. It is still a candidate.
+pub fn standalone(task: &Task, code: &str, extension: &str) -> Result<String> {
+    let (spec, language) = spec_of(task, extension)?;
+    let searched = spec.flags.include_folders(&task.folder);
+    let code = Inliner::new(&task.folder, searched, &task.readable).inline(code)?;
+    let [before, after] = plain_build::target(&code, language, &spec.flags)?;
+    Ok([
+        describe_use(spec, language, &format!("{}_best.{extension}", task.name)),
+        define_sizes(&spec.cases),
+        define_macros(&spec.flags),
+        plain_build::without_openmp(&code),
+        before,
+        format!("{}\n", code.trim_end()),
+        after,
+    ]
+    .concat())
+}
+
+/// Compiles such a file as `cc -c` would, in an empty folder, and gives the failure if there is one.
+pub fn compile_alone(
+    task: &Task,
+    code: &str,
+    extension: &str,
+    context: &EvalContext,
+) -> Result<Option<Rejection>> {
+    let EvalContext { options, origin, scratch, cancel, .. } = context;
+    let (language, folder) = (spec_of(task, extension)?.1, scratch.folder()?);
+    let source = &folder.path().join("kernel").with_extension(language.extension());
+    std::fs::write(source, code)?;
+    let mut confinement =
+        Confinement::new(task.wants_sandbox(origin) && !options.no_sandbox, origin)?;
+    confinement.variables.clone_from(&task.variables);
+    let (readable, limits) =
+        ([&task.readable[..], &options.readable].concat(), options.limits(false));
+    let compilation =
+        Compilation { source, language, readable, confinement: &confinement, limits, cancel };
+    match compilation.run(&["-c".into()]) {
+        Ok(()) => Ok(None),
+        Err(Failure::Rejected(rejection)) => Ok(Some(rejection)),
+        Err(Failure::Error(error)) => Err(error),
+    }
+}
+
+/// The comment that says how to build the file, and what its caller must keep to.
+fn describe_use(spec: &CTask, language: Language, file: &str) -> String {
+    let own = language.flags();
+    let own =
+        own.iter().map(String::as_str).filter(|own| *own != "-shared" && !own.starts_with("-W"));
+    let flags = Vec::from_iter(own.chain(spec.flags.written(language)).chain(["-lm"]));
+    let list = |is_wanted: fn(&str) -> bool| {
+        Vec::from_iter(flags.iter().filter(|flag| is_wanted(flag)).map(|flag| quote(flag)))
+            .join(" ")
+    };
+    let compiling = list(|flag| !is_for_linker(flag));
+    let linking = list(|flag| is_for_linker(flag) || flag == "-fopenmp");
+    let mut lines = vec![
+        "To build it as it was timed:".to_owned(),
+        format!("  {} {compiling} -c {}", language.compiler(), quote(file)),
+        format!(
+            "Link with {linking}. Each buffer must be aligned to 4096 bytes, and overlap no other."
+        ),
+    ];
+    lines.extend(spec.names_of(Role::Constant).map(|names| {
+        format!("It may keep what its first call saw in {names}, so those values must never change in a process.")
+    }));
+    String::from_iter(
+        lines.iter().map(|line| format!("// {}\n", line.replace(char::is_control, " "))),
+    ) + "\n"
+}
+
+/// A word for a shell, in which a flag such as `-march=native` needs no quotes.
+fn quote(flag: &str) -> Cow<'_, str> {
+    let is_plain = flag.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+,./".contains(c));
+    if is_plain { flag.into() } else { shell_word(flag) }
+}
+
+/// Defines the sizes as those of the first case that agrees with the ones already defined.
+fn define_sizes(cases: &[Case]) -> String {
+    if cases[0].sizes.is_empty() {
+        return String::new();
+    }
+    let (mut text, mut choices) = (String::new(), Vec::new());
+    for case in cases {
+        let each = |word: fn(&String, &u64) -> String| {
+            Vec::from_iter(case.sizes.iter().map(|(name, size)| word(name, size)))
+        };
+        let agrees = each(|name, size| format!("(!defined({name}) || ({name}) == {size})"));
+        text +=
+            &format!("#{} {}\n", if text.is_empty() { "if" } else { "elif" }, agrees.join(" && "));
+        text += &each(|name, size| format!("#undef {name}\n#define {name} {size}\n")).concat();
+        choices.push(Vec::from_iter(definitions(&case.sizes)).join(" "));
+    }
+    let comment = match cases.len() {
+        1 => "The sizes that it was verified for.",
+        _ => "The cases that it was verified for. -D chooses one, and the first is the default.",
+    };
+    let choices = choices.join(", or ");
+    format!(
+        "// {comment}\n{text}#else\n#error \"this kernel was verified only for {choices}\"\n#endif\n\n"
+    )
+}
+
+/// Defines the macros that the task's flags do.
+fn define_macros(flags: &Flags) -> String {
+    let define = |(head, value): (&str, &str)| {
+        let name = head.split('(').next().unwrap_or(head);
+        format!("#ifndef {name}\n#define {head} {value}\n#endif\n\n")
+    };
+    flags.macros().map(define).collect()
+}
