@@ -1,10 +1,12 @@
 //! Turning a correct kernel into a file that stands alone, and judging that file.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::task::{Task, TaskKind};
 use super::torch::{self, definition};
-use super::{Candidate, Measured, Measurement, PreparedTask, Verdict};
+use super::{Candidate, Measured, Measurement, PreparedTask, Verdict, c};
 use crate::policy::timing::Effort;
 
 impl PreparedTask {
@@ -12,7 +14,10 @@ impl PreparedTask {
     pub fn standalone(&self, task: &Task, kernel: &Candidate) -> Result<Option<Candidate>> {
         let reference = self.reference().map(|own| own.code).unwrap_or_default();
         let code = match (&task.kind, &self.profile.shipping) {
-            (TaskKind::C(_), _) => kernel.code.clone(),
+            (TaskKind::C(_), _) => {
+                let extension = Path::new(&kernel.file_name).extension().unwrap_or_default();
+                c::standalone(task, &kernel.code, &extension.to_string_lossy())?
+            }
             (_, Some(shipping)) => {
                 torch::export::module(&task.name, &kernel.code, &reference, shipping)
             }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Candidate;
+use super::c::refuse_cuda;
 use super::task::{FILE, LONGEST_NAME, Task, TaskKind, is_python};
 use super::task_file;
 use super::torch::TorchTask;
@@ -19,6 +20,7 @@ const DEEPEST: usize = 3;
 impl Task {
     /// Loads a task from a PyTorch file, a `task.toml` or a definition, or the folder of either.
     pub fn load(path: &Path) -> Result<Self> {
+        refuse_cuda(path)?;
         let path = std::path::absolute(path)?;
         let file = description_in(&path).unwrap_or(path.clone());
         let extension = file.extension().filter(|_| file.is_file()).unwrap_or_default();
@@ -70,6 +72,9 @@ impl Task {
     /// Reads a file that the user gives as a candidate or a starter.
     pub fn read_candidate(&self, path: &Path) -> Result<Candidate> {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if !matches!(self.kind, TaskKind::Command(_)) {
+            refuse_cuda(path)?;
+        }
         if self.definition().is_some() && file_name.ends_with(".json") {
             let code = definition::read_solution(path)?;
             return Ok(Candidate { file_name: "candidate.py".to_owned(), code });

@@ -9,7 +9,9 @@ use super::judge::candidate_of;
 use super::outputs;
 use super::receipt::Receipt;
 use super::summary::Summary;
-use crate::evaluate::{Baseline, Candidate, Measured, PreparedTask, Task, TaskKind, Verdict};
+use crate::evaluate::{
+    Baseline, Candidate, Measured, PreparedTask, RejectionKind, Task, TaskKind, Verdict,
+};
 use crate::memory::Memory;
 use crate::record::Record;
 use crate::record::event::Event;
@@ -33,17 +35,23 @@ impl Export<'_> {
             let Some(kernel) = candidate_of(memory, record, self.finals.file_name) else {
                 continue;
             };
-            let Some(file) = self.prepared.standalone(self.task, &kernel)? else {
-                return self.name(summary, record, &kernel);
+            let pass_over =
+                |reason: &str| self.finals.store.events.emit(Event::ExportFailed { id, reason });
+            let file = match self.prepared.standalone(self.task, &kernel) {
+                Ok(Some(file)) => file,
+                Ok(None) => return self.name(summary, record, &kernel),
+                Err(error) => {
+                    pass_over(&format!("{error:#}"));
+                    continue;
+                }
             };
-            let tested = match self
-                .is_final
-                .then(|| self.prepared.test_standalone(&file))
-                .transpose()?
-            {
+            // A judge that has broken down must not cost the search its result.
+            let verdict =
+                self.is_final.then(|| self.prepared.test_standalone(&file).ok()).flatten();
+            let tested = match verdict {
                 Some(Verdict::Correct(measured)) => Some(measured),
-                Some(Verdict::Rejected(own)) if !self.finals.cancel.is_cancelled() => {
-                    self.finals.store.events.emit(Event::ExportFailed { id, reason: &own.message });
+                Some(Verdict::Rejected(own)) if own.kind != RejectionKind::Interrupted => {
+                    pass_over(&own.message);
                     continue;
                 }
                 _ => None,

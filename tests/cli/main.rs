@@ -7,6 +7,7 @@ mod bad_input;
 mod baselines;
 mod batch;
 mod brief;
+mod c_tasks;
 mod card;
 mod cases;
 mod code_changes;

@@ -36,7 +36,7 @@ use self::language::Language;
 pub use self::language::refuse_cuda;
 use self::messages::{Build, Finding, Learned, Question, Request, Submission};
 pub use self::spec::{BufferEntry, CKeys, CTask};
-pub use self::standalone::{compile_alone, standalone};
+pub use self::standalone::standalone;
 use super::confinement::blame_sandbox;
 use super::devices::{CPU, Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
@@ -192,34 +192,38 @@ impl CEvaluator {
         Ok(file)
     }
 
+    fn compilation<'a>(&'a self, job: &'a Job, readable: Vec<PathBuf>) -> Compilation<'a> {
+        let language = match job.measurement.is_reference {
+            true => self.task.reference_language(),
+            false => Language::of(&job.candidate).unwrap_or(self.task.language),
+        };
+        let (Resources { confinement, cancel, .. }, limits) = (&self.resources, job.limits);
+        Compilation { source: &job.candidate, language, readable, confinement, limits, cancel }
+    }
+
+    /// Compiles a winner's file as `cc -c` would, far from its task.
+    fn compile_alone(&self, job: &Job) -> Result<(), Failure> {
+        let _turn = self.compilers.borrow();
+        self.compilation(job, Vec::new()).run(&["-c".into()])
+    }
+
     /// Builds the libraries of some cases, several at once, and stops at the first that fails.
     fn compile(&self, job: &Job, build: Build, cases: Range<usize>) -> Result<(), Failure> {
-        let (language, readable) = match job.measurement.is_reference {
-            true => (self.task.reference_language(), vec![self.folder.clone()]),
-            false => (
-                Language::of(&job.candidate).unwrap_or(self.task.language),
-                headers_in(&self.folder),
-            ),
+        let readable = match job.measurement.is_reference {
+            true => vec![self.folder.clone()],
+            false => headers_in(&self.folder),
         };
-        let Resources { confinement, cancel, .. } = &self.resources;
-        let compilation = Compilation {
-            source: &job.candidate,
-            language,
-            readable,
-            confinement,
-            limits: job.limits,
-            cancel,
-        };
+        let compilation = self.compilation(job, readable);
         let compile_case = &|number: usize| {
             let _turn = self.compilers.borrow();
-            compilation.run(&self.arguments(language, build, number)).map_err(|failure| {
-                match failure {
+            compilation.run(&self.arguments(compilation.language, build, number)).map_err(
+                |failure| match failure {
                     Failure::Rejected(Rejection { kind, message }) => {
                         Rejection::new(kind, self.task.cases[number].locate(&message)).into()
                     }
                     error => error,
-                }
-            })
+                },
+            )
         };
         Vec::from_iter(cases).chunks(most_compilers()).try_for_each(|numbers| {
             std::thread::scope(|scope| {
@@ -248,7 +252,9 @@ impl CEvaluator {
 
 impl Evaluator for CEvaluator {
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
-        refuse_cuda(&job.candidate)?;
+        if job.measurement.is_export {
+            self.compile_alone(job)?;
+        }
         let submit = |cases: Range<usize>| {
             self.compile(job, Build::Usual, cases.clone())?;
             let submission = Submission {

@@ -5,27 +5,19 @@ use std::borrow::Cow;
 use anyhow::{Result, bail};
 
 use super::buffers::Role;
-use super::compiler::Compilation;
 use super::extent::definitions;
 use super::flags::{Flags, is_for_linker};
 use super::includes::Inliner;
 use super::language::Language;
 use super::plain_build;
 use super::spec::{CTask, Case};
-use crate::evaluate::confinement::Confinement;
-use crate::evaluate::verdict::Failure;
-use crate::evaluate::{EvalContext, Rejection, Task, TaskKind};
+use crate::evaluate::{Task, TaskKind};
 use crate::support::text::shell_word;
-
-/// The C part of a task, and the language of its candidate whose file has this extension.
-fn spec_of<'a>(task: &'a Task, extension: &str) -> Result<(&'a CTask, Language)> {
-    let TaskKind::C(spec) = &task.kind else { bail!("{} is no C task", task.name) };
-    Ok((spec, Language::of_extension(extension).unwrap_or(spec.language)))
-}
 
 /// A candidate's code with its sizes and the task's headers in it. It is still a candidate.
 pub fn standalone(task: &Task, code: &str, extension: &str) -> Result<String> {
-    let (spec, language) = spec_of(task, extension)?;
+    let TaskKind::C(spec) = &task.kind else { bail!("{} is no C task", task.name) };
+    let language = Language::of_extension(extension).unwrap_or(spec.language);
     let searched = spec.flags.include_folders(&task.folder);
     let code = Inliner::new(&task.folder, searched, &task.readable).inline(code)?;
     let [before, after] = plain_build::target(&code, language, &spec.flags)?;
@@ -39,31 +31,6 @@ pub fn standalone(task: &Task, code: &str, extension: &str) -> Result<String> {
         after,
     ]
     .concat())
-}
-
-/// Compiles such a file as `cc -c` would, in an empty folder, and gives the failure if there is one.
-pub fn compile_alone(
-    task: &Task,
-    code: &str,
-    extension: &str,
-    context: &EvalContext,
-) -> Result<Option<Rejection>> {
-    let EvalContext { options, origin, scratch, cancel, .. } = context;
-    let (language, folder) = (spec_of(task, extension)?.1, scratch.folder()?);
-    let source = &folder.path().join("kernel").with_extension(language.extension());
-    std::fs::write(source, code)?;
-    let mut confinement =
-        Confinement::new(task.wants_sandbox(origin) && !options.no_sandbox, origin)?;
-    confinement.variables.clone_from(&task.variables);
-    let (readable, limits) =
-        ([&task.readable[..], &options.readable].concat(), options.limits(false));
-    let compilation =
-        Compilation { source, language, readable, confinement: &confinement, limits, cancel };
-    match compilation.run(&["-c".into()]) {
-        Ok(()) => Ok(None),
-        Err(Failure::Rejected(rejection)) => Ok(Some(rejection)),
-        Err(Failure::Error(error)) => Err(error),
-    }
 }
 
 /// The comment that says how to build the file, and what its caller must keep to.
