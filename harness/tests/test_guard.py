@@ -104,7 +104,7 @@ def test_the_verified_call_reaches_the_kernel_however_it_is_written(model):
         ([torch.randn(65)[1:].view(4, 16)], "not aligned"),
         ([torch.randn(4, 16), 3], "float32[4, 16], 3 was not verified"),
         ([torch.randn(4, 16).as_subclass(type("Other", (torch.Tensor,), {}))], "no plain tensor"),
-        ([torch.randn(4, 16).to_sparse()], "no dense tensor"),
+        ([torch.randn(4, 16).to_sparse()], "with strides [0, 0]"),
     ],
 )
 def test_any_other_input_goes_to_the_reference_with_one_warning(model, arguments, reason):

@@ -138,6 +138,16 @@ impl PreparedTask {
         self
     }
 
+    /// What an author is told. A C task's candidates are in the language of any starter.
+    pub fn facts_for(&self, starter: Option<&Candidate>) -> Facts {
+        let mut facts = self.profile.facts.clone();
+        let language = starter.and_then(|own| c::Language::of(own.file_name.as_ref()));
+        if let Some(language) = language.filter(|_| facts.kind == "c") {
+            facts.language = language.extension().to_owned();
+        }
+        facts
+    }
+
     /// The reference as a candidate, unless the task has its own evaluator.
     pub fn reference(&self) -> Option<Candidate> {
         let Facts { file_name, files, .. } = &self.profile.facts;

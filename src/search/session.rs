@@ -80,7 +80,8 @@ impl<'a> Session<'a> {
             }
             Author::Model(backend, options, template) => {
                 let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
-                let (facts, template) = (&prepared.profile.facts, template.as_ref().clone());
+                let (facts, template) =
+                    (&prepared.facts_for(starter.as_ref()), template.as_ref().clone());
                 let prompter = Prompter::new(task, facts, template, &options.prompt)?;
                 (
                     prepared,

@@ -145,13 +145,13 @@ fn the_commands_in_the_readme_do_both_jobs() {
 
 #[test]
 #[ignore = "needs PyTorch"]
-fn the_commands_in_the_model_guide_run() {
+fn the_commands_in_the_model_and_pytorch_guides_run() {
     let folder = pytorch::task("", "return x.relu()");
     let code = pytorch::module("ModelNew", "", "", "return x.clamp(min=0)");
     folder.write("candidate.py", &code);
     let server =
         Server::start(move |number, _| completion(&format!("```\n{code}# {number}\n```"), "stop"));
-    let script = commands_in("docs/models.md")
+    let script = (commands_in("docs/models.md") + &commands_in("docs/pytorch-tasks.md"))
         .replace(
             "task.py --model",
             &format!("task.py --max-total-tasks 1 --base-url {} --model", server.url),

@@ -60,3 +60,24 @@ fn a_kernel_whose_file_would_miss_new_weights_gives_way_to_the_next() {
     assert_eq!(result(&folder)["best_source_id"], 2);
     assert!(folder.read("result").contains("best kernel: out/task_best.py (#2)"));
 }
+
+#[test]
+fn a_c_winner_starts_with_its_receipt_and_compiles_alone() {
+    let folder = Folder::new();
+    folder.write(
+        "task/task.toml",
+        "name = 'twice'\nreference = 'reference.c'\nstarter = 'reference.c'\ncases = [{ N = 64 }, { N = 99 }]\n\
+         inputs = [{ name = 'x', type = 'f32', shape = ['N'] }]\noutputs = [{ name = 'y', type = 'f32', shape = ['N'] }]",
+    );
+    folder.write("task/factor.h", "#define FACTOR 2");
+    let loops = "for (int i = 0; i < N; i++) y[i] = FACTOR * x[i];";
+    let source = format!(
+        "#include \"factor.h\"\n#define A 1 // tune: 1 2\nvoid kernel(const float *x, float *y) {{ {loops} }}"
+    );
+    folder.write("task/reference.c", source);
+    folder.ok("run task --dir out").says("each case of #");
+    let winner = folder.read("out/twice_best.c");
+    assert!(winner.starts_with("// Kernel #") && winner.contains("\n//   N=99: "), "{winner}");
+    assert_eq!(result(&folder)["best_source_tested"], true);
+    folder.sh("rm -r task && cc -c out/twice_best.c && cc -DN=99 -c out/twice_best.c").exits(0);
+}

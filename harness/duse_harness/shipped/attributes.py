@@ -1,6 +1,5 @@
 """A module's attributes, and noticing that they have changed."""
 
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,6 @@ from .forms import LITERALS
 GUARD = "_kernel_guard"
 # These attributes are PyTorch's own, in every module.
 BUILT_IN = frozenset(vars(Module()))
-VERSION, NEEDS_GRADIENT = operator.attrgetter("_version"), operator.attrgetter("requires_grad")
 
 # The dictionary that holds an attribute, and its key there.
 Place = tuple[dict[str, Any], str]
@@ -76,23 +74,24 @@ class Watch:
 
     def __init__(self, places: list[Place], copied: list[torch.Tensor]) -> None:
         """`copied` are the tensors among them whose values matter too."""
-        self.owners, self.keys = [owner for owner, _ in places], [key for _, key in places]
-        self.values = [owner[key] for owner, key in places]
-        self.tensors = [own for own in self.values if type(own) in PLAIN]
-        self.copied = [own for own in copied if not own.is_inference()]
-        for tensor in self.copied:
+        self.attributes = [(owner, key, owner[key]) for owner, key in places]
+        tensors = [own for _, _, own in self.attributes if type(own) in PLAIN]
+        self.tensors = [(own, own.data_ptr(), own.requires_grad) for own in tensors]
+        self.versions = [(own, own._version) for own in copied if not own.is_inference()]
+        for tensor, _ in self.versions:
             tensor.__class__ = COUNTED.get(type(tensor), type(tensor))
         # While these live, no new weights can get the same addresses.
-        self.storages = [own.untyped_storage() for own in self.tensors]
-        self.stamps = self.stamp()
-
-    def stamp(self) -> list[int]:
-        return [
-            *map(torch.Tensor.data_ptr, self.tensors),
-            *map(NEEDS_GRADIENT, self.tensors),
-            *map(VERSION, self.copied),
-        ]
+        self.storages = [own.untyped_storage() for own in tensors]
 
     def is_current(self) -> bool:
-        now = map(dict.get, self.owners, self.keys)
-        return all(map(operator.is_, now, self.values)) and self.stamp() == self.stamps
+        """Plain loops take half the time of `all`."""
+        for owner, key, value in self.attributes:
+            if owner.get(key) is not value:
+                return False
+        for tensor, address, requires_grad in self.tensors:
+            if tensor.data_ptr() != address or tensor.requires_grad != requires_grad:
+                return False
+        for tensor, version in self.versions:
+            if tensor._version != version:
+                return False
+        return True

@@ -39,6 +39,8 @@ class Binding:
     def __init__(self, module: Module, verified: Verified, device: torch.device) -> None:
         self.module, self.verified, self.device = module, verified, device
         self.alignment = CPU_ALIGNMENT if device.type == "cpu" else CARD_ALIGNMENT
+        is_card = device.type == verified["device"] != "cpu"
+        self.current_device = getattr(torch, device.type).current_device if is_card else None
         self.places, values = dict(places_in(module)), attributes_of(module)
         self.kernel: Any = None
         self.obstacle = ""
@@ -106,12 +108,13 @@ class Binding:
             owner[key] = shared.get(id(owner[key]), owner[key])
         names = [name for name in verified["state"] if name in places and name in self.places]
         self.state = [(self.places[name], places[name]) for name in names]
-        self.kernel = kernel
+        has_hooks = kernel._forward_hooks or kernel._forward_pre_hooks
+        self.kernel, self.forward = kernel, kernel if has_hooks else kernel.forward
 
     def call(self, arguments: tuple[Any, ...]) -> Any:
         for (owner, key), (kernels, its_key) in self.state:
             kernels[its_key] = owner[key]
-        result = self.kernel(*arguments)
+        result = self.forward(*arguments)
         for (owner, key), (kernels, its_key) in self.state:
             owner[key] = kernels[its_key]
         return result

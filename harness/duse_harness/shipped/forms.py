@@ -1,6 +1,7 @@
 """The form of a call: all that must be as it was verified, which is all but its tensors' values."""
 
 import enum
+import functools
 import inspect
 import numbers
 from collections.abc import Callable
@@ -12,12 +13,19 @@ from torch.utils import _pytree as pytree
 LITERALS = numbers.Number, str, bytes, type(None), enum.Enum, slice, torch.dtype, torch.device
 
 
+@functools.lru_cache(maxsize=4096)
+def tensor_form(dtype: torch.dtype, shape: torch.Size, strides: tuple[int, ...] | None) -> str:
+    layout = f" with strides {list(strides)}" if strides else ""
+    return f"{str(dtype).removeprefix('torch.')}{list(shape)}{layout}"
+
+
 def form_of(value: Any, tensors: list[torch.Tensor]) -> str:
     """Describes an argument, and adds the tensors in it to `tensors`."""
     if isinstance(value, torch.Tensor):
         tensors.append(value)
-        strides = "" if value.is_contiguous() else f" with strides {list(value.stride())}"
-        return f"{str(value.dtype)[6:]}{[*value.shape]}{strides}"
+        return tensor_form(
+            value.dtype, value.shape, None if value.is_contiguous() else value.stride()
+        )
     if isinstance(value, LITERALS):
         return repr(value)
     if isinstance(value, list | tuple):

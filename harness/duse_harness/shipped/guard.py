@@ -149,24 +149,27 @@ class Winner:
             raise Unverified(guard.obstacle)
         if torch._C._is_any_autocast_enabled():
             raise Unverified("autocast is on")
-        if torch._C._get_tracing_state() or forward_ad._current_level >= 0:
-            raise Unverified("the call is being traced")
+        is_transformed = (
+            torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        )
+        if is_transformed or torch._C._get_tracing_state():
+            raise Unverified("the call is being traced or transformed")
         tensors: list[torch.Tensor] = []
         try:
             form = forms_of(arguments, tensors)
-            addresses = [own.data_ptr() for own in tensors]
         except RuntimeError:
             raise Unverified("an input is no dense tensor") from None
         if not (call := self.verified["calls"].get(form)):
             raise Unverified(f"a call with {form} was not verified")
         binding, device = guard.binding, tensors[0].device if tensors else torch.device("cpu")
-        is_current = binding and binding.module is module and binding.device == device
-        if not (binding and is_current and binding.watch.is_current()):
+        is_same = binding and binding.module is module and binding.device == device
+        if not (binding and is_same and binding.watch.is_current()):
             binding = guard.binding = Binding(module, self.verified, device)
-        for tensor, address in zip(tensors, addresses, strict=True):
-            if type(tensor) not in PLAIN or tensor.device != device or tensor.is_conj():
+        for tensor in tensors:
+            is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided
+            if not is_plain or tensor.device != device or tensor.is_conj():
                 raise Unverified(f"an input is no plain tensor on {device}")
-            if address % binding.alignment:
+            if tensor.data_ptr() % binding.alignment:
                 raise Unverified(f"an input is not aligned to {binding.alignment} bytes")
         self.check_context(binding, call, tensors)
         if not binding.kernel:
@@ -186,9 +189,8 @@ class Winner:
             raise Unverified("it was verified for training, and gradients are off")
         if any(binding.hooks):
             raise Unverified("a layer has a hook")
-        if device.type == verified["device"] != "cpu":
-            if device.index != getattr(torch, device.type).current_device():
-                raise Unverified(f"{device} is not the current device")
+        if binding.current_device and binding.current_device() != device.index:
+            raise Unverified(f"{device} is not the current device")
         if verified["updates_inputs"]:
             if len({own.untyped_storage().data_ptr() for own in tensors}) < len(tensors):
                 raise Unverified("two inputs share their memory")
@@ -221,23 +223,27 @@ class Winner:
         if verified["function"]:
             binding.kernel.destinations[:] = call["outputs"]
         # The kernel's own weights require gradients, and it was verified with those off.
-        was_enabled = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(verified["is_training"])
+        is_paused = torch.is_grad_enabled() and not verified["is_training"]
         try:
-            outputs = outputs_of(binding.call(arguments[: call["count"]]))
+            if is_paused:
+                torch._C._set_grad_enabled(False)
+            result = binding.call(arguments[: call["count"]])
         except Exception as error:
             # After half an update, the reference would make that half again.
-            if verified["updates_inputs"] or verified["state"] or isinstance(error, MemoryError):
+            if verified["updates_inputs"] or verified["state"]:
                 raise
             raise Unverified(f"the kernel fails here: {error!r}") from None
         finally:
-            torch._C._set_grad_enabled(was_enabled)
+            if is_paused:
+                torch._C._set_grad_enabled(True)
         guard.kernel_calls += 1
+        outputs = outputs_of(result)
         if verified["is_training"]:
             for output in outputs:
                 if getattr(output, "grad_fn", None):
                     output.register_hook(as_verified)
         if call["returns"] == "other":
             return in_structure(outputs, guard.structures[form])
-        outputs = [own if type(own) is torch.Tensor else torch.as_tensor(own) for own in outputs]
-        return outputs[0] if call["returns"] == "tensor" else tuple(outputs)
+        if call["returns"] == "tuple":
+            return tuple(map(torch.as_tensor, outputs))
+        return result if type(result) is torch.Tensor else torch.as_tensor(outputs[0])

@@ -32,7 +32,7 @@ use anyhow::{Result, anyhow};
 
 use self::compiler::{Compilation, LARGEST_FILE, headers_in};
 pub use self::extent::Sizes;
-use self::language::Language;
+pub(super) use self::language::Language;
 pub use self::language::refuse_cuda;
 use self::messages::{Build, Finding, Learned, Question, Request, Submission};
 pub use self::spec::{BufferEntry, CKeys, CTask};
