@@ -1,0 +1,56 @@
+"""What duse and a whole model's workers say to each other. Each type mirrors a Rust type."""
+
+from typing import TypedDict
+
+from ..messages import Json, Plan, Setting
+
+
+class Open(TypedDict):
+    """A worker's first message."""
+
+    setting: Setting
+    model: str
+    # The user's current folder, from which the model may load its files.
+    user_folder: str
+    scratch: str
+    rules: Json | None
+    plan: Plan
+
+
+class Selection(TypedDict):
+    top: int | None
+    least_share: float
+    # Patterns for dotted names or classes. With none, duse chooses.
+    modules: list[str]
+
+
+class ModuleTask(TypedDict):
+    name: str
+    text: str
+    modules: list[str]
+    cases: int
+    # Its share of the time in each of the model's cases.
+    shares: list[float]
+
+
+class Skipped(TypedDict):
+    modules: list[str]
+    reason: str
+
+
+class Extraction(TypedDict):
+    tasks: list[ModuleTask]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+class Placement(TypedDict):
+    """The modules that compute what a winner's task does."""
+
+    # Their fingerprints, by dotted name.
+    modules: dict[str, int]
+    needs_dense_inputs: bool
+
+
+class Unwritable(Exception):
+    """Says why a module cannot be made a task."""
