@@ -3,7 +3,6 @@
 import ctypes
 import json
 import random
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from .layout import contiguous_slot, describe, dtype_of
 from .messages import (
     CaseFacts,
     Checked,
-    Fault,
     Json,
     Launch,
     Rejected,
@@ -29,7 +27,7 @@ from .messages import (
     TaskFault,
 )
 from .orders import SIGNATURES, join_arguments
-from .process import explain
+from .process import answer_requests
 from .reference import Learned, Reference
 from .shipped.forms import forms_of
 from .side import Side
@@ -196,14 +194,4 @@ def facts_of(reference: Reference) -> CaseFacts:
 
 
 def serve(channel: Channel) -> None:
-    judge = Judge(channel)
-    while True:
-        arguments = channel.receive()
-        try:
-            reply: Json = {"Ok": getattr(judge, arguments.pop("request"))(**arguments)}
-        except Fault as fault:
-            reply = {"Err": fault.reply}
-        except Exception as error:
-            reply = {"Err": TaskFault(explain(error)).reply}
-        sys.stdout.flush()
-        channel.send(reply)
+    answer_requests(Judge(channel), channel)

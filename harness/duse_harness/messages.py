@@ -71,7 +71,7 @@ class Definition(TypedDict):
 
 
 class Fork(TypedDict):
-    role: Literal["preload", "machine", "judge", "runner"]
+    role: Literal["preload", "machine", "judge", "runner", "whole_model"]
     environment: dict[str, str]
 
 

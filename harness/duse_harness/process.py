@@ -1,5 +1,6 @@
 """Forking, confining a fork by the rules that duse worked out, and reporting its errors."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -9,7 +10,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .messages import Json
+from .channel import Channel
+from .messages import Fault, Json, TaskFault
 
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
@@ -40,6 +42,26 @@ def explain(error: BaseException) -> str:
     lines = traceback.format_list(own[:3] + own[3:][-2:]) + traceback.format_exception_only(error)
     cause = f"caused by {error.__cause__!r}" if error.__cause__ else ""
     return "".join(lines) + cause
+
+
+def answer_requests(server: object, channel: Channel) -> None:
+    """Answers each request with the method of its name."""
+    while True:
+        arguments = channel.receive()
+        try:
+            reply: Json = {"Ok": getattr(server, arguments.pop("request"))(**arguments)}
+        except Fault as fault:
+            reply = {"Err": fault.reply}
+        except Exception as error:
+            reply = {"Err": TaskFault(explain(error)).reply}
+        sys.stdout.flush()
+        channel.send(reply)
+
+
+def pin_threads(core: int) -> None:
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), {core})
 
 
 def confine(rules: Json) -> None:

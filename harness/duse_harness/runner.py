@@ -21,7 +21,7 @@ from .messages import Build, Fault, Json, Launch, SharingFault
 from .modes import KernelWatcher
 from .orders import Call, Reply, Signature
 from .probes import Probes
-from .process import confine, explain, fork
+from .process import confine, explain, fork, pin_threads
 from .shipped.attributes import GUARD
 from .state import State
 from .steps import plain_results, prepare_step
@@ -71,9 +71,7 @@ class Runner:
 
     def pin(self, core: int) -> None:
         """Keeps every thread on one core, so that both sides have the same."""
-        for thread in os.listdir("/proc/self/task"):
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), {core})
+        pin_threads(core)
 
     def map(self, name: str, size: int) -> None:
         descriptor = self.channel.take_descriptor()

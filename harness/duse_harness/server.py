@@ -12,10 +12,16 @@ from . import judge, machine, precompile, runner
 from .channel import Channel
 from .messages import Fork
 from .process import fork
+from .whole_model.worker import serve as serve_whole_model
 
 PR_SET_CHILD_SUBREAPER = 36
 OUTPUT_KEPT = 8192
-ROLES = {"machine": machine.serve, "judge": judge.serve, "runner": runner.serve}
+ROLES = {
+    "machine": machine.serve,
+    "judge": judge.serve,
+    "runner": runner.serve,
+    "whole_model": serve_whole_model,
+}
 
 
 def serve_job(control: Channel, request: Fork, descriptor: int) -> None:

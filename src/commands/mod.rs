@@ -1,12 +1,14 @@
 //! The command line. Each subcommand is one file: its flags, and one function that answers.
 
 mod amend;
+mod apply;
 mod brief;
 mod completions;
 mod context;
 mod doctor;
 mod eval;
 mod example;
+mod extract;
 mod flags;
 mod gate;
 mod import;
@@ -75,6 +77,8 @@ enum Command {
     Run(Box<run::Args>),
     Eval(eval::Args),
     Submit(Box<submit::Args>),
+    Extract(extract::Args),
+    Apply(apply::Args),
     Doctor(doctor::Args),
     Example(example::Args),
     Completions(completions::Args),
@@ -126,6 +130,8 @@ impl Command {
             Command::Run(args) => run::run(cx, *args),
             Command::Eval(args) => eval::run(cx, args),
             Command::Submit(args) => submit::run(cx, *args),
+            Command::Extract(args) => extract::run(cx, args),
+            Command::Apply(args) => apply::run(cx, args),
             Command::Doctor(args) => doctor::run(cx, args),
             Command::Example(args) => example::run(cx, args),
             Command::Completions(args) => completions::run(cx, args),

@@ -31,7 +31,7 @@ pub use self::measurement::{Baseline, Measurement};
 pub use self::options::{EvalOptions, ExecutorChoice, Precision};
 pub use self::task::{Task, TaskKind, parse_name as parse_task_name};
 use self::torch::Pythons;
-pub use self::torch::{DeviceKind, Machine, Sharing, Shipping};
+pub use self::torch::{DeviceKind, Machine, Sharing, Shipping, whole_model};
 pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
 use crate::os::files::{read_source, shown};
 use crate::os::scratch::Scratch;

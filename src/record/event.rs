@@ -138,6 +138,8 @@ pub enum Event<'a> {
     // Judging, models and Slurm.
     /// What the user should know about a task before its first result.
     TaskWarning(&'a str),
+    /// A whole model is about to be measured with the kernels of these tasks.
+    MeasuringModel(&'a [String]),
     WaitingForDevice(&'a str),
     /// A kernel could not be timed beside another form of its reference.
     ComparisonFailed {

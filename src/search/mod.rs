@@ -6,6 +6,7 @@ pub mod batch_plan;
 pub mod context;
 pub mod controller;
 mod finalists;
+pub mod finished;
 pub mod folder;
 pub mod receipt;
 mod refill;

@@ -6,14 +6,14 @@ use crate::pytorch::{self, installed, module};
 
 const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/tests/stand_in");
 
-fn with_card(folder: Folder) -> Folder {
+pub fn with_card(folder: Folder) -> Folder {
     let headers = installed("targets/*/include");
     let build = format!("cc -shared -fPIC -I $(echo {headers}) libcuda.c -o libcuda.so.1");
     folder.sh(&format!("cp -r {STAND_IN} ../card && cd ../card && {build}")).exits(0);
     folder
 }
 
-fn on_card(folder: &Folder, line: &str) -> Ran {
+pub fn on_card(folder: &Folder, line: &str) -> Ran {
     pytorch::duse(folder, &format!("PYTHONPATH=$HOME/card LD_LIBRARY_PATH=$HOME/card {line}"))
 }
 

@@ -56,4 +56,5 @@ mod unfinished;
 mod unused_flags;
 mod verdicts;
 mod wait;
+mod whole_model;
 mod winner;

@@ -7,3 +7,4 @@ pub mod parent;
 pub mod result;
 pub mod status;
 pub mod values;
+pub mod whole_model;

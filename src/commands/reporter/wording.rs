@@ -137,6 +137,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
             .to_owned(),
         Event::TaskSkipped { name, error } => format!("warning: {name} is left out: {error:#}"),
 
+        Event::MeasuringModel(tasks) => format!("measuring the model with {}", tasks.join(", ")),
         Event::TaskWarning(text) => format!("warning: {text}"),
         Event::WaitingForDevice(name) => {
             format!("waiting for device {name}, which another duse is using")

@@ -28,6 +28,7 @@ pub enum Role {
     Machine,
     Judge,
     Runner,
+    WholeModel,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ mod model_cache;
 mod proof;
 mod python;
 mod trial;
+pub mod whole_model;
 mod workers;
 
 use std::path::PathBuf;

@@ -74,7 +74,28 @@ const HARNESS: &[(&str, &str)] = embed!(
     "tolerance.py",
     "trace.py",
     "trial.py",
-    "triviality.py"
+    "triviality.py",
+    "whole_model/__init__.py",
+    "whole_model/behaviour.py",
+    "whole_model/calls.py",
+    "whole_model/comparison.py",
+    "whole_model/construction.py",
+    "whole_model/corrections.py",
+    "whole_model/cut.py",
+    "whole_model/draws.py",
+    "whole_model/expressions.py",
+    "whole_model/extraction.py",
+    "whole_model/library.py",
+    "whole_model/messages.py",
+    "whole_model/model_with_kernels.py",
+    "whole_model/placement.py",
+    "whole_model/shares.py",
+    "whole_model/signature.py",
+    "whole_model/source.py",
+    "whole_model/step.py",
+    "whole_model/syntax.py",
+    "whole_model/task_file.py",
+    "whole_model/worker.py"
 );
 
 /// The language that is asked for, and whether Triton's interpreter may stand in for a card.

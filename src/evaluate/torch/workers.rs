@@ -259,7 +259,7 @@ impl Workers {
 
     /// What a runner's sandbox opens. Only the reference may read the task's folder, and the whole
     /// of the model cache.
-    fn policy(&self, is_reference: bool, scratch: &Path) -> Policy {
+    pub fn policy(&self, is_reference: bool, scratch: &Path) -> Policy {
         let packages = self.python.machine.paths.iter().filter(|path| !holds_users_files(path));
         let mut readable = Vec::from_iter(packages.cloned());
         readable.extend([self.python.folder().to_owned(), self.setting.folder.clone()]);

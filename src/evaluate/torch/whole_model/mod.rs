@@ -26,7 +26,6 @@ use crate::evaluate::EvalContext;
 use crate::evaluate::confinement::Confinement;
 use crate::evaluate::devices::Devices;
 use crate::evaluate::evaluator::Resources;
-use crate::evaluate::task::is_python;
 use crate::os::files::{read_source, shown};
 use crate::support::error::{misuse, problem};
 
@@ -39,7 +38,7 @@ pub struct WholeModel {
 /// The absolute path of a model's file, which must exist.
 pub fn model_path(path: &Path) -> Result<PathBuf> {
     ensure!(
-        is_python(path) && path.exists(),
+        path.is_file() && path.extension().is_some_and(|own| own == "py"),
         problem(
             format!("{} is no Python file", shown(path)),
             "name a file that defines Model, get_inputs and get_init_inputs",

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::messages::ModuleTask;
 use super::seal::{self, Found};
-use crate::evaluate::Task;
-use crate::os::files::{replace_file, shown};
+use crate::os::files::{read_source, replace_file, shown};
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
@@ -48,12 +47,18 @@ impl TaskFolder {
     /// The tasks that an earlier extraction of this model wrote, and the others.
     fn tasks(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
         let (mut earlier, mut others) = (Vec::new(), Vec::new());
-        let is_direct = |path: &PathBuf| path.parent() == Some(&self.path);
-        for path in Task::batch_in(&self.path).into_iter().filter(is_direct) {
+        let entries = std::fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let mut files = Vec::from_iter(entries.map(|entry| entry.path()));
+        files.retain(|path| path.is_file() && path.extension().is_some_and(|own| own == "py"));
+        files.sort();
+        for path in files {
             match seal::look_at(&path, COMMAND) {
                 Found::Intact(text) if text.contains(&self.origin) => earlier.push(path),
                 Found::Edited => bail!(in_the_way(&path, "has been edited since duse wrote it")),
-                _ => others.push(path),
+                _ if read_source(&path).is_ok_and(|text| text.contains("get_init_inputs")) => {
+                    others.push(path)
+                }
+                _ => {}
             }
         }
         Ok((earlier, others))
