@@ -14,14 +14,14 @@ from . import models, precision
 from .layout import name_of
 from .messages import Json, Precision
 from .shipped.attributes import attributes_of, is_unchanged, snapshot_of
-from .shipped.forms import Parameters, forms_of, outputs_of, parameters_of
+from .shipped.forms import Parameters, forms_of, is_flat, outputs_of, parameters_of
 from .shipped.verified import Verified, VerifiedCall
 
 
 def kind_of(result: Any) -> Any:
     if torch.is_tensor(result):
         return "tensor"
-    return "tuple" if type(result) is tuple and all(map(torch.is_tensor, result)) else "other"
+    return "tuple" if is_flat(result) else "other"
 
 
 def modules_in(folder: Path) -> dict[str, str]:
@@ -70,6 +70,7 @@ class Survey:
             "count": len(arguments),
             "gradients": [number for number, own in enumerate(tensors) if own.requires_grad],
             "returns": kind_of(result),
+            "gaps": [n for n, own in enumerate(result) if own is None] if is_flat(result) else [],
             "outputs": [(list(own.shape), name_of(own.dtype)) for own in outputs],
         }
         return result

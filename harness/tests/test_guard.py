@@ -224,6 +224,9 @@ def test_the_result_has_the_references_structure(tmp_path):
         result = model(torch.ones(16))
         assert result | {"y": result["y"].tolist()} == {"y": [-1] * 16, "cache": None, "count": 3}
     assert model.kernel_calls == 1
+    task = simple("Model", "", "return None, -x, None")
+    model = guarded(winner_of(tmp_path, task, simple("ModelNew", "", "return -x")))
+    assert agrees(model, torch.ones(16)) == (True, [])
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::flags::evaluation::EvalFlags;
 use super::flags::whole_model;
 use super::{Answer, Context};
-use crate::evaluate::whole_model::{Application, ModelFile, WholeModel, model_path};
+use crate::evaluate::whole_model::{Application, ModelFile, WholeModel, list_modules, model_path};
 use crate::evaluate::{EvalContext, EvalOptions, Origin};
 use crate::os::files::shown;
 use crate::os::signals;
@@ -92,7 +92,7 @@ fn describe(Application { outcomes, timing }: &Application, file: &ModelFile) ->
                 outcome.task,
                 numbers::speedup(outcome.speedup),
                 numbers::interval(outcome.speedup_interval),
-                whole_model::names(&outcome.modules)
+                list_modules(&outcome.modules)
             ),
         };
     }

@@ -8,7 +8,7 @@ use super::flags::evaluation::EvalFlags;
 use super::flags::{values, whole_model};
 use super::{Answer, Context};
 use crate::evaluate::whole_model::{
-    Extraction, ModuleTask, Selection, TaskFolder, WholeModel, model_path,
+    Extraction, ModuleTask, Selection, TaskFolder, WholeModel, list_modules, model_path,
 };
 use crate::evaluate::{EvalContext, EvalOptions, Origin, Precision};
 use crate::os::files::shown;
@@ -70,8 +70,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let Extraction { tasks, skipped, notes } = WholeModel::extract(&model, &selection, &context)?;
     for own in &skipped {
         let reason = one_line(&own.reason, 500);
-        cx.reporter
-            .warn(format_args!("no task for {}: {reason}", whole_model::names(&own.modules)));
+        cx.reporter.warn(format_args!("no task for {}: {reason}", list_modules(&own.modules)));
     }
     notes.iter().for_each(|note| cx.reporter.warn(format_args!("{note}")));
     if tasks.is_empty() {
@@ -108,7 +107,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     });
     cx.answer(&json, || {
         let cells = rows().map(|(task, path)| {
-            let (modules, cases) = (whole_model::names(&task.modules), task.cases.to_string());
+            let (modules, cases) = (list_modules(&task.modules), task.cases.to_string());
             [shown(path), percent(task.share()), numbers::speedup(most(task)), cases, modules]
         });
         let bound = ModuleTask::most_speedup(&tasks).map(|most| {

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::card::{on_card, with_card};
 use crate::common::Folder;
+use crate::docs::commands_in;
 use crate::pytorch::{duse, installed, module};
 
 /// A module that does its work many times over, so that doing it once is a gain on any machine.
@@ -175,4 +176,18 @@ fn bad_input_is_refused_before_python_starts() {
         folder.run(line).exits(code).says(message);
     }
     assert!(folder.read("mine.py") == "mine" && !folder.has("t") && !folder.has("fast.py"));
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn the_commands_in_the_guide_run() {
+    let folder = Folder::new();
+    write_model(&folder, 2, 256);
+    let kernel = module("ModelNew", "", WEIGHT, "return torch.tanh(x * self.weight) * 2");
+    folder.write("project/reply.md", format!("```python\n{kernel}\n```"));
+    let script = commands_in("docs/whole-model.md")
+        .replace("--top 2", "--top 1")
+        .replace("--max-total-tasks 2", "--max-total-tasks 1 --allow-framework");
+    folder.write("guide.sh", format!("cd project && mv net.py model.py\n{script}"));
+    duse(&folder, "sh guide.sh").exits(0).says("correct: the whole model takes");
 }

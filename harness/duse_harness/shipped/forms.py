@@ -42,13 +42,17 @@ def forms_of(values: Any, tensors: list[torch.Tensor]) -> str:
     return ", ".join([form_of(value, tensors) for value in values])
 
 
+def is_flat(result: Any) -> bool:
+    """Says whether a result is a plain tuple of tensors and Nones."""
+    return type(result) is tuple and all([own is None or torch.is_tensor(own) for own in result])
+
+
 def outputs_of(result: Any) -> list[Any]:
     """Gives the tensors and numbers in a result. Its usual kinds take no time."""
     if isinstance(result, torch.Tensor):
         return [result]
-    if type(result) is tuple and all(type(own) is torch.Tensor for own in result):
-        return list(result)
-    return [own for own in pytree.tree_leaves(result) if own is not None]
+    leaves = result if is_flat(result) else pytree.tree_leaves(result)
+    return [own for own in leaves if own is not None]
 
 
 class Parameters:

@@ -244,6 +244,7 @@ class Winner:
                     output.register_hook(as_verified)
         if call["returns"] == "other":
             return in_structure(outputs, guard.structures[form])
-        if call["returns"] == "tuple":
-            return tuple(map(torch.as_tensor, outputs))
-        return result if type(result) is torch.Tensor else torch.as_tensor(outputs[0])
+        outputs = [own if type(own) is torch.Tensor else torch.as_tensor(own) for own in outputs]
+        for place in call["gaps"]:
+            outputs.insert(place, None)
+        return outputs[0] if call["returns"] == "tensor" else tuple(outputs)

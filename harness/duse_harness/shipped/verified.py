@@ -8,8 +8,10 @@ class VerifiedCall(TypedDict):
     count: int
     # The numbers of the tensors whose gradients were checked.
     gradients: list[int]
-    # What the reference returns: one tensor, a tuple of tensors, or another structure.
+    # What the reference returns: one tensor, a tuple of tensors and Nones, or another structure.
     returns: Literal["tensor", "tuple", "other"]
+    # The places of those Nones.
+    gaps: list[int]
     outputs: list[tuple[list[int], str]]
 
 

@@ -13,8 +13,9 @@ from .cut import is_from_torch
 from .messages import Unwritable
 from .syntax import edited, global_names, is_users, parse, statements_of
 
-# The most functions that a task shows.
+# The most functions and operations that a task shows.
 MOST_SHOWN = 12
+MOST_OPERATIONS = 80
 
 
 def functions_of(kind: type) -> Iterator[tuple[str, str]]:
@@ -37,8 +38,9 @@ def functions_of(kind: type) -> Iterator[tuple[str, str]]:
         found += [own for own in used if own not in found]
 
 
-def library_comments(module: Module) -> list[str]:
-    """PyTorch's own layers need none."""
+def library_comments(module: Module, operations: list[str]) -> list[str]:
+    """PyTorch's own layers need none. The operations of a call show which way a library goes,
+    such as whether its attention is causal."""
     shown: dict[str, str] = {}
     for layer in module.modules():
         for kind in type(layer).__mro__:
@@ -46,5 +48,10 @@ def library_comments(module: Module) -> list[str]:
             if "forward" in vars(kind) and is_installed:
                 with contextlib.suppress(Unwritable, OSError):
                     shown |= functions_of(kind)
-    texts = (f"{name} is:\n\n{code}" for name, code in itertools.islice(shown.items(), MOST_SHOWN))
+    texts = [f"{name} is:\n\n{code}" for name, code in itertools.islice(shown.items(), MOST_SHOWN)]
+    steps = [f"%{number} = {own}" for number, own in enumerate(operations[:-1], 1)]
+    steps = [own for own in steps if "__get__" not in own]
+    if texts and len(steps) <= MOST_OPERATIONS:
+        heading = "The first case runs these operations, where %3.0 is the first result of %3:\n"
+        texts.append("\n".join([heading, *steps, f"return {operations[-1]}"]))
     return ["\n".join(f"# {line}".rstrip() for line in text.split("\n")) for text in texts]

@@ -14,7 +14,7 @@ from ..cases import tensors_in
 from ..shipped.forms import outputs_of
 from ..shipped.sources import execute as execute_in
 from . import draws, expressions
-from .behaviour import fixed_constants, gives_the_same, has_constants
+from .behaviour import fixed_constants, gives_the_same, has_constants, run_once
 from .calls import Call
 from .construction import Construction
 from .corrections import Corrections
@@ -55,6 +55,7 @@ class TaskWriter:
             self.constructor.append(f"self.to({types.pop()})")
         cases = [self._case(self.signature.inputs(call)) for call in calls]
         self.cases = list(dict.fromkeys(cases))
+        self.comments = library_comments(real, run_once(real, calls[0], steps)[0])
 
     def _case(self, inputs: list[Any]) -> str:
         if not tensors_in(inputs):
@@ -97,7 +98,7 @@ class TaskWriter:
             if name not in source.values and re.search(rf"(?<![\w.]){name}\(", users)
         ]
         parts = [source.import_lines(), *helpers, *source.definitions]
-        return "\n\n\n".join([*parts, *library_comments(self.modules[0]), *own]) + "\n"
+        return "\n\n\n".join([*parts, *self.comments, *own]) + "\n"
 
     def build(self, task: ModuleType) -> Module:
         return self.steps.place(task.Model())

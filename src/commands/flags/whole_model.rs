@@ -3,7 +3,6 @@
 use clap::Arg;
 
 use crate::commands::Context;
-use crate::support::numbers::some_of;
 
 const UNUSED: [&str; 2] = ["torch_compile", "allow_trivial"];
 const SLURM: [&str; 5] = ["executor", "partition", "account", "gres", "srun_arg"];
@@ -25,9 +24,4 @@ pub fn hide_unused(flag: Arg, more: &[&str]) -> Arg {
 
 pub fn warn_unused(cx: &Context) {
     cx.warn_unused(&UNUSED, "on a whole model");
-}
-
-/// Dotted names for people. The root has an empty one.
-pub fn names(modules: &[String]) -> String {
-    if modules == [""] { "the whole model".to_owned() } else { some_of(modules) }
 }

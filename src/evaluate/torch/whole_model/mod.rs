@@ -3,6 +3,7 @@
 mod choice;
 mod messages;
 mod model_file;
+mod names;
 mod seal;
 mod task_folder;
 mod trial;
@@ -17,6 +18,7 @@ pub use self::choice::{Application, Winner};
 use self::messages::Request;
 pub use self::messages::{Extraction, ModuleTask, Selection};
 pub use self::model_file::ModelFile;
+pub use self::names::list_modules;
 pub use self::task_folder::TaskFolder;
 use self::worker::Worker;
 use super::messages::{Setting, Sharing};

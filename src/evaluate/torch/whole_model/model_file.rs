@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::messages::Placement;
+use super::names::list_modules;
 use super::seal::{self, Found};
 use crate::os::files::{replace_file, shown};
 use crate::policy::timing::Timing;
 use crate::support::error::{misuse, problem};
-use crate::support::numbers::{self, some_of};
+use crate::support::numbers;
 use crate::support::python_source::string_literal;
 use crate::support::text::one_line;
 
@@ -103,7 +104,7 @@ impl ModelFile {
         };
         let used = kernels.iter().map(|Kernel { task, placement, .. }| {
             let modules = Vec::from_iter(placement.modules.keys().cloned());
-            ("kernel", format!("{task}, in {}", some_of(&modules)))
+            ("kernel", format!("{task}, in {}", list_modules(&modules)))
         });
         let facts = conditions.iter().cloned().chain(used);
         let facts: String =

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::messages::ModuleTask;
+use super::names::list_modules;
 use super::seal::{self, Found};
 use crate::os::files::{read_source, replace_file, shown};
 use crate::support::error::problem;
-use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
 const COMMAND: &str = "extract";
@@ -77,11 +77,8 @@ impl TaskFolder {
         }
         for (task, path) in tasks.iter().zip(&paths) {
             // Python looks for the name of an encoding in the first two lines, so they are duse's own.
-            let modules = one_line(&some_of(&task.modules), 500);
-            let head = match modules.is_empty() {
-                true => "# It is the whole model.\n".to_owned(),
-                false => format!("# It stands for {modules}.\n"),
-            };
+            let head =
+                format!("# It stands for {}.\n", one_line(&list_modules(&task.modules), 500));
             let text = format!("#\n{}{head}\n{}", self.origin, task.text);
             replace_file(path, seal::sealed(COMMAND, &text).as_bytes())?;
         }
