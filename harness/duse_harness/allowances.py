@@ -7,13 +7,17 @@ import torch
 
 from . import tolerance
 from .inputs import Draw
-from .messages import Bounds, Pattern
+from .messages import Bounds, Pattern, Tolerance
 from .reference import Reference, Results
 from .tolerance import INFINITE_JUMP, Allowance, Errors, errors_of, largest_size
 
 # A gradient that is 0 but for rounding may be this many times as large as the reference's, since
 # a plain sum errs far more than PyTorch's.
 MOST_NOISE = 100
+# In a higher precision, such a gradient is smaller than this share of itself.
+VANISHED = 0.01
+# A stated `atol` counts for at most this share of a gradient's usual size, which may be tiny.
+LARGEST_ATOL = 0.1
 
 
 class Allowances:
@@ -36,19 +40,39 @@ class Allowances:
             samples.append((draw, [own.clone() for own in reference.expect(draw)]))
         draw, first = samples[0]
         moved = reference.expect(inputs.nudged(draw, draw.seed, 1, in_last_place=True))
+        usual = [self.tolerance_for(*pair, draw) for pair in zip(first, moved, strict=True)]
         allowances = [
-            self.learn_one(number, [own[number] for _, own in samples], moved[number])
-            for number in range(len(first))
+            self.learn_one([results[n] for _, results in samples], moved[n], own)
+            if own
+            else Allowance()
+            for n, own in enumerate(usual)
         ]
-        return allowances if self.stated else self.bound_whole_errors(samples, allowances)
+        if reference.gradients:
+            self.allow_for_noise(draw, first, allowances)
+        roundings = [own["rounding"] if own and not self.stated else None for own in usual]
+        return self.bound_whole_errors(samples, allowances, roundings)
 
-    def learn_one(self, number: int, samples: Results, moved: torch.Tensor) -> Allowance:
-        """`moved` is the first of the samples, from inputs that differ in their last place."""
-        plan, result = self.plan, samples[0]
+    def tolerance_for(
+        self, result: torch.Tensor, moved: torch.Tensor, draw: Draw
+    ) -> Tolerance | None:
+        """A float32 result that hangs on the last digits of 16-bit inputs has their tolerance,
+        which bounds its whole error. Its own would let each element pass for a near-tie."""
         if not tolerance.is_inexact(result):
-            return Allowance()
+            return None
         precision = self.reference.inputs.precision
-        usual = tolerance.tolerance_of(result.dtype, precision, plan)["relative"]
+        own = tolerance.tolerance_of(result.dtype, precision, self.plan)
+        halves = {tensor.dtype for tensor in draw.tensors} & {torch.float16, torch.bfloat16}
+        if not halves or result.element_size() < 4 or moved.shape != result.shape:
+            return own
+        room = Allowance(own["relative"], largest_size(result, self.place))
+        if not errors_of(result, moved, room, self.place, stops_at_first=True).wrong_count:
+            return own
+        coarsest = torch.bfloat16 if torch.bfloat16 in halves else torch.float16
+        return tolerance.tolerance_of(coarsest, precision, self.plan)
+
+    def learn_one(self, samples: Results, moved: torch.Tensor, of_type: Tolerance) -> Allowance:
+        """`moved` is the first of the samples, from inputs that differ in their last place."""
+        plan, result, usual = self.plan, samples[0], of_type["relative"]
         sizes = torch.cat([tolerance.sample_sizes(own) for own in samples])
         # The floor is the median, since a mean would let a few huge elements excuse the rest.
         floor = float(sizes.median()) if len(sizes) else 0.0
@@ -57,14 +81,17 @@ class Allowances:
         # A larger move is a jump, which a `Dispute` excuses where it happens.
         loosest = max(plan["loosest"], plan["margin"] * usual)
         errors = errors_of(result, moved, Allowance(loosest, floor), self.place)
-        if number in self.reference.gradients and 2 * errors.wrong_count > len(sizes) / len(
-            samples
-        ):
-            # Such is the gradient of a bias before a normalisation.
-            if errors.farthest > floor:
-                factor = MOST_NOISE if result.element_size() >= 4 else plan["margin"]
-                return Allowance(usual, floor, absolute=factor * errors.farthest)
         return Allowance(min(max(usual, plan["margin"] * errors.largest), loosest), floor)
+
+    def allow_for_noise(self, draw: Draw, results: Results, allowances: list[Allowance]) -> None:
+        """Makes room for each gradient that vanishes in a higher precision, such as that of a bias
+        before a normalisation."""
+        exact = self.reference.try_variant(draw, "exact", results)
+        for number in self.reference.gradients if exact else ():
+            noise = largest_size(results[number], self.place)
+            if exact and largest_size(exact[number], self.place) < VANISHED * noise:
+                factor = MOST_NOISE if results[number].element_size() >= 4 else self.plan["margin"]
+                allowances[number] = replace(allowances[number], absolute=factor * noise)
 
     def needs_more(self, samples: list[tuple[Draw, Results]]) -> bool:
         draw, results = samples[0]
@@ -72,16 +99,13 @@ class Allowances:
         return self.reference.is_resampled(draw) and len(samples) * smallest < self.plan["sample"]
 
     def bound_whole_errors(
-        self, samples: list[tuple[Draw, Results]], allowances: list[Allowance]
+        self,
+        samples: list[tuple[Draw, Results]],
+        allowances: list[Allowance],
+        roundings: list[float | None],
     ) -> list[Allowance]:
         """Holds a low precision to a multiple of the reference's error against a higher one."""
-        first, precision = samples[0][1], self.reference.inputs.precision
-        roundings = [
-            tolerance.tolerance_of(own.dtype, precision, self.plan)["rounding"]
-            if tolerance.is_inexact(own)
-            else None
-            for own in first
-        ]
+        first = samples[0][1]
         if not any(roundings):
             return allowances
         squares, counts = [0.0] * len(first), [0] * len(first)
@@ -129,22 +153,22 @@ class Allowances:
         allowance, stated = self.learned_for(pattern, number, wanted), self.stated
         if not stated:
             return allowance, errors_of(wanted, got, allowance, self.place, stops_at_first)
+        rtol, atol = stated["rtol"], stated["atol"]
+        if number in self.reference.gradients:
+            atol = max(min(atol, LARGEST_ATOL * allowance.floor), allowance.absolute)
         # A stated tolerance is meant for the task's own inputs. On others it only ever widens.
-        widest = Allowance(
-            max(allowance.relative, stated["rtol"]),
-            allowance.floor,
-            absolute=max(allowance.absolute, stated["atol"]),
-        )
-        allowance = widest if pattern else Allowance(stated["rtol"], absolute=stated["atol"])
+        relative, absolute = max(allowance.relative, rtol), max(allowance.absolute, atol)
+        widest = Allowance(relative, allowance.floor, absolute=absolute)
+        allowance = widest if pattern else Allowance(rtol, absolute=atol)
         errors = errors_of(wanted, got, allowance, self.place)
         if errors.wrong_count > stated["outliers"] * wanted.numel():
             return allowance, errors
         if errors.wrong_count and stated["frees_outliers"] and not tolerance.is_inexact(wanted):
-            return allowance, errors_of(wanted, wanted, allowance, self.place)
-        if stated["cap"] is not None and not pattern:
-            allowance = Allowance(absolute=stated["cap"])
-        elif errors.wrong_count:
+            return allowance, Errors(0.0, 0.0, 0, [], 0.0)
+        if errors.wrong_count:
             allowance = Allowance(absolute=INFINITE_JUMP) if stated["frees_outliers"] else widest
-        else:
-            return allowance, errors
-        return allowance, errors_of(wanted, got, allowance, self.place)
+            errors = errors_of(wanted, got, allowance, self.place)
+        if stated["cap"] is not None and not pattern and not errors.wrong_count:
+            allowance = Allowance(absolute=stated["cap"])
+            errors = errors_of(wanted, got, allowance, self.place)
+        return allowance, errors

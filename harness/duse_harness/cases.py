@@ -25,6 +25,8 @@ class Case:
     tolerance: Bounds | None
     # Without one, the case goes by the forms of its arguments.
     label: str | None = None
+    # The numbers of the arguments that are read from a file, and so are the same in every call.
+    stored: Sequence[int] = ()
 
 
 def cases_of(task: ModuleType, tolerance: Bounds | None) -> list[Case]:
@@ -111,7 +113,10 @@ class InputLists:
                     arguments = list(self.make())[number]
                 if not any(own.is_meta for own in tensors_in(arguments)):
                     return arguments
-            except LookupError:
+            except torch.cuda.OutOfMemoryError:
+                raise
+            except Exception:
+                # The function looks at another case's values. A real fault shows again below.
                 pass
             self.can_replay = False
         return list(self.make())[number]

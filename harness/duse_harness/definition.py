@@ -39,7 +39,10 @@ def cases_of(definition: Definition, reference: ModuleType) -> list[Case]:
         maker = getattr(reference, custom) if custom else None
         draw = partial(draw_arguments, definition, workload, axes, fixed, maker)
         label = ", ".join(f"{n}={v}" for n, v in (workload["axes"] | scalars_of(workload)).items())
-        cases.append(Case(draw, workload["tolerance"], label or None))
+        stored = [
+            n for n, name in enumerate(definition["inputs"]) if torch.is_tensor(fixed.get(name))
+        ]
+        cases.append(Case(draw, workload["tolerance"], label or None, stored))
     return cases
 
 

@@ -153,9 +153,13 @@ class Inputs:
         return True
 
     def draw(self, pattern: Pattern | None = None) -> Draw:
-        sources = Sources(pattern, self.plan, self.spares)
+        is_reordered = bool(pattern and pattern["reorders_stored"])
+        sources = Sources(None if is_reordered else pattern, self.plan, self.spares)
         with self.place, sources:
-            tensors, skeleton = split_arguments(list(self.case.draw_arguments()))
+            arguments = list(self.case.draw_arguments())
+        for number in self.case.stored if is_reordered else ():
+            arguments[number], sources.is_reshaped = patterns.reordered(arguments[number]), True
+        tensors, skeleton = split_arguments(arguments)
         self.spares[:] = sources.used
         if self.is_training and not self.gradients:
             self.gradients = Gradients(

@@ -97,6 +97,7 @@ class Judge:
             "updates": first.describe_updates(),
             "gradients": [first.name_slot(number) for number in first.gradients.values()],
             "bounds_whole_errors": all(case.bounds_whole_errors for case in self.cases),
+            "has_varying_forms": any(case.reference.has_varying_forms for case in self.cases),
             "sharing": self.device.sharing,
             "shipping": self._shipping(),
         }
@@ -126,20 +127,23 @@ class Judge:
         return launches
 
     def check_export(self) -> bool:
-        """Tries a winner's file on new weights, and then on the reference that it carries. Says
-        whether its kernel takes its outputs as arguments."""
+        """Tries a winner's file on new weights, beside a second instance, and on the reference that
+        it carries. Says whether its kernel takes its outputs as arguments."""
         trial, seed = self._trial(0), random.SystemRandom().getrandbits(31)
-        try:
-            for side in (self.reference, self.candidate):
-                side.ask("load_weights", seed=seed)
-            # The first call with some kinds of result goes to the reference.
-            for _ in range(2):
+        if models.read_weights(self.folder)["state"]:
+            step = "after load_state_dict"
+            try:
+                for side in (self.reference, self.candidate):
+                    side.ask("load_weights", seed=seed)
                 trial.round(None, "check")
-        except Rejected as rejection:
-            raise Rejected(rejection.kind, f"after load_state_dict, {rejection}") from None
-        finally:
-            self.reference.ask("load_weights", seed=None)
-        self.candidate.ask("load_weights", seed=None)
+                step = "beside a second instance with other weights"
+                self.candidate.ask("call_another", seed=seed + 1)
+                trial.round(None, "check")
+            except Rejected as rejection:
+                raise Rejected(rejection.kind, f"{step}, {rejection}") from None
+            finally:
+                self.reference.ask("load_weights", seed=None)
+            self.candidate.ask("load_weights", seed=None)
         use = self.candidate.ask("close_guard")
         if use["warning"]:
             raise Rejected("violation", f"it does not use its kernel, because {use['warning']}")

@@ -31,6 +31,7 @@ class Pattern(TypedDict):
     is_signed: bool
     is_first_only: bool
     is_floats_only: bool
+    reorders_stored: bool
     slack: float | None
     largest_intermediate: float | None
 
@@ -138,6 +139,7 @@ class TaskFacts(TypedDict):
     updates: list[str]
     gradients: list[str]
     bounds_whole_errors: bool
+    has_varying_forms: bool
     sharing: Sharing
     shipping: Shipping
 

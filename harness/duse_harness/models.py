@@ -89,11 +89,18 @@ def save_weights(
         state[name][-1] *= 0.01
     # Other tensors count as weights only if they are random. A candidate makes the rest itself.
     unsaved = unsaved_tensors(model)
-    again = unsaved_tensors(task.Model(*pickle.loads(pickled))) if unsaved else {}
-    random = {n: t for n, t in unsaved.items() if not (n in again and torch.equal(t, again[n]))}
+    # Nor can a kernel be shown to follow a buffer that is always the same zeros or integers.
+    dull = {n: t for n, t in state.items() if n not in parameters and not is_varied(t)}
+    again = task.Model(*pickle.loads(pickled)) if unsaved or dull else model
+
+    def is_repeated(name: str, tensor: torch.Tensor) -> bool:
+        return torch.is_tensor(other := read(again, name)) and torch.equal(tensor, other)
+
+    random = {name: tensor for name, tensor in unsaved.items() if not is_repeated(name, tensor)}
     state = {name: precisions.cast(tensor, precision) for name, tensor in state.items()}
     saved: dict[str, Any] = {"arguments": pickled, "seed": seed, "state": state, "random": random}
     saved["plain"], saved["function"] = list(plain_tensors(model)), function
+    saved["fixed"] = [name for name, tensor in dull.items() if is_repeated(name, tensor)]
     saved["learned"] = [n for n, t in model.named_parameters() if t.requires_grad and n in state]
     torch.save(saved, folder / "partial")
     (folder / "partial").rename(folder / WEIGHTS)
@@ -145,6 +152,10 @@ def set_destinations(model: Module, outputs: list[Slot]) -> None:
         model.destinations[:] = [(slot["shape"], slot["dtype"]) for slot in outputs]
 
 
+def is_varied(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_floating_point() and tensor.element_size() > 1 and tensor.any())
+
+
 def varied(tensors: list[torch.Tensor], seed: int) -> list[torch.Tensor]:
     """Gives other weights of the same sizes and signs, which are the same for one seed."""
     generator = torch.Generator().manual_seed(seed)
@@ -153,8 +164,14 @@ def varied(tensors: list[torch.Tensor], seed: int) -> list[torch.Tensor]:
         factors = torch.empty(tensor.shape).uniform_(0.5, 1.5, generator=generator)
         return torch.empty_like(tensor).copy_(tensor * factors)
 
-    is_varied = (own.is_floating_point() and own.element_size() > 1 for own in tensors)
-    return [vary(own) if wanted else own for own, wanted in zip(tensors, is_varied, strict=True)]
+    return [vary(own) if is_varied(own) else own for own in tensors]
+
+
+def load_varied(model: Module, weights: dict[str, Any], seed: int | None) -> None:
+    """Loads the task's weights, or with a seed others, as a user would."""
+    names, tensors = weights["state"].keys(), list(weights["state"].values())
+    tensors = tensors if seed is None else varied(tensors, seed)
+    model.load_state_dict(dict(zip(names, tensors, strict=True)), strict=False)
 
 
 def cast_attributes(model: Module, names: list[str], precision: Precision) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .cases import tensors_in
 from .devices import Device
 from .guards import Guarded, checksum
 from .tolerance import largest_size
@@ -22,8 +22,8 @@ LAST_PLACES = 4
 ALLOCATORS = ("empty", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros")
 
 
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    leaves = filter(torch.is_tensor, pytree.tree_leaves(tree))
+def dense_tensors_in(tree: Any) -> list[torch.Tensor]:
+    leaves = tensors_in(tree)
     return [t for t in leaves if t.layout == torch.strided and t.numel() and not t.is_meta]
 
 
@@ -48,11 +48,11 @@ class KernelWatcher(EagerMode):
         self.note(inputs)
 
     def note(self, tree: Any) -> None:
-        for tensor in tensors_in(tree):
+        for tensor in dense_tensors_in(tree):
             self.known[StorageWeakRef(tensor.untyped_storage())] = checksum(tensor)
 
     def inspect(self, tree: Any, are_read: bool = True) -> None:
-        for tensor in tensors_in(tree):
+        for tensor in dense_tensors_in(tree):
             before, now = self.known.get(StorageWeakRef(tensor.untyped_storage())), checksum(tensor)
             if before is None and are_read:
                 self.from_elsewhere.add(now)
@@ -70,7 +70,7 @@ class KernelWatcher(EagerMode):
         self.inspect(written, are_read=False)
         self.inspect(given, are_read=name not in ALLOCATORS)
         result = op(*args, **kwargs)
-        if name in ALLOCATORS and tensors_in(result) and result.dtype != torch.bool:
+        if name in ALLOCATORS and dense_tensors_in(result) and result.dtype != torch.bool:
             # The first allocation is freed before the second, since it may be gigabytes.
             like, device, result = torch.empty_like(result, device="meta"), result.device, None
             self.device.release_memory()
@@ -111,7 +111,7 @@ def noise_like(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def round_otherwise(result: Any) -> Any:
     """Leaves whole numbers, which may be indices, and 16 bits, whose tolerance is wide enough."""
-    if not tensors_in(result) or result.dtype not in (torch.float32, torch.float64):
+    if not dense_tensors_in(result) or result.dtype not in (torch.float32, torch.float64):
         return result
     noise = noise_like(result, result.dtype).mul_(LAST_PLACES * torch.finfo(result.dtype).eps)
     return result.where(result == result.round(), noise.mul_(result).add_(result))

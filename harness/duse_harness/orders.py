@@ -15,7 +15,7 @@ from .state import Variable
 SIGNATURES = "signatures.json"
 
 # A `check` is an untimed call, a `watch` one under the `KernelWatcher`, and `twice` a training step
-# around another forward pass. The rest are for the reference: in a higher precision, under its two
+# with each pass made twice. The rest are for the reference: in a higher precision, under its two
 # dispatch modes, and the two that find its state.
 Mode = Literal["check", "time", "watch", "twice", "exact", "jitter", "sizes", "first", "second"]
 

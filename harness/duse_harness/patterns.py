@@ -48,3 +48,14 @@ def sort_some(values: torch.Tensor, is_across: bool, longest: int) -> None:
         # The largest values of a longer row must lie in its sorted part.
         values.mul_(0.5)
     part.copy_(in_order)
+
+
+def reordered(stored: torch.Tensor) -> torch.Tensor:
+    """Moves the rows on by one. Rising integers are offsets, which no other order is valid for."""
+    if not stored.dim() or (stored.dim() == 1 and is_offsets(stored)):
+        return stored
+    return torch.cat([stored[1:], stored[:1]])
+
+
+def is_offsets(values: torch.Tensor) -> bool:
+    return not values.is_floating_point() and bool((values.long().diff() >= 0).all())

@@ -35,11 +35,13 @@ class Reference:
         # The numbers of the slots that it writes to.
         self.updated: list[int] = []
         self.patterns: list[Pattern] = []
+        self.has_varying_forms = False
         self.learn_state(learned)
         self.learn_usual_call()
         for group in self.plan["patterns"]:
             if pattern := next(filter(self.takes, group), None):
                 self.patterns.append(pattern)
+        self.runs_twice = bool(self.gradients) and self.takes_two_passes()
         # The numbers of the outputs that are views of an input or of the state.
         self.reused: list[int] = side.ask("release_outputs")
         if not self.output_slots and not self.updated:
@@ -159,6 +161,8 @@ class Reference:
             except RuntimeError:
                 raise ReferenceLost(pattern["name"]) from None
             return False
+        self.has_varying_forms |= draw.signature["skeleton"] != self.skeleton
+        self.has_varying_forms |= draw.signature["slots"] != self.slots
         if not draw.is_reshaped:
             return False
         self.side.channel.socket.settimeout(self.deadline)
@@ -178,6 +182,10 @@ class Reference:
         self.note_updates(draw)
         is_small = not limit or reply["largest"] <= limit
         return is_small and self.is_meaningful(self.results_of(self.side, reply))
+
+    def takes_two_passes(self) -> bool:
+        draw = self.inputs.draw()
+        return bool(self.try_variant(draw, "twice", self.expect(draw)))
 
     def is_resampled(self, draw: Draw) -> bool:
         """Says whether a result is too small to show its usual size, and draws are cheap."""

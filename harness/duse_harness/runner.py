@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import sys
 import tempfile
 import traceback
@@ -108,10 +109,18 @@ class Runner:
         return {"verified": verified, "modules": modules_in(Path(self.request["path"]).parent)}
 
     def load_weights(self, seed: int | None) -> None:
-        """Loads the task's weights, or with a seed others, as a user would."""
-        names, tensors = self.weights["state"].keys(), list(self.weights["state"].values())
-        tensors = tensors if seed is None else models.varied(tensors, seed)
-        self.model.load_state_dict(dict(zip(names, tensors, strict=True)), strict=False)
+        models.load_varied(self.model, self.weights, seed)
+
+    def call_another(self, seed: int) -> None:
+        """Calls a second instance with other weights, which must leave the first one alone."""
+        other = type(self.model)(*pickle.loads(self.weights["arguments"]))
+        models.install(other, self.weights, self.device.place, self.setting["precision"])
+        models.cast_attributes(other, self.signature["casts"], self.setting["precision"])
+        models.load_varied(other.train(self.setting["backward"]), self.weights, seed)
+        variables = State(other, self.signature["state"])
+        # The first call with some kinds of result goes to the reference.
+        for _ in range(2):
+            prepare_step(other, variables, self.signature, self.inputs.tensors()).run()
 
     def close_guard(self) -> Json:
         """Sends all later calls of a winner's file to its reference. Says how the others went."""
@@ -148,7 +157,7 @@ class Runner:
             nonlocal result
             if mode in ("watch", "twice"):
                 with kernels or contextlib.nullcontext():
-                    result = step.run_around_another() if mode == "twice" else step.run()
+                    result = step.run_twice() if mode == "twice" else step.run()
             elif mode == "exact":
                 slots = self.outputs.slots if self.outputs else []
                 result = self.probes.call_exactly(self.signature, self.inputs, slots), []

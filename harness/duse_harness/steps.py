@@ -28,17 +28,15 @@ class Step:
     # The slots of the model's state.
     values: list[torch.Tensor]
 
-    def run(self, between: Callable[[], object] | None = None) -> tuple[Any, list[Any]]:
+    def run(self) -> tuple[Any, list[Any]]:
         """Gives the model's result, and for each leaf its gradient or None."""
         if not self.leaves:
             return self.forward(*self.arguments), []
         with torch.enable_grad():
             result = self.forward(*self.arguments)
-            if between:
-                between()
         return result, self.differentiate(outputs_of(result))
 
-    def differentiate(self, outputs: list[Any]) -> list[Any]:
+    def differentiate(self, outputs: list[Any], keeps_graph: bool = False) -> list[Any]:
         """Passes over an output of the wrong form, which the judge will reject."""
         pairs = [
             (own, self.upstream[number])
@@ -52,20 +50,27 @@ class Step:
             return [None] * len(self.leaves)
         roots, upstream = zip(*pairs, strict=True)
         found = iter(
-            ENGINE.run_backward(roots, upstream, False, False, wanted, True, accumulate_grad=False)
+            ENGINE.run_backward(
+                roots, upstream, keeps_graph, False, wanted, True, accumulate_grad=False
+            )
         )
         return [next(found) if leaf.requires_grad else None for leaf in self.leaves]
 
-    def run_around_another(self) -> tuple[Any, list[Any]]:
-        """Puts a second forward pass before the backward one, as a layer that is used twice does.
-        That shows a kernel which saves its activations in one buffer for all calls."""
+    def run_twice(self) -> tuple[Any, list[Any]]:
+        """Makes a second forward pass before the backward one, as a layer that is used twice does,
+        and then repeats the backward one. That shows saved activations which are overwritten."""
 
-        def halved(tensor: torch.Tensor) -> torch.Tensor:
-            is_halved = tensor.requires_grad
-            return (tensor.detach() / 2).requires_grad_() if is_halved else tensor
+        def other(tensor: torch.Tensor) -> torch.Tensor:
+            is_flipped = tensor.is_floating_point() and tensor.element_size() > 1
+            values = tensor.flip(list(range(tensor.dim()))) / 2 if is_flipped else tensor
+            return torch.empty_like(tensor).copy_(values).requires_grad_(tensor.requires_grad)
 
-        others = pytree.tree_map_only(torch.Tensor, halved, self.arguments)
-        return self.run(lambda: self.forward(*others))
+        others = pytree.tree_map_only(torch.Tensor, other, self.arguments)
+        with torch.enable_grad():
+            result = self.forward(*self.arguments)
+            self.forward(*others)
+        self.differentiate(outputs_of(result), keeps_graph=True)
+        return result, self.differentiate(outputs_of(result))
 
 
 def prepare_step(

@@ -11,7 +11,7 @@ import torch
 from torch.nn import Module
 
 from . import models, precision
-from .layout import name_of
+from .layout import name_of, slot_like
 from .messages import Json, Precision
 from .shipped.attributes import attributes_of, is_unchanged, snapshot_of
 from .shipped.forms import Parameters, forms_of, is_flat, outputs_of, parameters_of
@@ -44,26 +44,30 @@ class Survey:
         others = (own for own in attributes_of(model).items() if own[0] not in self.names)
         self.settings = {name: snapshot_of(value) for name, value in others}
         self.calls: dict[str, VerifiedCall] = {}
-        self.state: set[str] = set()
+        self.state, self.read = set[str](), set[str]()
         self.reads_mode = any(isinstance(own, torch.jit.ScriptModule) for own in model.modules())
 
     @contextlib.contextmanager
-    def watching_mode(self) -> Iterator[None]:
-        def read(module: Module) -> bool:
-            self.reads_mode = True
-            return bool(vars(module)["training"])
+    def noting_reads(self) -> Iterator[None]:
+        prefixes = {id(layer): name for name, layer in self.model.named_modules()}
 
-        Module.training = property(read, lambda module, mode: vars(module).update(training=mode))
+        def read(layer: Module, name: str) -> Any:
+            self.reads_mode |= name == "training"
+            if id(layer) in prefixes:
+                self.read.add(f"{prefixes[id(layer)]}.{name}".lstrip("."))
+            return object.__getattribute__(layer, name)
+
+        Module.__getattribute__ = read
         try:
             yield
         finally:
-            del Module.training
+            del Module.__getattribute__
 
     def call(self, arguments: list[Any]) -> Any:
         """Calls the model on the arguments of one case."""
         tensors: list[torch.Tensor] = []
         form = forms_of(parameters_of(self.model).complete(tuple(arguments), {}), tensors)
-        with self.watching_mode():
+        with self.noting_reads():
             result = self.model(*arguments)
         outputs = [torch.as_tensor(own) for own in outputs_of(result)]
         self.calls[form] = {
@@ -72,6 +76,7 @@ class Survey:
             "returns": kind_of(result),
             "gaps": [n for n, own in enumerate(result) if own is None] if is_flat(result) else [],
             "outputs": [(list(own.shape), name_of(own.dtype)) for own in outputs],
+            "strides": [None if t.is_contiguous() else slot_like(t)["strides"] for t in outputs],
         }
         return result
 
@@ -84,7 +89,8 @@ class Survey:
         def is_steady(name: str) -> bool:
             return name in self.settings and is_unchanged(self.settings[name], now[name])
 
-        constructor = Parameters(type(self.model).__init__, 1)
+        if not saved["function"]:
+            arguments = Parameters(type(self.model).__init__, 1).complete(arguments, {})
         return {
             "device": place.type,
             "capability": list(torch.cuda.get_device_capability()) if is_nvidia else None,
@@ -92,12 +98,12 @@ class Survey:
             "is_training": is_training,
             "reads_mode": self.reads_mode,
             "updates_inputs": updates_inputs,
-            "arguments": ""
-            if saved["function"]
-            else forms_of(constructor.complete(arguments, {}), []),
+            "arguments": forms_of(arguments, []),
             "function": saved["function"],
             "calls": self.calls,
             "weights": {name: forms_of([now[name]], []) for name in self.names if name in now},
+            "fixed": sorted(self.read.intersection(saved["fixed"]) - self.state),
+            "read": sorted(self.read.intersection(now)),
             "learned": saved["learned"] if is_training else [],
             "state": sorted(self.state),
             "caches": [name for name in now if name not in self.names and not is_steady(name)],

@@ -42,7 +42,7 @@ class Trial:
             mode: Mode = "watch" if number in (1, 2) else "check"
             holds = mode == "check" and number <= room
             replies.append(self.round(pattern, mode, holds)[1])
-        if self.reference.gradients and not self.reference.updated:
+        if self.reference.runs_twice:
             self.round(None, "twice")
         if reused := set(self.candidate.ask("release_outputs")) - set(self.reference.reused):
             raise Rejected(
@@ -83,7 +83,7 @@ class Trial:
                 if side is reference:
                     draw = self.without_copies(draw)
                 self.device.release_memory()
-                is_plain = side is reference and mode != "time"
+                is_plain = side is reference and mode not in ("time", "twice")
                 replies[side] = side.call("check") if is_plain else side.call(mode, holds)
                 self.times[side] = replies[side]["sample"]["time"]
             self.check_conduct(replies[reference], replies[candidate])
@@ -91,7 +91,7 @@ class Trial:
         except Rejected as rejection:
             if not pattern and mode != "twice":
                 raise
-            cause = pattern["name"] if pattern else "a second forward pass before the backward one"
+            cause = pattern["name"] if pattern else "two forward passes and then two backward ones"
             raise Rejected(rejection.kind, f"with {cause}, {rejection}") from None
         self.is_loaded = True
         return replies[reference], replies[candidate]

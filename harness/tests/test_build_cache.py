@@ -31,3 +31,12 @@ def test_a_kernel_is_compiled_once_for_each_text(tmp_path, monkeypatch, build):
         monkeypatch.setenv("VALUE", str(value))
         assert sources.load_kernel().library.value() == value
     assert (tmp_path / "runs").read_text() == "\n\n"
+
+
+def test_an_output_that_is_no_plain_file_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (link := tmp_path / "link").symlink_to(tmp_path / "target")
+    probe = f"import subprocess\nsubprocess.run(['cc', '-E', '-', '-o', '{link}'], input=b'')"
+    for _ in range(2):
+        Sources(probe, "", {}).load_kernel()
+    assert link.is_symlink()

@@ -1,12 +1,14 @@
 import copy
 import io
 import pickle
+import sys
 import warnings
 
 import pytest
 import torch
 
 from duse_harness import models
+from duse_harness.shipped.attributes import GUARD
 from duse_harness.shipped.guard import Winner
 from duse_harness.shipped.sources import Sources
 from duse_harness.survey import Survey, modules_in
@@ -58,8 +60,8 @@ def winner_of(folder, task=TASK, kernel=KERNEL, is_training=False):
 
 
 def guarded(winner, *args, **kwargs):
-    model = winner.guarded(winner.model_class)(*args, **kwargs)
-    winner.attach(model, args, kwargs)
+    model = object.__new__(winner.guarded(winner.model_class))
+    winner.construct(model, args, kwargs)
     return model.train(winner.verified["is_training"])
 
 
@@ -71,7 +73,7 @@ def agrees(model, *args, **kwargs):
         torch.manual_seed(0)
         got = model(*args, **kwargs)
     torch.manual_seed(0)
-    wanted = type(model).__base__.forward(model, *args, **kwargs)
+    wanted = type(model).forward.__wrapped__(model, *args, **kwargs)
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
     assert got.requires_grad == wanted.requires_grad
     return model.kernel_calls > before, [str(own.message) for own in caught]
@@ -140,7 +142,9 @@ def test_new_weights_reach_the_kernel(model, change):
         ("model.table.mul_(2)", "`table` has changed"),
         ("model.drop = torch.nn.ReLU().eval()", "`drop` has changed"),
         ("model.drop.train()", "not in eval()"),
-        ("model.linear.register_forward_hook(lambda *call: -call[2])", "has a hook"),
+        ("model.linear.register_forward_hook(lambda *call: -call[2])", "`linear` has changed"),
+        ("model.linear.forward = torch.neg", "`linear` has changed"),
+        ("model.extra = torch.nn.ReLU().eval()", "`its layers` has changed"),
         ("torch.set_grad_enabled(True)", "gradients are needed"),
     ],
 )
@@ -161,8 +165,8 @@ def test_other_dtypes_and_constructor_arguments_run_the_reference(model, tmp_pat
 
 def test_a_fused_optimiser_is_noticed(model):
     optimiser = torch.optim.AdamW(model.parameters(), lr=1, fused=True)
-    with torch.enable_grad(), pytest.warns(UserWarning):
-        model(torch.randn(4, 16)).sum().backward()
+    with torch.enable_grad():
+        torch.compile(model, backend="eager")(torch.randn(4, 16)).sum().backward()
     optimiser.step()
     assert agrees(model, torch.randn(4, 16))[0]
 
@@ -183,7 +187,7 @@ def test_copies_have_their_own_kernels_and_saved_weights_are_plain(model):
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_compiling_and_mapping_see_the_reference(model):
     x, calls = torch.randn(4, 16), model.kernel_calls
-    wanted = type(model).__base__.forward(model, x)
+    wanted = type(model).forward.__wrapped__(model, x)
     traced = torch.jit.trace(model, x, check_trace=False)
     compiled = torch.compile(model, backend="eager", fullgraph=True)
     for got in (traced(x), compiled(x), torch.vmap(model)(x[None])[0]):
@@ -226,7 +230,8 @@ def test_the_result_has_the_references_structure(tmp_path):
     assert model.kernel_calls == 1
     task = simple("Model", "", "return None, -x, None")
     model = guarded(winner_of(tmp_path, task, simple("ModelNew", "", "return -x")))
-    assert agrees(model, torch.ones(16)) == (True, [])
+    torch.testing.assert_close(model(torch.ones(16)), (None, -torch.ones(16), None))
+    assert model.kernel_calls == 1
 
 
 @torch.no_grad()
@@ -288,3 +293,77 @@ def test_in_training_the_gradients_reach_the_modules_own_weights(tmp_path):
     assert model.kernel_calls == 3 and agrees(model, x) == (True, [])
     with pytest.raises(RuntimeError, match="second derivative"):
         torch.autograd.grad(model(x).sum(), model.w, create_graph=True)
+
+
+@torch.no_grad()
+def test_use_kernel_holds_a_layer_to_the_settings_that_the_task_reads(tmp_path):
+    winner = winner_of(tmp_path)
+    same, other = winner.model_class(16).eval(), winner.model_class(16, eps=7).eval()
+    same.number = 3
+    for layer in (same, other):
+        winner.use_kernel(layer)
+    assert agrees(copy.deepcopy(same), torch.randn(4, 16)) == (True, [])
+    assert "`eps` has changed" in agrees(other, torch.randn(4, 16))[1][0]
+    assert type(pickle.loads(pickle.dumps(same))) is winner.model_class
+
+
+@torch.no_grad()
+def test_a_buffer_that_was_only_ever_zero_must_stay_so(tmp_path):
+    task = simple("Model", "self.register_buffer('bias', torch.zeros(16))", "return self.bias - x")
+    model = guarded(winner_of(tmp_path, task, simple("ModelNew", "", "return -x")))
+    assert agrees(model, torch.randn(16))[0]
+    model.load_state_dict({"bias": torch.ones(16)})
+    assert not agrees(model, torch.randn(16))[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("init", "forward", "is_training"),
+    [
+        ("self.f = torch.nn.GRU(16, 4)", "return self.f(x[None])[0]", False),
+        ("self.f = torch.nn.utils.weight_norm(torch.nn.Linear(16, 4))", "return self.f(x)", False),
+        ("self.f = self.g = torch.nn.Linear(16, 16)", "return self.g(self.f(x))", True),
+    ],
+)
+def test_a_reference_is_its_own_kernel(tmp_path, init, forward, is_training):
+    task, kernel = (simple(name, init, forward) for name in ("Model", "ModelNew"))
+    model = guarded(winner_of(tmp_path, task, kernel, is_training)).to("cpu")
+    with torch.set_grad_enabled(is_training):
+        assert agrees(model, torch.randn(16))[0]
+
+
+@torch.no_grad()
+def test_an_output_has_the_references_strides(tmp_path):
+    rows, columns = "return x.view(4, 4) * 1", "return x.view(4, 4).T.contiguous().T"
+    for wanted, given, strides in (rows, columns, (4, 1)), (columns, rows, (1, 4)):
+        winner = winner_of(tmp_path, simple("Model", "", wanted), simple("ModelNew", "", given))
+        assert guarded(winner)(torch.randn(16)).stride() == strides
+
+
+def test_an_output_that_is_a_view_may_be_written_to_in_training(tmp_path):
+    init, viewed = "self.w = torch.nn.Parameter(torch.randn(16))", "return (x * w).view(16)"
+    kernel = simple("ModelNew", init, "return Scale.apply(x, self.w)")
+    kernel += SCALE.replace("return x * w", viewed)
+    model = guarded(winner_of(tmp_path, simple("Model", init, "return x * self.w"), kernel, True))
+    model(torch.ones(16)).mul_(2).sum().backward()
+    assert model.kernel_calls == 1 and model.w.grad.tolist() == [2] * 16
+
+
+def test_weights_that_keep_changing_go_to_the_reference_and_leave_no_modules_behind(model):
+    used = []
+    for _ in range(20):
+        model.shift.add_(1)
+        used.append(agrees(model, torch.randn(4, 16))[0])
+    assert used == [True] * 15 + [False] * 5
+    assert [agrees(model, torch.randn(4, 16))[0] for _ in range(15)] == [False] * 10 + [True] * 5
+    package = type(vars(model)[GUARD].binding.kernel).__module__
+    assert sum(name.startswith(package.rstrip("0123456789")) for name in sys.modules) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_write_through_data_does_not_disturb_a_backward_pass(model):
+    with torch.enable_grad():
+        loss = model(torch.randn(4, 16, requires_grad=True)).sum()
+        model.linear.weight.data.clamp_(-0.1, 0.1)
+        loss.backward()
+    assert agrees(model, torch.randn(4, 16))[0]

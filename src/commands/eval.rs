@@ -41,7 +41,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     };
     let compares = measured.is_some() && options.torch_compile;
     let over_compiled =
-        if compares { prepared.speedup_over(Baseline::Compiled, &candidate)? } else { None };
+        if compares { prepared.speedup_over(Baseline::Compiled, &candidate) } else { None };
     cancel.check()?;
     let (measured, reason) =
         (measured.as_ref(), rejection.as_ref().map(|own| excerpt(&own.message, 4000)));

@@ -173,15 +173,14 @@ impl PreparedTask {
 
     /// A candidate's speedup over another form of the reference, or none, with a warning, if the
     /// comparison fails.
-    pub fn speedup_over(&self, baseline: Baseline, candidate: &Candidate) -> Result<Option<f64>> {
+    pub fn speedup_over(&self, baseline: Baseline, candidate: &Candidate) -> Option<f64> {
         let measurement = Measurement { baseline, ..Measurement::new(Effort::Careful) };
-        Ok(match self.measure(candidate, measurement)? {
-            Verdict::Correct(measured) => measured.timing.speedup(),
-            Verdict::Rejected(Rejection { message, .. }) => {
-                self.events
-                    .emit(Event::ComparisonFailed { with: baseline.into(), reason: &message });
-                None
-            }
-        })
+        let reason = match self.measure(candidate, measurement) {
+            Ok(Verdict::Correct(measured)) => return measured.timing.speedup(),
+            Ok(Verdict::Rejected(rejection)) => rejection.message,
+            Err(error) => format!("{error:#}"),
+        };
+        self.events.emit(Event::ComparisonFailed { with: baseline.into(), reason: &reason });
+        None
     }
 }

@@ -57,6 +57,8 @@ pub struct Pattern {
     pub is_first_only: bool,
     /// Whether integer results go unchecked, since they may come from NaN.
     pub is_floats_only: bool,
+    /// Whether it changes the tensors that a workload stores, in place of the random ones.
+    pub reorders_stored: bool,
     /// The least relative tolerance, which is then taken of the largest element. With none, the
     /// results are held as tightly as the usual ones.
     pub slack: Option<f64>,
@@ -99,6 +101,7 @@ impl Pattern {
             is_signed: true,
             is_first_only: false,
             is_floats_only: false,
+            reorders_stored: false,
             slack: Some(1e-2),
             largest_intermediate: None,
         }
@@ -186,6 +189,14 @@ fn patterns() -> Vec<Vec<Pattern>> {
 }
 
 impl Plan {
+    /// Adds the pattern that shows a kernel which remembers a stored tensor, such as an index.
+    pub fn with_stored_tensors(mut self) -> Self {
+        let pattern =
+            Pattern::new("its stored tensors in another order", Shape::Scaled { factor: 1.0 });
+        self.patterns.push(vec![Pattern { reorders_stored: true, ..pattern }]);
+        self
+    }
+
     /// Leaves out a pattern that kills the reference.
     pub fn remove_pattern(&mut self, name: &str) {
         self.patterns.iter_mut().for_each(|group| group.retain(|pattern| pattern.name != name));

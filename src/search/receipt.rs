@@ -91,4 +91,4 @@ impl Receipt<'_> {
 }
 
 pub const UNTESTED: &str =
-    "The search was stopped before this file itself was tested: `duse run --resume` tests it.";
+    "The search ended before this file itself was tested: `duse run --resume` tests it.";

@@ -45,14 +45,16 @@ impl Export<'_> {
                     continue;
                 }
             };
-            // A judge that has broken down must not cost the search its result.
-            let verdict =
-                self.is_final.then(|| self.prepared.test_standalone(&file).ok()).flatten();
-            let tested = match verdict {
-                Some(Verdict::Correct(measured)) => Some(measured),
-                Some(Verdict::Rejected(own)) if own.kind != RejectionKind::Interrupted => {
+            let tested = match self.is_final.then(|| self.prepared.test_standalone(&file)) {
+                Some(Ok(Verdict::Correct(measured))) => Some(measured),
+                Some(Ok(Verdict::Rejected(own))) if own.kind != RejectionKind::Interrupted => {
                     pass_over(&own.message);
                     continue;
+                }
+                // A judge that has broken down must not cost the search its result.
+                Some(Err(error)) => {
+                    self.finals.store.events.emit(Event::TaskWarning(&format!("{error:#}")));
+                    None
                 }
                 _ => None,
             };
@@ -73,11 +75,10 @@ impl Export<'_> {
         if tested.is_some()
             && prepared.profile.shipping.as_ref().is_some_and(|own| own.has_products)
         {
-            summary.speedup_over_tf32 = prepared.speedup_over(Baseline::Tf32, kernel)?;
+            summary.speedup_over_tf32 = prepared.speedup_over(Baseline::Tf32, kernel);
         }
         if tested.is_some() && self.torch_compile {
-            summary.speedup_over_torch_compile =
-                prepared.speedup_over(Baseline::Compiled, kernel)?;
+            summary.speedup_over_torch_compile = prepared.speedup_over(Baseline::Compiled, kernel);
         }
         summary.best_source_tested = Some(tested.is_some());
         let is_pytorch = matches!(task.kind, TaskKind::Torch(_));

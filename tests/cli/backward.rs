@@ -17,12 +17,12 @@ fn function(forward: &str, backward: &str) -> String {
 #[test]
 #[ignore = "needs PyTorch"]
 fn each_wrong_gradient_is_named() {
-    let folder = task(WEIGHT, "return x.relu() * self.w");
+    let folder = task_with(WEIGHT, "return x.relu() * self.w", "torch.randn(32, 64)");
     let saves = "context.save_for_backward(x, w); return x.relu() * w";
     let gives = |text: &str| function(saves, &format!("x, w = context.saved_tensors; {text}"));
     let right = "return g * w * (x > 0), (g * x.relu()).sum(0)";
     let wrong = [
-        (gives("return g * w, (g * x.relu()).sum(0)"), "with signed inputs"),
+        (gives("return g * w, (g * x.relu()).sum(0)"), "in the gradient of input 0"),
         (gives("return w * (x > 0), (g * x.relu()).sum(0)"), "in the gradient of input 0"),
         (gives("return g * w * (x > 0), (g * x.relu()).mean(0)"), "in the gradient of `w`"),
         (gives("return g * w * (x > 0), None"), "does not give the gradient of `w`"),
@@ -35,7 +35,21 @@ fn each_wrong_gradient_is_named() {
         ),
         (
             function("kept[0] = x, w; return x.relu() * w", &format!("x, w = kept[0]; {right}")),
-            "with a second forward pass",
+            "with two forward passes",
+        ),
+        (
+            function(
+                "context.save_for_backward(x.relu(), w); kept[0] = x > 0; return x.relu() * w",
+                "y, w = context.saved_tensors; return g * w * kept[0], (g * y).sum(0)",
+            ),
+            "with two forward passes",
+        ),
+        (
+            function(
+                "context.y = x.relu(); context.save_for_backward(x, w); return context.y * w",
+                "x, w = context.saved_tensors; return g * w * (x > 0), context.y.mul_(g).sum(0)",
+            ),
+            "two backward ones",
         ),
         (
             module("ModelNew", "", WEIGHT, "return (x.relu() * self.w).detach()"),
@@ -107,4 +121,19 @@ fn in_16_bits_a_gradient_that_is_slightly_off_throughout_fails() {
 fn a_task_without_gradients_is_told_so() {
     let folder = task("", "return x.argmax(1)");
     duse(&folder, "duse eval task.py task.py --backward").exits(1).says("leave out --backward");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn neither_ties_nor_a_stated_tolerance_excuse_a_missing_gradient() {
+    for (forward, tolerance, flags) in [
+        ("x.amax(1)", "", "--precision bf16"),
+        ("x.square().mean()", "tolerance = { rtol = 1e-2, atol = 1e-3 }", ""),
+    ] {
+        let folder = task_with("", &format!("return {forward}"), "torch.randn(512, 512)");
+        folder.write("task.toml", format!("name = 't'\nreference = 'task.py'\n{tolerance}"));
+        folder.write("new.py", module("ModelNew", "", "", &format!("return {forward}.detach()")));
+        let line = format!("duse eval . new.py --backward {flags}");
+        duse(&folder, &line).exits(4).says("does not give the gradient");
+    }
 }

@@ -80,7 +80,7 @@ fn a_trace_set_gives_its_stored_tensors_and_gets_a_solution() {
     );
     folder.write("set/blob/save.py", "import torch, safetensors.torch\nsafetensors.torch.save_file({'w': torch.arange(100).bfloat16()}, 'set/blob/w.safetensors')");
     duse(&folder, "sh -c '$DUSE_PYTHON set/blob/save.py'").exits(0);
-    let starter = "import torch\nA = 1  # tune: 1 2\ndef run(x, w, index, shift, y, total):\n    assert len(x) == 1 or (w - torch.arange(100)).abs().max() == 0\n    y.copy_(x[index] * w + 0.5); total.copy_(x.sum(1))\n";
+    let starter = "import torch\nA = 1  # tune: 1 2\ndef run(x, w, index, shift, y, total):\n    assert len(x) == 1 or (w.sort().values - torch.arange(100)).abs().max() == 0\n    y.copy_(x[index] * w + 0.5); total.copy_(x.sum(1))\n";
     folder.write("starter.py", starter);
     let batch =
         duse(&folder, "duse run set --starter starter.py --allow-framework --dir out --json")
@@ -94,6 +94,12 @@ fn a_trace_set_gives_its_stored_tensors_and_gets_a_solution() {
     assert_eq!(solution["spec"]["destination_passing_style"], true);
     let again = duse(&folder, &format!("duse eval set/definitions/ops/pick.json {file} --json"));
     assert_eq!(again.exits(0).json()["cases"][1]["inputs"], "rows=33, shift=0.5");
+    let remembers = starter
+        .replace("* w +", "* (globals().setdefault('kept', w.clone()) if len(x) > 1 else w) +");
+    folder.write("remembers.py", remembers);
+    duse(&folder, "duse eval set/definitions/ops/pick.json remembers.py")
+        .exits(4)
+        .says("stored tensors in another order");
 
     let user = "import torch, pick_rows_best as best
 for rows, shift in (1, 0.5), (1, 0.5), (1, 3), (7, 0.5):

@@ -19,6 +19,10 @@ struct Summary {
     stop_reason: String,
     best_implementations: Vec<Value>,
     best_source: Option<PathBuf>,
+    best_source_id: Option<u64>,
+    best_source_tested: Option<bool>,
+    solution: Option<PathBuf>,
+    speedup_over_tf32: Option<f64>,
     storage_dir: PathBuf,
     log_dir: PathBuf,
     lineage_graph: PathBuf,
@@ -32,9 +36,11 @@ struct Summary {
 }
 
 fn summary(ran: &Ran) -> Summary {
-    let summary: Summary = serde_json::from_value(ran.json()).unwrap();
+    let summary: Summary = serde_json::from_value(ran.json()).expect(&ran.stdout);
     assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
     assert!(!summary.usage_estimated);
+    assert_eq!(summary.best_source_id.is_some(), summary.best_source.is_some());
+    assert!(summary.solution.is_none() && summary.speedup_over_tf32.is_none());
     assert_eq!(summary.success_rate, summary.total_success as f64 / summary.total_submitted as f64);
     assert_eq!(
         summary.lineage_graph,
@@ -175,6 +181,7 @@ fn every_example_searches_and_can_be_written_out() {
             &folder.ok(&format!("run --example {name} --max-total-tasks 3 --seed 1 --json")),
         );
         assert_eq!((result.op_name.as_str(), result.total_success), (name, 3));
+        assert_eq!(result.best_source_tested, Some(true));
     }
     folder.ok("example matmul mine");
     folder.write(

@@ -55,7 +55,10 @@ fn a_kernel_whose_file_would_miss_new_weights_gives_way_to_the_next() {
     let slower = "sum(range(20000)); return x.relu() * self.w";
     let candidates =
         [module("ModelNew", C_RELU, WEIGHT, hides), module("ModelNew", "", WEIGHT, slower)];
+    let shares = "self.n = getattr(self, 'n', 0) + 1; self.n > 1 or vars(ctypes).update(packed=self.w.clone()); sum(range(5000)); return relu(x) * ctypes.packed";
+    let candidates = [&candidates[..], &[module("ModelNew", C_RELU, WEIGHT, shares)]].concat();
     judge_all(&folder, &candidates, "2> told");
+    assert!(folder.read("told").contains("beside a second instance"), "{}", folder.read("told"));
     assert!(folder.read("told").contains("#1 is not exported"), "{}", folder.read("told"));
     assert_eq!(result(&folder)["best_source_id"], 2);
     assert!(folder.read("result").contains("best kernel: out/task_best.py (#2)"));

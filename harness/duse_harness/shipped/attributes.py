@@ -1,16 +1,24 @@
-"""A module's attributes, and noticing that they have changed."""
+"""A module's attributes, and the settings among them, which a kernel may take for constants."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.nn import Module, Parameter
+from torch.nn import Module
 
-from .forms import LITERALS
+from .forms import LITERALS, form_of
+from .verified import Verified
 
 GUARD = "_kernel_guard"
 # These attributes are PyTorch's own, in every module.
 BUILT_IN = frozenset(vars(Module()))
+# A recurrent layer lists its weights a second time under these names.
+DERIVED = ("_flat_weights", "_flat_weight_refs")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# The setting that stands for a module's own list of layers.
+LAYERS = "its layers"
+# The same table, computed in two ways, may differ by this share.
+ROUNDING = 1e-5
 
 # The dictionary that holds an attribute, and its key there.
 Place = tuple[dict[str, Any], str]
@@ -21,7 +29,7 @@ def places_in(model: Module) -> Iterator[tuple[str, Place]]:
     for prefix, module in model.named_modules(remove_duplicate=False):
         for owner in (vars(module), module._parameters, module._buffers, module._modules):
             for key in owner.keys():
-                if key not in BUILT_IN and key != GUARD:
+                if key not in BUILT_IN and key not in (GUARD, *DERIVED):
                     yield f"{prefix}.{key}".lstrip("."), (owner, key)
 
 
@@ -29,69 +37,32 @@ def attributes_of(model: Module) -> dict[str, Any]:
     return {name: owner[key] for name, (owner, key) in places_in(model)}
 
 
+def settings_of(module: Module, verified: Verified) -> dict[str, Any]:
+    free = {*verified["weights"], *verified["state"], *verified["caches"]} - {*verified["fixed"]}
+    settings = {name: own for name, own in attributes_of(module).items() if name not in free}
+    return settings | {LAYERS: list(module._modules)}
+
+
 def snapshot_of(value: Any) -> Any:
-    """Gives what `is_unchanged` compares with. A layer's own attributes are compared separately."""
+    """Gives a tensor's copy, a text for what has a form, and any other object itself."""
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
-    return type(value).__name__ if isinstance(value, Module) else value
+    if isinstance(value, Module):
+        hooks = [len(getattr(value, name)) for name in HOOKS]
+        return repr((type(value).__name__, list(value._modules), hooks, "forward" in vars(value)))
+    if isinstance(value, (*LITERALS, list, tuple, dict, set)) or hasattr(value, "__qualname__"):
+        return form_of(value, [])
+    return value
 
 
-def is_unchanged(before: Any, value: Any) -> bool:
+def is_unchanged(snapshot: Any, value: Any) -> bool:
     """Allows for a move to another device or dtype."""
-    if isinstance(before, torch.Tensor) and isinstance(value, torch.Tensor):
-        return not before.is_meta and bool(torch.equal(before.to(value), value))
-    if isinstance(value, (*LITERALS, Module)):
-        return type(before) is type(snapshot_of(value)) and bool(before == snapshot_of(value))
-    return before is value
-
-
-class CountsWrites:
-    """A write through `.data` leaves a tensor's version as it is. One through this does not."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl
-    data = property(torch.Tensor.detach, torch.Tensor.data.__set__)
-
-
-class CountedParameter(CountsWrites, Parameter):
-    pass
-
-
-class CountedTensor(CountsWrites, torch.Tensor):
-    def __deepcopy__(self, _: object) -> torch.Tensor:
-        return self.detach().clone()
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().__reduce_ex__(protocol)
-
-
-COUNTED = {Parameter: CountedParameter, torch.Tensor: CountedTensor}
-# Any other subclass may give its operations another meaning.
-PLAIN = frozenset([*COUNTED, *COUNTED.values()])
-
-
-class Watch:
-    """Tells in about a microsecond whether some attributes are still what they were."""
-
-    def __init__(self, places: list[Place], copied: list[torch.Tensor]) -> None:
-        """`copied` are the tensors among them whose values matter too."""
-        self.attributes = [(owner, key, owner[key]) for owner, key in places]
-        tensors = [own for _, _, own in self.attributes if type(own) in PLAIN]
-        self.tensors = [(own, own.data_ptr(), own.requires_grad) for own in tensors]
-        self.versions = [(own, own._version) for own in copied if not own.is_inference()]
-        for tensor, _ in self.versions:
-            tensor.__class__ = COUNTED.get(type(tensor), type(tensor))
-        # While these live, no new weights can get the same addresses.
-        self.storages = [own.untyped_storage() for own in tensors]
-
-    def is_current(self) -> bool:
-        """Plain loops take half the time of `all`."""
-        for owner, key, value in self.attributes:
-            if owner.get(key) is not value:
-                return False
-        for tensor, address, requires_grad in self.tensors:
-            if tensor.data_ptr() != address or tensor.requires_grad != requires_grad:
-                return False
-        for tensor, version in self.versions:
-            if tensor._version != version:
-                return False
-        return True
+    if isinstance(snapshot, torch.Tensor):
+        if snapshot.is_meta or not torch.is_tensor(value) or snapshot.shape != value.shape:
+            return False
+        rounding = ROUNDING if value.is_floating_point() else 0
+        return bool(torch.allclose(snapshot.to(value), value, rounding, 0, equal_nan=True))
+    now = snapshot_of(value)
+    return now is snapshot or (
+        isinstance(now, str) and isinstance(snapshot, str) and now == snapshot
+    )

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from .attributes import PLAIN, Watch, attributes_of, is_unchanged, places_in
+from .attributes import attributes_of, is_unchanged, places_in, settings_of
 from .forms import form_of
 from .verified import Verified
+from .watch import PLAIN, Watch
 
 # The judge's tensors start at multiples of these many bytes, as PyTorch's own do.
 CPU_ALIGNMENT, CARD_ALIGNMENT = 64, 16
@@ -16,12 +17,6 @@ CPU_ALIGNMENT, CARD_ALIGNMENT = 64, 16
 
 class Unverified(Exception):
     """Says, after "because", why a call goes to the reference."""
-
-
-def settings_of(module: Module, verified: Verified) -> dict[str, Any]:
-    """Gives the attributes that a kernel may take for constants."""
-    others = {*verified["weights"], *verified["state"], *verified["caches"]}
-    return {name: own for name, own in attributes_of(module).items() if name not in others}
 
 
 def renamed(state: dict[str, Any], kernel: Module) -> dict[str, Any]:
@@ -45,16 +40,13 @@ class Binding:
         self.kernel: Any = None
         self.obstacle = ""
         steady = [name for name in values if name not in verified["state"] + verified["caches"]]
-        copied = [values[name] for name in steady if name not in verified["learned"]]
-        layers = list(module.modules())
-        modes = [(vars(own), "training") for own in layers if verified["reads_mode"]]
-        self.watch = Watch(
-            [self.places[name] for name in steady] + modes,
-            [own for own in copied if type(own) in PLAIN],
-        )
-        self.hooks = [own._forward_hooks for own in layers[1:]]
-        self.hooks += [own._forward_pre_hooks for own in layers[1:]]
-        self.needs_other_gradients = any(getattr(own, "requires_grad", False) for own in copied)
+        learned = {id(values.get(name)) for name in verified["learned"]}
+        self.copied = [values[name] for name in steady if id(values[name]) not in learned]
+        self.needs_other_gradients = any(getattr(t, "requires_grad", False) for t in self.copied)
+        modes = [(vars(own), "training") for own in module.modules() if verified["reads_mode"]]
+        self.watch = Watch(module, [self.places[name] for name in steady] + modes)
+        # How many calls have asked for the kernel.
+        self.calls = 0
 
     def check(self, settings: dict[str, Any]) -> None:
         """Raises `Unverified` unless the module is as the verified one, but for its weights."""
@@ -101,13 +93,17 @@ class Binding:
                 owner[key] = state[name].clone()
             elif name in verified["plain"] and isinstance(owner[key], torch.Tensor):
                 device = self.device if owner[key].dim() else owner[key].device
-                owner[key] = owner[key].to(device, getattr(torch, verified["plain"][name]))
+                is_cast = (
+                    verified["plain"][name] == verified["dtype"] and owner[key].is_floating_point()
+                )
+                owner[key] = owner[key].to(device, dtype if is_cast else None)
         # A weight that is tied has several names.
         shared = {id(kernel.get_parameter(name)): values[name] for name in verified["learned"]}
         for owner, key in places.values():
             owner[key] = shared.get(id(owner[key]), owner[key])
         names = [name for name in verified["state"] if name in places and name in self.places]
         self.state = [(self.places[name], places[name]) for name in names]
+        self.watch.count_writes(self.copied)
         has_hooks = kernel._forward_hooks or kernel._forward_pre_hooks
         self.kernel, self.forward = kernel, kernel if has_hooks else kernel.forward
 

@@ -51,6 +51,8 @@ def with_cached_builds(source: str) -> dict[str, ModuleType]:
         if others or options.get("stdin") or not (words := compiler_words(command)):
             return subprocess.run(command, *others, **options)
         output = Path(options.get("cwd") or "", words[words.index("-o") + 1])
+        if output.is_symlink() or (output.exists() and not output.is_file()):
+            return subprocess.run(command, **options)
         entry = cache_entry(source, words, output, options)
         if os.path.isfile(entry):
             # A library that is loaded already must not be written to.

@@ -4,13 +4,24 @@ import enum
 import functools
 import inspect
 import numbers
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-LITERALS = numbers.Number, str, bytes, type(None), enum.Enum, slice, torch.dtype, torch.device
+LITERALS = (
+    numbers.Number,
+    str,
+    bytes,
+    type(None),
+    enum.Enum,
+    slice,
+    range,
+    torch.dtype,
+    torch.device,
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -32,6 +43,10 @@ def form_of(value: Any, tensors: list[torch.Tensor]) -> str:
         return f"({forms_of(value, tensors)})"
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key}: {form_of(own, tensors)}' for key, own in value.items())}}}"
+    if isinstance(value, set | frozenset):
+        return f"{{{forms_of(sorted(value, key=repr), tensors)}}}"
+    if type(value).__name__ == "ndarray":
+        return f"an array {value.dtype}{list(value.shape)} with CRC {zlib.crc32(value.tobytes())}"
     name = getattr(value, "__qualname__", None)
     if name or not hasattr(value, "__dict__"):
         return name or object.__repr__(value)

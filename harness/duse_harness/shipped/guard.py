@@ -1,20 +1,28 @@
 """The guard, which sends each call to the kernel if it was verified, and else to the reference."""
 
+import contextlib
+import copy
 import functools
+import itertools
 import warnings
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.nn import Module
-from torch.utils import _pytree as pytree
 
-from .attributes import GUARD, PLAIN, snapshot_of
-from .binding import CPU_ALIGNMENT, Binding, Unverified, settings_of
-from .forms import FunctionModel, Parameters, forms_of, outputs_of
+from .attributes import GUARD, LAYERS, settings_of, snapshot_of
+from .binding import Binding, Unverified
+from .forms import FunctionModel, Parameters, forms_of
+from .results import Structure, arranged, structure_of
 from .sources import Sources
 from .verified import Verified, VerifiedCall
+from .watch import PLAIN
+
+# Once so many kernels in a row have each had fewer calls than this, the next waits for as many.
+FEW = 16
 
 
 class Guard:
@@ -24,37 +32,31 @@ class Guard:
         # With no arguments of its own, the kernel is built with the task's.
         self.settings, self.arguments = settings, arguments
         self.binding: Binding | None = None
-        self.kernel_calls = 0
+        self.kernel_calls = self.short_bindings = 0
         # Why no call can go to the kernel, and why the first one did not that could have.
         self.obstacle = self.warning = ""
         # The reference's result for each form of call, with no tensors in it.
-        self.structures: dict[str, Any] = {}
+        self.structures: dict[str, Structure] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"binding": None, "structures": {}}
 
 
-def as_verified(gradient: torch.Tensor | None) -> torch.Tensor | None:
-    """Gives a backward pass a dense gradient. That of a sum, for one, is a single number."""
-    if torch.is_grad_enabled():
-        raise RuntimeError("this kernel's second derivative is not verified: use `Model` for it")
-    if gradient is None or (gradient.is_contiguous() and not gradient.data_ptr() % CPU_ALIGNMENT):
-        return gradient
-    return gradient.clone(memory_format=torch.contiguous_format)
+@contextlib.contextmanager
+def apart_from_users_seeds() -> Iterator[None]:
+    """A task or a kernel may draw numbers or set a seed, which must not reach the user's own."""
+    kept = torch.cuda.manual_seed, torch.cuda.manual_seed_all
+    torch.cuda.manual_seed = torch.cuda.manual_seed_all = lambda _: None
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.cuda.manual_seed, torch.cuda.manual_seed_all = kept
 
 
-def structure_of(result: Any) -> tuple[list[type], Any]:
-    leaves, tree = pytree.tree_flatten(result)
-    return [type(own) for own in leaves], tree
-
-
-def in_structure(outputs: list[Any], structure: tuple[list[type], Any]) -> Any:
-    """Arranges a kernel's outputs as the reference does: the judge compared only their order."""
-    remaining, leaves = iter(outputs), list[Any]()
-    for kind in structure[0]:
-        convert = torch.as_tensor if issubclass(kind, torch.Tensor) else kind
-        leaves.append(None if kind is type(None) else convert(next(remaining)))
-    return pytree.tree_unflatten(leaves, structure[1])
+def overlap(tensors: list[torch.Tensor]) -> bool:
+    spans = sorted((own.data_ptr(), own.data_ptr() + own.nbytes) for own in tensors if own.numel())
+    return any(one[1] > other[0] for one, other in itertools.pairwise(spans))
 
 
 class Winner:
@@ -62,8 +64,7 @@ class Winner:
 
     def __init__(self, name: str, sources: Sources, verified: Verified) -> None:
         self.name, self.sources, self.verified = name, sources, verified
-        # A task may set a seed, which must not reach the user's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        with apart_from_users_seeds():
             self.reference = sources.load_reference()
         if function := verified["function"]:
             run, (inputs, outputs) = self.reference.run, function
@@ -98,25 +99,57 @@ class Winner:
             def kernel_calls(self) -> int:
                 return self.__dict__[GUARD].kernel_calls
 
-        Guarded.__name__ = Guarded.__qualname__ = base.__name__
         return Guarded
 
-    def attach(self, module: Module, args: Any = None, kwargs: Any = None) -> None:
-        """Gives a module its guard. `args` and `kwargs` are those that it was constructed with."""
-        settings = settings_of(module, self.verified)
-        guard = Guard({name: snapshot_of(own) for name, own in settings.items()}, None)
-        if args is not None:
-            guard.arguments = Parameters(self.model_class.__init__, 1).complete(args, kwargs)
-            if (form := forms_of(guard.arguments, [])) != self.verified["arguments"]:
-                guard.obstacle = f"the model was built with ({form})"
-        vars(module)[GUARD] = guard
+    def snapshots_of(self, module: Module) -> dict[str, Any]:
+        return {name: snapshot_of(own) for name, own in settings_of(module, self.verified).items()}
+
+    def construct(self, module: Module, args: Any, kwargs: Any) -> None:
+        """Runs the reference's constructor, which may change its arguments, and adds the guard."""
+        tensors: list[torch.Tensor] = []
+        arguments = Parameters(self.model_class.__init__, 1).complete(args, kwargs)
+        form = forms_of(arguments, tensors)
+        self.model_class.__init__(module, *args, **kwargs)
+        vars(module)[GUARD] = guard = Guard(
+            self.snapshots_of(module), arguments if tensors else None
+        )
+        if form != self.verified["arguments"]:
+            guard.obstacle = f"the model was built with ({form})"
+
+    @functools.cached_property
+    def tasks_settings(self) -> dict[str, Any]:
+        """The settings of the task's own model that matter, and that another's can be equal to."""
+        with apart_from_users_seeds():
+            arguments = [] if self.verified["function"] else self.reference.get_init_inputs()
+            model = self.model_class(*arguments)
+        wanted = {*self.verified["read"], *dict(model.named_modules()), LAYERS}
+        snapshots = self.snapshots_of(model).items()
+        return {
+            n: own for n, own in snapshots if n in wanted and isinstance(own, str | torch.Tensor)
+        }
 
     def use_kernel(self, module: Module) -> None:
         """Puts the kernel into a module that is built already, and computes what `Model` does."""
         if GUARD in vars(module):
             raise ValueError(f"this {type(module).__name__} has a kernel already")
-        self.attach(module)
-        module.__class__ = self.guarded(type(module))
+        vars(module)[GUARD] = Guard(self.snapshots_of(module) | self.tasks_settings, None)
+        base = type(module)
+
+        class Guarded(self.guarded(base)):  # type: ignore[misc]
+            def __reduce_ex__(self, _: Any) -> Any:
+                """This class has no name to be loaded by, so the module is saved without it."""
+                state = {
+                    name: own for name, own in Module.__getstate__(self).items() if name != GUARD
+                }
+                return object.__new__, (base,), state
+
+            def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+                memo[id(self)] = other = object.__new__(type(self))
+                other.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+                return other
+
+        Guarded.__name__ = Guarded.__qualname__ = base.__name__
+        module.__class__ = Guarded
 
     def call(self, module: Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         guard, arguments = module.__dict__[GUARD], self.parameters.complete(args, kwargs)
@@ -137,9 +170,6 @@ class Winner:
             guard.warning = reason
             text = f"{self.name}: the reference runs in place of the kernel, because {reason}"
             warnings.warn(text, stacklevel=1)
-        if torch.is_grad_enabled() and guard.binding and guard.binding.needs_other_gradients:
-            # A fused optimiser may now change the weights, and leave their versions as they are.
-            guard.binding = None
 
     def admit(
         self, module: Module, guard: Guard, arguments: tuple[Any, ...]
@@ -157,13 +187,15 @@ class Winner:
         tensors: list[torch.Tensor] = []
         try:
             form = forms_of(arguments, tensors)
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             raise Unverified("an input is no dense tensor") from None
         if not (call := self.verified["calls"].get(form)):
             raise Unverified(f"a call with {form} was not verified")
         binding, device = guard.binding, tensors[0].device if tensors else torch.device("cpu")
         is_same = binding and binding.module is module and binding.device == device
         if not (binding and is_same and binding.watch.is_current()):
+            is_short = binding and 0 < binding.calls < FEW
+            guard.short_bindings = guard.short_bindings + 1 if is_short else 0
             binding = guard.binding = Binding(module, self.verified, device)
         for tensor in tensors:
             is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided
@@ -172,6 +204,7 @@ class Winner:
             if tensor.data_ptr() % binding.alignment:
                 raise Unverified(f"an input is not aligned to {binding.alignment} bytes")
         self.check_context(binding, call, tensors)
+        binding.calls += 1
         if not binding.kernel:
             self.build(guard, binding)
         return form, call, binding
@@ -187,17 +220,15 @@ class Winner:
                 raise Unverified(f"gradients are needed that were not verified{hint}")
         elif verified["is_training"]:
             raise Unverified("it was verified for training, and gradients are off")
-        if any(binding.hooks):
-            raise Unverified("a layer has a hook")
         if binding.current_device and binding.current_device() != device.index:
             raise Unverified(f"{device} is not the current device")
-        if verified["updates_inputs"]:
-            if len({own.untyped_storage().data_ptr() for own in tensors}) < len(tensors):
-                raise Unverified("two inputs share their memory")
+        if verified["updates_inputs"] and overlap(tensors):
+            raise Unverified("two inputs share their memory")
 
     def build(self, guard: Guard, binding: Binding) -> None:
         def construct() -> Module:
             source = self.sources.load_kernel()
+            weakref.finalize(binding, self.sources.unused.append, source)
             if function := self.verified["function"]:
                 return FunctionModel(source.run, *function)
             arguments = list(self.reference.get_init_inputs())
@@ -205,9 +236,11 @@ class Winner:
 
         if binding.obstacle:
             raise Unverified(binding.obstacle)
+        if guard.short_bindings >= FEW > binding.calls:
+            raise Unverified("the weights keep changing, and each change builds the kernel anew")
         try:
             binding.check(guard.settings)
-            with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
+            with torch.inference_mode(False), torch.no_grad(), apart_from_users_seeds():
                 binding.build(construct)
         except Unverified as reason:
             binding.obstacle = str(reason)
@@ -237,14 +270,4 @@ class Winner:
             if is_paused:
                 torch._C._set_grad_enabled(True)
         guard.kernel_calls += 1
-        outputs = outputs_of(result)
-        if verified["is_training"]:
-            for output in outputs:
-                if getattr(output, "grad_fn", None):
-                    output.register_hook(as_verified)
-        if call["returns"] == "other":
-            return in_structure(outputs, guard.structures[form])
-        outputs = [own if type(own) is torch.Tensor else torch.as_tensor(own) for own in outputs]
-        for place in call["gaps"]:
-            outputs.insert(place, None)
-        return outputs[0] if call["returns"] == "tensor" else tuple(outputs)
+        return arranged(result, call, guard.structures.get(form))

@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import linecache
 import sys
+import tempfile
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -16,9 +17,9 @@ from .build_cache import with_cached_builds
 REFERENCE_MODULE = "_reference"
 
 
-def execute(source: str, module: ModuleType, importer: Any) -> None:
+def execute(source: str, module: ModuleType, importer: Any, folder: str = "") -> None:
     """Runs a text under a file name that tracebacks and Triton can look its lines up by."""
-    module.__file__ = name = f"/{module.__name__}.py"
+    module.__file__ = name = f"{folder}/{module.__name__}.py"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     if importer:
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": importer}
@@ -35,6 +36,7 @@ class Sources:
         # A package's text is that of its `__init__`.
         self.texts = modules | {REFERENCE_MODULE: reference}
         self.top_names = {name.split(".")[0] for name in modules}
+        self.unused: list[ModuleType] = []
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
@@ -69,6 +71,7 @@ class Sources:
 
     def load_kernel(self) -> ModuleType:
         """Gives a new copy each time, since a kernel may keep packed weights in its globals."""
+        self.unload_unused()
         cached = with_cached_builds(self.kernel)
 
         def importer(name: str, *others: Any) -> ModuleType:
@@ -77,5 +80,15 @@ class Sources:
 
         module = ModuleType(f"{self.package}_kernel_{next(self.copies)}")
         sys.modules[module.__name__] = module
-        execute(self.kernel, module, importer)
+        # A kernel may build beside its own file.
+        vars(module)["__folder__"] = folder = tempfile.TemporaryDirectory()
+        execute(self.kernel, module, importer, folder.name)
         return module
+
+    def unload_unused(self) -> None:
+        """This is no finaliser's job, since one could run while other code walks `sys.modules`."""
+        while self.unused:
+            module = self.unused.pop()
+            sys.modules.pop(module.__name__, None)
+            linecache.cache.pop(vars(module)["__file__"], None)
+            vars(module)["__folder__"].cleanup()

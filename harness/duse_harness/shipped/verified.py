@@ -13,6 +13,8 @@ class VerifiedCall(TypedDict):
     # The places of those Nones.
     gaps: list[int]
     outputs: list[tuple[list[int], str]]
+    # The strides of each output that is not contiguous.
+    strides: list[list[int] | None]
 
 
 class Verified(TypedDict):
@@ -34,6 +36,10 @@ class Verified(TypedDict):
     calls: dict[str, VerifiedCall]
     # The form of each tensor that the kernel gets from the reference, by dotted name.
     weights: dict[str, str]
+    # The buffers among those that the judge never varied, such as masks and zeros.
+    fixed: list[str]
+    # The attributes that the reference reads in its calls.
+    read: list[str]
     # The weights whose gradients were checked.
     learned: list[str]
     # The attributes that the reference updates in each call, and those that it fills when it likes.

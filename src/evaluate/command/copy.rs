@@ -36,7 +36,8 @@ impl Copier {
     pub fn new(folder: &Path, writable: &[PathBuf], scratch: &Scratch) -> Result<Self> {
         let (mirror, folder) = (scratch.folder()?, folder.canonicalize()?);
         for shared in writable.iter().map(|name| folder.join(name)).filter(|path| !path.exists()) {
-            fs::create_dir(&shared).with_context(|| format!("cannot create {}", shown(&shared)))?;
+            fs::create_dir_all(&shared)
+                .with_context(|| format!("cannot create {}", shown(&shared)))?;
         }
         let in_mirror = |path: &Path| mirror.path().join(path.strip_prefix("/").unwrap_or(path));
         let parent = in_mirror(folder.parent().unwrap_or(&folder));

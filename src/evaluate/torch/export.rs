@@ -12,13 +12,15 @@ macro_rules! shipped {
 }
 
 /// Each module comes after those that it imports.
-const SHIPPED: [&str; 7] = shipped!(
+const SHIPPED: [&str; 9] = shipped!(
     "verified.py",
     "forms.py",
     "attributes.py",
+    "watch.py",
     "build_cache.py",
     "sources.py",
     "binding.py",
+    "results.py",
     "guard.py"
 );
 
@@ -31,8 +33,7 @@ class ModelNew(WINNER.guarded(Model)):
     """`Model`, with the kernel in the calls that it was verified for."""
 
     def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
-        WINNER.attach(self, args, kwargs)
+        WINNER.construct(self, args, kwargs)
 "#;
 
 /// The file that guards `kernel`, and runs `reference` for every call that was not verified.

@@ -147,6 +147,8 @@ pub struct TaskFacts {
     pub gradients: Vec<String>,
     /// False if a low precision's whole error has no bound, for want of a higher precision.
     pub bounds_whole_errors: bool,
+    /// Whether a shape or a plain argument differs from one draw to the next.
+    pub has_varying_forms: bool,
     pub sharing: Sharing,
     pub shipping: Shipping,
 }

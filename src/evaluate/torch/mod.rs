@@ -31,6 +31,7 @@ use self::workers::{Model, ResidentJudge, StepFailure, Workers, crash};
 use super::confinement::Confinement;
 use super::devices::{Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
+use super::plan::Plan;
 use super::tolerance::StatedTolerance;
 use super::verdict::Failure;
 use super::{Baseline, EvalContext, Measured, Precision, Profile, Rejection, RejectionKind};
@@ -150,7 +151,7 @@ impl TorchEvaluator {
             definition: task.definition.clone(),
             tolerance: task.tolerance,
             setting,
-            plan: Mutex::default(),
+            plan: Mutex::new(Plan::default().with_stored_tensors()),
             _folder: folder,
             resources,
         };
@@ -160,6 +161,10 @@ impl TorchEvaluator {
         let facts = judge.facts.clone();
         if !facts.bounds_whole_errors {
             let warning = "the reference does not run in a higher precision, so a result that is a few percent off throughout may pass";
+            warnings.push(warning.to_owned());
+        }
+        if facts.has_varying_forms {
+            let warning = "a shape or a plain argument differs from draw to draw, so no winner can be exported: make each a case, or a tensor";
             warnings.push(warning.to_owned());
         }
         slots[0].judge = Mutex::new(Some(judge));

@@ -76,7 +76,12 @@ impl<'a> Trial<'a> {
         wanted: &Measurement,
         is_interpreted: bool,
     ) -> Result<Measured, StepFailure> {
-        let checks = self.cases().map(|case| self.ask(case, &Request::Check { case }));
+        let mut order = Vec::from_iter(self.cases());
+        if wanted.is_export {
+            // Its user may call the cases in any order.
+            order.reverse();
+        }
+        let checks = order.into_iter().map(|case| self.ask(case, &Request::Check { case }));
         let checks: Vec<Checked> = checks.collect::<Result<_, _>>()?;
         // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
         let mut measured = if is_interpreted { self.time_briefly(3) } else { self.time(wanted) }?;
