@@ -68,7 +68,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let Some(info) = stored.as_ref().filter(|info| info.path == task.path.canonicalize().ok()) {
         task.name.clone_from(&info.name);
     }
-    let (options, rules) = args.options(cx, stored.map(|info| info.rules).unwrap_or_default())?;
+    let (options, rules) = args.options(cx, Rules::of(&memory).unwrap_or_default())?;
+    // This spares the task's proof, and is checked again once the folder is locked.
+    rules.ensure_fit(&memory)?;
     let origin = Origin::Model(None);
     evaluation::warn_unused(cx, &task, &options, &origin);
     let description = args.description();
@@ -109,8 +111,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 }
 
 impl Args {
-    /// The flags, with the memory's own rules where they say nothing. Other rules would cost the
-    /// memory's kernels their times.
+    /// The flags, with the memory's own rules where they say nothing.
     fn options(&self, cx: &Context, stored: Rules) -> Result<(EvalOptions, Rules)> {
         let mut options = self.flags.clone().resolve()?;
         options.dsl = options.dsl.or(stored.dsl);
@@ -156,13 +157,20 @@ impl Args {
                 Some(kind) => rejected(record, kind),
             };
             text.extend(best.map(|best| best_line(memory, best)));
-            text + &cx.next(&self.next_command(record))
+            text + &cx.next(&self.next_command(cx, memory, record, &info.rules))
         })?;
         Ok(answer.exit_if(rejection.is_some(), Exit::NoCorrectKernel))
     }
 
-    /// A repair of a rejected candidate has the same parent and dimension.
-    fn next_command(&self, record: &Record) -> String {
+    /// A repair of a rejected candidate has the same parent and dimension. The flags that the memory
+    /// does not remember are repeated.
+    fn next_command(
+        &self,
+        cx: &Context,
+        memory: &Memory,
+        record: &Record,
+        rules: &Rules,
+    ) -> String {
         let word = |path: &PathBuf| shell_word(&shown(path)).into_owned();
         let (task, file) = (word(&self.task), self.candidate.as_ref().map(word));
         let mut submit = format!("submit {task} {} -m 'WHAT CHANGED'", file.unwrap_or_default());
@@ -172,6 +180,12 @@ impl Args {
         } else if self.finish.is_some() {
             return "select --start".to_owned();
         }
+        if Rules::of(memory).is_none() {
+            submit.extend(rules.flags().iter().map(|flag| format!(" {flag}")));
+        }
+        let is_given = cx.given.iter().any(|name| name == "python");
+        let python = self.flags.python.as_ref().filter(|_| is_given);
+        submit.extend(python.map(|python| format!(" --python {}", word(&python.0))));
         submit
     }
 }

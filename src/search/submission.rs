@@ -191,6 +191,7 @@ impl<'a> Submissions<'a> {
         let search = folder::claim(self.store, false)?;
         let memory = kernel_memory(self.store)?;
         self.refuse_another_task(&memory)?;
+        self.info.rules.ensure_fit(&memory)?;
         self.store.update(|memory| memory.adopt(&Metric::gen_time()))?;
         let judge = SearchJudge::new(self.prepared, &memory, self.file_name());
         let memory = bring_up_to_date(&self.finals_by(&judge), &self.digest, &self.info)?;

@@ -11,8 +11,10 @@ use super::finalists::leaderboard;
 use super::folder::RESULT;
 use crate::evaluate::{EvalOptions, Facts, Precision, Task};
 use crate::memory::{Memory, Private, Store};
-use crate::os::files::{read_text, replace_file};
+use crate::os::files::{read_text, replace_file, shown};
 use crate::record::Record;
+use crate::support::error::problem;
+use crate::support::text::shell_word;
 
 /// The content of `.duse/task.json`, which is stored before the first kernel is judged. It shares its
 /// name and its conditions with `result.json`.
@@ -44,6 +46,41 @@ impl Rules {
     pub fn new(options: &EvalOptions, allow_framework: bool) -> Self {
         let EvalOptions { precision, backward, .. } = *options;
         Self { dsl: options.dsl.clone(), precision, backward, allow_framework }
+    }
+
+    /// The flags that ask for these rules.
+    pub fn flags(&self) -> Vec<String> {
+        let Self { dsl, precision, backward, allow_framework } = self;
+        let flags = [
+            dsl.as_ref().map(|name| format!("--dsl {}", shell_word(name))),
+            (*precision != Precision::default()).then(|| format!("--precision {precision}")),
+            backward.then(|| "--backward".to_owned()),
+            allow_framework.then(|| "--allow-framework".to_owned()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
+    /// The rules that a memory's times were measured under. One with no times has none yet.
+    pub fn of(memory: &Memory) -> Option<Self> {
+        TaskInfo::of(memory).filter(|_| !memory.ranked().is_empty()).map(|info| info.rules)
+    }
+
+    /// Keeps a mistaken flag from costing a memory's kernels their times or their places.
+    pub fn ensure_fit(&self, memory: &Memory) -> Result<()> {
+        let Some(stored) = Self::of(memory).filter(|stored| stored != self) else { return Ok(()) };
+        let describe = |rules: &Self| match rules.flags().join(" ") {
+            flags if flags.is_empty() => "the default rules".to_owned(),
+            flags => format!("`{flags}`"),
+        };
+        Err(problem(
+            format!(
+                "the kernels in {} were judged with {}, and this command asks for {}",
+                shown(&memory.folder),
+                describe(&stored),
+                describe(self)
+            ),
+            "leave out the flag that differs, or name another folder for the new rules with --dir",
+        ))
     }
 }
 

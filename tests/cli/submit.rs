@@ -163,6 +163,22 @@ fn a_changed_task_has_its_kernels_measured_again_and_another_task_is_refused() {
 }
 
 #[test]
+fn other_rules_are_refused_once_a_kernel_has_passed() {
+    let folder = sum_task("");
+    submit(&folder, "wrong", "--allow-framework --python /bin/sh")
+        .exits(4)
+        .says("'WHAT CHANGED' --allow-framework --python /bin/sh --dir out");
+    submit(&folder, "30", "--dsl c").exits(0);
+    let state = || (folder.records_in("out"), folder.read("out/.duse/task.json"));
+    let before = state();
+    for flag in ["--backward", "--precision bf16", "--allow-framework", "--dsl cpp"] {
+        submit(&folder, "20", flag).exits(1).says("judged with `--dsl c`").says(flag).says("--dir");
+    }
+    assert_eq!(state(), before);
+    submit(&folder, "20", "--precision fp32").exits(0).says("#3 keep");
+}
+
+#[test]
 fn a_mistake_is_refused_before_anything_is_judged() {
     let folder = sum_task("touch judged");
     submit(&folder, "1", "--parent 5").exits(1).says("no record 5");
