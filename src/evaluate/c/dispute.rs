@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::buffers::{Buffer, Element, Role};
+use super::coarse::{self, Response};
 use super::tolerance::Allowance;
 use crate::evaluate::plan::Plan;
 
@@ -35,6 +36,8 @@ struct Difference {
     /// Whether the reference has come near the candidate's value, or has left its own allowance.
     is_near: bool,
     has_jumped: bool,
+    /// Whether the reference has given the candidate's very value.
+    is_met: bool,
 }
 
 impl Difference {
@@ -67,6 +70,7 @@ fn differences(
             allowed,
             is_near: false,
             has_jumped: false,
+            is_met: false,
         })
     };
     let pairs = element.decode(expected).into_iter().zip(element.decode(actual));
@@ -105,10 +109,28 @@ impl<'a> Dispute<'a> {
         })
     }
 
-    /// Takes the reference's output for slightly different inputs, or with its sums reordered.
-    pub fn add(&mut self, moved: &[u8]) {
-        let own =
-            differences(self.buffer, self.expected, moved, |wanted| self.allowance.jump(wanted));
+    /// Takes the reference's output with its sums reordered, or its outputs for opposite nudges.
+    pub fn add(&mut self, variants: &[&[u8]]) {
+        let decode = |bytes: &[u8]| self.buffer.element.decode(bytes);
+        let pair = match (variants, self.allowance.response) {
+            ([up, down], Some(Response::Float)) => Some([decode(up), decode(down)]),
+            _ => None,
+        };
+        let is_slope = |own: &Difference| {
+            let moves =
+                |pair: &[Vec<f64>; 2]| pair.each_ref().map(|all| all[own.index] - own.wanted);
+            pair.as_ref().is_some_and(|pair| coarse::is_mirrored(moves(pair), 0.0))
+        };
+        for moved in variants {
+            let jump = |wanted| self.allowance.jump(wanted);
+            let mut own = differences(self.buffer, self.expected, moved, jump);
+            own.retain(|own| !is_slope(own));
+            self.add_jumps(moved, &own);
+        }
+    }
+
+    /// Takes one such output, and the elements at which it has jumped.
+    fn add_jumps(&mut self, moved: &[u8], own: &[Difference]) {
         let jumps = own.iter().map(Difference::error).filter(|error| error.is_finite());
         self.farthest = jumps.fold(self.farthest, f64::max);
         self.own_count = self.own_count.max(own.len());
@@ -120,6 +142,7 @@ impl<'a> Dispute<'a> {
             let (value, error) = (values[element.index], element.error());
             let reach = (value - element.wanted).abs();
             element.has_jumped |= own.binary_search_by_key(&element.index, |own| own.index).is_ok();
+            element.is_met |= value == element.got;
             element.is_near |= is_float
                 && (element.has_jumped || !self.allowance.is_finer_than_nudges())
                 && (value == element.got
@@ -129,6 +152,14 @@ impl<'a> Dispute<'a> {
 
     pub fn is_too_frequent(&self, plan: &Plan) -> bool {
         self.elements.len() > (plan.margin * self.own_count as f64) as usize + plan.spare_elements
+    }
+
+    /// The number of elements that are off by more than a float's precision, and to a value that the
+    /// reference has not given.
+    pub fn unexplained(&self, plan: &Plan) -> usize {
+        let (relative, floor) = (plan.tolerances.fp32.relative, self.allowance.floor);
+        let is_off = |own: &&Difference| own.error() > relative * (own.wanted.abs() + floor);
+        self.elements.iter().filter(|own| !own.is_met).filter(is_off).count()
     }
 
     /// Whether a difference is under twice the longest jump, and so one step of a rounding or a
@@ -150,6 +181,8 @@ impl<'a> Dispute<'a> {
         open().count() <= (plan.margin * novelty.copied().unwrap_or(0) as f64) as usize
             && open().all(|element| self.is_within_a_jump(element))
             && !self.repeats
+            && (self.allowance.response != Some(Response::Selection)
+                || self.unexplained(plan) <= coarse::most_tied(self.buffer.count(), plan))
             && !self.is_too_frequent(plan)
     }
 
@@ -247,7 +280,7 @@ mod tests {
         let is_excused = |actual| {
             let (expected, allowance) = (bytes([5.0, 5.0]), Allowance::default());
             let mut dispute = Dispute::of(&buffer, &expected, &bytes(actual), allowance).unwrap();
-            dispute.add(&bytes([6.0, 5.0]));
+            dispute.add(&[&bytes([6.0, 5.0])]);
             dispute.is_settled(&plan, false)
         };
         assert_eq!([[6.0, 5.0], [7.0, 5.0], [5.0, 6.0]].map(is_excused), [true, false, false]);

@@ -2,6 +2,7 @@
 //! ever loads; a judge process feeds that runner and the reference's, and compares what they wrote.
 
 mod buffers;
+mod coarse;
 mod compiler;
 mod dispute;
 mod extent;

@@ -6,6 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::buffers::{Buffer, Contents, Role};
+use super::coarse::Response;
 use super::messages::{Build, Finding, Question, Request};
 use super::patterns;
 use super::side::{Call, Side};
@@ -124,16 +125,18 @@ impl<'a> Reference<'a> {
         Ok(outputs)
     }
 
-    /// An answer that is as right as its own: the first with its sums reordered, and the others to
-    /// nudged inputs, in pairs that `seed` fixes.
-    pub fn variant(
+    /// Answers that are as right as its own: first the one with its sums reordered, and then pairs
+    /// to opposite nudges of the inputs, which `seed` fixes.
+    pub fn variants(
         &mut self,
         contents: &Contents,
         number: usize,
         seed: u64,
-    ) -> Result<Contents, Finding> {
-        let Some(nudge) = number.checked_sub(1) else { return self.call_reordered(contents) };
-        self.call_nudged(contents, nudge, seed, 0.0)
+    ) -> Result<Vec<Contents>, Finding> {
+        let Some(pair) = number.checked_sub(1) else {
+            return Ok(vec![self.call_reordered(contents)?]);
+        };
+        (2 * pair..2 * pair + 2).map(|nudge| self.call_nudged(contents, nudge, seed, 0.0)).collect()
     }
 
     fn call_nudged(
@@ -163,7 +166,7 @@ impl<'a> Reference<'a> {
     pub fn learn_allowances(&mut self) -> Result<Vec<Allowance>, Finding> {
         let Request { plan, tolerance, .. } = self.request;
         let draws = plan.sample.div_ceil(self.outputs().map(Buffer::count).min().unwrap_or(1));
-        let has_halves = self.outputs().any(|buffer| buffer.element.is_half());
+        let has_halves = self.buffers.iter().any(|buffer| buffer.element.is_half());
         let has_steps = self.outputs().any(|own| own.role == Role::Inout && own.element.is_float());
         let mut results = vec![Answers::default(); self.outputs().count()];
         for _ in 0..draws {
@@ -191,6 +194,8 @@ impl<'a> Reference<'a> {
         let learn = |(buffer, answers): (&Buffer, &Answers)| Allowance {
             stated: *tolerance,
             least_jump,
+            response: (least_jump > 0.0 && !buffer.element.is_half())
+                .then(|| Response::learn(buffer.element, &answers.own, &answers.nudged)),
             ..Allowance::learn(buffer.element, answers, plan)
         };
         Ok(self.outputs().zip(&results).map(learn).collect())

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Element};
+use super::coarse::Response;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::tolerance::StatedTolerance;
 use crate::policy::timing::median;
@@ -24,6 +25,8 @@ pub struct Allowance {
     pub stated: Option<StatedTolerance>,
     /// How far a nudge of 16-bit inputs moves a result that has no tie, in the same measure.
     pub least_jump: f64,
+    /// How the output follows that nudge, unless it is a 16-bit float itself.
+    pub response: Option<Response>,
     /// The rounding error of an update in place, as a share of the value. It is one rounding, or more
     /// where the reference adds to the value term by term.
     pub update_error: f64,
@@ -34,7 +37,8 @@ pub struct Allowance {
 pub struct Answers {
     pub own: Vec<f64>,
     pub reordered: Vec<f64>,
-    /// For inputs that are nudged in opposite directions. Only 16-bit and `inout` outputs need them.
+    /// For inputs that are nudged in opposite directions. Only 16-bit buffers and `inout` outputs
+    /// need them.
     pub nudged: [Vec<f64>; 2],
 }
 
@@ -107,7 +111,7 @@ impl Allowance {
         let relative = self.relative.max(slack).max(rtol).max(of_atol);
         let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
         let floor = sizes.fold(self.floor.max(atol / relative), f64::max);
-        Self { relative, floor, rms: None, stated: None, ..self }
+        Self { relative, floor, rms: None, stated: None, response: None, ..self }
     }
 
     /// Says so if the errors of the elements that pass are too large together.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rand::RngExt;
 
 use super::buffers::{Buffer, Contents, Role};
+use super::coarse::{Response, Roundings};
 use super::dispute::Dispute;
 use super::messages::{Build, Finding, Learned, Request, Submission};
 use super::reference::Reference;
@@ -24,6 +25,7 @@ pub struct Comparison<'a> {
     kernel: Side<'a>,
     learned: Learned,
     steps: Vec<Steps<'a>>,
+    roundings: Vec<Roundings>,
     rounds: usize,
 }
 
@@ -54,8 +56,9 @@ impl<'a> Comparison<'a> {
             (submission.folder.join(Build::Usual.library(number)), request.rules[1].as_ref());
         let kernel =
             Side::start(&library, rules, buffers, request.longest_call, &mut reference.rng)?;
-        let mut comparison =
-            Self { reference, kernel: kernel.map_err(reject)?, learned, steps, rounds: 0 };
+        let (kernel, roundings) =
+            (kernel.map_err(reject)?, vec![Roundings::default(); learned.allowances.len()]);
+        let mut comparison = Self { reference, kernel, learned, steps, roundings, rounds: 0 };
         comparison.round(None)?;
         Ok(comparison)
     }
@@ -103,8 +106,14 @@ impl<'a> Comparison<'a> {
             let (wanted, got) = (&expected[index], &actual[index]);
             if buffer.element.is_float() || !pattern.is_some_and(|own| own.is_floats_only) {
                 let allowance = self.allowance(index, buffer, wanted, pattern);
-                disputes
-                    .extend(Dispute::of(buffer, wanted, got, allowance).map(|own| (index, own)));
+                let (dispute, plan) =
+                    (Dispute::of(buffer, wanted, got, allowance), &self.reference.request.plan);
+                if allowance.response == Some(Response::Rounding) {
+                    let differing = dispute.as_ref().map_or(0, |own| own.unexplained(plan));
+                    let roundings = &mut self.roundings[index];
+                    biases.extend(roundings.add(&buffer.name, differing, buffer.count(), plan));
+                }
+                disputes.extend(dispute.map(|own| (index, own)));
                 biases.extend(allowance.bias(buffer, wanted, got));
             }
             if !is_odd {
@@ -151,13 +160,15 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), Finding> {
         let plan = &self.reference.request.plan;
         let (seed, began) = (self.reference.rng.random(), Instant::now());
-        for number in 0..=plan.most_nudges {
-            let moved = self.reference.variant(contents, number, seed)?;
-            disputes.iter_mut().for_each(|(index, dispute)| dispute.add(&moved[*index]));
+        for number in 0..=plan.most_nudges / 2 {
+            let variants = self.reference.variants(contents, number, seed)?;
+            for (index, dispute) in &mut disputes {
+                dispute.add(&Vec::from_iter(variants.iter().map(|own| &own[*index][..])));
+            }
             disputes.retain(|(_, dispute)| !dispute.is_settled(plan, false));
             let is_hopeless =
-                number >= 2 && disputes.iter().any(|(_, own)| own.is_too_frequent(plan));
-            let is_late = number + 1 >= plan.fewest_variants
+                number >= 1 && disputes.iter().any(|(_, own)| own.is_too_frequent(plan));
+            let is_late = 2 * number + 1 >= plan.fewest_variants
                 && began.elapsed() > Duration::from_secs_f64(plan.longest_dispute);
             if disputes.is_empty() || is_hopeless || is_late {
                 break;
