@@ -31,6 +31,8 @@ pub struct Measurement {
     pub baseline: Baseline,
     /// The candidate is a winner's file, which must also work as its user needs it to.
     pub is_export: bool,
+    /// A C candidate is built without OpenMP.
+    pub is_serial: bool,
     /// Traces a call even if the candidate leaves nothing to PyTorch.
     pub lists_launches: bool,
     /// The candidate is the reference itself, which tests the machine, and has its rights.
@@ -44,6 +46,7 @@ impl Measurement {
             reference_time: None,
             baseline: Baseline::Plain,
             is_export: false,
+            is_serial: false,
             lists_launches: false,
             is_reference: false,
         }

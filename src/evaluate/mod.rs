@@ -119,6 +119,8 @@ pub struct PreparedTask {
     pub profile: Profile,
     /// The files that may be read again, as they were when the task proved itself.
     reread: Vec<(PathBuf, String)>,
+    /// What `--readable` opens.
+    readable: Vec<PathBuf>,
     events: Events,
 }
 
@@ -130,7 +132,8 @@ impl PreparedTask {
         let reread =
             files.map(|file| read_source(&file).map(|text| (file, text))).collect::<Result<_>>()?;
         let (executor, profile) = Executor::prepare(task, context)?;
-        Ok(Self { executor, profile, reread, events: context.events.clone() })
+        let readable = context.options.readable.clone();
+        Ok(Self { executor, profile, reread, readable, events: context.events.clone() })
     }
 
     pub fn emit_warnings(self) -> Self {

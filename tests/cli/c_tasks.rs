@@ -1,7 +1,5 @@
 //! What a C task can say. The verdicts on its kernels are in `verdicts.toml`.
 
-use duse::evaluate::Task;
-use duse::evaluate::c::standalone;
 use serde_json::{Value, json};
 
 use crate::common::{Folder, Ran, column};
@@ -231,10 +229,15 @@ fn a_kernel_in_cpp_is_found_with_either_linkage() {
     folder.sh("CXX=nothing-such duse eval . new.c").exits(1).says("name one in CXX");
 }
 
-/// Writes a candidate's standalone form to an empty folder, with a program that prints how many
-/// elements the kernel gets right.
-fn export(folder: &Folder, code: &str, extension: &str) -> String {
-    let alone = standalone(&Task::load(&folder.path).unwrap(), code, extension).unwrap();
+/// Makes a candidate the winner, and copies its file to an empty folder, with a program that prints
+/// how many elements the kernel gets right.
+fn export(folder: &Folder, code: &str, extension: &str, flags: &str) -> String {
+    folder.write(&format!("new.{extension}"), code);
+    // Threads that spin make the timing very slow on a busy machine.
+    let submit = format!("OMP_WAIT_POLICY=passive duse submit . --dir ../out {flags}");
+    let script = format!("rm -rf ../out && {submit} new.{extension} -m new && {submit} --finals");
+    folder.sh(&script).exits(0).says("best kernel: ");
+    let alone = folder.read(&format!("../out/t_best.{extension}"));
     folder.write(&format!("../alone/best.{extension}"), &alone);
     let main =
         "#include <stdio.h>\nvoid kernel(const float *, float *);\nstatic float x[2000], y[2000];
@@ -258,10 +261,12 @@ fn the_standalone_file_holds_its_sizes_and_headers_and_is_still_a_candidate() {
     );
     folder.write("notes.txt", "private");
     folder.write("../outside.h", "private");
-    let above =
-        "#if 0\n#include \"each.h\"\n#include \"notes.txt\"\n#include \"../outside.h\"\n#endif
+    folder.write("parts/more/deep.h", "private");
+    let above = "#if 0\n#include \"each.h\"\n#include \"notes.txt\"\n#include \"../outside.h\"
+        #include \"parts/more/deep.h\"\n#endif
         /*\n#include \"parts/factor.h\"\n*/\n#include \"each.h\" // again\n # include \"each.h\"\n";
-    let alone = export(&folder, &(above.to_owned() + &kernel("EACH y[i] += factor * x[i];")), "c");
+    let alone =
+        export(&folder, &(above.to_owned() + &kernel("EACH y[i] += factor * x[i];")), "c", "");
     assert!(!alone.contains("private"));
     let build = |flag: &str| {
         folder.sh(&format!("cd ../alone && cc {flag} -c best.c && cc best.o main.c && ./a.out"))
@@ -285,12 +290,45 @@ fn the_standalone_file_needs_no_flag_for_intrinsics_or_openmp() {
                 _mm_storeu_ps(y + i, _mm_loadu_ps(y + i) + own + own); }",
         );
     for (compiler, end) in [("cc", "c"), ("c++", "cpp")] {
-        export(&folder, &threads, end);
+        export(&folder, &threads, end, "");
         let script = format!(
             "cd ../alone && {compiler} -c best.{end} && {compiler} best.o main.{end} && ./a.out"
         );
         assert_eq!(folder.sh(&script).exits(0).stdout, "64 right");
     }
-    export(&folder, &threads.replace("omp_get_max_threads()", "4"), "c");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_standalone_file_needs_openmp_only_if_it_is_wrong_without() {
+    let folder = axpy("sizes = { N = 64 }");
+    export(&folder, &kernel(&format!("#pragma omp parallel for\n{AXPY}")), "c", "");
+    assert_eq!(folder.sh("cd ../alone && cc best.c main.c && ./a.out").exits(0).stdout, "64 right");
+    let halves = "#pragma omp parallel num_threads(2)
+        { for (int i = omp_get_thread_num(); i < N; i += 2) y[i] += x[i];
+        #pragma omp barrier
+        #pragma omp for
+        for (int i = 0; i < N; i++) y[i] += x[i]; }";
+    export(&folder, &format!("#include <omp.h>\n{}", kernel(halves)), "c", "");
     folder.sh("cc -c ../alone/best.c").exits(1).says("build it with -fopenmp");
+    let ran = folder.sh("cd ../alone && cc -fopenmp best.c main.c && ./a.out").exits(0);
+    assert_eq!(ran.stdout, "64 right");
+}
+
+#[test]
+fn the_standalone_file_compiles_with_the_command_in_its_head() {
+    let folder = axpy("sizes = { N = 64 }\nflags = ['-std=c++20', '-include one.h', '-IHERE/inc']");
+    edit_task(&folder, "HERE", &folder.path.display().to_string());
+    folder.write("one.h", "static const float one = 1;");
+    folder.write("inc/two.h", "#include \"more/deep.h\"\nstatic const float two = TWO;");
+    folder.write("inc/more/deep.h", "#define TWO 2");
+    let above = "#include <span>\n#include <two.h>\n#ifndef __OPTIMIZE__\n#error\n#endif\n";
+    let body = "std::span own(x, N); for (int i = 0; i < N; i++) y[i] += one * two * own[i];";
+    let alone = export(&folder, &(above.to_owned() + &kernel(body)), "cpp", "--readable inc/more");
+    let line = alone.lines().find(|line| line.ends_with(" -c t_best.cpp")).unwrap();
+    let script = format!(
+        "rm -r inc && cd ../alone && cp best.cpp t_best.cpp && {} && c++ t_best.o main.cpp && ./a.out",
+        line.trim_start_matches('/')
+    );
+    assert_eq!(folder.sh(&script).exits(0).stdout, "64 right");
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use walkdir::WalkDir;
 
 use super::flags::Flags;
-use super::language::{Language, NATIVE};
+use super::language::{Language, NATIVE, is_header};
 use crate::evaluate::confinement::Confinement;
 use crate::evaluate::verdict::Failure;
 use crate::evaluate::{Rejection, RejectionKind};
@@ -20,7 +20,6 @@ use crate::support::error::problem;
 
 pub const LARGEST_FILE: u64 = 256 << 20;
 const MOST_HEADERS: usize = 500;
-const HEADER_EXTENSIONS: [&str; 4] = ["h", "hpp", "hh", "hxx"];
 
 /// The compilation of one untrusted file, in the folder that holds it.
 pub struct Compilation<'a> {
@@ -84,10 +83,6 @@ pub fn predefined_macros(language: Language, flags: &Flags) -> Result<Vec<String
     let output = command.output().map_err(|_| not_found(language))?;
     let name = |line: &str| Some(line.split(' ').nth(1)?.to_owned());
     Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(name).collect())
-}
-
-pub fn is_header(path: &Path) -> bool {
-    path.extension().is_some_and(|own| HEADER_EXTENSIONS.iter().any(|known| own == *known))
 }
 
 /// The headers in a task's folder, and one level down. A candidate may read nothing else there,

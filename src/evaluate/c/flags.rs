@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::language::Language;
+use super::language::{Language, is_header};
 
 /// The options whose value may be the next word, and is joined to them here.
 const JOINED: [&str; 4] = ["-I", "-L", "-D", "-l"];
@@ -69,10 +69,36 @@ impl Flags {
         self.written(language).flat_map(locate).collect()
     }
 
-    /// The folders of `-I` that are named from the task's own.
+    /// Duse's own flags and these, as the user of a winner's file needs them to compile and link it.
+    pub fn for_user(&self, language: Language) -> Vec<String> {
+        let mut flags = language.flags();
+        flags.retain(|own| own != "-shared" && !own.starts_with("-W"));
+        flags.extend(self.written(language).chain(["-lm"]).map(str::to_owned));
+        flags
+    }
+
+    /// The folders of `-I` that are named from the task's own, or lie in it.
     pub fn include_folders(&self, folder: &Path) -> Vec<PathBuf> {
         let named = self.0.iter().filter_map(|flag| flag.strip_prefix("-I")).map(Path::new);
-        named.filter(|path| path.is_relative()).map(|path| folder.join(path)).collect()
+        let own = named.filter(|path| path.is_relative() || lies_in(path, folder));
+        own.map(|path| folder.join(path)).collect()
+    }
+
+    /// These flags without each `-include` of one of the task's headers, and those headers' names.
+    pub fn split_off_headers(&self, folder: &Path) -> (Self, Vec<String>) {
+        let searched = [vec![folder.to_owned()], self.include_folders(folder)].concat();
+        let is_own = |name: &str| {
+            is_header(Path::new(name))
+                && searched.iter().any(|own| lies_in(&own.join(name), folder))
+        };
+        let (mut others, mut names) = (Vec::new(), Vec::new());
+        for word in &self.0 {
+            match others.pop_if(|last| *last == "-include" && is_own(word)) {
+                Some(_) => names.push(word.clone()),
+                None => others.push(word.clone()),
+            }
+        }
+        (Self(others), names)
     }
 
     /// The name and the value of each `-D`.
@@ -91,6 +117,12 @@ impl Flags {
 /// Whether a flag is for the link, and not for the compilation.
 pub fn is_for_linker(flag: &str) -> bool {
     is_built_file(flag) || ["-l", "-L", "-Wl,"].iter().any(|start| flag.starts_with(start))
+}
+
+/// Whether a path exists, and is in a folder or below it.
+fn lies_in(path: &Path, folder: &Path) -> bool {
+    let [path, folder] = [path, folder].map(|own| own.canonicalize().ok());
+    path.zip(folder).is_some_and(|(path, folder)| path.starts_with(folder))
 }
 
 fn is_built_file(flag: &str) -> bool {

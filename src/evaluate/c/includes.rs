@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use regex::Regex;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::compiler::{headers_in, is_header};
+use super::compiler::headers_in;
+use super::language::is_header;
 use crate::os::files::{read_source, shown};
 use crate::support::text::compile;
 
@@ -28,8 +29,8 @@ pub struct Inliner<'a> {
     folder: &'a Path,
     /// The folders of the task's `-I`.
     searched: Vec<PathBuf>,
-    /// The files and folders whose headers may be copied. The code is untrusted, and can name any
-    /// file in a branch that the compiler never took.
+    /// The files and folders that the candidate's compiler could read. The code is untrusted, and
+    /// can name any other in a branch that the compiler never took.
     open: Vec<PathBuf>,
     /// The headers that are being inlined, outermost first.
     stack: Vec<PathBuf>,
@@ -38,10 +39,7 @@ pub struct Inliner<'a> {
 
 impl<'a> Inliner<'a> {
     pub fn new(folder: &'a Path, searched: Vec<PathBuf>, readable: &[PathBuf]) -> Self {
-        let open = headers_in(folder)
-            .into_iter()
-            .chain([folder.to_owned()])
-            .chain(readable.iter().cloned());
+        let open = headers_in(folder).into_iter().chain(readable.iter().cloned());
         let open = open.filter_map(|path| path.canonicalize().ok()).collect();
         Self { folder, searched, open, stack: Vec::new(), bytes: 0 }
     }

@@ -9,6 +9,7 @@ use crate::support::error::misuse;
 
 pub const NATIVE: &str =
     if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
+const HEADER_EXTENSIONS: [&str; 4] = ["h", "hpp", "hh", "hxx"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -56,6 +57,10 @@ impl Language {
         let flags = ["-O3", NATIVE, "-fPIC", "-shared"].into_iter().chain(of_c);
         flags.chain(system::LIBRARY_FLAGS.iter().copied()).map(str::to_owned).collect()
     }
+}
+
+pub fn is_header(path: &Path) -> bool {
+    path.extension().is_some_and(|own| HEADER_EXTENSIONS.iter().any(|known| own == *known))
 }
 
 /// Fails for a CUDA source file, which neither of duse's own judges builds.

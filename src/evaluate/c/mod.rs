@@ -33,11 +33,12 @@ use anyhow::{Result, anyhow};
 
 use self::compiler::{Compilation, LARGEST_FILE, headers_in};
 pub use self::extent::Sizes;
+use self::flags::{Flags, is_for_linker};
 pub(super) use self::language::Language;
 pub use self::language::refuse_cuda;
 use self::messages::{Build, Finding, Learned, Question, Request, Submission};
 pub use self::spec::{BufferEntry, CKeys, CTask};
-pub use self::standalone::standalone;
+pub(super) use self::standalone::standalone;
 use super::confinement::blame_sandbox;
 use super::devices::{CPU, Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
@@ -202,10 +203,23 @@ impl CEvaluator {
         Compilation { source: &job.candidate, language, readable, confinement, limits, cancel }
     }
 
-    /// Compiles a winner's file as `cc -c` would, far from its task.
+    /// The task's flags. A winner's file holds the headers that they would include.
+    fn flags(&self, job: &Job) -> Flags {
+        let flags = &self.task.flags;
+        if job.measurement.is_export {
+            flags.split_off_headers(&self.folder).0
+        } else {
+            flags.clone()
+        }
+    }
+
+    /// Compiles a winner's file with the command in its head, far from its task.
     fn compile_alone(&self, job: &Job) -> Result<(), Failure> {
         let _turn = self.compilers.borrow();
-        self.compilation(job, Vec::new()).run(&["-c".into()])
+        let compilation = self.compilation(job, Vec::new());
+        let flags = self.flags(job).for_user(compilation.language);
+        let words = flags.iter().map(String::as_str).filter(|flag| !is_for_linker(flag));
+        compilation.run(&Vec::from_iter(words.chain(["-c"]).map(OsString::from)))
     }
 
     /// Builds the libraries of some cases, several at once, and stops at the first that fails.
@@ -217,7 +231,7 @@ impl CEvaluator {
         let compilation = self.compilation(job, readable);
         let compile_case = &|number: usize| {
             let _turn = self.compilers.borrow();
-            compilation.run(&self.arguments(compilation.language, build, number)).map_err(
+            compilation.run(&self.arguments(job, compilation.language, build, number)).map_err(
                 |failure| match failure {
                     Failure::Rejected(Rejection { kind, message }) => {
                         Rejection::new(kind, self.task.cases[number].locate(&message)).into()
@@ -238,14 +252,21 @@ impl CEvaluator {
     }
 
     /// What the compiler is given for the case with this number, beside the source.
-    fn arguments(&self, language: Language, build: Build, number: usize) -> Vec<OsString> {
-        let CTask { cases, flags, .. } = &self.task;
+    fn arguments(
+        &self,
+        job: &Job,
+        language: Language,
+        build: Build,
+        number: usize,
+    ) -> Vec<OsString> {
+        let (cases, flags) = (&self.task.cases, self.flags(job));
         let mut words = language.flags();
         words.extend(extent::definitions(&cases[number].sizes));
         words.extend(flags.located(language, &self.folder));
         if build == Build::Reordered {
             words.extend(flags.other_order().iter().map(ToString::to_string));
         }
+        words.extend(job.measurement.is_serial.then(|| "-fno-openmp".to_owned()));
         words.extend(["-lm", "-o", &build.library(number), "-iquote"].map(str::to_owned));
         words.into_iter().map(OsString::from).chain([self.folder.clone().into()]).collect()
     }
@@ -253,7 +274,7 @@ impl CEvaluator {
 
 impl Evaluator for CEvaluator {
     fn judge(&self, job: &Job) -> Result<Measured, Failure> {
-        if job.measurement.is_export {
+        if job.measurement.is_export && !job.measurement.is_serial {
             self.compile_alone(job)?;
         }
         let submit = |cases: Range<usize>| {

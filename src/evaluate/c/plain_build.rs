@@ -75,32 +75,23 @@ pub fn target(code: &str, language: Language, flags: &Flags) -> Result<[String; 
     Ok([before, after.to_owned()])
 }
 
-/// The lines before code that calls OpenMP's functions, for a build that ignores its pragmas.
-pub fn without_openmp(code: &str) -> String {
-    let called = Vec::from_iter(SERIAL.iter().filter(|(name, _)| code.contains(name)));
-    let lines = if needs_its_threads(code) {
-        "#error \"this kernel divides its work among a fixed number of threads, so build it with -fopenmp\"\n".to_owned()
-    } else if called.is_empty() || code.contains("_OPENMP") {
-        return String::new();
-    } else {
-        let definitions = called.iter().map(|(name, rest)| format!("#define {name}{rest}\n"));
-        format!(
-            "// Without OpenMP, one thread does all the work.\n#include <omp.h>\n{}",
-            String::from_iter(definitions)
-        )
-    };
-    format!("#ifndef _OPENMP\n{lines}#endif\n\n")
+/// The lines before code that may be wrong without OpenMP.
+pub const NEEDS_OPENMP: &str = "#ifndef _OPENMP\n\
+    #error \"this kernel has passed only with OpenMP, so build it with -fopenmp\"\n#endif\n\n";
+
+/// Whether code has a directive, a function or the macro of OpenMP.
+pub fn uses_openmp(code: &str) -> bool {
+    compile(r"\bomp(\b|_)|_OPENMP").is_match(code)
 }
 
-/// Whether code seems to pick its share of the work by its thread's number, and to take the number
-/// of threads that it asked for as given. On one thread, it would leave the other shares undone.
-fn needs_its_threads(code: &str) -> bool {
-    let adapts = [
-        "omp_get_num_threads",
-        "omp_get_max_threads",
-        "omp_get_num_procs",
-        "omp for",
-        "parallel for",
-    ];
-    code.contains("omp_get_thread_num") && !adapts.iter().any(|words| code.contains(words))
+/// The lines before code that calls OpenMP's functions, for a build that ignores its pragmas.
+pub fn without_openmp(code: &str) -> String {
+    let called = SERIAL.iter().filter(|(name, _)| code.contains(name));
+    let lines = String::from_iter(called.map(|(name, rest)| format!("#define {name}{rest}\n")));
+    if lines.is_empty() || code.contains("_OPENMP") {
+        return String::new();
+    }
+    format!(
+        "#ifndef _OPENMP\n// Without OpenMP, one thread does all the work.\n#include <omp.h>\n{lines}#endif\n\n"
+    )
 }

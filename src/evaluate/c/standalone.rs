@@ -1,6 +1,7 @@
-//! A candidate as one file that compiles with no flags and none of its task's files.
+//! A candidate as one file that compiles with none of its task's files.
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -14,31 +15,36 @@ use super::spec::{CTask, Case};
 use crate::evaluate::{Task, TaskKind};
 use crate::support::text::shell_word;
 
-/// A candidate's code with its sizes and the task's headers in it. It is still a candidate.
-pub fn standalone(task: &Task, code: &str, extension: &str) -> Result<String> {
+/// A candidate's code with its sizes and the task's headers in it. `readable` is what its compiler
+/// was given beside the usual headers, and `passes_serially` judges a file without OpenMP.
+pub fn standalone(
+    task: &Task,
+    readable: &[PathBuf],
+    code: &str,
+    extension: &str,
+    passes_serially: impl FnOnce(&str) -> bool,
+) -> Result<String> {
     let TaskKind::C(spec) = &task.kind else { bail!("{} is no C task", task.name) };
     let language = Language::of_extension(extension).unwrap_or(spec.language);
-    let searched = spec.flags.include_folders(&task.folder);
-    let code = Inliner::new(&task.folder, searched, &task.readable).inline(code)?;
-    let [before, after] = plain_build::target(&code, language, &spec.flags)?;
-    Ok([
-        describe_use(spec, language, &format!("{}_best.{extension}", task.name)),
-        define_sizes(&spec.cases),
-        define_macros(&spec.flags),
-        plain_build::without_openmp(&code),
-        before,
-        format!("{}\n", code.trim_end()),
-        after,
-    ]
-    .concat())
+    let (flags, forced) = spec.flags.split_off_headers(&task.folder);
+    let included = String::from_iter(forced.iter().map(|name| format!("#include \"{name}\"\n")));
+    let searched = flags.include_folders(&task.folder);
+    let code = Inliner::new(&task.folder, searched, readable).inline(&(included + code))?;
+    let [before, after] = plain_build::target(&code, language, &flags)?;
+    let head = describe_use(spec, &flags, language, &format!("{}_best.{extension}", task.name))
+        + &define_sizes(&spec.cases)
+        + &define_macros(&flags);
+    let file = |openmp: &str| format!("{head}{openmp}{before}{}\n{after}", code.trim_end());
+    let serial = file(&plain_build::without_openmp(&code));
+    let has_threads = plain_build::uses_openmp(&code)
+        && flags.for_user(language).iter().any(|flag| flag == "-fopenmp");
+    let needs_threads = has_threads && !passes_serially(&serial);
+    Ok(if needs_threads { file(plain_build::NEEDS_OPENMP) } else { serial })
 }
 
 /// The comment that says how to build the file, and what its caller must keep to.
-fn describe_use(spec: &CTask, language: Language, file: &str) -> String {
-    let own = language.flags();
-    let own =
-        own.iter().map(String::as_str).filter(|own| *own != "-shared" && !own.starts_with("-W"));
-    let flags = Vec::from_iter(own.chain(spec.flags.written(language)).chain(["-lm"]));
+fn describe_use(spec: &CTask, flags: &Flags, language: Language, file: &str) -> String {
+    let flags = flags.for_user(language);
     let list = |is_wanted: fn(&str) -> bool| {
         Vec::from_iter(flags.iter().filter(|flag| is_wanted(flag)).map(|flag| quote(flag)))
             .join(" ")
