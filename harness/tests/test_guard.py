@@ -9,8 +9,8 @@ import torch
 
 from duse_harness import models
 from duse_harness.shipped.attributes import GUARD
-from duse_harness.shipped.guard import Winner
 from duse_harness.shipped.sources import Sources
+from duse_harness.shipped.winner import Winner
 from duse_harness.survey import Survey, modules_in
 
 TASK = """

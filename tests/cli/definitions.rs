@@ -150,6 +150,7 @@ fn a_faulty_definition_or_workload_is_refused_with_its_cause() {
         faulty[key] = value;
         refuses(task(&[workload(1), faulty]), cause);
     }
+    refuses(task(&[json!([workload(1), {}])]), "workload 2: missing field `inputs`");
     refuses(task(&[]), "there is no workload");
     refuses(task(&vec![workload(1); 257]), "more than 256 workloads");
     for (from, to, cause) in [

@@ -12,7 +12,7 @@ macro_rules! shipped {
 }
 
 /// Each module comes after those that it imports.
-const SHIPPED: [&str; 9] = shipped!(
+const SHIPPED: [&str; 10] = shipped!(
     "verified.py",
     "forms.py",
     "attributes.py",
@@ -21,7 +21,8 @@ const SHIPPED: [&str; 9] = shipped!(
     "sources.py",
     "binding.py",
     "results.py",
-    "guard.py"
+    "guard.py",
+    "winner.py"
 );
 
 const ENTRY: &str = r#"

@@ -67,6 +67,7 @@ const HARNESS: &[(&str, &str)] = embed!(
     "shipped/results.py",
     "shipped/sources.py",
     "shipped/watch.py",
+    "shipped/winner.py",
     "shipped/verified.py",
     "side.py",
     "state.py",

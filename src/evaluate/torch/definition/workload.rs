@@ -53,13 +53,18 @@ struct Tolerance {
 
 pub(super) fn read_all(file: &Path, definition: &Definition) -> Result<Vec<Workload>> {
     let text = read_source(file)?;
+    // A stream of values also takes objects that are spread over several lines, or are in a list.
+    let values = serde_json::Deserializer::from_str(&text).into_iter().take(MOST_WORKLOADS + 1);
+    let mut values: Vec<Value> =
+        values.collect::<Result<_, _>>().map_err(|cause| invalid(file, cause))?;
+    if let [Value::Array(listed)] = &mut values[..] {
+        values = std::mem::take(listed);
+    }
+    if values.len() > MOST_WORKLOADS {
+        return Err(invalid(file, format!("there are more than {MOST_WORKLOADS} workloads")));
+    }
     let mut workloads = Vec::new();
-    // A stream of values also takes a file whose objects are spread over several lines.
-    for (value, number) in serde_json::Deserializer::from_str(&text).into_iter().zip(1..) {
-        let mut value: Value = value.map_err(|cause| invalid(file, cause))?;
-        if number > MOST_WORKLOADS {
-            return Err(invalid(file, format!("there are more than {MOST_WORKLOADS} workloads")));
-        }
+    for (mut value, number) in values.into_iter().zip(1..) {
         // flashinfer-bench wraps each workload in a trace.
         let line = value.get_mut("workload").map(Value::take).unwrap_or(value);
         let workload = Line::deserialize(line)
