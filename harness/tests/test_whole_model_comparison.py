@@ -26,14 +26,22 @@ def test_roundings_pass(plan):
 @pytest.mark.parametrize(
     ("got", "finding"),
     [
-        (VALUES * 1.001, "y is off by 1.15e-03 in the root mean square"),
-        (with_first(-2.01), "an element of y is off by 1.00e-02"),
-        (with_first(torch.nan), "y is off by inf"),
+        (VALUES * 1.001, "e-04 in the root mean square"),
+        (with_first(-2.01), "y has a relative error of 3.33e-03 in one element"),
+        (with_first(torch.nan), "y is far off in 1 of its 100000 elements"),
         (VALUES.double(), "y is float64[100000], not float32[100000]"),
     ],
 )
 def test_a_bias_a_stray_element_and_another_form_do_not(plan, got, finding):
     assert finding in difference(plan, got)
+
+
+@pytest.mark.parametrize("columns", [1, 90])
+def test_masked_values_excuse_no_others(plan, columns):
+    is_masked = torch.arange(100) < columns
+    wanted = VALUES.view(-1, 100).masked_fill(is_masked, -1e9)
+    assert difference(plan, wanted + 1e-6, wanted) is None
+    assert "relative error" in difference(plan, wanted + 0.01, wanted)
 
 
 def test_a_result_that_is_all_rounding_error_excuses_as_much(plan):

@@ -7,6 +7,7 @@ unchanged model's own result moves by when its weights and inputs move in their 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -15,6 +16,8 @@ from ..layout import contiguous_slot, describe
 from ..messages import Plan, Precision
 
 Results = dict[str, torch.Tensor]
+# An element whose error is larger is a jump, which no rounding explains.
+JUMP = 100.0
 
 
 def nudged(tensor: torch.Tensor, precision: Precision, plan: Plan) -> torch.Tensor:
@@ -28,17 +31,44 @@ def nudged(tensor: torch.Tensor, precision: Precision, plan: Plan) -> torch.Tens
     return torch.where(wide == wide.round(), tensor, moved)
 
 
-def sizes_of(values: torch.Tensor) -> tuple[float, float]:
-    """Gives the root mean square and the largest size."""
-    sizes = values.abs().double()
-    return float(sizes.square().mean().sqrt()), float(sizes.max())
+def floor_of(result: torch.Tensor) -> float:
+    """Gives the median size. A mask may fill most of a result, so the largest size is left out,
+    and each of the others counts once."""
+    sizes = tolerance.widen(result).abs().nan_to_num(0, 0)
+    others = sizes[(sizes > 0) & (sizes < sizes.max())]
+    sizes = tolerance.sample_sizes(others if len(others) else sizes.max()).unique()
+    return float(sizes.median()) if len(sizes) else 0.0
 
 
-def errors_of(wanted: torch.Tensor, got: torch.Tensor) -> tuple[float, float]:
-    wanted, got = tolerance.widen(wanted), tolerance.widen(got.to(wanted.device))
-    is_same = (wanted == got) | (wanted.isnan() & got.isnan())
-    distances = tolerance.distance(wanted, got).nan_to_num(math.inf, math.inf)
-    return sizes_of(distances.masked_fill(is_same, 0))
+def describe_error(
+    wanted: torch.Tensor,
+    got: torch.Tensor,
+    moved: Callable[[], torch.Tensor],
+    relative: float,
+    margin: float,
+) -> str | None:
+    """As in the judge, an error is measured against the element's own size plus the median."""
+    measure = tolerance.Allowance(JUMP, floor_of(wanted) or floor_of(moved()))
+
+    def errors_of(other: torch.Tensor) -> tuple[float, float, int]:
+        errors = tolerance.errors_of(wanted, other, measure, wanted.device)
+        return math.sqrt(errors.squares / wanted.numel()), errors.largest, errors.wrong_count
+
+    whole, worst, jumps = errors_of(got)
+    if jumps:
+        return f"is far off in {jumps} of its {wanted.numel()} elements"
+    allowed, allowed_worst = relative, margin * relative
+    if (whole > allowed or worst > allowed_worst) and moved().shape == wanted.shape:
+        own_whole, own_worst, _ = errors_of(moved())
+        allowed = max(allowed, margin * own_whole)
+        allowed_worst = max(allowed_worst, margin * own_worst)
+    for error, bound, where in (
+        (whole, allowed, "in the root mean square"),
+        (worst, allowed_worst, "in one element"),
+    ):
+        if error > bound:
+            return f"has a relative error of {error:.2e} {where}, where {bound:.2e} is allowed"
+    return None
 
 
 def find_difference(
@@ -52,6 +82,10 @@ def find_difference(
     for name in expected.keys() ^ actual.keys():
         return f"{name} is missing" if name in expected else f"{name} is new"
     margin = plan["margin"]
+
+    def moved_one(name: str) -> torch.Tensor:
+        return moved().get(name, expected[name])
+
     for name, wanted in expected.items():
         got, forms = actual[name], [describe([contiguous_slot(t)]) for t in (actual[name], wanted)]
         if forms[0] != forms[1]:
@@ -60,25 +94,11 @@ def find_difference(
             continue
         if not tolerance.is_inexact(wanted):
             count = int((wanted != got.to(wanted.device)).sum())
-            own = moved().get(name, wanted)
+            own = moved_one(name)
             if own.shape == wanted.shape and count > margin * int((wanted != own).sum()):
                 return f"{count} of the {wanted.numel()} elements of {name} differ"
             continue
-        whole, worst = errors_of(wanted, got)
-        usual, largest = sizes_of(tolerance.widen(wanted).nan_to_num(0, 0, 0))
         relative = tolerance.tolerance_of(wanted.dtype, precision, plan)["relative"]
-        allowed, allowed_worst = relative * usual, margin * relative * largest
-        if whole > allowed or worst > allowed_worst:
-            own = moved().get(name, wanted)
-            shifts = errors_of(wanted, own) if own.shape == wanted.shape else (0.0, 0.0)
-            if math.isfinite(shifts[1]):
-                allowed = max(allowed, margin * shifts[0])
-                allowed_worst = max(allowed_worst, margin * shifts[1])
-        if whole > allowed:
-            bound = f"where {allowed:.2e} is allowed"
-            return f"{name} is off by {whole:.2e} in the root mean square, {bound}"
-        if worst > allowed_worst:
-            return (
-                f"an element of {name} is off by {worst:.2e}, where {allowed_worst:.2e} is allowed"
-            )
+        if error := describe_error(wanted, got, partial(moved_one, name), relative, margin):
+            return f"{name} {error}"
     return None
