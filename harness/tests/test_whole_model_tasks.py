@@ -13,6 +13,7 @@ from duse_harness.whole_model import shares
 from duse_harness.whole_model.construction import Construction
 from duse_harness.whole_model.cut import Tree
 from duse_harness.whole_model.draws import HELPERS, draw_like
+from duse_harness.whole_model.expressions import Expressions
 from duse_harness.whole_model.extraction import Extractor
 from duse_harness.whole_model.placement import Placer
 from duse_harness.whole_model.step import Steps, draw_cases, load_model_file
@@ -209,6 +210,16 @@ def test_a_module_that_only_makes_a_view_is_no_task(tmp_path):
     assert [task["modules"] for task in found["tasks"]] == [["r"]]
 
 
+def test_a_module_that_works_in_place_is_no_task_for_training(tmp_path):
+    file = model_file(tmp_path, "", "self.r = nn.ReLU(inplace=True)", "self.r(x)")
+    assert "changes its input in place" in extract(file, is_training=True)["skipped"][0]["reason"]
+
+
+def test_a_device_is_written_as_it_is():
+    written = Expressions(Construction(), replays=True)
+    assert written.of(torch.device("cuda", 0)) == 'torch.device("cuda:0")'
+
+
 def test_a_model_with_no_modules_is_its_own_task(tmp_path):
     task = execute(tasks_of(model_file(tmp_path, "", "pass", "x.exp()"))[""])
     assert float(task.Model()(torch.zeros(1))) == 1
@@ -288,6 +299,9 @@ def test_a_draw_keeps_what_makes_a_tensor_valid():
     assert drawn(torch.arange(3, 40)).sort().values.tolist() == list(range(3, 40))
     offsets = drawn(torch.tensor([0, 5, 9, 64], dtype=torch.int32))
     assert (offsets[0], offsets[-1]) == (0, 64) and (offsets.diff() >= 0).all()
+    for ignored in (-100, 255):
+        labels = drawn(torch.tensor([[ignored, 0, 1, 2]] * 100))
+        assert set(labels.unique().tolist()) == {ignored, 0, 1, 2}
     assert drawn(torch.arange(500.0).cos()).abs().max() <= 1
     assert 15 < drawn(20 * torch.randn(1000)).std() < 25
     assert drawn(torch.tensor(0.5)) > 0 and not drawn(torch.zeros(0, 3)).numel()

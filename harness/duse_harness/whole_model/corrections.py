@@ -48,7 +48,7 @@ def are_alike(real: Any, built: Any, depth: int = 0) -> bool:
     """What cannot be compared passes here, and is left to the task's test."""
     if torch.is_tensor(real):
         return are_close(real, built)
-    if isinstance(real, torch.device) or depth > DEEPEST:
+    if depth > DEEPEST:
         return True
     if type(real) in PLAIN:
         return type(real) is type(built) and repr(real) == repr(built)

@@ -95,6 +95,15 @@ def draw_floats(values: torch.Tensor, dtype: torch.dtype) -> str:
     return scaled(f"torch.randn({shape})", deviation, mean if abs(mean) > 0.1 * deviation else 0)
 
 
+def marker_in(values: torch.Tensor) -> int | None:
+    """Gives a value that stands apart, as the -100 or the 255 of an ignored label does."""
+    distinct = values.unique().tolist()
+    if len(distinct) > 1 and distinct[0] < 0 <= distinct[1]:
+        return int(distinct[0])
+    is_apart = len(distinct) > 1 and distinct[-1] > 2 * (distinct[-2] + 1) > 0
+    return int(distinct[-1]) if is_apart and (values == distinct[-1]).sum() > 1 else None
+
+
 def draw_integers(values: torch.Tensor) -> str:
     shape, low, high = tuple(values.shape), int(values.min()), int(values.max())
     if values.dim() == 1 and len(values) > 2:
@@ -105,4 +114,8 @@ def draw_integers(values: torch.Tensor) -> str:
             return f"random_offsets({len(values)}, {low}, {high})"
     if values.dim() > 1 and 0 <= low and high == 1:
         return f"{draw_mask(values == 1)}.long()"
+    if (marker := marker_in(values)) is not None:
+        rest = values[values != marker]
+        draw = f"torch.randint({int(rest.min())}, {int(rest.max()) + 1}, {shape})"
+        return f"{draw}.masked_fill({draw_mask(values == marker)}, {marker})"
     return f"torch.randint({min(low, 0) if low == high else low}, {high + 1}, {shape})"

@@ -87,8 +87,8 @@ class Expressions:
         if kind is float and not math.isfinite(value):
             return f'float("{value}")'
         if kind is torch.device:
-            # The judge moves the model and the inputs to its own device.
-            return 'torch.device("cpu")'
+            # Like this worker, the judge sees only the one card that it runs on.
+            return f'torch.device("{value}")'
         if kind in (*PLAIN, bytes, complex, range, slice, torch.Size):
             return repr(value)
         if kind in (list, tuple):

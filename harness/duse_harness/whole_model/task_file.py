@@ -22,7 +22,7 @@ from .expressions import Expressions
 from .library import library_comments
 from .messages import Unwritable
 from .signature import Signature
-from .step import Steps, draw_cases
+from .step import Steps, draw_cases, map_tensors
 
 # Each pass of corrections reaches one level deeper into a blank module.
 MOST_PASSES = 12
@@ -126,11 +126,15 @@ class TaskWriter:
 
     def _computes(self, model: Module, case: list[Any]) -> bool:
         """Calls the model as the judge will. Says whether it gives more than views of its input."""
-        arguments = self.steps.arguments(case)
+        with torch.set_grad_enabled(self.steps.is_training):
+            arguments = map_tensors(torch.clone, self.steps.arguments(case))
         inputs = tensors_in(arguments)
         versions = {own.untyped_storage().data_ptr(): own._version for own in inputs}
         with torch.set_grad_enabled(self.steps.is_training):
             outputs = outputs_of(model(*arguments))
+        changed = (t for t in inputs if versions.get(t.untyped_storage().data_ptr()) != t._version)
+        if any(own.requires_grad for own in changed):
+            raise Unwritable("it changes its input in place, which no task can under --backward")
         for own in outputs:
             if not isinstance(own, torch.Tensor | int | float):
                 raise Unwritable(f"it returns an object of the class {type(own).__name__}")
