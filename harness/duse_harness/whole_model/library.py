@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from torch.nn import Module
 
 from .cut import is_from_torch
+from .fingerprint import is_users
 from .messages import Unwritable
-from .syntax import edited, global_names, is_users, parse, statements_of
+from .syntax import edited, global_names, parse, statements_of
 
 # The most functions and operations that a task shows.
 MOST_SHOWN = 12

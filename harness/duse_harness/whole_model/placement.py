@@ -9,8 +9,8 @@ from ..messages import TaskFault
 from .behaviour import do_the_same, fixed_constants, has_constants
 from .calls import record_calls
 from .cut import is_inside
+from .fingerprint import fingerprint
 from .messages import Placement
-from .model_with_kernels import fingerprint
 from .step import Steps, draw_cases
 from .task_file import execute
 
@@ -41,5 +41,6 @@ class Placer:
         names = [name for name in names if not any(is_inside(other, name) for other in names)]
         return {
             "modules": {name: self.fingerprints[name] for name in names},
+            "constants": list(constants),
             "needs_dense_inputs": any(self.seen[name].has_sparse_views for name in names),
         }

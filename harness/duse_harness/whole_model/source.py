@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .fingerprint import is_users
 from .messages import Unwritable
 from .syntax import (
     DEFINITIONS,
@@ -19,7 +20,6 @@ from .syntax import (
     first_line,
     global_names,
     is_postponed,
-    is_users,
     origin_of,
     parse,
     replacing,

@@ -7,10 +7,8 @@ import builtins
 import functools
 import importlib
 import importlib.util
-import site
 import symtable
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -21,18 +19,6 @@ DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 # The first line and column of some code, its last line and column, and the text for its place.
 Edit = tuple[int, int, int, int, str]
-
-
-def is_users(module: ModuleType | None) -> bool:
-    """Says whether a module is not installed, so that the sandbox cannot import it."""
-    places = [getattr(module, "__file__", None), *getattr(module, "__path__", [])]
-    place = next(filter(None, places), None)
-    if module is None or place is None or module.__name__.startswith(("torch.", "duse_harness")):
-        return False
-    path = Path(place).resolve()
-    library = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    is_in_packages = bool({"site-packages", "dist-packages"} & set(path.parts))
-    return not is_in_packages and not any(path.is_relative_to(Path(p).resolve()) for p in library)
 
 
 @functools.cache

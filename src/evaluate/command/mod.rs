@@ -93,6 +93,7 @@ impl CommandEvaluator {
             writable: self.copier.shared_paths().chain([copy.to_owned()]).collect(),
             accelerators: true,
             largest_file: machine::memory_bytes(),
+            listable: Vec::new(),
         };
         let confinement = &self.resources.confinement;
         let mut command = confinement.command("sh", &job.scratch, policy)?;

@@ -274,6 +274,7 @@ impl Workers {
             writable: vec![scratch.to_owned()],
             accelerators: true,
             largest_file: machine::memory_bytes(),
+            listable: Vec::new(),
         }
     }
 }

@@ -65,6 +65,7 @@ impl Policy {
         for path in toolchain::readable().iter().chain(&self.readable) {
             grant_without(path, &tokens, read, &mut grants);
         }
+        grants.extend(self.listable.iter().map(|path| (path.clone(), AccessFs::ReadDir.into())));
         grants.extend(self.writable.iter().map(|path| (path.clone(), write)));
         grants.extend(DEVICES.map(|path| (path.into(), overwrite)));
         if self.accelerators {

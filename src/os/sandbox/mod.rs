@@ -50,6 +50,8 @@ const PASSED_PREFIXES: [&str; 13] = [
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub readable: Vec<PathBuf>,
+    /// Folders whose names of files can be read, at any depth, but not the files themselves.
+    pub listable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     /// Whether the device files are open, with what their drivers need.
     pub accelerators: bool,

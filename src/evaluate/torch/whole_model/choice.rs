@@ -1,5 +1,7 @@
 //! Which winners stay in the whole model, and why each of the others is left out.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -35,6 +37,8 @@ pub struct Application {
     pub outcomes: Vec<Outcome>,
     /// The whole model's times with the kernels that stay, if any do.
     pub timing: Option<Timing>,
+    /// The dated name of the file that was there before, if it had other kernels.
+    pub earlier: Option<PathBuf>,
 }
 
 /// A kernel that is right in the whole model, with its number among the outcomes.
@@ -57,8 +61,8 @@ pub fn apply(trials: &Trials<'_>, winners: Vec<Winner>) -> Result<Application> {
     let mut chosen = choose(trials, tried, &mut outcomes)?;
     let timing = confirm(trials, &mut chosen, &mut outcomes)?;
     chosen.sort_by_key(|own| own.number);
-    trials.file.write(&kernels_of(&chosen), timing.as_ref(), &trials.conditions())?;
-    Ok(Application { outcomes, timing })
+    let earlier = trials.file.write(&kernels_of(&chosen), timing.as_ref(), &trials.conditions())?;
+    Ok(Application { outcomes, timing, earlier })
 }
 
 fn try_alone(

@@ -1,14 +1,15 @@
 //! The file that `apply` writes: the user's model, with the winners embedded.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::messages::Placement;
 use super::names::list_modules;
+use super::paths::{in_resolved_folder, relative_to, resolved};
 use super::seal::{self, Found};
-use crate::os::files::{replace_file, shown};
+use crate::os::files::{claim_dated_path, read_source, replace_file, shown};
 use crate::policy::timing::Timing;
 use crate::support::error::{misuse, problem};
 use crate::support::numbers;
@@ -18,6 +19,12 @@ use crate::support::text::one_line;
 const COMMAND: &str = "apply";
 const SHIPPED: &str =
     include_str!("../../../../harness/duse_harness/whole_model/model_with_kernels.py");
+/// This takes the place of the line that imports it.
+const FINGERPRINT: &str =
+    include_str!("../../../../harness/duse_harness/whole_model/fingerprint.py");
+const FINGERPRINT_IMPORT: &str = "from .fingerprint import fingerprint\n";
+/// How the statement for a kernel begins.
+const ADD_KERNEL: &str = "_add_kernel(\n";
 const MODEL_NEW: &str = "class ModelNew(Model):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
@@ -45,9 +52,10 @@ impl Kernel {
     fn statement(&self) -> String {
         let needs_dense_inputs = if self.placement.needs_dense_inputs { "True" } else { "False" };
         format!(
-            "_add_kernel(\n    {},\n    {},\n    {needs_dense_inputs},\n    {},\n)\n\n",
+            "{ADD_KERNEL}    {},\n    {},\n    {},\n    {needs_dense_inputs},\n    {},\n)\n\n",
             json!(self.task),
             json!(self.placement.modules),
+            json!(self.placement.constants),
             string_literal(&self.text)
         )
     }
@@ -65,9 +73,7 @@ impl ModelFile {
         if path.extension().is_none_or(|extension| extension != "py") {
             bail!(misuse(format!("{} cannot be imported", shown(path)), "end its name in .py"));
         }
-        let folder = resolved(model.parent().unwrap_or(model))?;
-        let model = folder.join(model.file_name().unwrap_or_default());
-        let file = Self { path: resolved(path)?, model };
+        let file = Self { path: resolved(path)?, model: in_resolved_folder(model)? };
         file.ensure_free().map(|()| file)
     }
 
@@ -87,17 +93,19 @@ impl ModelFile {
         let near = relative_to(&self.model, self.path.parent().unwrap_or(&self.path));
         let [near, whole] = [&near, &self.model].map(|path| json!(path.to_string_lossy()));
         let statements: String = kernels.iter().map(|kernel| kernel.statement()).collect();
+        let shipped = SHIPPED.replacen(FINGERPRINT_IMPORT, FINGERPRINT, 1);
         format!(
-            "{SHIPPED}\n\nModel = _import_model_file({near}, {whole}).Model\n\n{statements}\n{MODEL_NEW}"
+            "{shipped}\n\nModel = _import_model_file({near}, {whole}).Model\n\n{statements}\n{MODEL_NEW}"
         )
     }
 
+    /// Gives the dated name of the earlier file, if that had kernels and other code.
     pub(super) fn write(
         &self,
         kernels: &[&Kernel],
         timing: Option<&Timing>,
         conditions: &[(&str, String)],
-    ) -> Result<()> {
+    ) -> Result<Option<PathBuf>> {
         let result = match timing {
             Some(timing) => format!("The whole model takes {}.", Self::describe(timing)),
             None => "No kernel helped, so this is the unchanged model.".to_owned(),
@@ -109,9 +117,23 @@ impl ModelFile {
         let facts = conditions.iter().cloned().chain(used);
         let facts: String =
             facts.map(|(name, value)| format!("#   {name}: {}\n", one_line(&value, 500))).collect();
-        let text = format!("# {result} It was verified with:\n{facts}{}", self.code(kernels));
+        let code = self.code(kernels);
+        let text = format!("# {result} It was verified with:\n{facts}{code}");
         self.ensure_free()?;
-        replace_file(&self.path, seal::sealed(COMMAND, &text).as_bytes())
+        let kept = self.keep_earlier(&code)?;
+        replace_file(&self.path, seal::sealed(COMMAND, &text).as_bytes()).map(|()| kept)
+    }
+
+    fn keep_earlier(&self, code: &str) -> Result<Option<PathBuf>> {
+        let earlier = self.path.exists().then(|| read_source(&self.path)).transpose()?;
+        let would_be_lost =
+            |text: &String| text.contains(&format!("\n{ADD_KERNEL}")) && !text.ends_with(code);
+        let Some(earlier) = earlier.filter(would_be_lost) else { return Ok(None) };
+        let stem = format!("{}-", self.path.file_stem().unwrap_or_default().display());
+        let folder = self.path.parent().unwrap_or(&self.path);
+        let reserve = |new: &Path| std::fs::File::create_new(new).map(drop);
+        let kept = claim_dated_path(folder, &stem, ".py", reserve)?;
+        replace_file(&kept, earlier.as_bytes()).map(|()| Some(kept))
     }
 
     /// The times and the speedup, for the receipt and for the user.
@@ -126,35 +148,9 @@ impl ModelFile {
     }
 }
 
-/// The path with its links resolved, as far as it exists.
-fn resolved(path: &Path) -> Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    match (path.canonicalize(), path.parent().zip(path.file_name())) {
-        (Err(_), Some((folder, name))) => Ok(resolved(folder)?.join(name)),
-        (outcome, _) => Ok(outcome?),
-    }
-}
-
-/// The way from a folder to a path. Both are resolved.
-fn relative_to(path: &Path, folder: &Path) -> PathBuf {
-    let shared =
-        path.components().zip(folder.components()).take_while(|(one, other)| one == other).count();
-    let up = folder.components().skip(shared).map(|_| Component::ParentDir);
-    up.chain(path.components().skip(shared)).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_model_is_named_from_the_files_folder() {
-        let way = |folder: &str| relative_to(Path::new("/a/b/m.py"), Path::new(folder));
-        assert_eq!(
-            ["/a/b", "/a", "/a/c/d"].map(way),
-            ["m.py", "b/m.py", "../../b/m.py"].map(PathBuf::from)
-        );
-    }
 
     #[test]
     fn kernels_overlap_where_a_module_of_one_holds_a_module_of_the_other() {
@@ -163,6 +159,7 @@ mod tests {
             text: String::new(),
             placement: Placement {
                 modules: [(name.to_owned(), 0)].into(),
+                constants: Vec::new(),
                 needs_dense_inputs: false,
             },
         };
