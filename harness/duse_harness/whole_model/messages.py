@@ -5,6 +5,22 @@ from typing import TypedDict
 from ..messages import Json, Plan, Setting
 
 
+class Import(TypedDict):
+    """Where one of the user's modules is. A namespace package has no file."""
+
+    file: str | None
+    folders: list[str] | None
+
+
+class Needs(TypedDict):
+    """What the unchanged model has read."""
+
+    files: list[str]
+    # The folders that it has listed, such as a checkpoint's.
+    folders: list[str]
+    imports: dict[str, Import]
+
+
 class Open(TypedDict):
     """A worker's first message."""
 
@@ -15,6 +31,9 @@ class Open(TypedDict):
     scratch: str
     rules: Json | None
     plan: Plan
+    # Whether it will be asked for its `Needs`.
+    watches_files: bool
+    imports: dict[str, Import] | None
 
 
 class Selection(TypedDict):
@@ -49,6 +68,8 @@ class Placement(TypedDict):
 
     # Their fingerprints, by dotted name.
     modules: dict[str, int]
+    # The task's tensors that are neither learned nor random.
+    constants: list[str]
     needs_dense_inputs: bool
 
 

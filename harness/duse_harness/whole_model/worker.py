@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,7 +29,9 @@ from ..timers import HostTimer
 from .comparison import Results, find_difference, nudged
 from .construction import Construction
 from .extraction import Extractor
-from .messages import Extraction, Open, Placement, Selection
+from .fingerprint import fingerprint
+from .messages import Extraction, Needs, Open, Placement, Selection
+from .needs import FileWatch, KnownImports
 from .placement import Placer, task_in
 from .step import Steps, draw, load_model_file, map_tensors, named_leaves
 
@@ -54,6 +56,10 @@ class Worker:
         tempfile.tempdir = None
         if open["rules"]:
             confine(open["rules"])
+        if open["imports"]:
+            sys.meta_path.insert(0, KnownImports(open["imports"]))
+        if open["watches_files"]:
+            self.watch = FileWatch()
         steady_allocator()
         precision.use(setting["precision"])
         precision.freeze(setting["precision"])
@@ -73,7 +79,11 @@ class Worker:
         """Draws the weights that every worker gets. Gives the inputs of each case."""
         with self._in_users_folder():
             seed = random.SystemRandom().getrandbits(31)
-            models.save_weights(self.file, self.folder, self.steps.precision, seed)
+            # Each worker makes the constructor's arguments itself, so they need not be pickled.
+            task: Any = SimpleNamespace(
+                Model=lambda: self.file.Model(*self.file.get_init_inputs()), get_init_inputs=list
+            )
+            models.save_weights(task, self.folder, self.steps.precision, seed)
             cases = [self.steps.arguments(draw(case)) for case in self.cases]
         return [describe([contiguous_slot(t) for _, t in named_leaves(own, "")]) for own in cases]
 
@@ -92,6 +102,15 @@ class Worker:
         if missing := models.install(self.model, weights, self.device.place, self.steps.precision):
             raise TaskFault(f"the model has no weights named {', '.join(missing)}")
         self.model.train(self.steps.is_training)
+
+    def needs(self) -> Needs:
+        """Gives the files that the model has read by the end of a step in each case."""
+        with self._in_users_folder():
+            # This imports what the model's functions would on any path.
+            fingerprint(self.model)
+            for case in self.cases:
+                self.steps.step(self.model, self.steps.arguments(draw(case)))
+        return self.watch.needs()
 
     def place(self, winner: str) -> Placement:
         with self._in_users_folder():

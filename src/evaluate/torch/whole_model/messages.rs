@@ -1,10 +1,12 @@
 //! What duse and a whole model's workers say to each other. Their `messages.py` mirrors these types.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::needs::Import;
 use crate::evaluate::plan::Plan;
 use crate::evaluate::torch::messages::Setting;
 use crate::os::sandbox::Rules;
@@ -19,6 +21,9 @@ pub struct Open<'a> {
     pub scratch: &'a Path,
     pub rules: Option<Rules>,
     pub plan: &'a Plan,
+    /// Whether it will be asked for its `Needs`.
+    pub watches_files: bool,
+    pub imports: Option<&'a BTreeMap<String, Import>>,
 }
 
 #[derive(Serialize)]
@@ -28,6 +33,7 @@ pub enum Request<'a> {
     Extract { selection: &'a Selection },
     SaveWeights,
     Build { text: Option<&'a str>, path: &'a Path },
+    Needs,
     Place { winner: &'a str },
     Draw { case: usize },
     Step { warms_up: bool },
@@ -78,6 +84,8 @@ pub struct Extraction {
 pub struct Placement {
     /// Their fingerprints, by dotted name.
     pub modules: IndexMap<String, u32>,
+    /// The task's tensors that are neither learned nor random.
+    pub constants: Vec<String>,
     pub needs_dense_inputs: bool,
 }
 

@@ -4,6 +4,8 @@ mod choice;
 mod messages;
 mod model_file;
 mod names;
+mod needs;
+mod paths;
 mod seal;
 mod task_folder;
 mod trial;

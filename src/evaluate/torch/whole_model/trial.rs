@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::messages::{Placement, Request};
 use super::model_file::{Kernel, ModelFile};
+use super::needs::Needs;
 use super::worker::{Worker, into_error};
 use crate::evaluate::confinement::blame_sandbox;
 use crate::evaluate::devices::Devices;
@@ -34,6 +35,7 @@ pub struct Trials<'a> {
     pub file: &'a ModelFile,
     /// The inputs of each of the model's cases.
     cases: Vec<String>,
+    needs: Needs,
 }
 
 /// Whether a speedup is more than chance would give.
@@ -45,10 +47,14 @@ impl<'a> Trials<'a> {
     /// Draws the weights, and shows that the file with no kernel passes as the model.
     pub fn prepare(workers: &'a Workers, device: &'a Devices, file: &'a ModelFile) -> Result<Self> {
         let turn = device.acquire()?;
-        let cases = Worker::trusted(workers, turn.name())
-            .and_then(|mut worker| worker.ask(&Request::SaveWeights))
-            .map_err(into_error)?;
-        let trials = Self { workers, device, file, cases };
+        let learn = || -> Result<_, Failure> {
+            let mut worker = Worker::watched(workers, turn.name())?;
+            let cases = worker.ask(&Request::SaveWeights)?;
+            worker.ask::<()>(&Request::Build { text: None, path: &file.path })?;
+            Ok((cases, worker.ask(&Request::Needs)?))
+        };
+        let (cases, needs) = learn().map_err(into_error)?;
+        let trials = Self { workers, device, file, cases, needs };
         match trials.checked_pair(&[], turn.name()).map(drop) {
             Ok(()) => Ok(trials),
             Err(Failure::Error(error)) => Err(error),
@@ -86,7 +92,7 @@ impl<'a> Trials<'a> {
     /// Finds the modules that compute what a winner's task does.
     pub fn place(&self, winner: &str) -> Result<Placement, Failure> {
         let turn = self.device.acquire()?;
-        let mut worker = Worker::confined(self.workers, turn.name())?;
+        let mut worker = Worker::confined(self.workers, turn.name(), &self.needs)?;
         worker.ask::<()>(&Request::Build { text: None, path: &self.file.path })?;
         worker.ask(&Request::Place { winner })
     }
@@ -133,7 +139,7 @@ impl<'a> Trials<'a> {
         let (text, path) = (self.file.code(kernels), &self.file.path);
         let mut unchanged = Worker::trusted(self.workers, device)?;
         unchanged.ask::<()>(&Request::Build { text: None, path })?;
-        let mut changed = Worker::confined(self.workers, device)?;
+        let mut changed = Worker::confined(self.workers, device, &self.needs)?;
         changed.ask::<()>(&Request::Build { text: Some(&text), path })?;
         let mut pair = Pair { unchanged, changed, rounds: 0, warms_up: false };
         for case in (0..self.cases.len()).flat_map(|case| [case; CHECKS]) {

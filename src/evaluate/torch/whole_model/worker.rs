@@ -8,12 +8,14 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use super::messages::{Open, Request};
+use super::needs::Needs;
 use crate::evaluate::torch::messages::{Fault, Role};
 use crate::evaluate::torch::model_cache;
 use crate::evaluate::torch::workers::{StepFailure, Workers, crash};
 use crate::evaluate::verdict::Failure;
 use crate::evaluate::{Rejection, RejectionKind};
 use crate::os::files::shown;
+use crate::os::hugging_face;
 use crate::os::process::Ending;
 use crate::os::process::fork_server::{Fork, NoReply};
 use crate::os::sandbox::scratch_environment;
@@ -21,6 +23,12 @@ use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
 use crate::support::sync::lock;
 use crate::support::text::excerpt;
+
+enum Rights<'a> {
+    Trusted,
+    Watched,
+    Confined(&'a Needs),
+}
 
 /// A failure of a trusted worker is an error, and that of a confined one a rejection.
 pub struct Worker<'a> {
@@ -34,27 +42,36 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     /// Starts a worker that runs only the user's own code, with the user's rights.
     pub fn trusted(workers: &'a Workers, device: &str) -> Result<Self, Failure> {
-        Self::start(workers, device, true)
+        Self::start(workers, device, Rights::Trusted)
     }
 
-    /// Starts a worker for kernels. It may read the model's folder, as a task's reference may.
-    pub fn confined(workers: &'a Workers, device: &str) -> Result<Self, Failure> {
-        Self::start(workers, device, false)
+    /// Starts a trusted worker that notes the files that it reads, and so is too slow to be timed.
+    pub fn watched(workers: &'a Workers, device: &str) -> Result<Self, Failure> {
+        Self::start(workers, device, Rights::Watched)
     }
 
-    fn start(workers: &'a Workers, device: &str, is_trusted: bool) -> Result<Self, Failure> {
+    /// Starts a worker for kernels. Beyond what a candidate may, it reads what the model needs.
+    pub fn confined(workers: &'a Workers, device: &str, needs: &Needs) -> Result<Self, Failure> {
+        Self::start(workers, device, Rights::Confined(needs))
+    }
+
+    fn start(workers: &'a Workers, device: &str, rights: Rights<'_>) -> Result<Self, Failure> {
         let scratch = workers.resources.scratch.folder()?;
         let path = scratch.path().to_owned();
         let (mut environment, mut rules) = (model_cache::judge_environment(), None);
-        if !is_trusted {
+        let needs = if let Rights::Confined(needs) = rights { Some(needs) } else { None };
+        if let Some(needs) = needs {
             environment = model_cache::runner_environment(&path)?;
             let caches = scratch_environment(&path).into_iter();
             environment
                 .extend(caches.map(|(name, path)| (name.into(), path.display().to_string())));
-            rules = workers.resources.confinement.rules(workers.policy(true, &path))?;
+            let (mut policy, cache) = (workers.policy(false, &path), hugging_face::model_cache());
+            policy.readable.extend(needs.paths(&workers.task, cache.as_deref(), &policy.readable));
+            policy.listable.clone_from(&needs.folders);
+            rules = workers.resources.confinement.rules(policy)?;
         }
         let fork = Some(workers.python.fork(Role::WholeModel, device, environment)?);
-        let mut worker = Self { fork, scratch, workers, is_trusted };
+        let mut worker = Self { fork, scratch, workers, is_trusted: needs.is_none() };
         let open = Open {
             setting: &workers.setting,
             model: &workers.task,
@@ -62,6 +79,8 @@ impl<'a> Worker<'a> {
             scratch: &path,
             rules,
             plan: &lock(&workers.plan),
+            watches_files: matches!(rights, Rights::Watched),
+            imports: needs.map(|needs| &needs.imports),
         };
         worker.ask::<()>(&Request::Open { open })?;
         Ok(worker)
