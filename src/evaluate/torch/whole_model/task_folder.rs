@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::messages::ModuleTask;
 use super::names::list_modules;
+use super::paths::{in_resolved_folder, relative_to, resolved};
 use super::seal::{self, Found};
 use crate::os::files::{read_source, replace_file, shown};
 use crate::support::error::problem;
@@ -25,7 +27,7 @@ pub struct TaskFolder {
 pub struct Written {
     /// Each task's file.
     pub paths: Vec<PathBuf>,
-    /// The model's earlier tasks that have no successor of the same name.
+    /// The model's earlier tasks that have no successor.
     pub removed: Vec<PathBuf>,
     /// The folder's other tasks, which a batch would run too.
     pub others: Vec<PathBuf>,
@@ -38,8 +40,9 @@ impl TaskFolder {
             !path.exists() || path.is_dir(),
             problem(format!("{} is not a folder", shown(path)), "name a new folder with --out")
         );
-        let name = model.file_name().unwrap_or_default().to_string_lossy();
-        let origin = format!("# A part of the model in {}.\n", one_line(&name, 200));
+        let near = relative_to(&in_resolved_folder(model)?, &resolved(path)?);
+        let origin =
+            format!("# A part of the model in {}.\n", one_line(&near.to_string_lossy(), 4096));
         let folder = Self { path: std::path::absolute(path)?, origin };
         folder.tasks().map(|_| folder)
     }
@@ -64,22 +67,45 @@ impl TaskFolder {
         Ok((earlier, others))
     }
 
+    /// A batch knows a search by its task's file. So the same modules keep their file, and others
+    /// get a number above all that are there.
+    fn paths_for(
+        &self,
+        tasks: &[ModuleTask],
+        earlier: &[PathBuf],
+        others: &[PathBuf],
+    ) -> Vec<PathBuf> {
+        let number_of =
+            |path: &PathBuf| path.file_name()?.to_str()?.split_once('_')?.0.parse().ok();
+        let highest: Option<u32> = earlier.iter().chain(others).filter_map(number_of).max();
+        let mut number = u64::from(highest.unwrap_or(0));
+        let path_for = |task: &ModuleTask| {
+            let has_key =
+                |path: &&PathBuf| read_source(path).is_ok_and(|text| text.contains(&key_of(task)));
+            if let Some(path) = earlier.iter().find(has_key) {
+                return path.clone();
+            }
+            let letters = task.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_');
+            let name = String::from_iter(letters.take(LONGEST_NAME));
+            loop {
+                number += 1;
+                let path = self.path.join(format!("{number}_{name}.py"));
+                if path.symlink_metadata().is_err() {
+                    return path;
+                }
+            }
+        };
+        tasks.iter().map(path_for).collect()
+    }
+
     pub fn write(&self, tasks: &[ModuleTask]) -> Result<Written> {
         let (mut removed, others) = self.tasks()?;
-        let file = |(task, number): (&ModuleTask, usize)| {
-            let letters = task.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_');
-            self.path.join(format!("{number}_{}.py", String::from_iter(letters.take(LONGEST_NAME))))
-        };
-        let paths = Vec::from_iter(tasks.iter().zip(1..).map(file));
-        let is_taken = |path: &&PathBuf| path.symlink_metadata().is_ok() && !removed.contains(path);
-        if let Some(path) = paths.iter().find(is_taken) {
-            bail!(in_the_way(path, "is not a task that duse wrote for this model"));
-        }
+        let paths = self.paths_for(tasks, &removed, &others);
         for (task, path) in tasks.iter().zip(&paths) {
             // Python looks for the name of an encoding in the first two lines, so they are duse's own.
             let head =
                 format!("# It stands for {}.\n", one_line(&list_modules(&task.modules), 500));
-            let text = format!("#\n{}{head}\n{}", self.origin, task.text);
+            let text = format!("{}{}{head}\n{}", key_of(task), self.origin, task.text);
             replace_file(path, seal::sealed(COMMAND, &text).as_bytes())?;
         }
         removed.retain(|path| !paths.contains(path));
@@ -88,6 +114,12 @@ impl TaskFolder {
         }
         Ok(Written { paths, removed, others })
     }
+}
+
+/// The line by which a later extraction knows the file of these modules.
+fn key_of(task: &ModuleTask) -> String {
+    let names = format!("{} {}", task.name, task.modules.join(" "));
+    format!("# Its modules have the key {:016x}.\n", xxh3_64(names.as_bytes()))
 }
 
 fn in_the_way(path: &Path, why: &str) -> anyhow::Error {
