@@ -10,7 +10,8 @@ use crate::evaluate::whole_model::{Application, ModelFile, WholeModel, list_modu
 use crate::evaluate::{EvalContext, EvalOptions, Origin};
 use crate::os::files::shown;
 use crate::os::signals;
-use crate::search::finished::{self, RunConditions};
+use crate::search::finished::{Finished, Tools};
+use crate::search::task_info::Rules;
 use crate::support::error::misuse;
 use crate::support::numbers;
 
@@ -34,8 +35,8 @@ pub struct Args {
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let file = ModelFile::new(&args.out, &model_path(&args.model)?)?;
-    let winners = finished::winners(&args.run_dir)?;
-    let options = follow_run(cx, args.flags.resolve()?, finished::conditions(&args.run_dir)?)?;
+    let Finished { winners, rules, tools } = Finished::read(&args.run_dir, &cx.events)?;
+    let options = follow_run(cx, args.flags.resolve()?, rules, tools)?;
     whole_model::warn_unused(cx);
     if options.no_sandbox {
         cx.warn_unused(&["readable"], "outside the sandbox");
@@ -44,7 +45,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let context = EvalContext::new(&options, Origin::Unknown, &cx.events, cancel)?;
     let application = WholeModel::apply(&file, winners, &context)?;
 
-    let Application { outcomes, timing } = &application;
+    let Application { outcomes, timing, earlier } = &application;
+    if let Some(earlier) = earlier {
+        let (path, earlier) = (shown(&file.path), shown(earlier));
+        cx.reporter
+            .warn(format_args!("the earlier {path} has kernels, so it is kept as {earlier}"));
+    }
     let used = outcomes.iter().filter(|outcome| outcome.left_out.is_none());
     let json = json!({
         // A file that fails its check is never written.
@@ -57,12 +63,18 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "busy": timing.is_some_and(|timing| timing.is_busy),
         "kernels": outcomes,
         "path": file.path,
+        "earlier": earlier,
     });
     cx.answer(&json, || describe(&application, &file))
 }
 
 /// The kernels hold only for the precision and the mode that they were verified in.
-fn follow_run(cx: &Context, mut options: EvalOptions, run: RunConditions) -> Result<EvalOptions> {
+fn follow_run(
+    cx: &Context,
+    mut options: EvalOptions,
+    run: Rules,
+    tools: Tools,
+) -> Result<EvalOptions> {
     let hint = "leave the flag out, or search again with it";
     ensure!(
         options.precision == run.precision || !cx.given.iter().any(|name| name == "precision"),
@@ -72,17 +84,17 @@ fn follow_run(cx: &Context, mut options: EvalOptions, run: RunConditions) -> Res
         run.backward || !options.backward,
         misuse("the run's kernels were verified without --backward", hint)
     );
-    options.readable.extend(run.readable);
+    options.readable.extend(tools.readable);
     Ok(EvalOptions {
         precision: run.precision,
         backward: run.backward,
         dsl: options.dsl.or(run.dsl),
-        python: options.python.or(run.python),
+        python: options.python.or(tools.python),
         ..options
     })
 }
 
-fn describe(Application { outcomes, timing }: &Application, file: &ModelFile) -> String {
+fn describe(Application { outcomes, timing, .. }: &Application, file: &ModelFile) -> String {
     let mut text = String::new();
     for outcome in outcomes {
         text += &match &outcome.left_out {

@@ -80,11 +80,17 @@ print(new.a.kernel_calls, old.b.kernel_calls, hasattr(other.a, 'kernel_calls'))"
     let ran = folder.sh(&format!("{} copy/script.py", installed("bin/python"))).exits(0);
     ran.says("1 1 False").says("`a` is not the module that duse verified");
 
+    folder.write("copy/layers.py", LAYERS.replace("tanh", "sin"));
+    folder
+        .write("copy/script.py", "import fast\nprint(hasattr(fast.ModelNew().b, 'kernel_calls'))");
+    let ran = folder.sh(&format!("{} copy/script.py", installed("bin/python"))).exits(0);
+    ran.says("False").says("`b` is not the module that duse verified");
+
+    let good = folder.read("project/fast.py");
     write_model(&folder, 2, 100);
-    assert_left_out(
-        &apply(&folder, "moved/1_Slow"),
-        "never called, because a call with float32[100, 64]",
-    );
+    let answer = apply(&folder, "moved/1_Slow");
+    assert_left_out(&answer, "never called, because a call with float32[100, 64]");
+    assert_eq!(folder.read(answer["earlier"].as_str().unwrap()), good);
     write_model(&folder, 3, 256);
     assert_left_out(&apply(&folder, "moved"), "no module of this model computes");
     duse(&folder, "duse apply project/net.py moved --out f.py --backward")
@@ -93,6 +99,9 @@ print(new.a.kernel_calls, old.b.kernel_calls, hasattr(other.a, 'kernel_calls'))"
     duse(&folder, "duse apply project/net.py moved --out f.py --precision bf16")
         .exits(2)
         .says("fp32");
+    folder.sh("rm moved/1_Slow/result.json").exits(0);
+    duse(&folder, "duse apply project/net.py moved --out f.py").exits(1).says("holds no winner");
+    assert!(!folder.has("f.py"));
 }
 
 #[test]
@@ -115,9 +124,9 @@ fn a_training_step_is_checked_by_its_gradients() {
 #[ignore = "needs PyTorch"]
 fn a_kernel_that_slows_the_model_or_leaves_the_sandbox_is_left_out() {
     let folder = Folder::new();
-    folder.write("secret.txt", "made-up");
+    folder.write("project/notes.txt", "made-up");
     let above = format!(
-        "import os, time\nif os.path.exists('{0}/project/curious'): open('{0}/secret.txt')",
+        "import os, time\nif os.path.exists('{0}/project/curious'): open('{0}/project/notes.txt')",
         folder.path.display()
     );
     search(&folder, &above, "time.sleep(0.05); return torch.tanh(x * self.weight) * 2", "");
@@ -128,21 +137,57 @@ fn a_kernel_that_slows_the_model_or_leaves_the_sandbox_is_left_out() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_submitted_winner_goes_into_a_model_that_reads_its_own_files() {
+    let folder = Folder::new();
+    write_model(&folder, 2, 256);
+    let reads = "import os, torch
+from parts.deep import gain
+from layers import Slow
+class Model(torch.nn.Module):
+    def __init__(self, make):
+        super().__init__()
+        self.a = make(gain.read('gain.txt'))
+        os.listdir('data'), gain.read('.env')
+    def forward(self, x):
+        import late
+        return self.a(x)
+def get_inputs(): return [torch.randn(256, 64)]
+def get_init_inputs(): return [lambda gain: Slow(gain)]
+";
+    folder.write("project/net.py", reads);
+    folder.write("project/parts/deep/gain.py", "def read(name): return int(open(name).read())");
+    for name in ["project/late.py", "gain.txt", "data/1", ".env"] {
+        folder.write(name, "2");
+    }
+    folder.write("k.py", module("ModelNew", "", WEIGHT, "return torch.tanh(x * self.weight) * 2"));
+    duse(&folder, "duse extract project/net.py --out tasks").exits(0);
+    let submit = "duse submit tasks/1_Slow.py --dir sub";
+    duse(&folder, &format!("{submit} k.py -m once --allow-framework")).exits(0);
+    duse(&folder, &format!("{submit} --finals")).exits(0);
+    let refused = duse(&folder, "duse apply project/net.py sub --out project/fast.py").exits(1);
+    refused.says("Permission denied: '.env'").says("--readable PATH");
+    assert_eq!(apply(&folder, "sub --readable .env")["replaced"], json!(["a"]));
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn extracting_again_replaces_only_unedited_tasks() {
     let folder = Folder::new();
     write_model(&folder, 2, 256);
     let extract =
         |flags: &str| duse(&folder, &format!("duse extract project/net.py --out tasks {flags}"));
     extract("--min-share 0").exits(0).says("tasks/2_Linear.py");
-    extract("--modules head")
-        .exits(0)
-        .says("removed the model's earlier tasks/1_Slow.py, tasks/2_Linear.py");
-    folder.write("tasks/1_Slow.py", "mine");
-    extract("").exits(1).says("tasks/1_Slow.py is not a task that duse wrote");
-    folder.sh("echo '# Mine.' >> tasks/1_Linear.py").exits(0);
-    extract("--modules head").exits(1).says("tasks/1_Linear.py has been edited");
-    assert_eq!(folder.read("tasks/1_Slow.py"), "mine");
-    assert!(folder.read("tasks/1_Linear.py").ends_with("# Mine.\n"));
+    let second = extract("--modules head").exits(0).says("tasks/2_Linear.py");
+    second.says("removed the model's earlier tasks/1_Slow.py\n");
+    folder.write("tasks/3_Slow.py", "mine");
+    extract("--min-share 0").exits(0).says("tasks/4_Slow.py").says("tasks/2_Linear.py");
+    folder.sh("cp -r project other").exits(0);
+    duse(&folder, "duse extract other/net.py --out tasks --top 1").exits(0).says("tasks/5_Slow.py");
+    assert!(folder.has("tasks/4_Slow.py"));
+    folder.sh("echo '# Mine.' >> tasks/2_Linear.py").exits(0);
+    extract("--modules head").exits(1).says("tasks/2_Linear.py has been edited");
+    assert_eq!(folder.read("tasks/3_Slow.py"), "mine");
+    assert!(folder.read("tasks/2_Linear.py").ends_with("# Mine.\n"));
 }
 
 #[test]
