@@ -1,7 +1,7 @@
 """The cases of a task in KernelBench's or AIKG's form."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -27,6 +27,8 @@ class Case:
     label: str | None = None
     # The numbers of the arguments that are read from a file, and so are the same in every call.
     stored: Sequence[int] = ()
+    # The form of each output that the task declares as a tensor, by the output's number.
+    outputs: dict[int, str] = field(default_factory=dict)
 
 
 def cases_of(task: ModuleType, tolerance: Bounds | None) -> list[Case]:

@@ -14,6 +14,7 @@ import torch
 from .cases import Case
 from .definition_inputs import dtype_named, random_tensor
 from .messages import Definition, Json, TaskFault, Workload
+from .shipped.forms import Parameters
 
 OPERATORS: dict[type, Callable[..., float]] = {
     ast.Add: operator.add,
@@ -32,6 +33,11 @@ def cases_of(definition: Definition, reference: ModuleType) -> list[Case]:
     custom = definition["custom_inputs_entrypoint"]
     if custom and not hasattr(reference, custom):
         raise TaskFault(f"the definition's reference does not define {custom}")
+    names, parameters = list(definition["inputs"]), list(Parameters(reference.run, 0).defaults)
+    if names != parameters and sorted(names) == sorted(parameters):
+        raise TaskFault(
+            f"`inputs` must be in the order of run's parameters: {', '.join(parameters)}"
+        )
     cases = []
     for workload in definition["workloads"]:
         axes = axes_of(definition, workload)
@@ -39,10 +45,13 @@ def cases_of(definition: Definition, reference: ModuleType) -> list[Case]:
         maker = getattr(reference, custom) if custom else None
         draw = partial(draw_arguments, definition, workload, axes, fixed, maker)
         label = ", ".join(f"{n}={v}" for n, v in (workload["axes"] | scalars_of(workload)).items())
-        stored = [
-            n for n, name in enumerate(definition["inputs"]) if torch.is_tensor(fixed.get(name))
-        ]
-        cases.append(Case(draw, workload["tolerance"], label or None, stored))
+        stored = [n for n, name in enumerate(names) if torch.is_tensor(fixed.get(name))]
+        outputs = {
+            number: f"{spec['dtype']}{shape_of(spec, axes)}"
+            for number, spec in enumerate(definition["outputs"].values())
+            if spec["shape"] is not None and not spec["dtype"].startswith("float4")
+        }
+        cases.append(Case(draw, workload["tolerance"], label or None, stored, outputs))
     return cases
 
 

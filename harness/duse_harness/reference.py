@@ -129,6 +129,9 @@ class Reference:
             self.input_slots = self.slots[: first_variable - len(inputs.gradients["upstream"])]
             leaves = inputs.gradients["inputs"] + [n for n, own in variables if own["is_learned"]]
         inputs.outputs = self.output_slots[: len(self.output_slots) - len(leaves)]
+        for number, declared in inputs.case.outputs.items():
+            if (found := describe(inputs.outputs[number : number + 1])) != declared:
+                raise TaskFault(f"output {number} is {found}, and is declared as {declared}")
         # For each result that is a gradient, the number of its input's or weight's slot.
         self.gradients = dict(enumerate(leaves, len(inputs.outputs)))
         self.note_updates(draw)

@@ -43,8 +43,10 @@ class HostTimer:
         self.usage = resource.getrusage
 
     def warm_up(self, prepare: Action, call: Action) -> None:
-        prepare()
-        call()
+        """The allocator may hand out two buffers in turn, and the timed call needs a warm one."""
+        for _ in range(2):
+            prepare()
+            call()
 
     def measure(
         self, call: Action, capture: Action, inputs: torch.Tensor, is_timed: bool

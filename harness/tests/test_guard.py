@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 import torch
+import torch.utils.checkpoint
 
 from duse_harness import models
 from duse_harness.shipped.attributes import GUARD
@@ -128,6 +129,7 @@ def test_any_other_input_goes_to_the_reference_with_one_warning(model, arguments
         "model.linear = torch.nn.Linear(16, 16).eval()",
         "model.shift.data.normal_()",
         "model.half().float()",
+        "model.shift.set_(torch.randn(16))",
     ],
 )
 def test_new_weights_reach_the_kernel(model, change):
@@ -291,6 +293,8 @@ def test_in_training_the_gradients_reach_the_modules_own_weights(tmp_path):
         optimiser.step()
     torch.testing.assert_close(model.w.detach(), start - 3 * x)
     assert model.kernel_calls == 3 and agrees(model, x) == (True, [])
+    torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False).sum().backward()
+    assert not vars(model)[GUARD].warning
     with pytest.raises(RuntimeError, match="second derivative"):
         torch.autograd.grad(model(x).sum(), model.w, create_graph=True)
 

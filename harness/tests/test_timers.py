@@ -53,3 +53,9 @@ def test_a_call_that_sleeps_was_not_preempted():
     inputs = torch.zeros(8, dtype=torch.uint8)
     sample = HostTimer().measure(lambda: time.sleep(0.01), lambda: None, inputs, True)
     assert sample["time"] >= 10_000 and sample["preempted"] == 0
+
+
+def test_the_host_warms_both_buffers_that_an_allocator_may_alternate_between():
+    steps = []
+    timers.HostTimer().warm_up(lambda: steps.append("prepare"), lambda: steps.append("call"))
+    assert steps == ["prepare", "call"] * 2

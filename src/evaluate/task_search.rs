@@ -75,8 +75,8 @@ impl Task {
         if !matches!(self.kind, TaskKind::Command(_)) {
             refuse_cuda(path)?;
         }
-        if self.definition().is_some() && file_name.ends_with(".json") {
-            let code = definition::read_solution(path)?;
+        if let Some(solved) = self.definition().filter(|_| file_name.ends_with(".json")) {
+            let code = definition::read_solution(path, solved)?;
             return Ok(Candidate { file_name: "candidate.py".to_owned(), code });
         }
         Ok(Candidate { file_name, code: read_source(path)? })

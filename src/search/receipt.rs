@@ -1,7 +1,7 @@
 //! The head of a winner's file, which says what was measured and what that holds for.
 
 use super::summary::Summary;
-use crate::evaluate::{Facts, Measured};
+use crate::evaluate::Facts;
 use crate::record::Record;
 use crate::support::numbers::{self, microseconds};
 use crate::support::text::one_line;
@@ -13,8 +13,6 @@ pub struct Receipt<'a> {
     pub record: &'a Record,
     pub facts: &'a Facts,
     pub is_pytorch: bool,
-    /// The file's own measurement, unless the search was stopped before it.
-    pub tested: Option<&'a Measured>,
 }
 
 impl Receipt<'_> {
@@ -31,7 +29,7 @@ impl Receipt<'_> {
     }
 
     fn lines(&self) -> Vec<String> {
-        let Self { summary, record, facts, is_pytorch, tested } = *self;
+        let Self { summary, record, facts, is_pytorch } = *self;
         let baseline = if is_pytorch { "eager PyTorch" } else { "the reference" };
         let time = |time: Option<f64>| time.map(microseconds).unwrap_or_default();
         // Python would take a name in the first two lines for the file's encoding, if it said so.
@@ -55,14 +53,9 @@ impl Receipt<'_> {
                 format!("Against {name}, at {} us: {speedup:.2}x.", microseconds(own * speedup))
             }));
         }
-        match tested {
-            Some(own) if is_pytorch => lines.push(format!(
-                "Through this file's guard, which gives any other call to the reference: {}.",
-                numbers::speedup(own.timing.speedup())
-            )),
-            Some(_) => {}
-            None => lines.push(UNTESTED.to_owned()),
-        }
+        let guarded = summary.best_source_speedup;
+        lines.extend(guarded.map(|own| format!("With the time of this file's guard: {own:.2}x.")));
+        lines.extend((summary.best_source_tested == Some(false)).then(|| UNTESTED.to_owned()));
         if record.kernel.busy == Some(true) {
             lines.push(format!("Warning: {}.", numbers::BUSY));
         }

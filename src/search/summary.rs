@@ -36,6 +36,8 @@ pub struct Summary {
     pub best_source_id: Option<u64>,
     /// Whether that file was itself judged. Under the user's own evaluator it is a plain copy.
     pub best_source_tested: Option<bool>,
+    /// The speedup of a PyTorch winner's file, which includes its guard.
+    pub best_source_speedup: Option<f64>,
     /// The same kernel as a solution, where the task is a definition.
     pub solution: Option<PathBuf>,
     /// The tasks that had no verdict when the search stopped.

@@ -82,8 +82,9 @@ impl Export<'_> {
         }
         summary.best_source_tested = Some(tested.is_some());
         let is_pytorch = matches!(task.kind, TaskKind::Torch(_));
-        let receipt =
-            Receipt { summary, record, facts: &prepared.profile.facts, is_pytorch, tested };
+        summary.best_source_speedup =
+            tested.filter(|_| is_pytorch).and_then(|own| own.timing.speedup());
+        let receipt = Receipt { summary, record, facts: &prepared.profile.facts, is_pytorch };
         file.code.insert_str(0, &receipt.as_comment());
         if let Some(text) =
             tested.and_then(|own| prepared.solution(task, kernel, own, &receipt.text()))

@@ -140,6 +140,9 @@ fn a_faulty_definition_or_workload_is_refused_with_its_cause() {
     for (key, value, cause) in [
         ("axes", json!({}), "workload 2: the axis `rows` has no value"),
         ("axes", json!({"rows": 2, "width": 3}), "the axis `width` is 100 in the definition"),
+        ("axes", json!({"row": 2}), "the definition has no axis `row`"),
+        ("inputs", json!({}), "the number `shift` has no value"),
+        ("tolerance", json!({"rtol": 1e-6}), "unknown field `rtol`"),
         ("inputs", json!({"z": {"type": "random"}}), "the definition has no input `z`"),
         ("inputs", json!({"x": {"type": "zeros"}}), "unknown variant `zeros`"),
         ("inputs", json!({"shift": {"type": "scalar", "value": "1"}}), "is no number"),
@@ -161,5 +164,23 @@ fn a_faulty_definition_or_workload_is_refused_with_its_cause() {
         let folder = task(&[workload(1)]);
         folder.write("task/definition.json", definition().to_string().replace(from, to));
         refuses(folder, cause);
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_definition_must_agree_with_its_reference() {
+    for (from, to, cause) in [
+        (
+            "[\"picked\",\"width\"]",
+            "[\"width\"]",
+            "float32[3, 100], and is declared as float32[100]",
+        ),
+        ("run(x, w,", "run(w, x,", "in the order of run's parameters: w, x, index, shift"),
+    ] {
+        let folder = task(&[workload(2)]);
+        folder.write("task/definition.json", definition().to_string().replace(from, to));
+        folder.write("new.py", REFERENCE);
+        duse(&folder, "duse eval task new.py").exits(1).says(cause);
     }
 }

@@ -21,6 +21,7 @@ struct Summary {
     best_source: Option<PathBuf>,
     best_source_id: Option<u64>,
     best_source_tested: Option<bool>,
+    best_source_speedup: Option<f64>,
     solution: Option<PathBuf>,
     speedup_over_tf32: Option<f64>,
     storage_dir: PathBuf,
@@ -40,7 +41,10 @@ fn summary(ran: &Ran) -> Summary {
     assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
     assert!(!summary.usage_estimated);
     assert_eq!(summary.best_source_id.is_some(), summary.best_source.is_some());
-    assert!(summary.solution.is_none() && summary.speedup_over_tf32.is_none());
+    assert!(
+        summary.solution.is_none()
+            && summary.speedup_over_tf32.or(summary.best_source_speedup).is_none()
+    );
     assert_eq!(summary.success_rate, summary.total_success as f64 / summary.total_submitted as f64);
     assert_eq!(
         summary.lineage_graph,

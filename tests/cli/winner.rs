@@ -23,6 +23,7 @@ fn a_pytorch_winner_works_far_from_its_task_and_builds_once() {
         "self.packed = getattr(self, 'packed', self.w.clone()); return relu(x) * self.packed";
     judge_all(&folder, &[module("ModelNew", C_RELU, WEIGHT, packs)], "");
     assert_eq!(result(&folder)["best_source_tested"], true);
+    assert!(result(&folder)["best_source_speedup"].is_f64());
     let winner = folder.read("out/task_best.py");
     let receipt = winner.split("\n\n").next().unwrap();
     for part in ["and eager PyTorch ", "#   device: ", "#   inputs: float32[32, 64]", "guard"] {

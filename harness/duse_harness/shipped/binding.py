@@ -41,8 +41,8 @@ class Binding:
         self.obstacle = ""
         steady = [name for name in values if name not in verified["state"] + verified["caches"]]
         learned = {id(values.get(name)) for name in verified["learned"]}
-        self.copied = [values[name] for name in steady if id(values[name]) not in learned]
-        self.needs_other_gradients = any(getattr(t, "requires_grad", False) for t in self.copied)
+        tensors = (values[name] for name in steady if isinstance(values[name], torch.Tensor))
+        self.copied = [own for own in tensors if id(own) not in learned]
         modes = [(vars(own), "training") for own in module.modules() if verified["reads_mode"]]
         self.watch = Watch(module, [self.places[name] for name in steady] + modes)
         # How many calls have asked for the kernel.

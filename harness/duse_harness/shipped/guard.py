@@ -140,7 +140,8 @@ class Dispatcher:
         verified, device = self.verified, binding.device
         if torch.is_grad_enabled():
             wanted = (number for number, own in enumerate(tensors) if own.requires_grad)
-            if binding.needs_other_gradients or any(own not in call["gradients"] for own in wanted):
+            is_unverified = any(own not in call["gradients"] for own in wanted)
+            if is_unverified or any(own.requires_grad for own in binding.copied):
                 hint = "" if verified["is_training"] else ", as they are outside torch.no_grad()"
                 raise Unverified(f"gradients are needed that were not verified{hint}")
         elif verified["is_training"]:
@@ -178,7 +179,7 @@ class Dispatcher:
         self, guard: Guard, binding: Binding, form: str, call: VerifiedCall, arguments: Any
     ) -> Any:
         verified = self.verified
-        if verified["function"]:
+        if verified["function"] and binding.kernel.takes_outputs:
             binding.kernel.destinations[:] = call["outputs"]
         # The kernel's own weights require gradients, and it was verified with those off.
         is_paused = torch.is_grad_enabled() and not verified["is_training"]
@@ -187,8 +188,10 @@ class Dispatcher:
                 torch._C._set_grad_enabled(False)
             result = binding.call(arguments[: call["count"]])
         except Exception as error:
+            # Checkpointing raises an error of its own to end a recomputation early.
+            is_signal = type(error).__module__ == "torch.utils.checkpoint"
             # After half an update, the reference would make that half again.
-            if verified["updates_inputs"] or verified["state"]:
+            if is_signal or verified["updates_inputs"] or verified["state"]:
                 raise
             raise Unverified(f"the kernel fails here: {error!r}") from None
         finally:

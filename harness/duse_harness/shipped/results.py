@@ -42,6 +42,8 @@ def like_reference(output: Any, strides: list[int] | None) -> torch.Tensor:
 
 
 def arranged(result: Any, call: VerifiedCall, structure: Structure | None) -> Any:
+    if call["returns"] == "tensor" and type(result) is torch.Tensor:
+        return like_reference(result, call["strides"][0])
     outputs: list[Any] = list(map(like_reference, outputs_of(result), call["strides"]))
     if not structure:
         for place in call["gaps"]:

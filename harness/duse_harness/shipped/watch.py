@@ -61,7 +61,7 @@ def note_step(optimiser: Any, *_: object) -> None:
     if WATCHES:
         stepped = {id(own) for group in optimiser.param_groups for own in group["params"]}
         for watch in WATCHES:
-            watch.is_stepped |= any(id(own) in stepped for own, _ in watch.versions)
+            watch.is_stepped |= not stepped.isdisjoint(watch.counted)
 
 
 register_optimizer_step_post_hook(note_step)
@@ -73,28 +73,32 @@ class Watch:
         places = places + [(vars(own), "forward") for own in layers]
         self.attributes: list[Any] = [(owner, key, owner.get(key)) for owner, key in places]
         tensors = [own for _, _, own in self.attributes if type(own) in PLAIN]
-        self.tensors = [(own, own.data_ptr(), own.requires_grad) for own in tensors]
+        self.addresses = [(own, own.data_ptr()) for own in tensors]
         self.lists = [getattr(own, name) for own in layers for name in (*HOOKS, "_modules")]
         self.lists.append(module._modules)
         self.length = sum(map(len, self.lists))
         self.versions: list[tuple[torch.Tensor, int]] = []
-        self.is_stepped = False
+        self.counted, self.is_stepped = set[int](), False
 
     def count_writes(self, tensors: list[Any]) -> None:
-        """Also watches the values of these tensors."""
+        """Watches the values of these tensors, which covers their addresses too."""
         for tensor in tensors:
             if type(tensor) in PLAIN and not tensor.is_inference():
                 tensor.__class__ = COUNTED.get(type(tensor), type(tensor))
-                self.versions += [(own, own._version) for own in (tensor, tensor.view_of_data())]
+                # A plain view has the same version, and gives it several times as fast.
+                views = tensor.detach(), tensor.view_of_data()
+                self.versions += [(own, own._version) for own in views]
+                self.counted.add(id(tensor))
                 WATCHES.add(self)
+        self.addresses = [pair for pair in self.addresses if id(pair[0]) not in self.counted]
 
     def is_current(self) -> bool:
         """Plain loops take half the time of `all`."""
         for owner, key, value in self.attributes:
             if owner.get(key) is not value:
                 return False
-        for tensor, address, requires_grad in self.tensors:
-            if tensor.data_ptr() != address or tensor.requires_grad != requires_grad:
+        for tensor, address in self.addresses:
+            if tensor.data_ptr() != address:
                 return False
         for tensor, version in self.versions:
             if tensor._version != version:

@@ -86,6 +86,8 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
         Some(file) => format!("best kernel: {}{}\n", shown(file), other.unwrap_or_default()),
         None => "no kernel could be exported; `duse show ID` names each one's source\n".to_owned(),
     };
+    let guarded = summary.best_source_speedup;
+    text.extend(guarded.map(|own| format!("speedup of that file, with its guard: {own:.2}x\n")));
     text.extend(summary.solution.iter().map(|file| format!("solution: {}\n", shown(file))));
     if summary.best_source_tested == Some(false) {
         text += &format!("{UNTESTED}\n");

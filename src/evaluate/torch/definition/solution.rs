@@ -14,6 +14,7 @@ const SOURCE: &str = "kernel.py";
 
 #[derive(Deserialize)]
 struct Solution {
+    definition: String,
     spec: Spec,
     sources: Vec<SourceFile>,
 }
@@ -30,9 +31,12 @@ struct SourceFile {
 }
 
 /// Gives the code of a solution that is one Python file, as a candidate that defines `run`.
-pub fn read_solution(file: &Path) -> Result<String> {
-    let Solution { spec, sources } =
+pub fn read_solution(file: &Path, solved: &Definition) -> Result<String> {
+    let Solution { definition, spec, sources } =
         serde_json::from_str(&read_source(file)?).map_err(|cause| invalid(file, cause))?;
+    if definition != solved.name {
+        return Err(invalid(file, format!("it solves `{definition}`, not `{}`", solved.name)));
+    }
     match (&sources[..], spec.entry_point.rsplit("::").next()) {
         ([only], Some("run")) if only.path.ends_with(".py") => Ok(only.content.clone()),
         ([only], Some(entry)) if only.path.ends_with(".py") => {

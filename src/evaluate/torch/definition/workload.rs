@@ -43,12 +43,17 @@ enum Source {
     Custom {},
 }
 
+/// A misspelt key would leave a far looser default in its place.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Tolerance {
     max_atol: Option<f64>,
     max_rtol: Option<f64>,
+    #[serde(alias = "required_match_ratio")]
     required_matched_ratio: Option<f64>,
     max_error_cap: Option<f64>,
+    #[serde(rename = "allow_negative_inf")]
+    _allows_infinity: Option<bool>,
 }
 
 pub(super) fn read_all(file: &Path, definition: &Definition) -> Result<Vec<Workload>> {
@@ -78,6 +83,9 @@ pub(super) fn read_all(file: &Path, definition: &Definition) -> Result<Vec<Workl
 
 impl Line {
     fn resolve(mut self, definition: &Definition, file: &Path) -> Result<Workload, String> {
+        if let Some(name) = self.axes.keys().find(|name| !definition.axes.contains_key(*name)) {
+            return Err(format!("the definition has no axis `{name}`"));
+        }
         for (name, axis) in &definition.axes {
             match (axis, self.axes.get(name)) {
                 (Axis::Var {}, None) => return Err(format!("the axis `{name}` has no value")),
@@ -102,6 +110,10 @@ impl Line {
                 _ => {}
             }
         }
+        let mut numbers = definition.inputs.iter().filter(|(_, input)| input.shape.is_none());
+        if let Some((name, _)) = numbers.find(|(name, _)| !self.inputs.contains_key(*name)) {
+            return Err(format!("the number `{name}` has no value"));
+        }
         let tolerance = self.tolerance.map(Tolerance::bounds).transpose()?.flatten();
         Ok(Workload { axes: self.axes, inputs: self.inputs, tolerance })
     }
@@ -125,7 +137,8 @@ fn locate(path: &Path, workloads: &Path) -> Result<PathBuf, String> {
 impl Tolerance {
     /// Gives none if it states no number, which leaves the tolerance to duse.
     fn bounds(self) -> Result<Option<Bounds>, String> {
-        let Self { max_atol, max_rtol, required_matched_ratio: ratio, max_error_cap: cap } = self;
+        let Self { max_atol, max_rtol, required_matched_ratio: ratio, max_error_cap: cap, .. } =
+            self;
         if max_atol.or(max_rtol).or(ratio).or(cap).is_none() {
             return Ok(None);
         }
