@@ -57,5 +57,5 @@ def test_a_call_that_sleeps_was_not_preempted():
 
 def test_the_host_warms_both_buffers_that_an_allocator_may_alternate_between():
     steps = []
-    timers.HostTimer().warm_up(lambda: steps.append("prepare"), lambda: steps.append("call"))
+    HostTimer().warm_up(lambda: steps.append("prepare"), lambda: steps.append("call"))
     assert steps == ["prepare", "call"] * 2
