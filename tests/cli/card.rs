@@ -67,3 +67,14 @@ fn the_doctor_names_the_step_of_sharing_that_fails() {
         .says("ok      device 1: wrong kernel: rejected")
         .says(" MHz, and ");
 }
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_float32_winner_with_products_is_also_compared_with_tf32() {
+    let (init, forward) = ("self.linear = torch.nn.Linear(64, 64)", "return self.linear(x)");
+    let folder = with_card(pytorch::task(init, forward));
+    folder.write("starter.py", module("ModelNew", "V = 1  # tune: 1 2", init, forward));
+    let run = "duse run task.py --starter starter.py --backward --max-total-tasks 1 --dir out";
+    on_card(&folder, run).exits(0).says("speedup over TF32: ");
+    assert!(folder.read("out/task_best.py").contains("\n# Against eager PyTorch with TF32, at "));
+}
