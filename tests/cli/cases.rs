@@ -27,7 +27,7 @@ fn a_candidate_is_loaded_once_and_fails_at_its_first_wrong_case() {
             new(&counted, "sizes.add(len(x)); assert len(x) <= len(sizes); return relu(x)"),
             new(C_RELU, "return relu(x)"),
         ],
-        "",
+        "--initial-task-count 4",
     );
     for (record, start) in records.iter().zip([
         "in case 5 of 16 (float32[5, 33], 5), the candidate is wrong",
