@@ -11,7 +11,7 @@ use super::task_file;
 use super::torch::TorchTask;
 use super::torch::definition::{self, DEFINITION, Definition};
 use crate::memory::EXPERIMENTS;
-use crate::os::files::{read_source, shown};
+use crate::os::files::{read_source, shown, sort_numbered};
 use crate::support::error::problem;
 
 /// How many folders may lie between a batch's own and its tasks.
@@ -98,8 +98,7 @@ fn file_name_of(definition: &Definition) -> String {
 fn tasks_in(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-    let number = |path: &Path| path.file_name()?.to_str()?.split('_').next()?.parse::<u64>().ok();
-    paths.sort_by_key(|path| (number(path), path.clone()));
+    sort_numbered(&mut paths);
     let (tasks, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| is_task(path));
     if !tasks.is_empty() || depth == 0 {
         return tasks;

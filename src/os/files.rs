@@ -114,6 +114,12 @@ pub fn shown(path: &Path) -> String {
     from_here(path).display().to_string()
 }
 
+/// Sorts paths by name, and names such as `2_a` and `10_b` by their numbers.
+pub fn sort_numbered(paths: &mut [PathBuf]) {
+    let number = |path: &Path| path.file_name()?.to_str()?.split('_').next()?.parse::<u64>().ok();
+    paths.sort_by_key(|path| (number(path), path.clone()));
+}
+
 /// Takes the name `folder/PREFIX<date>-<time>SUFFIX`, numbered if `create` finds that it exists.
 pub fn claim_dated_path(
     folder: &Path,

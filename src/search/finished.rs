@@ -10,7 +10,7 @@ use super::folder::RESULT;
 use super::task_info::{Rules, TaskInfo, read_json};
 use crate::evaluate::whole_model::Winner;
 use crate::memory::{EXPERIMENTS, Location, Private, Store};
-use crate::os::files::{read_source, shown};
+use crate::os::files::{read_source, shown, sort_numbered};
 use crate::record::event::Events;
 use crate::support::error::problem;
 
@@ -71,9 +71,7 @@ fn searches_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let below = std::fs::read_dir(&whole).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut searches = Vec::from_iter(below.filter(|own| is_search(own)));
     ensure!(!searches.is_empty(), no_run(folder));
-    let number =
-        |search: &Path| search.file_name()?.to_str()?.split('_').next()?.parse::<u64>().ok();
-    searches.sort_by_key(|search| (number(search), search.clone()));
+    sort_numbered(&mut searches);
     Ok(searches)
 }
 
