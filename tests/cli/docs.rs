@@ -184,6 +184,7 @@ fn the_commands_in_the_driver_and_installation_guides_run() {
     folder.sh(&(commands_in("docs/driver.md") + &commands_in("docs/install.md"))).exits(0);
     assert_eq!(column(&folder.records(), "status"), json!(["keep", "discard"]));
     assert_eq!(column(&folder.records_in("out"), "status"), json!(["keep", "crash"]));
+    assert!(folder.records_in("out")[0]["speedup"].is_number());
     assert!(folder.has("out/softmax_best.c") && folder.has("../.zfunc/_duse"));
 }
 
