@@ -34,7 +34,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let cancel = &signals::cancel_on_signal()?;
     let context = EvalContext::new(&options, Origin::Unknown, &cx.events, cancel)?;
     let prepared = PreparedTask::prepare(&task, &context)?.emit_warnings();
-    let measurement = Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) };
+    let measurement = Measurement { diagnoses: true, ..Measurement::new(Effort::Quick) };
     let (measured, rejection) = match prepared.measure(&candidate, measurement)? {
         Verdict::Correct(measured) => (Some(measured), None),
         Verdict::Rejected(rejection) => (None, Some(rejection)),
@@ -64,7 +64,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "sm_clock_mhz": measured.and_then(|measured| measured.sm_clock_mhz),
         "framework_only": measured.is_some_and(|measured| measured.framework_only),
         "own_share": measured.and_then(|measured| measured.own_share),
-        "launches": measured.map_or(&[][..], |measured| &measured.launches),
+        "launches": measured.map_or(&[][..], |measured| &measured.diagnosis.launches),
         "speedup_over_torch_compile": over_compiled,
     });
     let answer = cx.answer(&json, || match measured {

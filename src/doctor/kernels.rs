@@ -112,7 +112,7 @@ impl Probes {
 }
 
 fn try_profiler(task: &PreparedTask) -> Result<String> {
-    let launches = accept(task, PLAIN)?.launches;
+    let launches = accept(task, PLAIN)?.diagnosis.launches;
     let cure = "tasks still run, but a token kernel goes unmarked; on NVIDIA's cards the profiler needs CUPTI";
     let longest = launches.iter().find(|launch| !launch.is_own);
     let longest = longest.ok_or_else(|| problem("it sees no launch", cure))?;
@@ -182,7 +182,7 @@ fn judge(task: &PreparedTask, code: &str) -> Result<Verdict> {
     let file_name = task.profile.facts.file_name.clone().unwrap_or_default();
     task.measure(
         &Candidate { file_name, code: code.to_owned() },
-        Measurement { lists_launches: true, ..Measurement::new(Effort::Quick) },
+        Measurement { diagnoses: true, ..Measurement::new(Effort::Quick) },
     )
 }
 

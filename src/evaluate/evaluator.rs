@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::confinement::Confinement;
 use super::verdict::Failure;
-use super::{Facts, Measured, Measurement, Profile};
+use super::{Facts, Measured, Measurement, Profile, Survey};
 use crate::os::process::limits::{Limits, Watch};
 use crate::os::scratch::Scratch;
 use crate::record::event::Events;
@@ -27,6 +27,11 @@ pub trait Evaluator: Sync {
     fn judge(&self, job: &Job) -> Result<Measured, Failure>;
 
     fn profile(&self) -> Result<Profile>;
+
+    /// Diagnoses the reference and measures the device's limits, as far as this evaluator can.
+    fn survey(&self) -> Result<Survey> {
+        Ok(Survey::default())
+    }
 }
 
 /// What an evaluator is made with, beside its task.

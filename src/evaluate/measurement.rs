@@ -33,8 +33,11 @@ pub struct Measurement {
     pub is_export: bool,
     /// A C candidate is built without OpenMP.
     pub is_serial: bool,
-    /// Traces a call even if the candidate leaves nothing to PyTorch.
-    pub lists_launches: bool,
+    /// Fills in the diagnosis, which costs a traced call or a longer report from the compiler.
+    pub diagnoses: bool,
+    /// On a trial of the tuner, the time of the best kernel that it varies. A trial that is far slower
+    /// is cut short.
+    pub best_time: Option<f64>,
     /// The candidate is the reference itself, which tests the machine, and has its rights.
     pub is_reference: bool,
 }
@@ -47,7 +50,8 @@ impl Measurement {
             baseline: Baseline::Plain,
             is_export: false,
             is_serial: false,
-            lists_launches: false,
+            diagnoses: false,
+            best_time: None,
             is_reference: false,
         }
     }

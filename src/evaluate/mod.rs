@@ -32,10 +32,12 @@ pub use self::options::{EvalOptions, ExecutorChoice, Precision};
 pub use self::task::{Task, TaskKind, parse_name as parse_task_name};
 use self::torch::Pythons;
 pub use self::torch::{DeviceKind, Machine, Sharing, Shipping, whole_model};
-pub use self::verdict::{Launch, Measured, Rejection, RejectionKind, Verdict};
+pub use self::verdict::{Measured, Rejection, RejectionKind, Verdict};
 use crate::os::files::{read_source, shown};
 use crate::os::scratch::Scratch;
+use crate::policy::roofline::Roofline;
 use crate::policy::timing::Effort;
+use crate::record::Diagnosis;
 use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
@@ -62,6 +64,8 @@ pub struct Facts {
     pub file_name: Option<String>,
     /// A rough time of the reference, in microseconds.
     pub base_time: Option<f64>,
+    /// Whether a kernel gets one core only, so that threads gain it nothing.
+    pub has_one_core: bool,
 }
 
 /// What a task's results hold for, and how they are obtained.
@@ -77,6 +81,15 @@ pub struct Profile {
     pub shipping: Option<Shipping>,
     /// What the user should know before the first result.
     pub warnings: Vec<String>,
+}
+
+/// What is measured once for a search, to compare each kernel with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// The reference's diagnosis.
+    pub reference: Diagnosis,
+    /// One for each case, or none where the device's limits cannot be measured.
+    pub rooflines: Vec<Roofline>,
 }
 
 /// What the tasks of one command share.
@@ -172,6 +185,11 @@ impl PreparedTask {
             )),
             None => verdict,
         }
+    }
+
+    /// Diagnoses the reference, and measures the device's limits.
+    pub fn survey(&self) -> Result<Survey> {
+        self.executor.survey()
     }
 
     /// A candidate's speedup over another form of the reference, or none, with a warning, if the

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::process::Ending;
 use crate::policy::timing::{self, Timing};
-use crate::record::CaseTime;
+use crate::record::{CaseTime, Diagnosis};
 use crate::support::cancel::INTERRUPTED;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,8 +26,7 @@ pub struct Measured {
     pub framework_only: bool,
     /// The share of its time that is not PyTorch's.
     pub own_share: Option<f64>,
-    /// What one traced call of the slowest case ran, longest first.
-    pub launches: Vec<Launch>,
+    pub diagnosis: Box<Diagnosis>,
     /// The rate of the card's multiprocessors just after the timing.
     pub sm_clock_mhz: Option<f64>,
     /// In a winner's file, the kernel's `run` takes its outputs as its last arguments.
@@ -54,14 +53,6 @@ impl From<Timing> for Measured {
     }
 }
 
-/// A kernel on an accelerator, or an operation on the CPU, with its microseconds in one call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Launch {
-    pub name: String,
-    pub time: f64,
-    pub is_own: bool,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejection {
     pub kind: RejectionKind,
@@ -83,6 +74,8 @@ pub enum RejectionKind {
     Violation,
     /// It reached a limit on time, memory or processes.
     Limit,
+    /// It is a trial that took far longer than the best kernel, and was ended.
+    TooSlow,
     /// The user's own evaluator failed it.
     Evaluator,
     /// duse was interrupted, so this says nothing about the candidate.

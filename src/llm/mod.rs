@@ -32,6 +32,15 @@ use crate::os::secrets::is_secret;
 pub struct Message {
     pub role: &'static str,
     pub content: String,
+    /// How many bytes at its start are the same in every request of the search.
+    #[serde(skip)]
+    pub stable: usize,
+}
+
+impl Message {
+    pub fn new(role: &'static str, content: String) -> Self {
+        Self { role, content, stable: 0 }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

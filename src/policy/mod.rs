@@ -7,6 +7,7 @@ pub mod lead;
 pub mod noise;
 pub mod outlier;
 pub mod parent;
+pub mod roofline;
 pub mod suggestion;
 pub mod surrogate;
 pub mod timing;

@@ -2,6 +2,7 @@
 
 pub mod curve;
 mod details;
+mod diagnosis;
 mod dimensions;
 pub mod direction;
 pub mod event;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
 pub use self::details::{CaseTime, ImportDetails, KernelDetails, TrainingDetails};
+pub use self::diagnosis::{Diagnosis, Launch};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
 pub use self::rescue::{RescueEntry, Uses, stored_id};

@@ -33,6 +33,7 @@ pub fn of(task: &CTask) -> Result<Facts> {
         cases: task.cases.iter().map(Case::label).collect(),
         file_name: Some(format!("candidate.{}", task.language.extension())),
         base_time: None,
+        has_one_core: machine::cores() == 1,
     })
 }
 

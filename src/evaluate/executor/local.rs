@@ -11,8 +11,8 @@ use crate::evaluate::evaluator::{Evaluator, Job, Proof, Resources};
 use crate::evaluate::torch::TorchEvaluator;
 use crate::evaluate::verdict::Failure;
 use crate::evaluate::{
-    Candidate, EvalContext, Measurement, Origin, Precision, Profile, Rejection, Task, TaskKind,
-    Verdict,
+    Candidate, EvalContext, Measurement, Origin, Precision, Profile, Rejection, Survey, Task,
+    TaskKind, Verdict,
 };
 use crate::os::process::limits::Limits;
 use crate::os::scratch::Scratch;
@@ -82,6 +82,10 @@ impl LocalExecutor {
             Self { evaluator, limits, scratch: Arc::clone(scratch), cancel: cancel.clone() },
             profile,
         ))
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        self.evaluator.survey()
     }
 
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {

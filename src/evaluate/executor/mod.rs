@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use self::local::LocalExecutor;
 use self::slurm::SlurmExecutor;
-use super::{Candidate, EvalContext, ExecutorChoice, Measurement, Profile, Task, Verdict};
+use super::{Candidate, EvalContext, ExecutorChoice, Measurement, Profile, Survey, Task, Verdict};
 
 pub(super) enum Executor {
     Local(LocalExecutor),
@@ -23,6 +23,13 @@ impl Executor {
                 SlurmExecutor::prepare(task, context, srun_options)
                     .map(|(slurm, profile)| (Self::Slurm(Box::new(slurm)), profile))
             }
+        }
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        match self {
+            Self::Local(local) => local.survey(),
+            Self::Slurm(_) => Ok(Survey::default()),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Whose work a PyTorch candidate's time is.
 
 use super::messages::Checked;
-use crate::evaluate::Launch;
 use crate::policy::timing::Timing;
+use crate::record::Launch;
 
 /// The share of the time below which a candidate's kernel may be a token.
 const LEAST_SHARE: f64 = 0.1;

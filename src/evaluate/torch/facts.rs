@@ -70,6 +70,7 @@ pub fn of(workers: &Workers, task: &TaskFacts) -> Facts {
         cases: task.labels(),
         file_name: Some("candidate.py".to_owned()),
         base_time: Some((logarithms.sum::<f64>() / task.cases.len() as f64).exp()),
+        has_one_core: *kind == DeviceKind::Cpu && *threads == 1,
     }
 }
 

@@ -5,10 +5,11 @@ use serde::de::DeserializeOwned;
 use super::attribution;
 use super::messages::{Checked, Request};
 use super::workers::{ResidentJudge, StepFailure};
-use crate::evaluate::{Launch, Measured, Measurement};
+use crate::evaluate::{Measured, Measurement};
 use crate::os::process::fork_server::Fork;
 use crate::os::process::limits::{Limits, Watch};
 use crate::policy::timing;
+use crate::record::Launch;
 
 pub struct Trial<'a> {
     judge: &'a ResidentJudge,
@@ -97,13 +98,13 @@ impl<'a> Trial<'a> {
         let mut shares = Vec::new();
         for (case, checked) in checks.iter().enumerate() {
             let is_listed = Some(case) == slowest;
-            let is_traced = (wanted.lists_launches && is_listed)
-                || (checked.has_kernel && checked.uses_framework);
+            let is_traced =
+                (wanted.diagnoses && is_listed) || (checked.has_kernel && checked.uses_framework);
             let launches: Vec<Launch> =
                 if is_traced { self.ask(case, &Request::Trace { case })? } else { Vec::new() };
             shares.push(attribution::own_share(checked, &launches));
             if is_listed {
-                measured.launches = launches;
+                measured.diagnosis.launches = launches;
             }
         }
         // Each case counts the same, as it does in the geometric mean.

@@ -45,7 +45,7 @@ impl ModelGenerator<'_> {
             context: Arc::clone(&self.context),
             id,
             attempt: 0,
-            messages: vec![Message { role: "user", content: prompt }],
+            messages: vec![Message::new("user", prompt)],
         };
         Writer {
             repairs: self.context.repairs,
@@ -114,18 +114,15 @@ impl Conversation {
     fn next(&mut self, failure: Option<&str>) -> Result<Draft> {
         self.attempt += 1;
         if let Some(failure) = failure {
-            self.messages.push(Message {
-                role: "user",
-                content: REPAIR.replace("{{ error }}", &as_data(&excerpt(failure, ERROR_WIDTH))),
-            });
+            let error = as_data(&excerpt(failure, ERROR_WIDTH));
+            self.messages.push(Message::new("user", REPAIR.replace("{{ error }}", &error)));
         }
         let Some(Reply { text, flaw, is_refusal, .. }) = self.ask()? else {
             return Ok(Draft::Withheld);
         };
         let shown = Some(reply::without_reasoning(&text).trim()).filter(|text| !text.is_empty());
         self.messages.truncate(1);
-        self.messages
-            .push(Message { role: "assistant", content: shown.unwrap_or("(nothing)").to_owned() });
+        self.messages.push(Message::new("assistant", shown.unwrap_or("(nothing)").to_owned()));
         Ok(match flaw.map_or_else(|| reply::read(&text).map_err(str::to_owned), Err) {
             Err(reason) if is_refusal => Draft::Refused(reason),
             Err(reason) => Draft::Unusable(reason),
