@@ -54,6 +54,7 @@ impl Resources {
         Profile {
             facts,
             hardware,
+            devices: 1,
             is_confined: *is_on,
             sharing: None,
             shipping: None,

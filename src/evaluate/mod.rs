@@ -74,6 +74,8 @@ pub struct Profile {
     pub facts: Facts,
     /// The kind of processor or card that does the timed work.
     pub hardware: String,
+    /// How many candidates can be on a device at once. On a cluster, it is those of one job.
+    pub devices: usize,
     pub is_confined: bool,
     /// Where a PyTorch task's tensors pass between processes, if it runs on an accelerator.
     pub sharing: Option<Sharing>,

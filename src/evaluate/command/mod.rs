@@ -224,7 +224,8 @@ impl Evaluator for CommandEvaluator {
                 .collect(),
             ..Facts::default()
         };
-        Ok(self.resources.profile(facts, device::kind().to_owned()))
+        let profile = self.resources.profile(facts, device::kind().to_owned());
+        Ok(Profile { devices: self.names.len(), ..profile })
     }
 }
 

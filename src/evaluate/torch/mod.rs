@@ -286,6 +286,7 @@ impl Evaluator for TorchEvaluator {
         let Workers { python, resources, .. } = &self.workers;
         let hardware = python.machine.name.clone().unwrap_or_else(machine::cpu_name);
         let mut profile = resources.profile(facts::of(&self.workers, &self.facts), hardware);
+        profile.devices = self.slots.len();
         profile.sharing = (python.machine.kind != DeviceKind::Cpu).then_some(self.facts.sharing);
         profile.shipping = Some(self.facts.shipping.clone());
         profile.warnings.extend_from_slice(&self.warnings);
