@@ -34,6 +34,8 @@ pub struct Client {
     endpoint: Mutex<Endpoint>,
     http: ureq::Agent,
     has_answered: AtomicBool,
+    /// Whether a request with the cache's mark has had a reply, so that no failure is the mark's.
+    has_taken_mark: AtomicBool,
     unexplained_left: AtomicI64,
 }
 
@@ -43,6 +45,7 @@ impl Client {
             http: network::client_for(&endpoint.url(), limit)?,
             endpoint: endpoint.into(),
             has_answered: false.into(),
+            has_taken_mark: false.into(),
             unexplained_left: 0.into(),
         })
     }
@@ -57,28 +60,41 @@ impl Client {
         let hide = |message: String| {
             key.as_ref().map_or(message.clone(), |key| message.replace(key, "[key]"))
         };
+        let mut was_mark_refused = false;
         let fatal = loop {
             let Some((outcome, assembly)) =
                 self.send_unless_interrupted(&endpoint, messages, &meter.cancel)
             else {
                 return Ok(None);
             };
-            if let Some(usage) = assembly.usage(&transcript(messages)) {
+            let usage = assembly.usage(&transcript(messages));
+            if let Some(usage) = usage {
                 meter.record(logs, usage)?;
             }
             self.has_answered
                 .fetch_or(!matches!(outcome, Err(RequestFailure::Unreachable(_))), Relaxed);
 
+            // Servers refuse the mark in any words, so only a request without it can tell.
+            let is_marked = request::marked_blocks(&endpoint, messages).is_some();
+            let suspects_mark = is_marked && usage.is_none() && !self.has_taken_mark.load(Relaxed);
             let (message, named_pause) = match outcome {
                 Ok(()) => {
+                    self.has_taken_mark.fetch_or(is_marked, Relaxed);
+                    lock(&self.endpoint).takes_cache_mark &= !was_mark_refused;
                     self.unexplained_left.store(MOST_UNEXPLAINED, Relaxed);
                     return Ok(Some(assembly.reply));
                 }
-                Err(RequestFailure::Unsupported(feature, message)) => {
-                    if !endpoint.avoid(feature) {
-                        break message;
-                    }
+                Err(RequestFailure::Unsupported(feature, _)) if endpoint.avoid(feature) => {
                     lock(&self.endpoint).avoid(feature);
+                    continue;
+                }
+                Err(RequestFailure::Unreachable(message)) => (message, None),
+                Err(RequestFailure::Passing(message, pause)) => {
+                    endpoint.takes_cache_mark &= !suspects_mark;
+                    (message, pause)
+                }
+                Err(_) if suspects_mark => {
+                    (endpoint.takes_cache_mark, was_mark_refused) = (false, true);
                     continue;
                 }
                 Err(RequestFailure::Unexplained(message))
@@ -89,9 +105,7 @@ impl Client {
                 Err(RequestFailure::Prompt(message) | RequestFailure::Unexplained(message)) => {
                     return Ok(Some(Reply::refusal(hide(message))));
                 }
-                Err(RequestFailure::Fatal(message)) => break message,
-                Err(RequestFailure::Passing(message, pause)) => (message, pause),
-                Err(RequestFailure::Unreachable(message)) => (message, None),
+                Err(RequestFailure::Fatal(message) | RequestFailure::Unsupported(_, message)) => break message,
             };
             if attempts.are_used_up(self.has_answered.load(Relaxed)) {
                 break format!("{message}, after {} attempts", attempts.number);

@@ -78,6 +78,8 @@ pub struct Endpoint {
     /// A stream keeps the connection alive through a long reasoning phase.
     pub is_streamed: bool,
     pub takes_max_tokens: bool,
+    /// Whether a prompt's stable part is marked for the cache. The other protocols need no mark.
+    pub takes_cache_mark: bool,
     pub max_reply_tokens: Option<usize>,
     pub fields: Map<String, Value>,
 }
@@ -154,6 +156,7 @@ impl ServerOptions {
             key_variable,
             is_streamed: self.fields.get("stream") != Some(&false.into()),
             takes_max_tokens: host != OPENAI,
+            takes_cache_mark: protocol == Protocol::Anthropic,
             max_reply_tokens: self.max_reply_tokens.or(usual_reply_tokens),
             fields: self.fields.clone(),
         })

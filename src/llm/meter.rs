@@ -17,6 +17,10 @@ use crate::support::cancel::Cancel;
 use crate::support::sync::lock;
 
 const LEDGER: &str = "usage.jsonl";
+/// What Anthropic and OpenAI charge for a cache write, as a multiple of the input's price.
+const WRITE_FACTOR: f64 = 1.25;
+/// The same for a write that Anthropic keeps for an hour.
+const HOUR_WRITE_FACTOR: f64 = 2.0;
 
 /// The limits on what a search spends, and the prices of a million tokens.
 #[derive(Clone, Debug, Default)]
@@ -24,15 +28,28 @@ pub struct Caps {
     pub max_tokens: Option<usize>,
     pub max_cost: Option<f64>,
     pub input_price: Option<f64>,
+    pub cached_input_price: Option<f64>,
+    pub cache_write_price: Option<f64>,
     pub output_price: Option<f64>,
     pub hours: Option<f64>,
 }
 
 impl Caps {
-    /// The usage with its cost at the user's prices, which overrule an agent's own figure.
+    /// The usage with its cost at the user's prices, which overrule an agent's own figure. The
+    /// discount on a cache read differs between models, so none is assumed.
     pub fn priced(&self, usage: Usage) -> Usage {
         let at_prices = self.input_price.zip(self.output_price).map(|(input, output)| {
-            (usage.input_tokens as f64 * input + usage.output_tokens as f64 * output) / 1e6
+            let (read, written) = (usage.cached_input_tokens, usage.cache_write_tokens);
+            let for_an_hour = usage.hour_cache_write_tokens;
+            let write_price = |factor| self.cache_write_price.unwrap_or(factor * input);
+            let parts = [
+                (usage.input_tokens.saturating_sub(read).saturating_sub(written), input),
+                (read, self.cached_input_price.unwrap_or(input)),
+                (written.saturating_sub(for_an_hour), write_price(WRITE_FACTOR)),
+                (for_an_hour, write_price(HOUR_WRITE_FACTOR)),
+                (usage.output_tokens, output),
+            ];
+            parts.into_iter().map(|(tokens, price)| tokens as f64 * price).sum::<f64>() / 1e6
         });
         Usage { cost: at_prices.or(usage.cost), ..usage }
     }

@@ -34,9 +34,7 @@ impl Assembly {
             )
         })?;
         for holder in [&event, &event["message"], &event["response"]] {
-            let told = Usage::read(&holder["usage"]);
-            self.counted.input_tokens = self.counted.input_tokens.max(told.input_tokens);
-            self.counted.output_tokens = self.counted.output_tokens.max(told.output_tokens);
+            self.counted = self.counted.combine(Usage::read(&holder["usage"]), u64::max);
         }
         // Once a stream has begun, an error can only come inside it.
         let holders = [&event, &event[0], &event["choices"][0], &event["response"]];
@@ -162,14 +160,13 @@ impl Assembly {
     /// What the request has used, if anything. The server's whole count comes only at the end.
     pub fn usage(&self, prompt: &str) -> Option<Usage> {
         let guess = Usage::estimated(prompt.len(), self.received.unwrap_or_default());
-        let Usage { input_tokens, output_tokens, .. } = self.counted;
         match self.counted.tokens() {
             0 => self.received.map(|_| guess),
             _ if self.is_finished => Some(self.counted),
             _ => Some(Usage {
-                input_tokens,
-                output_tokens: output_tokens.max(guess.output_tokens),
-                ..guess
+                output_tokens: self.counted.output_tokens.max(guess.output_tokens),
+                is_estimated: true,
+                ..self.counted
             }),
         }
     }
@@ -208,8 +205,9 @@ mod tests {
             json!({"type": "response.output_text.done", "text": "ab"}),
             json!({"type": "response.completed", "response": {"usage": {"input_tokens": 7, "output_tokens": 3}}}),
         ];
-        for events in [&openai[..], &anthropic, &responses] {
-            assert_eq!(assemble(events), Ok(("ab".into(), Some(Usage::counted(7, 3)))));
+        for (events, cached) in [(&openai[..], 0), (&anthropic, 2), (&responses, 0)] {
+            let usage = Usage::counted(7, 3).with_cache(cached, 0);
+            assert_eq!(assemble(events), Ok(("ab".into(), Some(usage))));
         }
         for events in [&anthropic[..3], &responses[..4]] {
             assert!(matches!(assemble(events), Err(RequestFailure::Passing(..))));

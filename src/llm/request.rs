@@ -14,6 +14,9 @@ pub fn body(endpoint: &Endpoint, messages: &[Message]) -> Value {
     } else {
         body["messages"] = json!(messages);
     }
+    if let Some(blocks) = marked_blocks(endpoint, messages) {
+        body["messages"][0]["content"] = blocks;
+    }
     if endpoint.protocol == Protocol::Openai && endpoint.is_streamed {
         body["stream_options"] = json!({"include_usage": true});
     }
@@ -31,4 +34,43 @@ pub fn body(endpoint: &Endpoint, messages: &[Message]) -> Value {
         }
     }
     body
+}
+
+/// The first message as text blocks, with its stable part marked for Anthropic's cache, if the
+/// request has such a mark. The API refuses a blank block, and ignores the mark on a short one.
+///
+/// The mark has the default lifetime of five minutes. Each request renews it, and several slots
+/// start requests more often than that, so the dearer lifetime of an hour would gain nothing.
+pub fn marked_blocks(endpoint: &Endpoint, messages: &[Message]) -> Option<Value> {
+    let first = messages.first().filter(|_| endpoint.takes_cache_mark)?;
+    let (stable, rest) = first.content.split_at_checked(first.stable)?;
+    let marked = |text| json!({"type": "text", "text": text, "cache_control": {"type": "ephemeral"}});
+    match (stable.trim(), rest.trim()) {
+        ("", _) => None,
+        (_, "") => Some(json!([marked(first.content.as_str())])),
+        _ => Some(json!([marked(stable), {"type": "text", "text": rest}])),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::llm::ServerOptions;
+
+    fn content(protocol: Protocol, text: &str, stable: usize) -> Value {
+        let (protocol, base_url) = (Some(protocol), Some("http://127.0.0.1".to_owned()));
+        let endpoint = ServerOptions { protocol, base_url, ..ServerOptions::default() }.endpoint();
+        let message = Message { stable, ..Message::new("user", text.to_owned()) };
+        body(&endpoint.unwrap(), &[message])["messages"][0]["content"].clone()
+    }
+
+    #[test]
+    fn only_anthropics_protocol_gets_a_mark_and_never_a_blank_block() {
+        let whole = json!([{"type": "text", "text": "task\n", "cache_control": {"type": "ephemeral"}}]);
+        assert_eq!(content(Protocol::Anthropic, "task\n", 4), whole);
+        for stable in [0, 1, 2, 99] {
+            assert_eq!(content(Protocol::Anthropic, " étude", stable), " étude");
+        }
+        assert_eq!(content(Protocol::Openai, "task, parent", 4), "task, parent");
+    }
 }

@@ -8,12 +8,35 @@ use serde_json::Value;
 
 /// The size of a token, for a server or an agent that does not count them.
 const BYTES_PER_TOKEN: u64 = 4;
+/// Where servers and agents count the tokens that came from a cache. A gateway may use several.
+const CACHE_READS: [&str; 7] = [
+    "/cache_read_input_tokens",
+    "/prompt_tokens_details/cached_tokens",
+    "/input_tokens_details/cached_tokens",
+    "/prompt_cache_hit_tokens",
+    "/cached_input_tokens",
+    "/cached_tokens",
+    "/cached",
+];
+/// The same for the tokens that went into a cache.
+const CACHE_WRITES: [&str; 4] = [
+    "/cache_creation_input_tokens",
+    "/prompt_tokens_details/cache_write_tokens",
+    "/input_tokens_details/cache_write_tokens",
+    "/cache_write_input_tokens",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
     /// This includes the tokens that came from a cache, or went into one.
     pub input_tokens: u64,
+    /// The part of the input that came from a cache.
+    pub cached_input_tokens: u64,
+    /// The part of the input that went into a cache.
+    pub cache_write_tokens: u64,
+    /// The part of those that Anthropic keeps for an hour, at a higher price.
+    pub hour_cache_write_tokens: u64,
     /// This includes the reasoning.
     pub output_tokens: u64,
     pub cost: Option<f64>,
@@ -25,6 +48,11 @@ pub struct Usage {
 impl Usage {
     pub fn counted(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, ..Self::default() }
+    }
+
+    /// The usage with these parts of its input read from a cache, and written to one.
+    pub fn with_cache(self, read: u64, written: u64) -> Self {
+        Self { cached_input_tokens: read, cache_write_tokens: written, ..self }
     }
 
     pub fn estimated(prompt_bytes: usize, reply_bytes: usize) -> Self {
@@ -49,7 +77,24 @@ impl Usage {
             _ if reasoning > output => output.saturating_add(reasoning),
             _ => output,
         };
-        Self::counted(input, output)
+        let largest = |paths: &[&str]| paths.iter().map(|path| sum(&[path])).fold(0, u64::max);
+        Self {
+            hour_cache_write_tokens: sum(&["/cache_creation/ephemeral_1h_input_tokens"]),
+            ..Self::counted(input, output).with_cache(largest(&CACHE_READS), largest(&CACHE_WRITES))
+        }
+    }
+
+    /// The usage with each count combined with the other's.
+    pub(super) fn combine(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+        let both = |count: fn(Self) -> u64| join(count(self), count(other));
+        Self {
+            input_tokens: both(|own| own.input_tokens),
+            cached_input_tokens: both(|own| own.cached_input_tokens),
+            cache_write_tokens: both(|own| own.cache_write_tokens),
+            hour_cache_write_tokens: both(|own| own.hour_cache_write_tokens),
+            output_tokens: both(|own| own.output_tokens),
+            ..self
+        }
     }
 
     pub fn tokens(self) -> u64 {
@@ -60,10 +105,17 @@ impl Usage {
     pub fn line(self) -> Option<String> {
         let (about, mark) = if self.is_estimated { ("about ", " (estimated)") } else { ("", "") };
         let cost = self.cost.map(|cost| format!(", which cost {about}{cost:.2}"));
+        let cache = match (self.cached_input_tokens, self.cache_write_tokens) {
+            (0, 0) => String::new(),
+            (read, 0) => format!("; {read} of the input came from the cache"),
+            (read, written) => {
+                format!("; {read} of the input came from the cache, and {written} went into it")
+            }
+        };
         (self.tokens() > 0 || cost.is_some()).then(|| {
             let (input, output) = (self.input_tokens, self.output_tokens);
             format!(
-                "tokens: {about}{input} in and {output} out{}{mark}\n",
+                "tokens: {about}{input} in and {output} out{}{mark}{cache}\n",
                 cost.unwrap_or_default()
             )
         })
@@ -77,10 +129,9 @@ impl Add for Usage {
         let cost = [self.cost, other.cost].into_iter().flatten().reduce(f64::add);
         let lacks_cost = |part: Self| cost.is_some() && part.cost.is_none() && part.tokens() > 0;
         Self {
-            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
-            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cost,
             is_estimated: [self, other].into_iter().any(|own| own.is_estimated || lacks_cost(own)),
+            ..self.combine(other, u64::saturating_add)
         }
     }
 }
@@ -109,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reasoning_and_cached_tokens_count_once_however_they_are_reported() {
+    fn reasoning_counts_once_however_it_is_reported() {
         let thought = json!({"reasoning_tokens": 90});
         for counts in [
             json!({"prompt_tokens": 7, "completion_tokens": 10, "total_tokens": 107}),
@@ -118,11 +169,31 @@ mod tests {
             json!({"prompt_tokens": 7, "completion_tokens": 10, "completion_tokens_details": thought}),
             json!({"prompt_tokens": 7, "completion_tokens": 100, "total_tokens": 107, "completion_tokens_details": thought}),
             json!({"input_tokens": 7, "output_tokens": 100, "total_tokens": 107, "output_tokens_details": thought}),
-            json!({"input_tokens": 2, "cache_read_input_tokens": 5, "output_tokens": 100}),
-            json!({"prompt_tokens": 7, "cache_read_input_tokens": 5, "completion_tokens": 100, "output_tokens": 100}),
         ] {
             assert_eq!(Usage::read(&counts), Usage::counted(7, 100), "{counts}");
         }
+    }
+
+    #[test]
+    fn cached_tokens_count_once_however_they_are_reported() {
+        let details = json!({"cached_tokens": 5, "cache_write_tokens": 1});
+        for (written, counts) in [
+            (0, json!({"input_tokens": 2, "cache_read_input_tokens": 5, "output_tokens": 100})),
+            (0, json!({"prompt_tokens": 7, "cache_read_input_tokens": 5, "completion_tokens": 100, "output_tokens": 100})),
+            (0, json!({"prompt_tokens": 7, "prompt_cache_hit_tokens": 5, "completion_tokens": 100})),
+            (1, json!({"input_tokens": 1, "cache_read_input_tokens": 5, "cache_creation_input_tokens": 1, "output_tokens": 100})),
+            (1, json!({"prompt_tokens": 7, "prompt_tokens_details": details, "cache_read_input_tokens": 5, "completion_tokens": 100})),
+            (1, json!({"input_tokens": 7, "input_tokens_details": details, "output_tokens": 100})),
+            (1, json!({"input_tokens": 7, "cached_input_tokens": 5, "cache_write_input_tokens": 1, "output_tokens": 100})),
+        ] {
+            assert_eq!(Usage::read(&counts), Usage::counted(7, 100).with_cache(5, written), "{counts}");
+        }
+    }
+
+    #[test]
+    fn a_line_without_the_caches_counts_still_opens() {
+        let line = r#"{"input_tokens":7,"output_tokens":3,"cost":null,"usage_estimated":false}"#;
+        assert_eq!(serde_json::from_str::<Usage>(line).unwrap(), Usage::counted(7, 3));
     }
 
     #[test]

@@ -39,7 +39,7 @@ fn replies(text: &str) -> [(String, Option<f64>); 7] {
         piece("user", "the prompt"),
         piece("assistant", &text[..3]),
         piece("assistant", &text[3..]),
-        json!({"type": "result", "status": "success", "stats": {"input_tokens": 1000, "output_tokens": 50, "total_tokens": 1200}}),
+        json!({"type": "result", "status": "success", "stats": {"input_tokens": 1000, "cached": 900, "output_tokens": 50, "total_tokens": 1200}}),
     ];
     let tokens = json!({"input": 100, "output": 60, "reasoning": 40, "cache": {"read": 400}});
     let step = json!({"type": "step_finish", "part": {"cost": 0.125, "tokens": tokens}});
@@ -98,11 +98,14 @@ const SEARCH: &str = "run task --dir out --agent agent --max-concurrent 1";
 #[test]
 fn a_search_reads_each_agents_reply_and_count_and_waits_out_its_limit() {
     let limits = failures(LIMIT).into_iter().cycle();
-    for ((reply, cost), limit) in replies(&answer(1)).into_iter().zip(limits) {
+    let caches = [[990, 0], [90, 900], [900, 0], [900, 0], [900, 0], [800, 0], [900, 0]];
+    for (((reply, cost), limit), cache) in replies(&answer(1)).into_iter().zip(limits).zip(caches) {
         let folder = task();
         install(&folder, &[&limit, &reply]);
         let result = folder.json(&format!("{SEARCH} --max-total-tasks 1 --repairs 0"));
         assert_eq!(usage(&result), json!([1000, 200, cost, false]), "{reply}");
+        let counts = json!([result["cached_input_tokens"], result["cache_write_tokens"]]);
+        assert_eq!(counts, json!(cache), "{reply}");
         assert_eq!(folder.read("out/logs/1-1-reply.md").trim_end(), answer(1));
     }
 }

@@ -18,12 +18,11 @@ pub struct Request {
 
 impl Request {
     pub fn prompt(&self) -> String {
-        self.body["messages"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|message| message["content"].as_str().unwrap())
-            .collect()
+        let text = |message: &Value| match message["content"].as_array() {
+            Some(blocks) => blocks.iter().map(|block| block["text"].as_str().unwrap()).collect(),
+            None => message["content"].as_str().unwrap().to_owned(),
+        };
+        self.body["messages"].as_array().unwrap().iter().map(text).collect()
     }
 }
 

@@ -44,6 +44,9 @@ fn a_run_names_each_flag_that_its_generator_or_its_task_has_no_use_for() {
             "api-key-env base-url max-reply-tokens protocol request-json",
         ),
         ("task --agent a --input-price 1".to_owned(), "input-price"),
+        ("task --cache-write-price 1".to_owned(), "cache-write-price"),
+        ("task --agent a --cached-input-price 1".to_owned(), "cached-input-price"),
+        ("task --agent a --input-price 1 --output-price 1 --cached-input-price 1".to_owned(), ""),
         (
             "task --agent a --handwrite-sample-num 0 --suggestions s --handwrite-decay-rate 1"
                 .to_owned(),

@@ -124,12 +124,18 @@ pub struct CapFlags {
     /// Send no request once this many tokens are spent, in and out together
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<Count>,
-    /// Send no request once this much is spent, at the two prices, or else by the agent's own figure
+    /// Send no request once this much is spent, at your prices, or else by the agent's own figure
     #[arg(long, value_name = "MONEY")]
     pub max_cost: Option<Positive>,
     /// The price of a million input tokens
     #[arg(long, value_name = "MONEY")]
     pub input_price: Option<NotNegative>,
+    /// The price of a million input tokens that come from the cache [default: --input-price]
+    #[arg(long, value_name = "MONEY")]
+    pub cached_input_price: Option<NotNegative>,
+    /// The price of a million input tokens that go into the cache [default: 1.25 times --input-price, or twice if kept for an hour]
+    #[arg(long, value_name = "MONEY")]
+    pub cache_write_price: Option<NotNegative>,
     /// The price of a million output tokens
     #[arg(long, value_name = "MONEY")]
     pub output_price: Option<NotNegative>,

@@ -88,6 +88,8 @@ impl CapFlags {
             max_tokens: self.max_tokens.map(|count| count.0),
             max_cost: self.max_cost.map(|money| money.0),
             input_price: self.input_price.map(|money| money.0),
+            cached_input_price: self.cached_input_price.map(|money| money.0),
+            cache_write_price: self.cache_write_price.map(|money| money.0),
             output_price: self.output_price.map(|money| money.0),
             hours: self.hours.map(|hours| hours.0),
         })

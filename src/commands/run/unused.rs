@@ -12,6 +12,7 @@ use crate::search::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use crate::tune::tuner::Strategy;
 
 const PRICES: [&str; 2] = ["input_price", "output_price"];
+const CACHE_PRICES: [&str; 2] = ["cached_input_price", "cache_write_price"];
 
 /// Warns of each flag that has no effect. `task` is none for a batch, whose tasks may be of every
 /// kind.
@@ -32,7 +33,7 @@ pub fn warn(
             cx.warn_unused(&flags_of::<ModelFlags>(), when);
             cx.warn_unused(&flags_of::<PromptFlags>(), when);
             cx.warn_unused(
-                &[&["inspirations", "max_tokens", "max_cost"][..], &PRICES].concat(),
+                &[&["inspirations", "max_tokens", "max_cost"][..], &PRICES, &CACHE_PRICES].concat(),
                 when,
             );
             Origin::Tuner
@@ -83,6 +84,7 @@ fn warn_under_model(
     }
     if settings.caps.input_price.and(settings.caps.output_price).is_none() {
         cx.warn_unused(&PRICES, "without the other price");
+        cx.warn_unused(&CACHE_PRICES, "without --input-price and --output-price");
     }
 }
 

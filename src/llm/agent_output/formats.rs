@@ -31,9 +31,13 @@ fn claude_code(events: &[Value]) -> Option<Report> {
     // `usage` leaves out subagents and helper models.
     let input = ["/inputTokens", "/cacheReadInputTokens", "/cacheCreationInputTokens"];
     let of_models: Usage = members(&result["modelUsage"])
-        .map(|model| Usage::counted(sum_at(model, &input), sum_at(model, &["/outputTokens"])))
+        .map(|model| from_parts(model, input, &["/outputTokens"]))
         .sum();
-    let usage = if of_models.tokens() > 0 { of_models } else { Usage::read(&result["usage"]) };
+    let main = Usage::read(&result["usage"]);
+    let usage = match of_models.tokens() {
+        0 => main,
+        _ => Usage { hour_cache_write_tokens: main.hour_cache_write_tokens, ..of_models },
+    };
     Some(Report {
         text: if has_failed { "" } else { text(&result["result"]) }.to_owned(),
         error: has_failed.then(|| first_text(&causes)),
@@ -72,7 +76,7 @@ fn gemini(events: &[Value]) -> Option<Report> {
     let result = events.iter().rfind(is_result)?;
     let of_model = |model: &Value| {
         let sum = |paths| sum_at(&model["tokens"], paths);
-        Usage::counted(sum(&["/prompt", "/tool"]), sum(&["/candidates", "/thoughts"]))
+        Usage::counted(sum(&["/prompt", "/tool"]), sum(&["/candidates", "/thoughts"])).with_cache(sum(&["/cached"]), 0)
     };
     Some(Report {
         text: text(&result["response"]).to_owned(),
@@ -101,15 +105,14 @@ fn opencode(events: &[Value]) -> Option<Report> {
     events.iter().find(|event| event["part"].is_object() || event["sessionID"].is_string())?;
     let mut report = Report { is_sum_of_steps: true, ..Report::default() };
     for event in events {
-        let sum = |paths| sum_at(&event["part"]["tokens"], paths);
         match text(&event["type"]) {
             "text" => {
                 report.text += &format!("{}\n", text(&event["part"]["text"]));
                 report.error = None;
             }
             "step_finish" => {
-                let input = sum(&["/input", "/cache/read", "/cache/write"]);
-                let step = Usage::counted(input, sum(&["/output", "/reasoning"]));
+                let input = ["/input", "/cache/read", "/cache/write"];
+                let step = from_parts(&event["part"]["tokens"], input, &["/output", "/reasoning"]);
                 report.usage += costing(step, &event["part"]["cost"]);
             }
             "error" => report.error = Some(message_of(event)),
@@ -130,9 +133,8 @@ fn pi(events: &[Value]) -> Option<Report> {
     let replies = if is_sum_of_steps { ended } else { listed };
     let last = replies.last()?;
     let usage_of = |reply: &&Value| {
-        let sum = |paths| sum_at(&reply["usage"], paths);
-        let usage =
-            Usage::counted(sum(&["/input", "/cacheRead", "/cacheWrite"]), sum(&["/output"]));
+        let input = ["/input", "/cacheRead", "/cacheWrite"];
+        let usage = from_parts(&reply["usage"], input, &["/output"]);
         costing(usage, &reply["usage"]["cost"]["total"])
     };
     let texts = items(&last["content"]).filter_map(|block| block["text"].as_str());
@@ -143,6 +145,13 @@ fn pi(events: &[Value]) -> Option<Report> {
         usage: replies.iter().map(usage_of).sum(),
         is_sum_of_steps,
     })
+}
+
+/// The usage of an agent that counts its input in three parts: plain, read from the cache, and
+/// written to it.
+fn from_parts(counts: &Value, input: [&str; 3], output: &[&str]) -> Usage {
+    let [_, read, written] = input.map(|path| sum_at(counts, &[path]));
+    Usage::counted(sum_at(counts, &input), sum_at(counts, output)).with_cache(read, written)
 }
 
 /// The usage with an agent's own figure. An agent gives 0 for a model whose prices it lacks.
