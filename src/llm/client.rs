@@ -105,7 +105,9 @@ impl Client {
                 Err(RequestFailure::Prompt(message) | RequestFailure::Unexplained(message)) => {
                     return Ok(Some(Reply::refusal(hide(message))));
                 }
-                Err(RequestFailure::Fatal(message) | RequestFailure::Unsupported(_, message)) => break message,
+                Err(RequestFailure::Fatal(message) | RequestFailure::Unsupported(_, message)) => {
+                    break message;
+                }
             };
             if attempts.are_used_up(self.has_answered.load(Relaxed)) {
                 break format!("{message}, after {} attempts", attempts.number);

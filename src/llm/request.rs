@@ -44,7 +44,8 @@ pub fn body(endpoint: &Endpoint, messages: &[Message]) -> Value {
 pub fn marked_blocks(endpoint: &Endpoint, messages: &[Message]) -> Option<Value> {
     let first = messages.first().filter(|_| endpoint.takes_cache_mark)?;
     let (stable, rest) = first.content.split_at_checked(first.stable)?;
-    let marked = |text| json!({"type": "text", "text": text, "cache_control": {"type": "ephemeral"}});
+    let marked =
+        |text| json!({"type": "text", "text": text, "cache_control": {"type": "ephemeral"}});
     match (stable.trim(), rest.trim()) {
         ("", _) => None,
         (_, "") => Some(json!([marked(first.content.as_str())])),
@@ -66,7 +67,8 @@ mod tests {
 
     #[test]
     fn only_anthropics_protocol_gets_a_mark_and_never_a_blank_block() {
-        let whole = json!([{"type": "text", "text": "task\n", "cache_control": {"type": "ephemeral"}}]);
+        let whole =
+            json!([{"type": "text", "text": "task\n", "cache_control": {"type": "ephemeral"}}]);
         assert_eq!(content(Protocol::Anthropic, "task\n", 4), whole);
         for stable in [0, 1, 2, 99] {
             assert_eq!(content(Protocol::Anthropic, " étude", stable), " étude");

@@ -179,14 +179,33 @@ mod tests {
         let details = json!({"cached_tokens": 5, "cache_write_tokens": 1});
         for (written, counts) in [
             (0, json!({"input_tokens": 2, "cache_read_input_tokens": 5, "output_tokens": 100})),
-            (0, json!({"prompt_tokens": 7, "cache_read_input_tokens": 5, "completion_tokens": 100, "output_tokens": 100})),
-            (0, json!({"prompt_tokens": 7, "prompt_cache_hit_tokens": 5, "completion_tokens": 100})),
-            (1, json!({"input_tokens": 1, "cache_read_input_tokens": 5, "cache_creation_input_tokens": 1, "output_tokens": 100})),
-            (1, json!({"prompt_tokens": 7, "prompt_tokens_details": details, "cache_read_input_tokens": 5, "completion_tokens": 100})),
+            (
+                0,
+                json!({"prompt_tokens": 7, "cache_read_input_tokens": 5, "completion_tokens": 100, "output_tokens": 100}),
+            ),
+            (
+                0,
+                json!({"prompt_tokens": 7, "prompt_cache_hit_tokens": 5, "completion_tokens": 100}),
+            ),
+            (
+                1,
+                json!({"input_tokens": 1, "cache_read_input_tokens": 5, "cache_creation_input_tokens": 1, "output_tokens": 100}),
+            ),
+            (
+                1,
+                json!({"prompt_tokens": 7, "prompt_tokens_details": details, "cache_read_input_tokens": 5, "completion_tokens": 100}),
+            ),
             (1, json!({"input_tokens": 7, "input_tokens_details": details, "output_tokens": 100})),
-            (1, json!({"input_tokens": 7, "cached_input_tokens": 5, "cache_write_input_tokens": 1, "output_tokens": 100})),
+            (
+                1,
+                json!({"input_tokens": 7, "cached_input_tokens": 5, "cache_write_input_tokens": 1, "output_tokens": 100}),
+            ),
         ] {
-            assert_eq!(Usage::read(&counts), Usage::counted(7, 100).with_cache(5, written), "{counts}");
+            assert_eq!(
+                Usage::read(&counts),
+                Usage::counted(7, 100).with_cache(5, written),
+                "{counts}"
+            );
         }
     }
 

@@ -152,7 +152,13 @@ impl Controller<'_> {
         while self.stop.as_ref().is_some_and(|stop| !stop.drains())
             && let Some((id, _)) = self.queue.pop_front()
         {
-            self.end_task(TaskResult { id, candidate: None, delta: None, end: TaskEnd::CutShort });
+            self.end_task(TaskResult {
+                id,
+                candidate: None,
+                delta: None,
+                lesson: None,
+                end: TaskEnd::CutShort,
+            });
         }
     }
 
@@ -164,7 +170,7 @@ impl Controller<'_> {
         }
     }
 
-    fn end_task(&mut self, TaskResult { id, candidate, delta, end }: TaskResult) {
+    fn end_task(&mut self, TaskResult { id, candidate, delta, end, .. }: TaskResult) {
         let source = candidate.map(|candidate| Source {
             file_name: candidate.file_name,
             bytes: candidate.code.into_bytes(),

@@ -12,6 +12,7 @@ use super::finalists::Finals;
 use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
 use super::generate::prompt::Prompter;
+use super::generate::reply::Entry;
 use super::generate::tuner::TunerGenerator;
 use super::judge::SearchJudge;
 use super::outputs;
@@ -204,6 +205,7 @@ impl<'a> Session<'a> {
                     meter: Arc::clone(&self.context.meter),
                     logs: memory.folder.join(LOGS),
                     file_name,
+                    entry: Entry::of(&self.prepared.profile.facts),
                     repairs: *repairs,
                 });
                 (

@@ -30,6 +30,8 @@ pub struct TaskResult {
     pub id: u64,
     pub candidate: Option<Candidate>,
     pub delta: Option<String>,
+    /// The last lesson that any of the task's replies gave.
+    pub lesson: Option<String>,
     pub end: TaskEnd,
 }
 
@@ -76,7 +78,8 @@ fn hash(code: &str) -> u128 {
 }
 
 pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &SeenCode) -> TaskResult {
-    let mut done = TaskResult { id, candidate: None, delta: None, end: TaskEnd::CutShort };
+    let mut done =
+        TaskResult { id, candidate: None, delta: None, lesson: None, end: TaskEnd::CutShort };
     let end = catch_panic(&format!("task {id}"), || {
         attempt_and_repair(&mut done, &mut writer, judge, seen)
     });
@@ -98,12 +101,14 @@ fn attempt_and_repair(
                 let earlier = failure.map(|earlier| format!("{earlier}\nThen "));
                 return Ok(TaskEnd::Failed(unusable(earlier.unwrap_or_default() + &reason)));
             }
-            Draft::Unusable(reason) => {
+            Draft::Unusable(reason, notes) => {
+                done.lesson = notes.lesson.or(done.lesson.take());
                 failure = Some(unusable(reason));
                 continue;
             }
-            Draft::Code(candidate, delta) => {
-                done.delta = delta.or(done.delta.take());
+            Draft::Code(candidate, notes) => {
+                done.delta = notes.summary.or(done.delta.take());
+                done.lesson = notes.lesson.or(done.lesson.take());
                 done.candidate.insert(candidate)
             }
         };

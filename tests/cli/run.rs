@@ -43,7 +43,10 @@ fn summary(ran: &Ran) -> Summary {
     let summary: Summary = serde_json::from_value(ran.json()).expect(&ran.stdout);
     assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
     assert!(!summary.usage_estimated);
-    assert_eq!([summary.cached_input_tokens, summary.cache_write_tokens, summary.hour_cache_write_tokens], [0; 3]);
+    assert_eq!(
+        [summary.cached_input_tokens, summary.cache_write_tokens, summary.hour_cache_write_tokens],
+        [0; 3]
+    );
     assert_eq!(summary.best_source_id.is_some(), summary.best_source.is_some());
     assert!(
         summary.solution.is_none()

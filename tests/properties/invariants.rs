@@ -16,7 +16,7 @@ use duse::record::curve::Curve;
 use duse::record::{Dimensions, Metric};
 use duse::report::summary::MemorySummary;
 use duse::report::{html, lineage};
-use duse::search::generate::reply;
+use duse::search::generate::reply::{self, Body, Expected};
 use duse::support::text::fenced;
 use duse::trainlog::{LogReader, Patterns};
 use duse::tune::knobs::Space;
@@ -98,10 +98,24 @@ pub fn is_usable(memory: &Memory) {
 }
 
 fn reply(text: &str) {
-    if let Ok(answer) = reply::read(text) {
-        let again = reply::read(&fenced(&answer.code)).unwrap();
-        assert!(again.code.split_whitespace().eq(answer.code.split_whitespace()));
+    let read = |text: &str| reply::read(text, &Expected::default());
+    let answer = read(text);
+    match answer.body {
+        Ok(Body::File { code, .. }) => {
+            let Ok(Body::File { code: again, .. }) = read(&fenced(&code)).body else {
+                panic!("{code}")
+            };
+            assert!(again.split_whitespace().eq(code.split_whitespace()));
+        }
+        Ok(Body::Edit(edit)) => {
+            // The reply holds each SEARCH text, so this reaches the replacing too.
+            drop(edit.apply(text, ""));
+            assert!(edit.apply("", "").is_err());
+        }
+        Err(_) => {}
     }
+    let is_one_line = |own: String| own.chars().count() <= 300 && !own.contains(char::is_control);
+    assert!(answer.notes.lesson.is_none_or(is_one_line));
     if let AgentAnswer::Change { delta, .. } = AgentAnswer::read(text, &Dimensions::extended()) {
         assert!(!delta.contains(char::is_control));
     }

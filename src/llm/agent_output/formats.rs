@@ -76,7 +76,8 @@ fn gemini(events: &[Value]) -> Option<Report> {
     let result = events.iter().rfind(is_result)?;
     let of_model = |model: &Value| {
         let sum = |paths| sum_at(&model["tokens"], paths);
-        Usage::counted(sum(&["/prompt", "/tool"]), sum(&["/candidates", "/thoughts"])).with_cache(sum(&["/cached"]), 0)
+        Usage::counted(sum(&["/prompt", "/tool"]), sum(&["/candidates", "/thoughts"]))
+            .with_cache(sum(&["/cached"]), 0)
     };
     Some(Report {
         text: text(&result["response"]).to_owned(),

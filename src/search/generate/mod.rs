@@ -3,6 +3,7 @@
 pub mod model;
 pub mod prompt;
 pub mod reply;
+mod revision;
 pub mod template;
 pub mod tuner;
 
@@ -10,6 +11,7 @@ use anyhow::Result;
 use rand::rngs::StdRng;
 use serde_json::{Map, Value};
 
+use self::reply::Notes;
 use crate::evaluate::Candidate;
 use crate::memory::Memory;
 use crate::policy::inspiration::Tier;
@@ -24,10 +26,10 @@ pub struct Offer {
 }
 
 pub enum Draft {
-    /// A candidate, with its author's description.
-    Code(Candidate, Option<String>),
+    /// A candidate, with its author's description and lesson.
+    Code(Candidate, Notes),
     /// A reply that holds no candidate, with the reason.
-    Unusable(String),
+    Unusable(String, Notes),
     /// The same, where asking again cannot help.
     Refused(String),
     /// The run is stopping, so nothing was asked for.
@@ -46,7 +48,10 @@ pub struct Writer {
 
 impl Writer {
     pub fn of(candidate: Candidate) -> Self {
-        Self { draft: Box::new(move |_| Ok(Draft::Code(candidate.clone(), None))), repairs: 0 }
+        Self {
+            draft: Box::new(move |_| Ok(Draft::Code(candidate.clone(), Notes::default()))),
+            repairs: 0,
+        }
     }
 }
 

@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rand::rngs::StdRng;
-use serde_json::Map;
+use serde_json::{Map, json};
 
 use super::prompt::Prompter;
-use super::{Draft, Generator, Offer, TaskProposal, Writer, reply};
+use super::reply::{self, Answer, Entry, Expected};
+use super::revision::Revisions;
+use super::template::Template;
+use super::{Draft, Generator, Offer, TaskProposal, Writer};
 use crate::decide::parent::placeholder_delta;
 use crate::evaluate::Candidate;
 use crate::llm::meter::Meter;
@@ -17,7 +20,7 @@ use crate::llm::{LlmBackend, Message, Reply, transcript};
 use crate::memory::Memory;
 use crate::os::files::{read_text, shown};
 use crate::record::Record;
-use crate::support::text::{as_data, excerpt};
+use crate::support::text::excerpt;
 
 const REPAIR: &str = include_str!("text/repair.md");
 const ERROR_WIDTH: usize = 4000;
@@ -30,6 +33,8 @@ pub struct GeneratorContext {
     pub logs: PathBuf,
     /// The name of a candidate's file. Where the task does not fix it, the code fence gives it.
     pub file_name: Option<String>,
+    /// What a candidate must define, where the task says.
+    pub entry: Option<Entry>,
     pub repairs: usize,
 }
 
@@ -40,12 +45,17 @@ pub struct ModelGenerator<'a> {
 }
 
 impl ModelGenerator<'_> {
-    fn writer(&self, id: u64, prompt: String) -> Writer {
+    fn writer(&self, id: u64, prompt: String, revisions: Revisions) -> Writer {
+        let file_name = self.context.file_name.as_deref().or(revisions.parents_file_name());
+        let extension =
+            file_name.and_then(|name| name.rsplit_once('.')).map(|(_, own)| own.to_owned());
         let mut conversation = Conversation {
             context: Arc::clone(&self.context),
             id,
             attempt: 0,
             messages: vec![Message::new("user", prompt)],
+            expected: Expected { entry: self.context.entry.clone(), extension },
+            revisions,
         };
         Writer {
             repairs: self.context.repairs,
@@ -74,7 +84,11 @@ impl Generator for ModelGenerator<'_> {
     ) -> Result<Option<TaskProposal>> {
         let id = memory.next_id();
         let delta = placeholder_delta(offer.parent);
-        let write = self.writer(id, self.prompter.render(id, offer, memory, rng)?);
+        let write = self.writer(
+            id,
+            self.prompter.render(id, offer, memory, rng)?,
+            Revisions::of_parent(offer.parent, memory),
+        );
         Ok(Some(TaskProposal {
             parent: offer.parent,
             dimension: offer.dimension.clone(),
@@ -94,6 +108,7 @@ impl Generator for ModelGenerator<'_> {
         Ok(self.writer(
             record.id,
             prompt.or_else(|_| self.prompter.render(record.id, &offer, memory, rng))?,
+            Revisions::of_parent(record.parent, memory),
         ))
     }
 }
@@ -108,31 +123,37 @@ struct Conversation {
     attempt: usize,
     /// The prompt and the latest reply only, so that repairs do not outgrow the model's context.
     messages: Vec<Message>,
+    expected: Expected,
+    revisions: Revisions,
 }
 
 impl Conversation {
     fn next(&mut self, failure: Option<&str>) -> Result<Draft> {
         self.attempt += 1;
         if let Some(failure) = failure {
-            let error = as_data(&excerpt(failure, ERROR_WIDTH));
-            self.messages.push(Message::new("user", REPAIR.replace("{{ error }}", &error)));
+            let repair = Template::compile(REPAIR.to_owned())?.fill(json!({
+                "error": excerpt(failure, ERROR_WIDTH),
+                "base": self.revisions.base(),
+                "unseen": self.revisions.unseen_attempt(),
+            }))?;
+            self.messages.push(Message::new("user", repair));
         }
         let Some(Reply { text, flaw, is_refusal, .. }) = self.ask()? else {
             return Ok(Draft::Withheld);
         };
-        let shown = Some(reply::without_reasoning(&text).trim()).filter(|text| !text.is_empty());
+        let answer = reply::without_reasoning(&text);
+        let shown = Some(answer.trim()).filter(|text| !text.is_empty());
         self.messages.truncate(1);
         self.messages.push(Message::new("assistant", shown.unwrap_or("(nothing)").to_owned()));
-        Ok(match flaw.map_or_else(|| reply::read(&text).map_err(str::to_owned), Err) {
+        // The last line of a flawed reply may be half of a lesson.
+        let end = if flaw.is_some() { answer.rfind('\n').unwrap_or(0) } else { answer.len() };
+        let Answer { body, notes, .. } = reply::read(&answer[..end], &self.expected);
+        Ok(match self.revisions.add(flaw.map_or(body.map_err(str::to_owned), Err)) {
             Err(reason) if is_refusal => Draft::Refused(reason),
-            Err(reason) => Draft::Unusable(reason),
-            Ok(answer) => {
-                let file_name = self
-                    .context
-                    .file_name
-                    .clone()
-                    .unwrap_or_else(|| format!("candidate.{}", extension(&answer.tag)));
-                Draft::Code(Candidate { file_name, code: answer.code }, answer.summary)
+            Err(reason) => Draft::Unusable(reason, notes),
+            Ok(Candidate { file_name, code }) => {
+                let file_name = self.context.file_name.clone().unwrap_or(file_name);
+                Draft::Code(Candidate { file_name, code }, notes)
             }
         })
     }
@@ -149,9 +170,10 @@ impl Conversation {
             return Ok(None);
         }
         save(&file("prompt"), &transcript(&self.messages))?;
-        let Some(reply) = backend.ask(&self.messages, meter, logs)? else {
+        let Some(mut reply) = backend.ask(&self.messages, meter, logs)? else {
             return Ok(None);
         };
+        reply.flaw.take_if(|_| reply::read(&reply.text, &self.expected).ends_in_snippet);
         save(&file(if reply.flaw.is_none() { "reply" } else { "unfinished-reply" }), &reply.text)?;
         Ok(Some(reply))
     }
@@ -164,19 +186,4 @@ fn save(path: &Path, text: &str) -> Result<()> {
     fs::write(&partial, text)
         .and_then(|()| fs::rename(&partial, path))
         .with_context(|| format!("cannot write {}", shown(path)))
-}
-
-fn extension(tag: &str) -> &str {
-    match tag {
-        "python" | "triton" => "py",
-        "cuda" => "cu",
-        "c++" => "cpp",
-        "rust" => "rs",
-        tag if (1..=8).contains(&tag.len())
-            && tag.bytes().all(|byte| byte.is_ascii_alphanumeric()) =>
-        {
-            tag
-        }
-        _ => "txt",
-    }
 }

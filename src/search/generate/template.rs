@@ -28,7 +28,7 @@ impl Template {
         Self::compile(read_source(path)?)
     }
 
-    fn compile(text: String) -> Result<Self> {
+    pub(super) fn compile(text: String) -> Result<Self> {
         let mut environment = Environment::new();
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rand::rngs::StdRng;
 
+use super::reply::Notes;
 use super::{Draft, Generator, Offer, TaskProposal, Writer};
 use crate::evaluate::Candidate;
 use crate::memory::Memory;
@@ -44,7 +45,10 @@ impl Generator for TunerGenerator {
     fn resume(&self, record: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
         let gone = || Writer {
             draft: Box::new(|_| {
-                Ok(Draft::Unusable("the starter no longer has these knobs".to_owned()))
+                Ok(Draft::Unusable(
+                    "the starter no longer has these knobs".to_owned(),
+                    Notes::default(),
+                ))
             }),
             repairs: 0,
         };

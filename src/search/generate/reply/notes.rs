@@ -1,0 +1,72 @@
+//! What a reply's prose says of its candidate.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::support::text::{compile, is_among, one_line};
+
+const SUMMARY_WIDTH: usize = 200;
+const LESSON_WIDTH: usize = 300;
+
+/// Any bullet or heading's mark, the label between its marks of emphasis, and the text.
+static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
+    let label = r"change|(?:key )?lessons?(?: learn(?:ed|t))?";
+    compile(&format!(
+        r"(?i)^(?:[\s>#+•-]|\*\s|\d+[.)])*([*_`]*)({label})([*_`]*)\s*(?:[:：](.*)|$)"
+    ))
+});
+/// The start of a lesson that follows a sentence on its line.
+static LATE_LESSON: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"\pL.*[.;!]\s+([*_]*(?:Lesson|LESSON)[*_]*:)"));
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// The line that describes the change.
+    pub summary: Option<String>,
+    /// What the author wants later attempts to know.
+    pub lesson: Option<String>,
+}
+
+impl Notes {
+    /// Takes the last text under each label. With no `Change:`, the first plain line stands in.
+    pub(super) fn read(prose: &[&str]) -> Self {
+        let parts = prose.iter().flat_map(|line| {
+            let late = LATE_LESSON.captures(line).and_then(|found| found.get(1));
+            <[&str; 2]>::from(line.split_at(late.map_or(line.len(), |label| label.start())))
+        });
+        let mut lines = parts.filter(|line| line.contains(char::is_alphanumeric)).peekable();
+        let (mut change, mut lesson, mut first) = (None, None, None);
+        while let Some(line) = lines.next() {
+            let Some((label, text)) = labelled(line) else {
+                first = first.or(Some(line.trim_matches([' ', '*', '#'])));
+                continue;
+            };
+            let text = Some(text).filter(|text| !text.is_empty()).or_else(|| {
+                let below = lines.next_if(|next| labelled(next).is_none())?;
+                Some(below.trim_start_matches([' ', '-', '*', '>']))
+            });
+            let kept = if label.eq_ignore_ascii_case("change") { &mut change } else { &mut lesson };
+            *kept = text.or(*kept);
+        }
+        let says_nothing = |text: &str| {
+            is_among("none n/a nothing -", text.to_lowercase().trim_matches(['.', '(', ')']))
+        };
+        Self {
+            summary: change.or(first).map(|text| one_line(text, SUMMARY_WIDTH)),
+            lesson: lesson
+                .filter(|text| !says_nothing(text))
+                .map(|text| one_line(text, LESSON_WIDTH)),
+        }
+    }
+}
+
+/// A line's label and its text, without the emphasis that opened before the label.
+fn labelled(line: &str) -> Option<(&str, &str)> {
+    let found = LABELLED.captures(line)?;
+    let [opening, label, closing, text] =
+        [1, 2, 3, 4].map(|group| found.get(group).map_or("", |own| own.as_str()));
+    let open = if closing.is_empty() { opening } else { "" };
+    let bare = text.strip_prefix(open).or_else(|| text.trim_end().strip_suffix(open));
+    Some((label, bare.unwrap_or(text).trim()))
+}
