@@ -1,90 +1,155 @@
-//! The lines of a starter that end in a `tune:` comment.
+//! The configurations that a source's `tune:` and `tune-if:` comments allow.
 
-use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 use rand::{Rng, RngExt};
-use regex::Regex;
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
+use xxhash_rust::xxh3::Xxh3;
 
+use super::condition::{self, Condition};
+pub use super::line::Knob;
+use super::line::Line;
+use super::values::KnobValue;
 use crate::policy::surrogate::Place;
 use crate::record::{Dimensions, Record, same_name};
-use crate::support::text::compile;
 
 /// The key under which a record holds its configuration.
 pub const KNOBS_KEY: &str = "knobs";
-const MOST_VALUES: usize = 1000;
+/// The most combinations that are put to the conditions, to count them or to find one that is allowed.
+pub(super) const MOST_TESTED: usize = 250_000;
+/// The most random combinations that are drawn for one that is allowed.
+const MOST_DRAWS: usize = 100;
 
 /// For each knob, an index into its values.
 pub type Configuration = Vec<usize>;
 
-#[derive(Clone, Debug)]
-pub struct Knob {
-    pub name: String,
-    /// Each value as it is written, and as a number.
-    pub values: Vec<(String, f64)>,
-    place: Range<usize>,
-    starting: usize,
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Space {
     source: String,
     pub knobs: Vec<Knob>,
+    conditions: Vec<Condition>,
+    size: OnceLock<usize>,
 }
 
 impl Space {
-    /// Finds the knobs in a source. An error names its line.
+    /// Finds the knobs in a source, which must have some and no faulty comment.
     pub fn parse(source: &str) -> Result<Self, String> {
-        let mut knobs: Vec<Knob> = Vec::new();
-        let mut offset = 0;
-        for (line, number) in source.split_inclusive('\n').zip(1..) {
-            if let Some(mut knob) =
-                SYNTAX.knob(line, offset).map_err(|cause| format!("line {number}: {cause}"))?
-            {
-                if knobs.iter().any(|other| same_name(&other.name, &knob.name)) {
-                    knob.name = format!("{}@{number}", knob.name);
-                }
-                knobs.push(knob);
-            }
-            if knobs.len() > Dimensions::MOST {
-                return Err(format!(
-                    "line {number}: there are more than {} knobs",
-                    Dimensions::MOST
-                ));
-            }
-            offset += line.len();
+        match Self::read(source) {
+            (_, faults) if !faults.is_empty() => Err(faults[0].clone()),
+            (space, _) if space.knobs.is_empty() => Err("no line has a `tune:` comment".to_owned()),
+            (space, _) => Ok(space),
         }
-        if knobs.is_empty() {
-            return Err("no line has a `tune:` comment".to_owned());
+    }
+
+    /// Takes the knobs and conditions that can be read, and names each fault by its line.
+    pub fn read(source: &str) -> (Self, Vec<String>) {
+        let (knobs, conditions, size) = Default::default();
+        let mut space = Self { source: source.to_owned(), knobs, conditions, size };
+        let (mut faults, mut conditions, mut offset) = (Vec::new(), Vec::new(), 0);
+        let mut note = |number: usize, outcome: Result<(), String>| {
+            faults.extend(outcome.err().map(|cause| format!("line {number}: {cause}")));
+        };
+        for (text, number) in source.split_inclusive('\n').zip(1..) {
+            let line = Line::split(text);
+            if let Some(list) = line.list {
+                note(number, line.knob(list).and_then(|knob| space.add_knob(knob, offset, number)));
+            }
+            conditions.extend(line.condition.map(|text| (text, number)));
+            offset += text.len();
         }
-        Ok(Self { source: source.to_owned(), knobs })
+        for (text, number) in conditions {
+            note(number, space.add_condition(text));
+        }
+        (space, faults)
+    }
+
+    fn add_knob(&mut self, mut knob: Knob, offset: usize, line: usize) -> Result<(), String> {
+        if self.knobs.len() == Dimensions::MOST {
+            return Err(format!("there are more than {} knobs", Dimensions::MOST));
+        }
+        if self.knobs.iter().any(|other| same_name(&other.name, &knob.name)) {
+            knob.name = format!("{}@{line}", knob.name);
+        }
+        knob.place = offset + knob.place.start..offset + knob.place.end;
+        self.knobs.push(knob);
+        Ok(())
+    }
+
+    fn add_condition(&mut self, text: &str) -> Result<(), String> {
+        let condition = Condition::parse(text, &self.knobs)?;
+        let holds = condition.holds(&condition::bind(self.values(&self.starting())));
+        let fault = format!("the file's own values do not meet `{}`", condition.text);
+        self.conditions.push(condition);
+        holds.then_some(()).ok_or(fault)
     }
 
     pub fn starting(&self) -> Configuration {
         self.knobs.iter().map(|knob| knob.starting).collect()
     }
 
-    pub fn random(&self, rng: &mut impl Rng) -> Configuration {
-        self.knobs.iter().map(|knob| rng.random_range(0..knob.values.len())).collect()
+    pub(super) fn values<'a>(
+        &'a self,
+        configuration: &'a Configuration,
+    ) -> impl Iterator<Item = &'a KnobValue> {
+        self.knobs.iter().zip(configuration).map(|(knob, &index)| &knob.values[index])
     }
 
+    /// Whether a configuration meets every condition.
+    pub fn allows(&self, configuration: &Configuration) -> bool {
+        self.conditions.is_empty() || {
+            let values = condition::bind(self.values(configuration));
+            self.conditions.iter().all(|condition| condition.holds(&values))
+        }
+    }
+
+    /// A random configuration. It is an allowed one, unless those are very rare.
+    pub fn random(&self, rng: &mut impl Rng) -> Configuration {
+        let mut draw =
+            || self.knobs.iter().map(|knob| rng.random_range(0..knob.values.len())).collect();
+        (0..MOST_DRAWS).map(|_| draw()).find(|own| self.allows(own)).unwrap_or_else(draw)
+    }
+
+    /// Every combination of the values, allowed or not, from `first` on and round to it again.
+    pub(super) fn combinations(&self, first: Configuration) -> impl Iterator<Item = Configuration> {
+        let next = |configuration: &Configuration| {
+            let mut next = configuration.clone();
+            for (value, knob) in next.iter_mut().zip(&self.knobs) {
+                *value = (*value + 1) % knob.values.len();
+                if *value != 0 {
+                    break;
+                }
+            }
+            Some(next)
+        };
+        std::iter::successors(Some(first), next).take(self.combination_count())
+    }
+
+    fn combination_count(&self) -> usize {
+        self.knobs.iter().fold(1, |size, knob| knob.values.len().saturating_mul(size))
+    }
+
+    /// How many configurations are allowed. Where there are too many to test, all count.
+    pub fn size(&self) -> usize {
+        *self.size.get_or_init(|| match self.combination_count() {
+            count if self.conditions.is_empty() || count > MOST_TESTED => count,
+            _ => self.combinations(self.starting()).filter(|own| self.allows(own)).count(),
+        })
+    }
+
+    /// Numbers are placed by their size, and words in the order of their list.
     pub fn place(&self, configuration: &Configuration) -> Place {
         let along = |(knob, &index): (&Knob, &usize)| {
-            let below = knob.values.iter().filter(|(_, number)| *number < knob.values[index].1);
+            let key = |index: usize| (knob.values[index].number, index);
+            let below = (0..knob.values.len()).filter(|other| key(*other) < key(index));
             below.count() as f64 / (knob.values.len() - 1).max(1) as f64
         };
         self.knobs.iter().zip(configuration).map(along).collect()
     }
 
-    pub fn size(&self) -> usize {
-        self.knobs.iter().fold(1, |size, knob| knob.values.len().saturating_mul(size))
-    }
-
     pub fn dimensions(&self) -> Dimensions {
         let covers = |knob: &Knob| {
-            knob.values.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(" ")
+            knob.values.iter().map(|value| value.text.as_str()).collect::<Vec<_>>().join(" ")
         };
         let map: IndexMap<_, _> =
             self.knobs.iter().map(|knob| (knob.name.clone(), covers(knob))).collect();
@@ -92,28 +157,36 @@ impl Space {
     }
 
     pub fn render(&self, configuration: &Configuration) -> String {
+        self.with_values(self.values(configuration).map(|value| value.text.as_str()).collect())
+    }
+
+    fn with_values(&self, texts: Vec<&str>) -> String {
         let mut source = self.source.clone();
-        for (knob, &index) in self.knobs.iter().zip(configuration).rev() {
-            source.replace_range(knob.place.clone(), &knob.values[index].0);
+        for (knob, text) in self.knobs.iter().zip(texts).rev() {
+            source.replace_range(knob.place.clone(), text);
         }
         source
     }
 
-    /// Whether this starter gives that code, whatever values its comments list by now.
+    /// Whether this starter gives that code, whatever its comments list or rule out by now.
     pub fn gives(&self, configuration: &Configuration, code: &str) -> bool {
-        fn bare(line: &str) -> &str {
-            SYNTAX.comment.find(line).map_or(line, |comment| &line[..comment.start()])
+        bare_lines(&self.render(configuration)).eq(bare_lines(code))
+    }
+
+    /// A hash that is the same for sources that differ only in their knobs' values and lists.
+    pub fn structure(&self) -> u128 {
+        let mut hash = Xxh3::new();
+        for line in bare_lines(&self.with_values(vec!["\0"; self.knobs.len()])) {
+            hash.update(line.as_bytes());
+            hash.update(b"\n");
         }
-        self.render(configuration).lines().map(bare).eq(code.lines().map(bare))
+        hash.digest128()
     }
 
     /// The form that a record stores under `knobs`.
     pub fn to_json(&self, configuration: &Configuration) -> Map<String, Value> {
-        let entry = |(knob, &index): (&Knob, &usize)| {
-            let (text, number) = &knob.values[index];
-            (knob.name.clone(), text.parse::<Number>().map_or((*number).into(), Value::Number))
-        };
-        self.knobs.iter().zip(configuration).map(entry).collect()
+        let names = self.knobs.iter().map(|knob| knob.name.clone());
+        names.zip(self.values(configuration).map(KnobValue::to_json)).collect()
     }
 
     /// A record's configuration, if it is one of this space.
@@ -121,105 +194,36 @@ impl Space {
         self.read_json(record.extra.get(KNOBS_KEY)?)
     }
 
+    /// The source with a record's values in it, unless the space no longer allows them.
+    pub fn code_of(&self, record: &Record) -> Option<String> {
+        Some(self.render(&self.configuration_of(record).filter(|own| self.allows(own))?))
+    }
+
     pub fn read_json(&self, stored: &Value) -> Option<Configuration> {
-        let index = |knob: &Knob| {
-            let stored = stored.get(&knob.name)?.as_f64()?;
-            knob.values.iter().position(|(_, number)| *number == stored)
-        };
-        self.knobs.iter().map(index).collect()
+        self.knobs.iter().map(|knob| knob.index_in(stored)).collect()
     }
 }
 
-static SYNTAX: LazyLock<Syntax> = LazyLock::new(Syntax::new);
-
-struct Syntax {
-    comment: Regex,
-    token: Regex,
-    annotation: Regex,
-}
-
-impl Syntax {
-    fn new() -> Self {
-        Self {
-            comment: compile(r"(//+|#+|/\*+|--|%|!|;)[ \t]*(?i-u:tune)[ \t]*:"),
-            token: compile(
-                r"[A-Za-z_][A-Za-z0-9_]*|(?<number>0x[0-9a-fA-F]+|([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?)[A-Za-z0-9_]*",
-            ),
-            annotation: compile(r"[^:]:[ \t]*[A-Za-z0-9_.]+[ \t]*=[ \t]*-?$"),
-        }
-    }
-
-    fn knob(&self, line: &str, offset: usize) -> Result<Option<Knob>, String> {
-        let Some(comment) = self.comment.find(line) else {
-            return Ok(None);
-        };
-        let code = &line[..comment.start()];
-        let is_comment =
-            ["//", "/*", "* ", "# "].iter().any(|start| code.trim_start().starts_with(start));
-        if is_comment && !code.contains("define") || code.trim_start().starts_with("//") {
-            return Ok(None);
-        }
-        let number = self.token.captures_iter(code).filter_map(|token| token.name("number")).last();
-        let mut place = number.ok_or("there is no number before the `tune:` comment")?.range();
-        // A minus is a sign unless something stands before it to subtract from.
-        if code[..place.start]
-            .strip_suffix('-')
-            .is_some_and(|before| before.ends_with([' ', '\t', '=', '(', ',']))
-        {
-            place.start -= 1;
-        }
-        let before = &code[..place.start];
-        let before = self.annotation.find(before).map_or(before, |found| {
-            before[found.start()..]
-                .find(':')
-                .map_or(before, |colon| &before[..found.start() + colon])
-        });
-        let names = self.token.captures_iter(before).filter(|token| token.name("number").is_none());
-        let name = names.last().map_or("knob".to_owned(), |token| token[0].to_owned());
-
-        let mut values = listed_values(&line[comment.end()..])?;
-        let written = &code[place.clone()];
-        let own = parse_number(written).ok_or_else(|| format!("`{written}` is out of range"))?;
-        let starting = values.iter().position(|(_, number)| *number == own).unwrap_or(values.len());
-        if starting == values.len() {
-            values.push((String::new(), own));
-        }
-        values[starting].0 = written.to_owned();
-        Ok(Some(Knob { name, values, place: offset + place.start..offset + place.end, starting }))
+impl Knob {
+    /// The index of this knob's value in a stored configuration, which may be of another space.
+    pub(super) fn index_in(&self, stored: &Value) -> Option<usize> {
+        let stored = stored.get(&self.name)?;
+        self.values.iter().position(|value| value.is(stored))
     }
 }
 
-/// The numbers at the start of the comment. A remark may follow them.
-fn listed_values(comment: &str) -> Result<Vec<(String, f64)>, String> {
-    let list = comment.split("*/").next().unwrap_or_default();
-    let words = list
-        .split(|c: char| c.is_whitespace() || ",[]{}".contains(c))
-        .filter(|word| !word.is_empty());
-    let mut values: Vec<(String, f64)> = Vec::new();
-    for word in words.take_while(|word| {
-        word.trim_start_matches(['-', '.']).starts_with(|c: char| c.is_ascii_digit())
-    }) {
-        let number = parse_number(word).ok_or_else(|| {
-            format!("`{word}` is not a number; list each value, as in `tune: 8 16 32`")
-        })?;
-        if values.iter().all(|(_, listed)| *listed != number) {
-            values.push((word.to_owned(), number));
-        }
-        if values.len() > MOST_VALUES {
-            return Err(format!("`tune:` lists more than {MOST_VALUES} values"));
-        }
-    }
-    if values.is_empty() {
-        return Err("`tune:` lists no numbers".to_owned());
-    }
-    Ok(values)
+/// A record's configuration in words, such as `TILE=32 ORDER=rows`.
+pub fn describe(record: &Record) -> Option<String> {
+    let pair = |(name, value): (&String, &Value)| match value {
+        Value::String(word) => format!("{name}={word}"),
+        number => format!("{name}={number}"),
+    };
+    Some(Vec::from_iter(record.extra.get(KNOBS_KEY)?.as_object()?.iter().map(pair)).join(" "))
 }
 
-fn parse_number(text: &str) -> Option<f64> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok().map(f64::from),
-        None => text.parse().ok().filter(|number: &f64| number.is_finite()),
-    }
+/// The lines that hold something other than a `tune:` or `tune-if:` comment, without those.
+fn bare_lines(source: &str) -> impl Iterator<Item = &str> {
+    source.lines().map(|line| Line::split(line).code.trim_end()).filter(|code| !code.is_empty())
 }
 
 #[cfg(test)]
@@ -261,12 +265,73 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_knob_is_named_by_its_line() {
-        assert!(
-            Space::parse("\nA = 1 # tune: 1..8")
-                .unwrap_err()
-                .starts_with("line 2: `1..8` is not a number")
-        );
-        assert!(Space::parse("A = x # tune: 1 2").unwrap_err().contains("no number before"));
+    fn a_word_is_a_knob_too() {
+        for (line, name, changed) in [
+            ("ORDER=rows # tune: columns rows", "ORDER", "ORDER=columns #"),
+            ("order: str = 'rows'  # tune: columns rows", "order", "order: str = 'columns'  #"),
+            (r#"order = 'rows' # tune: "columns", "rows""#, "order", r#"order = "columns" #"#),
+            ("ACC2 = tl.float32 # tune: tl.float16", "ACC2", "ACC2 = tl.float16 #"),
+            ("ACC = tl.float32 # tune: float16 float32", "ACC", "ACC = tl.float16 #"),
+            (r#"load(p, 4, hint=None) # tune: ".cg" None"#, "hint", r#"load(p, 4, hint=".cg") #"#),
+            ("typedef float sum_t; // tune: double float", "typedef", "typedef double sum_t; //"),
+            ("FLAGS=-O2 # tune: -O3", "FLAGS", "FLAGS=-O3 #"),
+            ("N=4 # tune: auto 4", "N", "N=auto #"),
+            ("N=auto # tune: 4 auto", "N", "N=4 #"),
+        ] {
+            let space = Space::parse(line).unwrap();
+            assert_eq!((space.knobs[0].name.as_str(), space.size()), (name, 2), "{line}");
+            assert_eq!(space.render(&space.starting()), line);
+            assert!(space.render(&vec![0]).starts_with(changed), "{}", space.render(&vec![0]));
+            assert_eq!(space.read_json(&space.to_json(&vec![0]).into()), Some(vec![0]));
+        }
+    }
+
+    const KNOBS: &str = "A=1 # tune: 1..4\nB=2 # tune: 0 2 4\nORDER=rows # tune: rows columns\n\
+        PACK=True # tune: True False\n";
+
+    #[test]
+    fn conditions_may_be_written_as_in_c_or_python() {
+        for (condition, allowed) in [
+            ("", 48),
+            ("# tune-if: A * B <= 4", 28),
+            ("// tune-if: A < 3 && !(B == 0 || B == 4) // registers", 8),
+            ("/* TUNE-IF: B % A == 0 (no remainder) */", 36),
+            ("# tune-if: 1 <= A < 3 and B in (2, 4)  # small", 16),
+            ("# tune-if: A // B == 0", 16),
+            ("# tune-if: ORDER == rows or ORDER == 'columns' and A ** 2 == 16", 30),
+            ("# tune-if: PACK || A == 4\n# tune-if: PACK != False", 24),
+            ("# # tune-if: A > 4", 48),
+            ("C=1 # tune: 1 2 # tune-if: C <= A", 84),
+        ] {
+            let space = Space::parse(&format!("{condition}\n{KNOBS}")).unwrap();
+            assert_eq!(space.size(), allowed, "{condition}");
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named_by_its_line_and_costs_no_other_knob() {
+        for (line, fault) in [
+            ("C = 1 # tune: 1-8", "`1-8` is not a number"),
+            ("C = x # tune: 1 2", "there is no number before"),
+            ("# tune: rows columns", "there is no word or number before"),
+            ("# tune-if: N % A == 0", "`N` is no knob"),
+            ("# tune-if: ORDER == 'row'", "`'row'` is no knob and no value"),
+            ("# tune-if: A = 1", "a condition cannot use `=`"),
+            ("# tune-if: A <", "`A <` is not a condition"),
+            ("# tune-if: A > 1", "the file's own values do not meet `A > 1`"),
+        ] {
+            let source = format!("{KNOBS}{line}");
+            let error = Space::parse(&source).err().unwrap();
+            assert!(error.starts_with(&format!("line 5: {fault}")), "{error}");
+            assert_eq!(Space::read(&source).0.knobs.len(), 4);
+        }
+    }
+
+    #[test]
+    fn a_structure_is_all_but_the_values_the_lists_and_the_conditions() {
+        let structure = |source: &str| Space::parse(source).unwrap().structure();
+        let first = structure("A=1 # tune: 1 2\nrun\n");
+        assert_eq!(first, structure("A=8  # tune: 4..8\r\n# tune-if: A > 4\r\nrun"));
+        assert_ne!(first, structure("A=1 # tune: 1 2\n  run\n"));
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 use super::knobs::{Configuration, KNOBS_KEY, Space};
-use super::untried::Untried;
+use super::untried::{MODELLED, Untried};
 use crate::memory::Memory;
 use crate::record::{Record, State};
 
@@ -48,6 +48,35 @@ pub struct Trial {
     pub code: String,
 }
 
+impl Trial {
+    pub(super) fn new(
+        space: &Space,
+        configuration: &Configuration,
+        parent: Option<&Record>,
+    ) -> Self {
+        let origin = parent.and_then(|parent| space.configuration_of(parent));
+        let mut changes = Vec::new();
+        for (index, knob) in space.knobs.iter().enumerate() {
+            let value = &knob.values[configuration[index]].text;
+            match origin.as_ref().map(|origin| &knob.values[origin[index]].text) {
+                None => changes.push((&knob.name, format!("{}={value}", knob.name))),
+                Some(before) if before != value => {
+                    changes.push((&knob.name, format!("{} {before} → {value}", knob.name)))
+                }
+                Some(_) => {}
+            }
+        }
+        let only_change = changes.first().filter(|_| origin.is_some() && changes.len() == 1);
+        Self {
+            parent: parent.map(|parent| parent.id),
+            dimension: only_change.map(|(name, _)| (*name).clone()),
+            delta: changes.into_iter().map(|(_, change)| change).collect::<Vec<_>>().join(" "),
+            facts: Map::from_iter([(KNOBS_KEY.to_owned(), space.to_json(configuration).into())]),
+            code: space.render(configuration),
+        }
+    }
+}
+
 /// The search over the knobs of one source.
 pub struct Tuner {
     strategy: Strategy,
@@ -72,7 +101,8 @@ impl Tuner {
                 || memory.source_of(record).is_none_or(|code| space.gives(&configuration, &code));
             (record.state() == State::Unfinished || is_same()).then_some(configuration)
         };
-        let tried = memory.records.iter().filter_map(still_tried).collect();
+        let tried = memory.records.iter().filter_map(still_tried);
+        let tried = tried.filter(|configuration| space.allows(configuration)).collect();
         Self { strategy, space, tried, heard_up_to: memory.next_id() - 1 }
     }
 
@@ -83,7 +113,7 @@ impl Tuner {
 
     /// The configuration that the source is written with.
     pub fn first_trial(&self) -> Trial {
-        self.trial(&self.space.starting(), None)
+        Trial::new(&self.space, &self.space.starting(), None)
     }
 
     /// The next configuration, or none when all are tried. Without a parent it is a random one.
@@ -107,50 +137,26 @@ impl Tuner {
                 Strategy::Ucb => {
                     step(offered).or_else(|| memory.ranked().into_iter().find_map(step))
                 }
-                Strategy::Bayes => untried.most_promising(memory, rng),
+                Strategy::Bayes => {
+                    let latest = memory.records.iter().rev();
+                    untried.most_promising(memory.best(MODELLED), latest, |_| 1.0, rng)
+                }
             };
             if let Some((configuration, parent)) = choice {
-                return Some(self.trial(&configuration, Some(parent)));
+                return Some(Trial::new(&self.space, &configuration, Some(parent)));
             }
         }
-        untried.any_untried(rng).map(|configuration| self.trial(&configuration, None))
+        untried.any_untried(rng).map(|configuration| Trial::new(&self.space, &configuration, None))
     }
 
     /// Hears of a record that is on disk.
     pub fn observe(&mut self, record: &Record) {
-        self.tried.extend(self.space.configuration_of(record));
+        self.tried.extend(self.space.configuration_of(record).filter(|own| self.space.allows(own)));
         self.heard_up_to = self.heard_up_to.max(record.id);
     }
 
-    /// The source with a record's values in it, unless its knobs have changed since.
-    pub fn code_of(&self, record: &Record) -> Option<String> {
-        Some(self.space.render(&self.space.configuration_of(record)?))
-    }
-
-    fn trial(&self, configuration: &Configuration, parent: Option<&Record>) -> Trial {
-        let origin = parent.and_then(|parent| self.space.configuration_of(parent));
-        let mut changes = Vec::new();
-        for (index, knob) in self.space.knobs.iter().enumerate() {
-            let value = &knob.values[configuration[index]].0;
-            match origin.as_ref().map(|origin| &knob.values[origin[index]].0) {
-                None => changes.push((&knob.name, format!("{}={value}", knob.name))),
-                Some(before) if before != value => {
-                    changes.push((&knob.name, format!("{} {before} → {value}", knob.name)))
-                }
-                Some(_) => {}
-            }
-        }
-        let only_change = changes.first().filter(|_| origin.is_some() && changes.len() == 1);
-        Trial {
-            parent: parent.map(|parent| parent.id),
-            dimension: only_change.map(|(name, _)| (*name).clone()),
-            delta: changes.into_iter().map(|(_, change)| change).collect::<Vec<_>>().join(" "),
-            facts: Map::from_iter([(
-                KNOBS_KEY.to_owned(),
-                self.space.to_json(configuration).into(),
-            )]),
-            code: self.space.render(configuration),
-        }
+    pub fn space(&self) -> &Space {
+        &self.space
     }
 }
 

@@ -5,29 +5,31 @@ use std::collections::HashSet;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
-use super::knobs::{Configuration, Space};
-use crate::memory::Memory;
+use super::knobs::{Configuration, MOST_TESTED, Space};
 use crate::policy::surrogate::{self, Surrogate};
 use crate::record::{Record, State};
 
 /// How many of the best records the model sees, and as many of the latest.
-const MODELLED: usize = 64;
+pub const MODELLED: usize = 64;
 /// How many of the best have their neighbours among the choices, beside some random configurations.
 const LEADERS: usize = 5;
 const MOST_NEIGHBOURS: usize = 300;
 const AT_RANDOM: usize = 150;
 
-/// The configurations of a space that are neither tried nor pending.
+/// The configurations that a space allows, and that are neither tried nor pending.
 pub struct Untried<'s> {
     pub space: &'s Space,
+    /// It holds none that the space rules out.
     pub tried: &'s HashSet<Configuration>,
     /// Those of records that are opened, and not yet on disk.
     pub pending: HashSet<Configuration>,
 }
 
 impl Untried<'_> {
-    fn is_tried(&self, configuration: &Configuration) -> bool {
-        self.tried.contains(configuration) || self.pending.contains(configuration)
+    pub fn contains(&self, configuration: &Configuration) -> bool {
+        !self.tried.contains(configuration)
+            && !self.pending.contains(configuration)
+            && self.space.allows(configuration)
     }
 
     fn untried_along(
@@ -40,26 +42,29 @@ impl Untried<'_> {
             turned[knob] = value;
             turned
         });
-        turned.filter(|turned| !self.is_tried(turned))
+        turned.filter(|turned| self.contains(turned))
     }
 
-    /// The configuration that the model expects most of, and the measured record nearest to it.
+    /// The configuration that the model expects most of, and the measured record nearest to it. `best`
+    /// is in order of rank, and `weight` scales what is expected of each choice.
     pub fn most_promising<'a>(
         &self,
-        memory: &'a Memory,
+        best: Vec<&'a Record>,
+        latest: impl Iterator<Item = &'a Record>,
+        weight: impl Fn(&Configuration) -> f64,
         rng: &mut StdRng,
     ) -> Option<(Configuration, &'a Record)> {
-        let latest = memory.records.iter().rev().take(MODELLED);
         let (mut timed, mut failed, mut running, mut seen) =
             (vec![], vec![], vec![], HashSet::new());
-        for record in
-            memory.best(MODELLED).into_iter().chain(latest).filter(|record| seen.insert(record.id))
-        {
+        let modelled = best.into_iter().take(MODELLED).chain(latest.take(MODELLED));
+        for record in modelled.filter(|record| seen.insert(record.id)) {
             let Some(configuration) = self.space.configuration_of(record) else { continue };
             let place = self.space.place(&configuration);
             match record.measured() {
                 Some(time) => timed.push((record, configuration, place, time)),
-                None if record.state() == State::Crash => failed.push(place),
+                None if matches!(record.state(), State::Crash | State::Aborted) => {
+                    failed.push(place)
+                }
                 None => running.push(place),
             }
         }
@@ -70,16 +75,16 @@ impl Untried<'_> {
         let mut choices = neighbours.sample(rng, MOST_NEIGHBOURS);
         choices.extend(self.any_untried(rng));
         choices.extend(
-            (0..AT_RANDOM).map(|_| self.space.random(rng)).filter(|choice| !self.is_tried(choice)),
+            (0..AT_RANDOM).map(|_| self.space.random(rng)).filter(|choice| self.contains(choice)),
         );
         let model = Surrogate::fit(
             timed.iter().map(|(.., place, time)| (place.clone(), *time)).collect(),
             failed,
             running,
         );
-        let scored = choices
-            .into_iter()
-            .map(|choice| (model.expected_gain(&self.space.place(&choice)), choice));
+        let scored = choices.into_iter().map(|choice| {
+            (model.expected_gain(&self.space.place(&choice)) * weight(&choice), choice)
+        });
         let (_, choice) = scored.max_by(|one, other| one.0.total_cmp(&other.0))?;
         let place = self.space.place(&choice);
         let distances =
@@ -103,19 +108,11 @@ impl Untried<'_> {
 
     /// A random configuration, or the first untried one after it.
     pub fn any_untried(&self, rng: &mut StdRng) -> Option<Configuration> {
-        if self.tried.len() + self.pending.len() >= self.space.size() {
+        let used = self.tried.len() + self.pending.len();
+        if used >= self.space.size() {
             return None;
         }
-        let knobs = &self.space.knobs;
-        let mut configuration = self.space.random(rng);
-        while self.is_tried(&configuration) {
-            for (value, knob) in configuration.iter_mut().zip(knobs) {
-                *value = (*value + 1) % knob.values.len();
-                if *value != 0 {
-                    break;
-                }
-            }
-        }
-        Some(configuration)
+        let combinations = self.space.combinations(self.space.random(rng));
+        combinations.take(used + MOST_TESTED).find(|configuration| self.contains(configuration))
     }
 }

@@ -52,7 +52,7 @@ impl Generator for TunerGenerator {
             }),
             repairs: 0,
         };
-        Ok(self.tuner.code_of(record).map_or_else(gone, |code| self.writer(code)))
+        Ok(self.tuner.space().code_of(record).map_or_else(gone, |code| self.writer(code)))
     }
 
     fn observe(&mut self, record: &Record) {

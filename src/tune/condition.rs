@@ -1,0 +1,99 @@
+//! A `tune-if:` condition, which may be written as in C or as in Python.
+
+use std::sync::{Arc, LazyLock};
+
+use minijinja::{Environment, Expression, Value};
+use regex::Regex;
+
+use super::line::Knob;
+use super::values::{KnobValue, QUOTES};
+use crate::support::text::{compile, is_among, one_line};
+
+const MOST_TOKENS: usize = 200;
+const OPERATORS: &str = "and or not in if else ** // <= >= == != < > + - * / % ( ) [ ] ,";
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(Environment::empty);
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    compile(
+        r#""[^"]*"|'[^']*'|[0-9.]+[eE][-+][0-9]+|[\w.]+(?:::\w+)*|&&|\|\||\*\*|//|[<>=!]=|<<|>>|--|\S"#,
+    )
+});
+
+#[derive(Clone)]
+pub struct Condition {
+    pub text: String,
+    /// The expression, in which `v[i]` is the value of knob i.
+    expression: Arc<Expression<'static, 'static>>,
+}
+
+impl Condition {
+    pub fn parse(written: &str, knobs: &[Knob]) -> Result<Self, String> {
+        let (mut terms, mut end) = (Vec::new(), 0);
+        for token in TOKEN.find_iter(written) {
+            let follows_operand = terms.last().is_some_and(|last: &String| {
+                !is_among(OPERATORS, last) || last == ")" || last == "]"
+            });
+            let opens_remark = token.as_str() == "(" && follows_operand && token.start() > end;
+            if opens_remark || is_among("# ; --", token.as_str()) {
+                break;
+            }
+            if terms.len() == MOST_TOKENS {
+                return Err("the condition is too long: split it into several".to_owned());
+            }
+            terms.push(translate(token.as_str(), knobs)?);
+            end = token.end();
+        }
+        let text = one_line(&written[..end], 200);
+        let expression = JINJA.compile_expression_owned(terms.join(" "));
+        let expression = expression
+            .map_err(|_| format!("`{text}` is not a condition, such as `A * B <= 64 && A > B`"))?;
+        Ok(Self { text, expression: Arc::new(expression) })
+    }
+
+    /// Whether these values of the knobs meet it. If it cannot be worked out, as with a division by
+    /// zero, they do not.
+    pub fn holds(&self, values: &Value) -> bool {
+        self.expression.eval(values.clone()).is_ok_and(|result| result.is_true())
+    }
+}
+
+/// One value of each knob, as conditions read them.
+pub fn bind<'a>(values: impl Iterator<Item = &'a KnobValue>) -> Value {
+    minijinja::context! { v => Value::from_iter(values.map(operand)) }
+}
+
+fn operand(value: &KnobValue) -> Value {
+    match (value.number, value.word().to_lowercase().parse::<bool>()) {
+        (Some(number), _) if number.fract() == 0.0 => (number as i64).into(),
+        (Some(number), _) => number.into(),
+        (None, Ok(truth)) => truth.into(),
+        (None, Err(_)) => value.word().into(),
+    }
+}
+
+/// A token as Jinja spells it. Only knobs, their values, numbers and operators get through.
+fn translate(token: &str, knobs: &[Knob]) -> Result<String, String> {
+    if let Some(index) = knobs.iter().position(|knob| knob.name == token) {
+        return Ok(format!("v[{index}]"));
+    }
+    let value = KnobValue::new(token);
+    let is_listed = || knobs.iter().any(|knob| knob.values.contains(&value));
+    match token {
+        "&&" => Ok("and".to_owned()),
+        "||" => Ok("or".to_owned()),
+        "!" => Ok("not".to_owned()),
+        _ if is_among(OPERATORS, token) => Ok(token.to_owned()),
+        _ if value.number.is_some() || is_listed() => Ok(format!("{:?}", operand(&value))),
+        _ if token
+            .starts_with(|c: char| c.is_alphanumeric() || c == '_' || QUOTES.contains(&c)) =>
+        {
+            let names = Vec::from_iter(knobs.iter().map(|knob| knob.name.as_str()));
+            Err(format!(
+                "`{}` is no knob and no value of one; a condition takes numbers and the knobs {}",
+                one_line(token, 60),
+                one_line(&names.join(", "), 200)
+            ))
+        }
+        _ => Err(format!("a condition cannot use `{token}`, but: && || ! {OPERATORS}")),
+    }
+}
