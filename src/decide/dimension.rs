@@ -26,6 +26,7 @@ pub fn choose(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
             histories[index].push(attempt);
         }
     };
+    let families = memory.families();
     let mut passes = memory.passes.iter().peekable();
     for record in &memory.records {
         while let Some(pass) = passes.next_if(|pass| pass.after < record.id) {
@@ -36,7 +37,9 @@ pub fn choose(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
             let compared = record.baseline.or(record.improvement).is_some();
             let kept = record.state() == State::Keep && compared;
             let improvement = record.improvement.unwrap_or(0.0);
-            if record.is_within_noise() {
+            if let Some(improvement) = families.gain_by_tuning(record) {
+                add(name, Try::Run { improvement, kept: true });
+            } else if record.is_within_noise() {
                 add(name, Try::Unclear { improvement });
             } else {
                 add(name, Try::Run { improvement, kept });

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::memory::{Change, Memory};
+use crate::memory::{Change, Memory, one_per_family};
 use crate::policy::inspiration::{self, Tier};
 use crate::policy::parent::{self, Member, Score};
 
@@ -55,17 +55,17 @@ pub fn placeholder_delta(parent: Option<u64>) -> String {
     parent.map_or("initial task".to_owned(), |parent| format!("child of #{parent}"))
 }
 
-/// Chooses a parent and its inspirations. Counting the selection is up to the caller.
+/// Chooses a parent and its inspirations, each the best of its family. Counting the selection is up to the caller.
 pub fn choose(
     memory: &Memory,
     rule: parent::Rule,
     inspirations: usize,
     rng: &mut impl Rng,
 ) -> ParentChoice {
-    let mut pool: Vec<Member> = memory
-        .ranked()
+    let families = memory.families();
+    let mut pool: Vec<Member> = one_per_family(memory.ranked())
         .iter()
-        .map(|record| Member { id: record.id, count: record.selection_count.unwrap_or(0) })
+        .map(|record| Member { id: record.id, count: families.selection_count(record) })
         .collect();
     let choice = parent::choose(&pool, rule, rng);
     let parent = choice.chosen.map(|index| pool.remove(index).id);

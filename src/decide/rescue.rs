@@ -5,8 +5,11 @@ use anyhow::Result;
 use crate::memory::Memory;
 use crate::policy::lead;
 use crate::record::curve::Curve;
-use crate::record::{RescueEntry, State};
+use crate::record::{Record, RescueEntry, State};
 use crate::support::text::one_line;
+
+/// The least gain on one case that counts, beside the uncertainty of the two times.
+const LEAST_CASE_GAIN: f64 = 0.05;
 
 /// Adds an entry for a discarded run that showed promise.
 pub fn add_if_promising(memory: &mut Memory, id: u64, curve: Option<&Curve>) -> Result<()> {
@@ -69,5 +72,38 @@ fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
         reuse_signal: reuse_signal.to_owned(),
         ..RescueEntry::default()
     });
+    Ok(())
+}
+
+/// Adds an entry for a discarded kernel that clearly beat its parent on some case.
+pub fn add_if_it_won_a_case(memory: &mut Memory, id: u64) -> Result<()> {
+    let record = memory.get(id)?;
+    let parent = record.parent.and_then(|parent| memory.get(parent).ok());
+    let (State::Discard, Some(parent)) = (record.state(), parent) else { return Ok(()) };
+    let (Some(dimension), Some(own), Some(parents)) =
+        (record.dimension.clone(), &record.kernel.cases, &parent.kernel.cases)
+    else {
+        return Ok(());
+    };
+    // One case is less certain than the mean of all, whose uncertainty is stored.
+    let uncertainty = |record: &Record| record.kernel.uncertainty.unwrap_or(0.0);
+    let margin = (uncertainty(record) + uncertainty(parent)) * (own.len() as f64).sqrt();
+    let wins = own.iter().zip(parents).zip(1..).filter_map(|((own, parents), number)| {
+        let factor = parents.gen_time / own.gen_time;
+        (own.inputs == parents.inputs && factor > 1.0 + LEAST_CASE_GAIN + margin)
+            .then(|| format!("{factor:.2}x on case {number}"))
+    });
+    let wins = Vec::from_iter(wins).join(", ");
+    if !wins.is_empty() {
+        let (wins, delta) = (one_line(&wins, 200), one_line(&record.delta, 200));
+        memory.rescue.push(RescueEntry {
+            from_experiment: id,
+            dimension,
+            mechanism: format!("#{id} gained {wins} over #{}, but not overall: {delta}", parent.id),
+            reuse_signal: "use it for those shapes only, and the parent's way for the others"
+                .into(),
+            ..RescueEntry::default()
+        });
+    }
     Ok(())
 }

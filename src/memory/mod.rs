@@ -3,6 +3,7 @@
 mod amend;
 pub mod describe;
 mod direction;
+mod family;
 mod git_clean;
 mod header;
 mod lifecycle;
@@ -27,6 +28,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::amend::Amendment;
+pub use self::family::{Families, Family, one_per_family};
 pub use self::lifecycle::{Baseline, Change, Outcome, Source};
 pub use self::location::Location;
 pub use self::paths::{EXPERIMENTS, PRIVATE, Private, REPORT_FILE, RESCUE_POOL, STOCK_FILE};

@@ -50,7 +50,8 @@ impl Memory {
     /// Whether every child of the selection failed, and the parent's run of such is short enough.
     fn earns_refund(&self, parent: u64, selection: u64, refunds: Refunds) -> bool {
         let mut children: BTreeMap<u64, Vec<&Record>> = BTreeMap::new();
-        for child in self.records.iter().filter(|record| record.parent == Some(parent)) {
+        let is_child = |record: &&Record| record.parent == Some(parent) && !record.is_trial();
+        for child in self.records.iter().filter(is_child) {
             children.entry(child.selection.unwrap_or(child.id)).or_default().push(child);
         }
         let all_failed = |siblings: &[&Record]| siblings.iter().all(|child| child.failed());

@@ -104,6 +104,11 @@ optional_keys!(
     log in training,
     source in kernel,
     cases in kernel,
+    family in kernel,
+    tuned in kernel,
+    last_round in kernel,
+    lesson in kernel,
+    diagnosis in kernel,
     curve in training
 );
 

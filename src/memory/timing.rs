@@ -42,12 +42,12 @@ impl Memory {
 
     /// Derives the verdicts of a kernel that has a new time, and of its children. Each is compared
     /// with its parent's current time, so that the time and its uncertainty are of one measurement.
-    pub fn judge_family_again(&mut self, id: u64) -> Result<()> {
+    pub fn judge_with_children_again(&mut self, id: u64) -> Result<()> {
         let is_child = |own: &Record| {
             own.parent == Some(id) && own.kernel.uncertainty.is_some() && own.measured().is_some()
         };
-        let family = self.records.iter().filter(|record| record.id == id || is_child(record));
-        for mut record in Vec::from_iter(family.cloned()) {
+        let affected = self.records.iter().filter(|record| record.id == id || is_child(record));
+        for mut record in Vec::from_iter(affected.cloned()) {
             let parent = record.parent.and_then(|parent| self.get(parent).ok()?.measured());
             record.baseline = record.baseline.map(|before| parent.unwrap_or(before));
             self.judge(&mut record, None)?;

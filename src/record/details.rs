@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Setup;
+use super::{Diagnosis, Setup};
 
 /// What is known of a training run.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
@@ -88,6 +88,16 @@ pub struct KernelDetails {
     pub source: Option<String>,
     /// The times of each case, if the task has several. The record's own are their geometric means.
     pub cases: Option<Vec<CaseTime>>,
+    /// Shared by a model's kernels that differ only in their knobs: the id of the first.
+    pub family: Option<u64>,
+    /// True on a trial, which the tuner made of a model's kernel.
+    pub tuned: Option<bool>,
+    /// True on a trial that began after the model's last reply.
+    pub last_round: Option<bool>,
+    /// What the model said that it had learned.
+    pub lesson: Option<String>,
+    /// Where its time goes. A trial has this only if it led its family.
+    pub diagnosis: Option<Box<Diagnosis>>,
 }
 
 /// A kernel's times on one case of its task, in microseconds.

@@ -129,6 +129,16 @@ impl Record {
         self.state == State::Keep && self.training.suspect_gain == Some(true)
     }
 
+    /// Whether the tuner made it of a model's kernel. Such a record is no part of the search's budget.
+    pub fn is_trial(&self) -> bool {
+        self.kernel.tuned == Some(true)
+    }
+
+    /// Whether a kernel may win. One that only calls the framework needs the user's leave.
+    pub fn may_win(&self, framework_may_win: bool) -> bool {
+        framework_may_win || self.kernel.framework_only != Some(true)
+    }
+
     pub fn is_in(&self, dimension: &str) -> bool {
         self.dimension.as_deref().is_some_and(|own| same_name(own, dimension))
     }

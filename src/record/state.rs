@@ -13,7 +13,7 @@ pub enum State {
     Keep,
     /// It ran to its end, and is not kept.
     Discard,
-    /// The gate stopped it.
+    /// The gate stopped it, or it is a kernel that was cut short for being far too slow.
     Aborted,
     /// The change itself failed.
     Crash,
@@ -94,7 +94,7 @@ impl Status {
 #[derive(Clone, Copy, Debug, JsonSchema)]
 pub struct StateKeys {
     pub status: Status,
-    /// True on a discard that the gate stopped.
+    /// True on a discard that the gate stopped, or on a kernel that was cut short.
     pub early_abort: Option<bool>,
     /// True on a run that is stored as a crash, but ended with no verdict through no fault of its
     /// change.

@@ -120,7 +120,7 @@ fn replace_verdict(memory: &mut Memory, id: u64, verdict: &Verdict) -> Result<()
         }
     }
     record.kernel.speedup = None;
-    memory.judge_family_again(id)?;
+    memory.judge_with_children_again(id)?;
     memory.share_reference_time(|record| record.kernel.first_time.is_some());
     Ok(())
 }
