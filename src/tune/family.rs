@@ -1,0 +1,134 @@
+//! The tuner in a model's search: it sorts kernels into families, and chooses each next trial.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use anyhow::Result;
+use rand::rngs::StdRng;
+
+use super::knobs::{KNOBS_KEY, Space};
+use super::prior::Prior;
+use super::tuner::Trial;
+use super::untried::Untried;
+use crate::memory::{Families, Family, Memory};
+use crate::policy::tuning::{self, Progress};
+use crate::record::Record;
+
+/// The tuner of all families. It learns from the memory alone, so a failed write costs it nothing.
+#[derive(Default)]
+pub struct FamilyTuner {
+    /// The knobs of each record whose source was read, with its structure.
+    parsed: RefCell<HashMap<u64, Option<(Rc<Space>, u128)>>>,
+}
+
+impl FamilyTuner {
+    /// Puts a kernel that has knobs and a verdict into the family of its structure, which may be new.
+    pub fn enrol(&self, memory: &mut Memory, id: u64) -> Result<()> {
+        let record = memory.get(id)?;
+        if record.kernel.family.is_some() || !record.state().has_verdict() {
+            return Ok(());
+        }
+        let Some((space, structure)) = self.parse(memory, record) else { return Ok(()) };
+        let is_first_of_it = |own: &&Record| {
+            own.kernel.family == Some(own.id)
+                && self.parse(memory, own).is_some_and(|own| own.1 == structure)
+        };
+        let family = memory.tasks().find(is_first_of_it).map_or(id, |first| first.id);
+        let record = memory.get_mut(id)?;
+        record.kernel.family = Some(family);
+        record.extra.insert(KNOBS_KEY.to_owned(), space.to_json(&space.starting()).into());
+        Ok(())
+    }
+
+    /// A trial for the family that most deserves one, among those whose best `may_win`. Its parent is
+    /// that best.
+    pub fn next_trial(
+        &self,
+        memory: &Memory,
+        may_win: impl Fn(&Record) -> bool,
+        is_last_round: bool,
+        rng: &mut StdRng,
+    ) -> Option<Trial> {
+        let families = memory.families();
+        let (mut contenders, mut progress) = (Vec::new(), Vec::new());
+        for family in families.iter() {
+            if let Some(time) =
+                family.best().filter(|best| may_win(best)).and_then(Record::measured)
+            {
+                let (trials, trials_since_gain) =
+                    (family.trials().count(), family.trials_since_gain());
+                progress.push(Progress { time, trials, trials_since_gain });
+                contenders.push(family);
+            }
+        }
+        let times = memory.records.iter().filter(|own| may_win(own)).filter_map(Record::measured);
+        let order = tuning::order(&progress, times.reduce(f64::min)?, is_last_round);
+        order
+            .into_iter()
+            .find_map(|index| self.trial_for(memory, &families, contenders[index], rng))
+    }
+
+    /// A family's knobs, as its newest correct kernel from the model lists them.
+    pub fn space_of(&self, memory: &Memory, family: &Family<'_>) -> Option<Rc<Space>> {
+        Some(self.parse(memory, family.newest_written()?)?.0)
+    }
+
+    fn trial_for(
+        &self,
+        memory: &Memory,
+        families: &Families<'_>,
+        family: &Family<'_>,
+        rng: &mut StdRng,
+    ) -> Option<Trial> {
+        let (space, best) = (&*self.space_of(memory, family)?, family.best()?);
+        let current = || family.members().iter().copied().filter(|own| own.is_current());
+        let tried = current().filter_map(|member| space.configuration_of(member));
+        let tried = &tried.filter(|configuration| space.allows(configuration)).collect();
+        let untried = Untried { space, tried, pending: HashSet::new() };
+        if tried.len() >= space.size() {
+            return None;
+        }
+        let trials = family.trials().count();
+        let origin = space.configuration_of(best).unwrap_or_else(|| space.starting());
+        let prior = Prior::new(space, origin, teacher(memory, families, family, space), trials);
+        let taught = Some(prior.taught()).filter(|own| trials == 0 && untried.contains(own));
+        let configuration = taught.or_else(|| {
+            let weight = |configuration: &_| prior.weight(configuration);
+            let choice = untried.most_promising(family.ranked(), current().rev(), weight, rng);
+            choice.map(|(configuration, _)| configuration).or_else(|| untried.any_untried(rng))
+        })?;
+        Some(Trial::new(space, &configuration, Some(best)))
+    }
+
+    fn parse(&self, memory: &Memory, record: &Record) -> Option<(Rc<Space>, u128)> {
+        let read = || {
+            let (space, _) = Space::read(&memory.source_of(record)?);
+            let structure = space.structure();
+            (!space.knobs.is_empty()).then(|| (Rc::new(space), structure))
+        };
+        self.parsed.borrow_mut().entry(record.id).or_insert_with(read).clone()
+    }
+}
+
+/// The tuned family to learn from: the parent's, or else the fastest with a knob of the same name.
+fn teacher<'f, 'a>(
+    memory: &Memory,
+    families: &'f Families<'a>,
+    pupil: &Family<'_>,
+    space: &Space,
+) -> Option<&'f Family<'a>> {
+    let founder = pupil.founder()?;
+    let time_if_it_can_teach = |family: &Family<'_>| {
+        let best = family.best().filter(|best| best.kernel.family != founder.kernel.family)?;
+        let shares_a_knob = space.knobs.iter().any(|knob| {
+            best.extra.get(KNOBS_KEY).is_some_and(|stored| stored.get(&knob.name).is_some())
+        });
+        best.value.filter(|_| shares_a_knob && family.trials().next().is_some())
+    };
+    let parents = founder.parent.and_then(|id| families.of(memory.get(id).ok()?));
+    parents.filter(|family| time_if_it_can_teach(family).is_some()).or_else(|| {
+        let timed = families.iter().filter_map(|own| Some((time_if_it_can_teach(own)?, own)));
+        timed.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, family)| family)
+    })
+}
