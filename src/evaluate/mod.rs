@@ -189,9 +189,14 @@ impl PreparedTask {
         }
     }
 
-    /// Diagnoses the reference, and measures the device's limits.
-    pub fn survey(&self) -> Result<Survey> {
-        self.executor.survey()
+    /// Diagnoses the reference, and measures the device's limits. A search can do without either, so a
+    /// failure is only a warning.
+    pub fn survey(&self) -> Survey {
+        self.executor.survey().unwrap_or_else(|error| {
+            let warning = format!("the device's limits could not be measured: {error:#}");
+            self.events.emit(Event::TaskWarning(&warning));
+            Survey::default()
+        })
     }
 
     /// A candidate's speedup over another form of the reference, or none, with a warning, if the

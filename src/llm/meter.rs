@@ -112,13 +112,14 @@ impl Meter {
     pub fn reached_cap(&self) -> Option<Cap> {
         let Caps { max_tokens, max_cost, hours, .. } = self.caps;
         let usage = self.caps.priced(*lock(&self.spent));
+        // The hours come first, since they also end the work that costs no tokens.
         let caps = [
-            (Cap::MaxTokens, max_tokens.is_some_and(|most| usage.tokens() >= most as u64)),
-            (Cap::MaxCost, max_cost.zip(usage.cost).is_some_and(|(most, cost)| cost >= most)),
             (
                 Cap::Hours,
                 hours.is_some_and(|most| self.began.elapsed().as_secs_f64() >= 3600.0 * most),
             ),
+            (Cap::MaxTokens, max_tokens.is_some_and(|most| usage.tokens() >= most as u64)),
+            (Cap::MaxCost, max_cost.zip(usage.cost).is_some_and(|(most, cost)| cost >= most)),
         ];
         caps.into_iter().find(|(_, is_reached)| *is_reached).map(|(cap, _)| cap)
     }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::time::Duration;
 
 use anyhow::Result;
 use minijinja::syntax::SyntaxConfig;
@@ -19,13 +18,12 @@ use crate::os::secrets::may_be_secret;
 use crate::record::{Record, State};
 use crate::search::task_info::TaskInfo;
 use crate::support::numbers::{self, number};
-use crate::support::text::{excerpt, one_line};
+use crate::support::text::{excerpt, line_diff, one_line};
 
 const TEMPLATE: &str = concat!(include_str!("parts.html"), include_str!("page.html"));
 const LONGEST_DIFF: usize = 32 << 10;
 /// How long a diff may take before it gets less tidy. Two long files with little in common take
 /// quadratic time.
-const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 /// The most bytes of diffs on a page. Keeps come first, and the rest is left to `duse show`.
 const ALL_DIFFS: usize = 12 << 20;
 /// The most records whose diffs get colours, which cost an element a line.
@@ -231,14 +229,7 @@ fn diff(memory: &Memory, record: &Record) -> Option<String> {
             read(&memory.get(record.parent?).ok()?.kernel.source, 1 << 18)?,
             read(&record.kernel.source, 1 << 18)?,
         );
-        Some(
-            similar::TextDiff::configure()
-                .timeout(DIFF_TIMEOUT)
-                .diff_lines(&before, &after)
-                .unified_diff()
-                .context_radius(2)
-                .to_string(),
-        )
+        Some(line_diff(&before, &after))
     })?;
     Some(excerpt(&diff, LONGEST_DIFF))
 }

@@ -1,6 +1,6 @@
 //! The lineage graph: Markdown with a Mermaid flowchart, one layer for each generation.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::records::case_cells;
 use crate::memory::Memory;
@@ -14,16 +14,25 @@ const ORANGE: &str = "#FFE4B5";
 const RED: &str = "#FFB6C1";
 
 pub fn markdown(memory: &Memory, title: &str) -> String {
-    let ranked = memory.ranked();
+    let (mut ranked, families) = (memory.ranked(), memory.families());
+    let correct = ranked.len();
+    // Most of the tuner's trials lead nowhere, and would bury the rest.
+    let mut leaders = HashSet::<u64>::from_iter(memory.records.iter().filter_map(|own| own.parent));
+    leaders.extend(families.iter().filter_map(|family| Some(family.best()?.id)));
+    ranked.retain(|record| !record.is_trial() || leaders.contains(&record.id));
+    let left_out = match correct - ranked.len() {
+        0 => String::new(),
+        count => format!(" Left out: {} that never led a family.", counted(count, "trial")),
+    };
     let metric = &memory.metric;
     let names: HashMap<u64, String> =
         ranked.iter().map(|record| (record.id, node_name(record))).collect();
     let mut text = format!(
         "# Lineage of {}\n\n{} with a result, of {}. Green is the best third of the range of {}, orange the \
-         middle, red the worst.\n\n```mermaid\n{}```\n\n\
+         middle, red the worst.{left_out}\n\n```mermaid\n{}```\n\n\
          | Task | Generation | {} | Speedup | Parent | Selections | Change |\n|---|--:|--:|--:|---|--:|---|\n",
         escape(title),
-        counted(ranked.len(), "task"),
+        counted(correct, "task"),
         memory.records.iter().filter(|record| record.state().is_try()).count(),
         escape(&metric.name),
         flowchart(memory, &ranked, &names),

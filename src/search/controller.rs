@@ -1,18 +1,24 @@
-//! AIKG's main loop: a pool of running tasks, a queue, and a refill on each completion.
+//! AIKG's main loop: a pool of running tasks, a queue, and a refill on each completion. The tuner's
+//! trials run beside the pool.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::mpsc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use anyhow::Result;
 use rand::rngs::StdRng;
 
+use super::ending::Ending;
 use super::generate::{Generator, Writer};
 use super::judge::{Judge, note_measurement};
 use super::parameters::Parameters;
 use super::refill::{Refill, Refiller};
 use super::slot::{self, SeenCode, TaskEnd, TaskResult};
 use super::stop::{SAME_FAILURES, StopReason};
+use super::trials::{CountingJudge, Trials};
+use crate::decide::rescue;
 use crate::evaluate::{Measured, Rejection, RejectionKind};
 use crate::llm::meter::Cap;
 use crate::memory::{Memory, Outcome, Refunds, Source, Store};
@@ -31,7 +37,10 @@ pub struct Search<'a> {
     pub store: &'a Store,
     pub cancel: &'a Cancel,
     pub parameters: &'a Parameters,
+    pub ending: Ending<'a>,
     pub generator: &'a mut dyn Generator,
+    /// None unless the tuner refines a model's kernels.
+    pub trials: Option<Trials<'a>>,
     pub judge: &'a dyn Judge,
     /// Says which cap on tokens, money or time is reached.
     pub reached_cap: &'a dyn Fn() -> Option<Cap>,
@@ -41,7 +50,12 @@ struct Controller<'a> {
     search: Search<'a>,
     rng: StdRng,
     queue: VecDeque<(u64, Writer)>,
+    /// The tasks in the pool, which trials are not.
     running: usize,
+    /// How many of them have a candidate with the judge.
+    candidates: Arc<AtomicUsize>,
+    /// Whether the search has stopped for a reason that holds for trials too.
+    has_stopped_tuning: bool,
     unsaved: Vec<Unsaved>,
     /// How often each failure has come, until a task succeeds.
     failures: Option<HashMap<String, usize>>,
@@ -59,7 +73,15 @@ struct Unsaved {
     id: u64,
     outcome: Outcome,
     delta: Option<String>,
+    lesson: Option<String>,
     measured: Option<Measured>,
+}
+
+/// What one write has done.
+struct Written {
+    closed: Vec<Record>,
+    /// The trials that it opened, which start at once.
+    trials: Vec<(u64, Writer)>,
 }
 
 impl Search<'_> {
@@ -67,11 +89,14 @@ impl Search<'_> {
     pub fn run(self) -> Result<StopReason> {
         let (store, judge) = (self.store, self.judge);
         let rng = self.parameters.parent.rng();
+        let candidates = &Arc::new(AtomicUsize::new(0));
         let mut controller = Controller {
             search: self,
             rng,
             queue: VecDeque::new(),
             running: 0,
+            candidates: Arc::clone(candidates),
+            has_stopped_tuning: false,
             unsaved: Vec::new(),
             failures: None,
             unconfirmed_failures: Vec::new(),
@@ -81,27 +106,34 @@ impl Search<'_> {
             stop: None,
         };
 
-        let (sender, receiver) = mpsc::channel();
+        // A message with no result says that a device has become free.
+        let (sender, receiver) = mpsc::channel::<Option<TaskResult>>();
+        let (sender, tunes) = (&sender, controller.search.trials.is_some());
+        let on_rejection = &|| _ = tunes.then(|| sender.send(None));
+        let counting: &dyn Judge = &CountingJudge { judge, candidates, on_rejection };
         store.create()?;
         let seen = &store
             .update(|memory| controller.take_up(memory).map(|()| SeenCode::in_memory(memory)))?;
         std::thread::scope(|scope| {
             loop {
-                let finished = controller.write().inspect_err(|_| {
-                    controller.collect(receiver.iter().take(controller.running).collect());
+                let Written { closed, trials } = controller.write().inspect_err(|_| {
+                    controller
+                        .collect(receiver.iter().flatten().take(controller.threads()).collect());
                     controller.report_unsaved();
                 })?;
-                while let Some((id, write)) = controller.next_to_start() {
-                    let sender = sender.clone();
-                    scope.spawn(move || _ = sender.send(slot::work(id, write, judge, seen)));
+                let tasks =
+                    std::iter::from_fn(|| controller.next_to_start()).map(|own| (own, counting));
+                for ((id, write), judge) in tasks.chain(trials.into_iter().map(|own| (own, judge)))
+                {
+                    scope.spawn(move || _ = sender.send(Some(slot::work(id, write, judge, seen))));
                 }
-                finished.iter().for_each(|record| store.events.emit(Event::TaskEnded(record)));
-                if controller.running == 0 {
+                closed.iter().for_each(|record| store.events.emit(Event::TaskEnded(record)));
+                if controller.threads() == 0 {
                     controller.check_last_failures()?;
                     return Ok(controller.stop.take().unwrap_or(StopReason::Budget));
                 }
-                controller
-                    .collect(receiver.recv().into_iter().chain(receiver.try_iter()).collect());
+                let messages = receiver.recv().into_iter().chain(receiver.try_iter());
+                controller.collect(messages.flatten().collect());
             }
         })
     }
@@ -111,17 +143,21 @@ impl Controller<'_> {
     /// Queues the tasks that an earlier start of the run left without a verdict, under their own ids
     /// and as far as the budget goes.
     fn take_up(&mut self, memory: &mut Memory) -> Result<()> {
-        self.submitted = memory.records.len();
+        let is_left = |record: &&Record| record.is_trial() && record.state() == State::Running;
+        for id in Vec::from_iter(memory.records.iter().filter(is_left).map(|record| record.id)) {
+            memory.leave_unfinished(id, self.lack_of_verdict())?;
+        }
+        self.submitted = memory.tasks().count();
         self.failures = memory.ranked().is_empty().then(HashMap::new);
         // A starter that failed gets another chance, since the user may have repaired the set-up.
         let starter =
             memory.has_one_unmeasured_record().then(|| self.search.generator.starter()).flatten();
         let is_unfinished = |record: &&Record| !record.state().has_verdict() || starter.is_some();
         let unfinished: Vec<u64> =
-            memory.records.iter().filter(is_unfinished).map(|record| record.id).collect();
+            memory.tasks().filter(is_unfinished).map(|record| record.id).collect();
         self.awaited_starter = starter.as_ref().and(unfinished.first().copied());
         let mut starter = starter.map(|proposal| proposal.write);
-        let spent = memory.records.len() - unfinished.len();
+        let spent = self.submitted - unfinished.len();
         let room = self.search.parameters.max_total_tasks.saturating_sub(spent);
         for &id in unfinished.iter().skip(room) {
             memory.leave_unfinished(id, "no verdict: max_total_tasks reached".to_owned())?;
@@ -134,8 +170,16 @@ impl Controller<'_> {
             )?;
             self.queue.push_back((id, write));
         }
+        if let Some(trials) = &mut self.search.trials {
+            trials.take_up(memory)?;
+        }
         self.collect(Vec::new());
         Ok(())
+    }
+
+    /// How many tasks and trials have a result still to send.
+    fn threads(&self) -> usize {
+        self.running + self.search.trials.as_ref().map_or(0, Trials::running)
     }
 
     fn collect(&mut self, done: Vec<TaskResult>) {
@@ -146,23 +190,20 @@ impl Controller<'_> {
         }
 
         for done in done {
-            self.running -= 1;
+            if !self.search.trials.as_mut().is_some_and(|trials| trials.end(done.id)) {
+                self.running -= 1;
+            }
             self.end_task(done);
         }
         while self.stop.as_ref().is_some_and(|stop| !stop.drains())
             && let Some((id, _)) = self.queue.pop_front()
         {
-            self.end_task(TaskResult {
-                id,
-                candidate: None,
-                delta: None,
-                lesson: None,
-                end: TaskEnd::CutShort,
-            });
+            self.end_task(TaskResult::cut_short(id));
         }
     }
 
     fn halt(&mut self, stop: StopReason) {
+        self.has_stopped_tuning |= !stop.spares_the_tuner();
         let is_first_error = matches!(stop, StopReason::Error(_))
             && !matches!(self.stop, Some(StopReason::Error(_)));
         if is_first_error || self.stop.as_ref().is_none_or(StopReason::drains) {
@@ -170,7 +211,7 @@ impl Controller<'_> {
         }
     }
 
-    fn end_task(&mut self, TaskResult { id, candidate, delta, end, .. }: TaskResult) {
+    fn end_task(&mut self, TaskResult { id, candidate, delta, lesson, end }: TaskResult) {
         let source = candidate.map(|candidate| Source {
             file_name: candidate.file_name,
             bytes: candidate.code.into_bytes(),
@@ -179,6 +220,7 @@ impl Controller<'_> {
             id,
             outcome: Outcome { source, ..Outcome::default() },
             delta,
+            lesson,
             measured: None,
         };
         let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
@@ -189,6 +231,10 @@ impl Controller<'_> {
                     (Some(timing.gen_time), timing.base_time);
                 (result.measured, self.failures) = (Some(measured), None);
                 self.unconfirmed_failures.retain(|(_, failed)| *failed > began);
+            }
+            TaskEnd::Failed(rejection) if rejection.kind == RejectionKind::TooSlow => {
+                result.outcome.reason = Some(excerpt(&rejection.message, REASON_WIDTH));
+                result.outcome.state = Some(State::Aborted);
             }
             TaskEnd::Failed(rejection) if !self.is_broken => {
                 if was_starter {
@@ -247,21 +293,22 @@ impl Controller<'_> {
     }
 
     /// Records the results and opens their replacements in one write, and then takes those on. So a
-    /// write that fails changes nothing here. Gives the records that it closed.
-    fn write(&mut self) -> Result<Vec<Record>> {
+    /// write that fails changes nothing here.
+    fn write(&mut self) -> Result<Written> {
         let Search { store, cancel, .. } = self.search;
-        let has_results_to_come = !self.unsaved.is_empty() || self.running > 0;
+        let has_results_to_come = !self.unsaved.is_empty() || self.threads() > 0;
         let change = |memory: &mut Memory| {
             self.close_records(memory)?;
             let refill = self.plan_refill(memory)?;
+            let trials = self.plan_trials(memory, &refill)?;
             let copy = |id| memory.get(id).cloned();
             let closed =
                 self.unsaved.iter().map(|result| copy(result.id)).collect::<Result<Vec<_>>>()?;
             let opened =
                 refill.tasks.iter().map(|(id, _)| copy(*id)).collect::<Result<Vec<_>>>()?;
-            Ok((closed, opened, refill))
+            Ok((Written { closed, trials }, opened, refill))
         };
-        let (closed, opened, Refill { tasks, starter, stop }) = match has_results_to_come {
+        let (written, opened, Refill { tasks, starter, stop }) = match has_results_to_come {
             true => store.update_with_retries(cancel, change)?,
             false => store.update(change)?,
         };
@@ -269,21 +316,29 @@ impl Controller<'_> {
         self.submitted += tasks.len();
         self.queue.extend(tasks);
         self.awaited_starter = self.awaited_starter.or(starter);
+        if let Some(trials) = &mut self.search.trials {
+            written.trials.iter().for_each(|(id, _)| trials.start(*id));
+        }
         if let Some(stop) = stop {
             self.halt(stop);
         }
-        closed.iter().chain(&opened).for_each(|record| self.search.generator.observe(record));
-        Ok(closed)
+        written.closed.iter().chain(&opened).for_each(|own| self.search.generator.observe(own));
+        Ok(written)
     }
 
     fn close_records(&self, memory: &mut Memory) -> Result<()> {
-        for Unsaved { id, outcome, delta, measured } in &self.unsaved {
+        for Unsaved { id, outcome, delta, lesson, measured } in &self.unsaved {
             let record = memory.get_mut(*id)?;
             record.delta = delta.clone().unwrap_or(record.delta.clone());
+            record.kernel.lesson.clone_from(lesson);
             if let Some(measured) = measured {
                 note_measurement(record, measured);
             }
             memory.close(*id, outcome.clone(), REFUNDS)?;
+            rescue::add_if_it_won_a_case(memory, *id)?;
+            if let Some(trials) = &self.search.trials {
+                trials.note_verdict(memory, *id)?;
+            }
         }
         for (id, _) in self.unconfirmed_failures.iter().filter(|_| self.is_broken) {
             memory.leave_unfinished(*id, self.lack_of_verdict())?;
@@ -292,12 +347,24 @@ impl Controller<'_> {
         Ok(())
     }
 
+    fn plan_trials(&mut self, memory: &mut Memory, refill: &Refill) -> Result<Vec<(u64, Writer)>> {
+        let may_tune = !self.has_stopped_tuning
+            && refill.stop.as_ref().is_none_or(StopReason::spares_the_tuner);
+        let Some(trials) = self.search.trials.as_mut().filter(|_| may_tune) else {
+            return Ok(Vec::new());
+        };
+        let is_last_round = self.running + self.queue.len() + refill.tasks.len() == 0;
+        trials.open(memory, self.candidates.load(SeqCst), is_last_round)
+    }
+
     fn plan_refill(&mut self, memory: &mut Memory) -> Result<Refill> {
         if self.stop.is_some() || self.awaited_starter.is_some() {
             return Ok(Refill::default());
         }
         let refiller = Refiller {
             parameters: self.search.parameters,
+            ending: &self.search.ending,
+            restructures: self.search.trials.is_some(),
             generator: self.search.generator,
             rng: &mut self.rng,
             submitted: self.submitted,

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::decide::parent::ParentOptions;
-use crate::evaluate::{Candidate, Verdict};
+use crate::evaluate::{Candidate, Survey, Verdict};
 use crate::memory::Location;
 use crate::policy::inspiration::Tier;
 use crate::policy::parent;
 use crate::policy::timing::Timing;
 use crate::record::event::{Event, Events};
 use crate::record::{Metric, State};
+use crate::search::ending::StopAt;
 use crate::search::generate::{Offer, TaskProposal};
 use crate::support::cancel::Cancel;
 
@@ -75,7 +76,7 @@ impl Generator for Scripted {
 struct Clock<F>(F);
 
 impl<F: Fn(&str) + Sync> Judge for Clock<F> {
-    fn judge(&self, Candidate { code, .. }: &Candidate) -> Result<Verdict> {
+    fn judge(&self, Candidate { code, .. }: &Candidate, _: Option<f64>) -> Result<Verdict> {
         self.0(code);
         anyhow::ensure!(!code.starts_with("broken"), "the machine is broken");
         Ok(match code.split(' ').next().unwrap().parse() {
@@ -113,8 +114,11 @@ fn search_until(
     let store = &Store::new(Location::at(folder.path()).unwrap(), events);
     store.update(|memory| memory.adopt(&Metric::gen_time())).unwrap();
 
+    let survey = &Survey::default();
+    let ending = Ending { plateau: 8, stop_at: StopAt::Budget, survey, framework_may_win: false };
+    let (parameters, reached_cap) = (&parameters, &|| None);
     let stop =
-        Search { store, cancel, parameters: &parameters, generator, judge, reached_cap: &|| None }
+        Search { store, cancel, parameters, ending, generator, trials: None, judge, reached_cap }
             .run()
             .unwrap();
     let records = store.read().unwrap().records;

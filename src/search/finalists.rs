@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::judge::{SearchJudge, candidate_of, note_measurement};
 use crate::evaluate::{RejectionKind, Verdict};
-use crate::memory::{Memory, Store};
+use crate::memory::{Memory, Store, one_per_family};
 use crate::record::Record;
 use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
@@ -16,12 +16,17 @@ pub const FINALISTS: usize = 5;
 /// without end.
 const MOST_MEASURED: usize = 2 * FINALISTS;
 
-/// The measured kernels, best first. One that only calls the framework comes after all others,
-/// unless it may win.
-pub fn leaderboard(memory: &Memory, framework_may_win: bool) -> Vec<&Record> {
+/// The best of each family among the measured kernels that `counts`, best first. One that only calls
+/// the framework comes after all others, unless it may win.
+pub fn leaderboard(
+    memory: &Memory,
+    framework_may_win: bool,
+    counts: impl Fn(&Record) -> bool,
+) -> Vec<&Record> {
     let mut ranked = memory.ranked();
-    ranked.sort_by_key(|record| record.kernel.framework_only == Some(true) && !framework_may_win);
-    ranked
+    ranked.retain(|record| counts(record));
+    ranked.sort_by_key(|record| !record.may_win(framework_may_win));
+    one_per_family(ranked)
 }
 
 pub struct Finals<'a> {
@@ -45,12 +50,16 @@ impl Finals<'_> {
         self.measure_leaders(|record| !self.judge.has_current_checks(record))
     }
 
+    fn leaders<'m>(&self, memory: &'m Memory) -> impl Iterator<Item = &'m Record> {
+        leaderboard(memory, self.framework_may_win, |_| true).into_iter()
+    }
+
     /// Measures leaders until none is due, since others move up as leaders fall back.
     fn measure_leaders(&self, is_due: impl Fn(&Record) -> bool) -> Result<()> {
         let mut budget = MOST_MEASURED;
         while budget > 0 {
             let memory = self.store.read()?;
-            let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(FINALISTS);
+            let leaders = self.leaders(&memory).take(FINALISTS);
             let new = Vec::from_iter(leaders.filter(|record| is_due(record)).take(budget));
             if self.measure_again(&memory, &new)?.is_empty() {
                 break;
@@ -64,7 +73,7 @@ impl Finals<'_> {
     /// the pool, because they cannot be compared with new ones.
     pub fn renew(&self) -> Result<()> {
         let memory = self.store.read()?;
-        let leaders = leaderboard(&memory, self.framework_may_win).into_iter().take(MOST_MEASURED);
+        let leaders = self.leaders(&memory).take(MOST_MEASURED);
         let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
         self.cancel.check()?;
         self.store.update(|memory| {

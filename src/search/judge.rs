@@ -2,6 +2,7 @@
 //! the evaluator's noise, and kernels that are known to work.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use crate::evaluate::{Candidate, Measured, Measurement, PreparedTask, RejectionK
 use crate::memory::Memory;
 use crate::os::files::read_text;
 use crate::policy::timing::{self, Effort, REPEATS, Timing};
-use crate::record::Record;
+use crate::record::{Diagnosis, Record};
 use crate::support::error::problem;
 use crate::support::sync::lock;
 use crate::support::text::excerpt;
@@ -25,7 +26,8 @@ const EQUAL_REPEATS: usize = 2;
 /// What gives a search's candidates their verdicts. An `Err` is never the candidate's fault: the
 /// task or the machine is broken.
 pub trait Judge: Sync {
-    fn judge(&self, candidate: &Candidate) -> Result<Verdict>;
+    /// A candidate that is far slower than `best_time` may be cut short.
+    fn judge(&self, candidate: &Candidate, best_time: Option<f64>) -> Result<Verdict>;
 
     /// Fails if the latest failures, which nothing has passed since, are the machine's.
     fn check_machine(&self) -> Result<()>;
@@ -33,6 +35,8 @@ pub trait Judge: Sync {
 
 pub struct SearchJudge<'a> {
     task: &'a PreparedTask,
+    /// Whether a model reads what is found out about the kernels.
+    pub diagnoses: bool,
     reference_times: Mutex<Vec<f64>>,
     /// The uncertainty of one measurement by the user's own evaluator.
     evaluator_noise: Mutex<Option<f64>>,
@@ -53,6 +57,7 @@ impl<'a> SearchJudge<'a> {
     pub fn new(task: &'a PreparedTask, memory: &Memory, file_name: Option<&str>) -> Self {
         let judge = Self {
             task,
+            diagnoses: false,
             reference_times: Mutex::default(),
             evaluator_noise: Mutex::default(),
             health: Mutex::default(),
@@ -90,7 +95,8 @@ impl<'a> SearchJudge<'a> {
     /// Measures a kernel that has passed before. A failure counts only if another kernel passes, and
     /// one that a passing fault of the machine could explain gets a second chance.
     pub fn measure_again(&self, candidate: &Candidate) -> Result<Verdict> {
-        let verdict = self.measure(candidate, Effort::Careful)?;
+        let careful = Measurement::new(Effort::Careful);
+        let verdict = self.measure(candidate, careful)?;
         let Verdict::Rejected(rejection) = &verdict else { return Ok(verdict) };
         let has_control = self.ensure_another_passes(&mut lock(&self.health), Some(candidate))?;
         match rejection.kind {
@@ -102,17 +108,17 @@ impl<'a> SearchJudge<'a> {
                 ),
                 "if the machine is at fault, submit again or go on with --resume; else add a larger --max-total-tasks, or name a new --dir",
             )),
-            RejectionKind::Build | RejectionKind::Limit => self.measure(candidate, Effort::Careful),
+            RejectionKind::Build | RejectionKind::Limit => self.measure(candidate, careful),
             _ => Ok(verdict),
         }
     }
 
-    fn measure(&self, candidate: &Candidate, effort: Effort) -> Result<Verdict> {
+    fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
         let reference_time = timing::median(lock(&self.reference_times).iter().copied());
-        let measurement = Measurement { reference_time, ..Measurement::new(effort) };
+        let measurement = Measurement { reference_time, ..measurement };
         let verdict = match self.task.measure(candidate, measurement)? {
             Verdict::Correct(measured) if measured.timing.uncertainty.is_none() => {
-                self.with_evaluator_noise(candidate, measured.timing)?
+                self.with_evaluator_noise(candidate, measured)?
             }
             verdict => verdict,
         };
@@ -123,7 +129,8 @@ impl<'a> SearchJudge<'a> {
     }
 
     /// Adds the uncertainty that the user's own evaluator lacks, from repeats of one kernel.
-    fn with_evaluator_noise(&self, candidate: &Candidate, mut first: Timing) -> Result<Verdict> {
+    fn with_evaluator_noise(&self, candidate: &Candidate, measured: Measured) -> Result<Verdict> {
+        let mut first = measured.timing;
         let mut noise = lock(&self.evaluator_noise);
         let repeat = || self.task.measure(candidate, Measurement::new(Effort::Quick));
         let mut repeats: Vec<Timing> = Vec::new();
@@ -144,7 +151,10 @@ impl<'a> SearchJudge<'a> {
                 first = repeats[REPEATS / 2];
             }
         }
-        Ok(Verdict::Correct(Timing { uncertainty: *noise, ..first }.into()))
+        Ok(Verdict::Correct(Measured {
+            timing: Timing { uncertainty: *noise, ..first },
+            ..measured
+        }))
     }
 
     /// Judges known-good kernels, or else the reference, until one passes. Says whether there was any.
@@ -193,8 +203,10 @@ impl Health {
 }
 
 impl Judge for SearchJudge<'_> {
-    fn judge(&self, candidate: &Candidate) -> Result<Verdict> {
-        let verdict = self.measure(candidate, Effort::Quick)?;
+    fn judge(&self, candidate: &Candidate, best_time: Option<f64>) -> Result<Verdict> {
+        let quick = Measurement::new(Effort::Quick);
+        let verdict =
+            self.measure(candidate, Measurement { diagnoses: self.diagnoses, best_time, ..quick })?;
         let mut health = lock(&self.health);
         match &verdict {
             Verdict::Correct(_) => {
@@ -202,7 +214,8 @@ impl Judge for SearchJudge<'_> {
                 health.known_good.push_front(candidate.clone());
                 health.known_good.truncate(KNOWN_GOOD);
             }
-            Verdict::Rejected(rejection) if rejection.kind == RejectionKind::Interrupted => {}
+            Verdict::Rejected(own)
+                if matches!(own.kind, RejectionKind::Interrupted | RejectionKind::TooSlow) => {}
             Verdict::Rejected(_) => {
                 health.ensure_no_fault()?;
                 health.failures_in_a_row += 1;
@@ -230,6 +243,9 @@ pub fn note_measurement(record: &mut Record, measured: &Measured) {
     (record.kernel.own_share, record.kernel.sm_clock_mhz) =
         (measured.own_share, measured.sm_clock_mhz);
     record.kernel.cases = (measured.cases.len() > 1).then(|| measured.cases.clone());
+    if *measured.diagnosis != Diagnosis::default() {
+        record.kernel.diagnosis = Some(measured.diagnosis.clone());
+    }
 }
 
 /// A record's stored code as a candidate, under the task's file name if it has one.
@@ -239,9 +255,12 @@ pub fn candidate_of(
     file_name: Option<&str>,
 ) -> Option<Candidate> {
     let file = memory.stored_file(record.kernel.source.as_ref()?)?;
-    let by_extension = || format!("candidate.{}", file.extension().unwrap_or_default().display());
-    Some(Candidate {
-        file_name: file_name.map_or_else(by_extension, str::to_owned),
-        code: read_text(&file).ok()?,
-    })
+    Some(Candidate { file_name: file_name_of(record, file_name), code: read_text(&file).ok()? })
+}
+
+/// The task's file name for candidates, or else one with the extension of this record's source.
+pub fn file_name_of(record: &Record, file_name: Option<&str>) -> String {
+    let source = Path::new(record.kernel.source.as_deref().unwrap_or_default());
+    let by_extension = || format!("candidate.{}", source.extension().unwrap_or_default().display());
+    file_name.map_or_else(by_extension, str::to_owned)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::ending::StopAt;
 use super::generate::prompt::PromptOptions;
 use super::generate::template::Template;
 use crate::decide::parent::ParentOptions;
@@ -20,6 +21,9 @@ pub struct SearchSettings {
     /// Whether a candidate that only calls PyTorch may win.
     pub allow_framework: bool,
     pub parameters: Parameters,
+    /// How many children without a gain make a plateau.
+    pub plateau: usize,
+    pub stop_at: StopAt,
     pub generator: GeneratorChoice,
     pub caps: Caps,
     pub evaluation: EvalOptions,
@@ -57,5 +61,7 @@ pub struct ModelOptions {
     pub reply_timeout: Duration,
     /// How many more requests a task may send, each with the error of the one before.
     pub repairs: usize,
+    /// Whether the tuner refines the model's kernels, and a plateau has it write something new.
+    pub tunes: bool,
     pub prompt: PromptOptions,
 }

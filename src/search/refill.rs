@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rand::rngs::StdRng;
 
+use super::ending::Ending;
 use super::generate::{Generator, Offer, TaskProposal, Writer};
 use super::parameters::Parameters;
 use super::stop::StopReason;
@@ -23,6 +24,9 @@ pub struct Refill {
 /// A search as a refill finds it.
 pub struct Refiller<'a> {
     pub parameters: &'a Parameters,
+    pub ending: &'a Ending<'a>,
+    /// Whether every second task on a plateau asks for a new structure.
+    pub restructures: bool,
     pub generator: &'a dyn Generator,
     pub rng: &'a mut StdRng,
     /// The tasks that were ever submitted.
@@ -40,6 +44,9 @@ impl Refiller<'_> {
             refill.starter =
                 Some(self.submit(memory, starter, &mut Siblings::default(), &mut refill)?);
             return Ok(refill);
+        }
+        if self.may_submit(&refill) {
+            refill.stop = self.ending.reason(memory);
         }
         while self.may_submit(&refill) && self.submitted < initial_task_count {
             self.ask(memory, &Offer::default(), &mut Siblings::default(), &mut refill)?;
@@ -59,8 +66,12 @@ impl Refiller<'_> {
         for _ in 0..children {
             if self.may_submit(refill) {
                 let (parent, inspirations) = (choice.parent, choice.inspirations.clone());
-                let offer =
-                    Offer { parent, inspirations, dimension: choice.next_dimension(memory) };
+                let wants_new_structure = self.restructures
+                    && parent.is_some()
+                    && self.submitted.is_multiple_of(2)
+                    && self.ending.is_on_plateau(memory);
+                let dimension = choice.next_dimension(memory);
+                let offer = Offer { parent, inspirations, dimension, wants_new_structure };
                 self.ask(memory, &offer, &mut siblings, refill)?;
             }
         }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::context::{Author, DrawLineage, SearchContext};
 use super::controller::Search;
+use super::ending::{Ending, limit_for};
 use super::finalists::Finals;
 use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
@@ -16,12 +17,14 @@ use super::generate::reply::Entry;
 use super::generate::tuner::TunerGenerator;
 use super::judge::SearchJudge;
 use super::outputs;
+use super::parameters::ModelOptions;
 use super::renewal::{Digest, bring_up_to_date};
 use super::stop::StopReason;
 use super::summary::{LOGS, Summary};
 use super::task_info::{Rules, TaskInfo};
+use super::trials::Trials;
 use super::winner::Export;
-use crate::evaluate::{Candidate, PreparedTask, Task};
+use crate::evaluate::{Candidate, PreparedTask, Survey, Task};
 use crate::llm::meter::Meter;
 use crate::llm::{LlmBackend, Usage};
 use crate::memory::{Memory, Store};
@@ -38,6 +41,7 @@ pub struct Session<'a> {
     task: &'a Task,
     began: Instant,
     prepared: PreparedTask,
+    survey: Survey,
     starter: Option<Candidate>,
     input: GeneratorInput,
 }
@@ -45,7 +49,7 @@ pub struct Session<'a> {
 /// What one task's generator is made from.
 enum GeneratorInput {
     Tuner(Strategy, Space),
-    Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize },
+    Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize, tunes: bool },
 }
 
 pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
@@ -71,30 +75,33 @@ impl<'a> Session<'a> {
     pub fn prepare(context: &'a SearchContext<'a>, task: &'a Task) -> Result<Self> {
         let (settings, began) = (context.settings, Instant::now());
         let starter = read_starter(task, settings.starter.as_deref())?;
-        let (prepared, input) = match &context.author {
+        let prepare = || -> Result<_> {
+            let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
+            Ok((prepared.survey(), prepared))
+        };
+        let ((survey, prepared), input) = match &context.author {
             Author::Tuner(strategy) => {
                 let space = knobs_of(starter.as_ref())?;
-                (
-                    PreparedTask::prepare(task, &context.evaluation)?.emit_warnings(),
-                    GeneratorInput::Tuner(*strategy, space),
-                )
+                (prepare()?, GeneratorInput::Tuner(*strategy, space))
             }
             Author::Model(backend, options, template) => {
-                let prepared = PreparedTask::prepare(task, &context.evaluation)?.emit_warnings();
+                let ModelOptions { repairs, tunes, ref prompt, .. } = **options;
+                for starter in starter.iter().filter(|_| tunes) {
+                    for fault in Space::read(&starter.code).1 {
+                        let warning = format!("{}: {fault}", starter.file_name);
+                        context.events.emit(Event::TaskWarning(&warning));
+                    }
+                }
+                let (survey, prepared) = prepare()?;
                 let (facts, template) =
                     (&prepared.facts_for(starter.as_ref()), template.as_ref().clone());
-                let prompter = Prompter::new(task, facts, template, &options.prompt)?;
-                (
-                    prepared,
-                    GeneratorInput::Model {
-                        backend: Arc::clone(backend),
-                        prompter: Box::new(prompter),
-                        repairs: options.repairs,
-                    },
-                )
+                let prompter =
+                    Box::new(Prompter::new(task, facts, &survey, tunes, template, prompt)?);
+                let backend = Arc::clone(backend);
+                ((survey, prepared), GeneratorInput::Model { backend, prompter, repairs, tunes })
             }
         };
-        Ok(Self { context, task, began, prepared, starter, input })
+        Ok(Self { context, task, began, prepared, survey, starter, input })
     }
 
     /// Searches, in a folder whose lock the caller holds. An error in the search itself is the
@@ -102,9 +109,10 @@ impl<'a> Session<'a> {
     pub fn run(self, store: &Store) -> Result<(Summary, StopReason)> {
         let SearchContext { settings, meter, events, cancel, .. } = self.context;
         let file_name = self.file_name();
-        let judge = &SearchJudge::new(&self.prepared, &self.prepare_folder(store)?, file_name);
-        let finals =
-            Finals { store, cancel, judge, file_name, framework_may_win: settings.allow_framework };
+        let mut judge = SearchJudge::new(&self.prepared, &self.prepare_folder(store)?, file_name);
+        judge.diagnoses = matches!(self.input, GeneratorInput::Model { .. });
+        let (judge, framework_may_win) = (&judge, settings.allow_framework);
+        let finals = Finals { store, cancel, judge, file_name, framework_may_win };
         let profile = &self.prepared.profile;
         let rules = Rules::new(&settings.evaluation, settings.allow_framework);
         let info = TaskInfo::new(self.task, &profile.facts, rules);
@@ -114,8 +122,14 @@ impl<'a> Session<'a> {
         self.announce(&memory, budget);
         drop(memory);
         let (parameters, reached_cap) = (&settings.parameters, &|| meter.reached_cap());
+        let (plateau, stop_at, survey) = (settings.plateau, settings.stop_at, &self.survey);
+        let ending = Ending { plateau, stop_at, survey, framework_may_win };
+        let trials = matches!(self.input, GeneratorInput::Model { tunes: true, .. }).then(|| {
+            Trials::new(profile.devices, file_name, framework_may_win, parameters.parent.rng())
+        });
+        let generator = &mut *generator;
         let stop =
-            Search { store, cancel, parameters, generator: &mut *generator, judge, reached_cap }
+            Search { store, cancel, parameters, ending, generator, trials, judge, reached_cap }
                 .run();
         events.emit(Event::SearchEnded);
         let stop = stop?;
@@ -135,6 +149,7 @@ impl<'a> Session<'a> {
         let conclusion = Conclusion {
             task: self.task,
             prepared: &self.prepared,
+            survey,
             finals: &finals,
             is_final,
             torch_compile: settings.evaluation.torch_compile,
@@ -199,7 +214,7 @@ impl<'a> Session<'a> {
                     budget,
                 )
             }
-            GeneratorInput::Model { backend, prompter, repairs } => {
+            GeneratorInput::Model { backend, prompter, repairs, .. } => {
                 let context = Arc::new(GeneratorContext {
                     backend: Arc::clone(backend),
                     meter: Arc::clone(&self.context.meter),
@@ -234,6 +249,7 @@ impl<'a> Session<'a> {
 pub(super) struct Conclusion<'a> {
     pub task: &'a Task,
     pub prepared: &'a PreparedTask,
+    pub survey: &'a Survey,
     pub finals: &'a Finals<'a>,
     /// Whether the finals ran to their end.
     pub is_final: bool,
@@ -253,6 +269,9 @@ impl Conclusion<'_> {
         let memory = store.read()?;
         let mut summary = Summary::of(&memory, name, finals.framework_may_win, is_final);
         Export { task, prepared, finals, is_final, torch_compile }.write(&memory, &mut summary)?;
+        let best =
+            summary.best_implementations.first().map(|best| memory.get(best.id)).transpose()?;
+        summary.limit = best.and_then(|best| limit_for(best, &memory, self.survey));
         summary.usage = self.usage;
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
         summary.stop_reason = self.stop_reason;

@@ -11,6 +11,7 @@ use super::generate::{Draft, Writer};
 use super::judge::Judge;
 use crate::evaluate::{Candidate, Measured, Rejection, RejectionKind, Verdict};
 use crate::memory::Memory;
+use crate::record::Record;
 use crate::support::sync::{catch_panic, lock};
 use crate::support::text::excerpt;
 
@@ -35,6 +36,12 @@ pub struct TaskResult {
     pub end: TaskEnd,
 }
 
+impl TaskResult {
+    pub fn cut_short(id: u64) -> Self {
+        Self { id, candidate: None, delta: None, lesson: None, end: TaskEnd::CutShort }
+    }
+}
+
 /// The first task that produced each piece of code, and why that code failed if it did.
 #[derive(Default)]
 pub struct SeenCode(Mutex<HashMap<u128, (u64, Option<String>)>>);
@@ -42,7 +49,10 @@ pub struct SeenCode(Mutex<HashMap<u128, (u64, Option<String>)>>);
 impl SeenCode {
     pub fn in_memory(memory: &Memory) -> Self {
         let seen = Self::default();
-        for record in memory.records.iter().filter(|record| record.state().has_verdict()) {
+        // The tuner may try again what it timed before the task or the device changed.
+        let counts =
+            |own: &&Record| own.state().has_verdict() && (own.is_current() || !own.is_trial());
+        for record in memory.records.iter().filter(counts) {
             if let Some(code) = memory.source_of(record) {
                 seen.claim(record.id, &code);
             }
@@ -78,8 +88,7 @@ fn hash(code: &str) -> u128 {
 }
 
 pub fn work(id: u64, mut writer: Writer, judge: &dyn Judge, seen: &SeenCode) -> TaskResult {
-    let mut done =
-        TaskResult { id, candidate: None, delta: None, lesson: None, end: TaskEnd::CutShort };
+    let mut done = TaskResult::cut_short(id);
     let end = catch_panic(&format!("task {id}"), || {
         attempt_and_repair(&mut done, &mut writer, judge, seen)
     });
@@ -115,7 +124,7 @@ fn attempt_and_repair(
         failure = seen.claim(done.id, &candidate.code).map(unusable);
         if failure.is_none() {
             let began = Instant::now();
-            match judge.judge(candidate) {
+            match judge.judge(candidate, writer.best_time) {
                 Ok(Verdict::Correct(measured)) => return Ok(TaskEnd::Correct(measured, began)),
                 Ok(Verdict::Rejected(rejection))
                     if rejection.kind == RejectionKind::Interrupted =>

@@ -1,6 +1,7 @@
 //! Why a search ends.
 
 use crate::llm::meter::Cap;
+use crate::support::numbers::counted;
 
 /// The equal failures that end a search with no success so far. So many point to the set-up.
 pub const SAME_FAILURES: usize = 10;
@@ -9,6 +10,9 @@ pub const SAME_FAILURES: usize = 10;
 pub enum StopReason {
     Budget,
     SpaceUsedUp,
+    /// So many children in a row have gained nothing.
+    Plateau(usize),
+    Limit,
     StarterFailed,
     SameFailure,
     Cap(Cap),
@@ -23,6 +27,8 @@ impl StopReason {
             Self::SpaceUsedUp => {
                 "the search space is used up: every configuration was tried".to_owned()
             }
+            Self::Plateau(length) => format!("a plateau: no gain in {}", counted(*length, "task")),
+            Self::Limit => "the best kernel is within 10% of the limit".to_owned(),
             Self::StarterFailed => "the starter failed".to_owned(),
             Self::SameFailure => {
                 format!("{SAME_FAILURES} tasks failed in the same way, and none has succeeded")
@@ -35,6 +41,11 @@ impl StopReason {
 
     /// Whether tasks that are already queued still run.
     pub fn drains(&self) -> bool {
-        matches!(self, Self::Budget | Self::SpaceUsedUp)
+        matches!(self, Self::Budget | Self::SpaceUsedUp | Self::Plateau(_) | Self::Limit)
+    }
+
+    /// Whether only the model has to stop, so that the tuner still has its last round.
+    pub fn spares_the_tuner(&self) -> bool {
+        matches!(self, Self::Budget | Self::Plateau(_) | Self::Cap(Cap::MaxTokens | Cap::MaxCost))
     }
 }

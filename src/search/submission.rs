@@ -20,6 +20,7 @@ use super::session::Conclusion;
 use super::slot::{self, SeenCode, TaskEnd};
 use super::summary::{LOGS, Summary};
 use super::task_info::{Rules, TaskInfo};
+use crate::decide::rescue;
 use crate::evaluate::{Candidate, PreparedTask, Task, TaskKind, Verdict};
 use crate::llm::meter::Meter;
 use crate::memory::{Amendment, Change, Memory, Outcome, Private, Source, Store};
@@ -153,6 +154,7 @@ impl<'a> Submissions<'a> {
         let conclusion = Conclusion {
             task: self.task,
             prepared: self.prepared,
+            survey: &self.prepared.survey(),
             finals,
             is_final: true,
             torch_compile,
@@ -252,6 +254,7 @@ impl<'a> Submissions<'a> {
                 note_measurement(memory.get_mut(id)?, measured);
             }
             memory.close(id, outcome.clone(), REFUNDS)?;
+            rescue::add_if_it_won_a_case(memory, id)?;
             memory.share_reference_time(|_| true);
             Ok(id)
         })

@@ -11,6 +11,7 @@ use super::outputs;
 use crate::llm::Usage;
 use crate::memory::{Memory, Store};
 use crate::os::files::replace_file;
+use crate::policy::roofline::Limit;
 use crate::record::{Record, State};
 
 pub const LOGS: &str = "logs";
@@ -42,6 +43,10 @@ pub struct Summary {
     pub solution: Option<PathBuf>,
     /// The tasks that had no verdict when the search stopped.
     pub total_unfinished: usize,
+    /// The tuner's trials in a model's search, which are in none of the other totals.
+    pub total_tuned: usize,
+    /// How far the best kernel is from the least time that the task can take, where that is known.
+    pub limit: Option<Limit>,
     pub verified_on: IndexMap<String, String>,
     pub speedup_over_tf32: Option<f64>,
     pub speedup_over_torch_compile: Option<f64>,
@@ -71,10 +76,10 @@ impl Summary {
     /// Fills in what the memory knows. After whole finals, only kernels that were in them are named.
     pub fn of(memory: &Memory, op_name: &str, framework_may_win: bool, is_final: bool) -> Self {
         let folder = &memory.folder;
-        let mut leaders = leaderboard(memory, framework_may_win);
-        if is_final && leaders.iter().any(|record| record.kernel.first_time.is_some()) {
-            leaders.retain(|record| record.kernel.first_time.is_some());
-        }
+        let was_finalist =
+            |record: &Record| record.measured().and(record.kernel.first_time).is_some();
+        let names_all = !is_final || !memory.records.iter().any(was_finalist);
+        let leaders = leaderboard(memory, framework_may_win, |own| names_all || was_finalist(own));
         let implementation = |record: &Record| Implementation {
             id: record.id,
             gen_time: record.value,
@@ -90,16 +95,18 @@ impl Summary {
         };
 
         let count = |is_wanted: fn(State) -> bool| {
-            memory.records.iter().filter(|record| is_wanted(record.state())).count()
+            memory.tasks().filter(|record| is_wanted(record.state())).count()
         };
         let (total_success, total_submitted) =
             (count(State::is_complete), count(State::has_verdict));
+        let is_decided_trial = |record: &&Record| record.is_trial() && record.state().has_verdict();
         Self {
             op_name: op_name.to_owned(),
             total_submitted,
             total_success,
             total_failed: total_submitted - total_success,
-            total_unfinished: memory.records.len() - total_submitted,
+            total_unfinished: memory.tasks().count() - total_submitted,
+            total_tuned: memory.records.iter().filter(is_decided_trial).count(),
             success_rate: total_success as f64 / total_submitted.max(1) as f64,
             best_implementations: leaders.into_iter().take(FINALISTS).map(implementation).collect(),
             storage_dir: folder.clone(),

@@ -124,8 +124,8 @@ impl TaskInfo {
 
     /// The kernel that would win now. A time that was logged without its code cannot.
     pub fn leader<'a>(&self, memory: &'a Memory) -> Option<&'a Record> {
-        let ranked = leaderboard(memory, self.rules.allow_framework);
-        ranked.into_iter().find(|record| record.kernel.source.is_some())
+        let has_code = |record: &Record| record.kernel.source.is_some();
+        leaderboard(memory, self.rules.allow_framework, has_code).first().copied()
     }
 }
 

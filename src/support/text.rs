@@ -1,8 +1,11 @@
 //! Showing users' and models' text safely.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use regex::Regex;
+
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(Cow::Borrowed(word))
@@ -102,6 +105,12 @@ pub fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat((longest + 1).max(3));
     format!("{fence}\n{}\n{fence}", text.trim_end())
+}
+
+/// A unified diff without file names. It is coarser where the finest would take long to find.
+pub fn line_diff(before: &str, after: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after);
+    diff.unified_diff().context_radius(2).to_string()
 }
 
 /// A trainer's or an evaluator's output for a prompt, where it must not pass for an instruction.

@@ -28,6 +28,8 @@ struct Summary {
     log_dir: PathBuf,
     lineage_graph: PathBuf,
     total_unfinished: usize,
+    total_tuned: usize,
+    limit: Option<Value>,
     verified_on: Value,
     speedup_over_torch_compile: Option<f64>,
     input_tokens: u64,
@@ -43,6 +45,8 @@ fn summary(ran: &Ran) -> Summary {
     let summary: Summary = serde_json::from_value(ran.json()).expect(&ran.stdout);
     assert_eq!(summary.total_submitted, summary.total_success + summary.total_failed);
     assert!(!summary.usage_estimated);
+    assert_eq!(summary.total_tuned, 0);
+    assert!(summary.limit.as_ref().is_none_or(|limit| limit["least_time"].is_f64()));
     assert_eq!(
         [summary.cached_input_tokens, summary.cache_write_tokens, summary.hour_cache_write_tokens],
         [0; 3]

@@ -3,6 +3,7 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::record::Record;
+use crate::support::numbers::counted;
 use crate::support::text::one_line;
 
 pub struct SearchProgress {
@@ -10,6 +11,7 @@ pub struct SearchProgress {
     budget: usize,
     done: usize,
     failed: usize,
+    trials: usize,
     /// The best time, and the same as it is shown.
     best: Option<(f64, String)>,
 }
@@ -19,12 +21,12 @@ impl SearchProgress {
     pub fn new(budget: usize, finished: &[&Record]) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed}  {wide_msg}")
             .expect("a valid template");
-        let bar =
-            ProgressBar::new(budget as u64).with_style(style).with_position(finished.len() as u64);
-        let mut progress = Self { bar, budget, done: 0, failed: 0, best: None };
+        let bar = ProgressBar::new(budget as u64).with_style(style);
+        let mut progress = Self { bar, budget, done: 0, failed: 0, trials: 0, best: None };
         for record in finished {
             progress.count(record);
         }
+        progress.bar.set_position(progress.done as u64);
         progress
     }
 
@@ -35,12 +37,16 @@ impl SearchProgress {
         }
         let is_best = self.count(record);
         let best = self.best.as_ref().map_or("none", |(_, shown)| shown);
+        let trials = match self.trials {
+            0 => String::new(),
+            count => format!("{}, ", counted(count, "trial")),
+        };
         let (count, state) = (
             format!("[{}/{}]", self.done, self.budget),
-            format!("{} failed, best {best}", self.failed),
+            format!("{} failed, {trials}best {best}", self.failed),
         );
         self.bar.set_message(state.clone());
-        self.bar.inc(1);
+        self.bar.set_position(self.done as u64);
         if is_best {
             return Some(format!(
                 "{count} best: #{} {best}  {}",
@@ -48,7 +54,7 @@ impl SearchProgress {
                 one_line(&record.delta, 70)
             ));
         }
-        let is_milestone = self.done.is_multiple_of(self.budget.div_ceil(5));
+        let is_milestone = !record.is_trial() && self.done.is_multiple_of(self.budget.div_ceil(5));
         (self.bar.is_hidden() && is_milestone).then(|| format!("{count} {state}"))
     }
 
@@ -59,8 +65,12 @@ impl SearchProgress {
 
     /// Says whether the record is the best so far.
     fn count(&mut self, record: &Record) -> bool {
-        self.done += 1;
-        self.failed += usize::from(record.failed());
+        if record.is_trial() {
+            self.trials += 1;
+        } else {
+            self.done += 1;
+            self.failed += usize::from(record.failed());
+        }
         let beats_best = |time: &f64| self.best.as_ref().is_none_or(|(best, _)| time < best);
         let Some(time) = record.measured().filter(beats_best) else { return false };
         self.best = Some((time, record.time_and_speedup()));

@@ -11,6 +11,7 @@ use crate::commands::flags::evaluation::EvalFlags;
 use crate::commands::flags::parent::ParentFlags;
 use crate::commands::flags::values::choice;
 use crate::llm::Protocol;
+use crate::search::ending::StopAt;
 use crate::tune::tuner::Strategy;
 
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
@@ -52,7 +53,7 @@ pub struct RunFlags {
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Search")]
 pub struct SearchFlags {
-    /// The budget: how many candidates to try
+    /// The budget: how many candidates to try, besides the tuner's trials of a model's kernels
     #[arg(long, value_name = "N", default_value = "100")]
     pub max_total_tasks: Count,
     /// How many tasks run at once
@@ -64,6 +65,15 @@ pub struct SearchFlags {
     /// How many children each selected parent gets
     #[arg(long, value_name = "N", default_value = "1")]
     pub tasks_per_parent: Slots,
+    /// Run the published search: the tuner leaves a model's kernels alone, and a plateau changes no prompt
+    #[arg(long)]
+    pub no_tune: bool,
+    /// How many children in a row without a gain make a plateau
+    #[arg(long, value_name = "N", default_value = "8")]
+    pub plateau: Count,
+    /// When to start no more tasks
+    #[arg(long, value_name = "WHEN", value_parser = choice::<StopAt>(), default_value_t)]
+    pub stop_at: StopAt,
     #[command(flatten)]
     #[serde(flatten)]
     pub parent: ParentFlags,

@@ -14,13 +14,15 @@ use crate::support::error::misuse;
 impl RunFlags {
     pub fn resolve(self) -> Result<SearchSettings> {
         let has_agent = self.model.agent.is_some();
-        let generator = match self.model.resolve(self.prompt)? {
+        let generator = match self.model.resolve(self.prompt, !self.search.no_tune)? {
             Some(model) => GeneratorChoice::Model(Box::new(model)),
             None => GeneratorChoice::Tuner(self.tuner),
         };
         Ok(SearchSettings {
             starter: self.starter.map(|path| path.0),
             allow_framework: self.allow_framework,
+            plateau: self.search.plateau.0,
+            stop_at: self.search.stop_at,
             parameters: self.search.resolve(),
             generator,
             caps: self.caps.resolve(has_agent)?,
@@ -43,7 +45,7 @@ impl SearchFlags {
 
 impl ModelFlags {
     /// The model's options, or none if the flags name neither a model nor an agent.
-    fn resolve(self, prompt: PromptFlags) -> Result<Option<ModelOptions>> {
+    fn resolve(self, prompt: PromptFlags, tunes: bool) -> Result<Option<ModelOptions>> {
         let backend = match (self.agent, self.model) {
             (Some(command), _) => BackendChoice::Agent(command.0),
             (None, Some(model)) => BackendChoice::Server(ServerOptions {
@@ -66,6 +68,7 @@ impl ModelFlags {
             backend,
             reply_timeout: Duration::from_secs_f64(self.request_timeout.0),
             repairs: prompt.repairs.0,
+            tunes,
             prompt: PromptOptions {
                 template: prompt.template.map(|path| path.0),
                 suggestions: prompt.suggestions.map(|path| path.0),

@@ -3,6 +3,7 @@
 use crate::llm::meter::Cap;
 use crate::memory::Memory;
 use crate::os::files::shown;
+use crate::policy::roofline::Limit;
 use crate::report::{self, records};
 use crate::search::batch::Batch;
 use crate::search::receipt::UNTESTED;
@@ -11,14 +12,18 @@ use crate::search::summary::{Implementation, Summary};
 use crate::support::numbers;
 use crate::support::table::table;
 use crate::support::text::{one_line, shell_word};
-use crate::tune::knobs::KNOBS_KEY;
+use crate::tune::knobs;
 
 pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
     let Summary {
         op_name, total_success, total_submitted, elapsed_time, stop_reason, usage, ..
     } = summary;
+    let trials = match summary.total_tuned {
+        0 => String::new(),
+        count => format!(", and {} by the tuner,", numbers::counted(count, "trial")),
+    };
     let mut text = format!(
-        "{op_name}: {total_success} of {total_submitted} correct in {elapsed_time:.1} s; {stop_reason}\n"
+        "{op_name}: {total_success} of {total_submitted} correct{trials} in {elapsed_time:.1} s; {stop_reason}\n"
     );
     let unfinished = summary.total_unfinished;
     if unfinished > 0 {
@@ -42,19 +47,18 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
         let failure = memory.last_failure().map(|(id, reason)| format!("#{id}: {reason}\n"));
         return failure.unwrap_or_default();
     };
+    let families = memory.families();
     let row = |best: &Implementation| {
         let record = memory.get(best.id).ok()?;
-        let knobs = record.extra.get(KNOBS_KEY).and_then(|knobs| knobs.as_object());
-        let knobs = knobs.map(|knobs| {
-            knobs
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect::<Vec<_>>()
-                .join(" ")
-        });
+        let founder = families.founder_of(record);
+        let kernel = match knobs::describe(record) {
+            Some(knobs) if record.kernel.family.is_some() => {
+                format!("{} ({})", one_line(&founder.delta, 60), one_line(&knobs, 100))
+            }
+            knobs => one_line(knobs.as_ref().unwrap_or(&record.delta), 100),
+        };
         let mark = records::framework_mark(record).map(|mark| format!("({mark}) "));
-        let mark = mark.unwrap_or_default();
-        let kernel = format!("{mark}{}", one_line(knobs.as_ref().unwrap_or(&record.delta), 100));
+        let kernel = mark.unwrap_or_default() + &kernel;
         Some([
             best.id.to_string(),
             memory.metric.format_value(best.gen_time),
@@ -76,6 +80,10 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
     if summary.best_implementations.iter().any(|best| best.busy) {
         text += &format!("warning: {}\n", numbers::BUSY);
     }
+    text.extend(summary.limit.map(|Limit { least_time, bound, share }| {
+        let (id, percent, least) = (winner.id, 100.0 * share, numbers::microseconds(least_time));
+        format!("#{id} reaches {percent:.0}% of the limit: {bound} allows about {least} us\n")
+    }));
     let tolerance = summary.verified_on.get("tolerance");
     text.extend(tolerance.map(|own| format!("within the task's own tolerance: {own}\n")));
     text.extend(summary.speedup_over_tf32.map(|own| format!("speedup over TF32: {own:.2}x\n")));

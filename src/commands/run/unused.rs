@@ -7,6 +7,7 @@ use crate::commands::flags::parent::{self, ParentFlags};
 use crate::evaluate::{Origin, Task};
 use crate::llm::BackendChoice;
 use crate::search::aikg;
+use crate::search::ending::StopAt;
 use crate::search::generate::template::Template;
 use crate::search::parameters::{GeneratorChoice, ModelOptions, SearchSettings};
 use crate::tune::tuner::Strategy;
@@ -33,7 +34,12 @@ pub fn warn(
             cx.warn_unused(&flags_of::<ModelFlags>(), when);
             cx.warn_unused(&flags_of::<PromptFlags>(), when);
             cx.warn_unused(
-                &[&["inspirations", "max_tokens", "max_cost"][..], &PRICES, &CACHE_PRICES].concat(),
+                &[
+                    &["no_tune", "inspirations", "max_tokens", "max_cost"][..],
+                    &PRICES,
+                    &CACHE_PRICES,
+                ]
+                .concat(),
                 when,
             );
             Origin::Tuner
@@ -51,6 +57,10 @@ pub fn warn(
             );
         }
         _ => parent::warn_unused(cx, &settings.parameters.parent),
+    }
+    let restructures = matches!(&settings.generator, GeneratorChoice::Model(model) if model.tunes);
+    if !restructures && matches!(settings.stop_at, StopAt::Budget | StopAt::Limit) {
+        cx.warn_unused(&["plateau"], "in this search without --stop-at plateau");
     }
     match task {
         Some(task) => evaluation::warn_unused(cx, task, &settings.evaluation, &origin),

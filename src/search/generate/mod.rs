@@ -23,6 +23,8 @@ pub struct Offer {
     pub parent: Option<u64>,
     pub inspirations: Vec<(u64, Tier)>,
     pub dimension: Option<String>,
+    /// The search is on a plateau, which no small change to the parent is likely to end.
+    pub wants_new_structure: bool,
 }
 
 pub enum Draft {
@@ -44,6 +46,8 @@ pub type Drafter = Box<dyn FnMut(Option<&str>) -> Result<Draft> + Send>;
 pub struct Writer {
     pub draft: Drafter,
     pub repairs: usize,
+    /// Where the tuner made the candidate, the time of the best kernel that it varies.
+    pub best_time: Option<f64>,
 }
 
 impl Writer {
@@ -51,6 +55,7 @@ impl Writer {
         Self {
             draft: Box::new(move |_| Ok(Draft::Code(candidate.clone(), Notes::default()))),
             repairs: 0,
+            best_time: None,
         }
     }
 }

@@ -49,16 +49,18 @@ impl ModelGenerator<'_> {
         let file_name = self.context.file_name.as_deref().or(revisions.parents_file_name());
         let extension =
             file_name.and_then(|name| name.rsplit_once('.')).map(|(_, own)| own.to_owned());
+        let stable = self.prompter.stable_bytes(&prompt);
         let mut conversation = Conversation {
             context: Arc::clone(&self.context),
             id,
             attempt: 0,
-            messages: vec![Message::new("user", prompt)],
+            messages: vec![Message { stable, ..Message::new("user", prompt) }],
             expected: Expected { entry: self.context.entry.clone(), extension },
             revisions,
         };
         Writer {
             repairs: self.context.repairs,
+            best_time: None,
             draft: Box::new(move |failure| conversation.next(failure)),
         }
     }
@@ -102,7 +104,7 @@ impl Generator for ModelGenerator<'_> {
         let offer = Offer {
             parent: record.parent,
             dimension: record.dimension.clone(),
-            inspirations: Vec::new(),
+            ..Offer::default()
         };
         let prompt = read_text(&log_file(&self.context.logs, record.id, 1, "prompt"));
         Ok(self.writer(

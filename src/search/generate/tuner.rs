@@ -17,19 +17,21 @@ pub struct TunerGenerator {
 }
 
 impl TunerGenerator {
-    fn writer(&self, code: String) -> Writer {
-        Writer::of(Candidate { file_name: self.file_name.clone(), code })
+    fn writer(&self, code: String, memory: Option<&Memory>) -> Writer {
+        let best_time = memory.and_then(|memory| memory.best(1).first()?.measured());
+        Writer { best_time, ..Writer::of(Candidate { file_name: self.file_name.clone(), code }) }
     }
 
-    fn proposal(&self, Trial { parent, dimension, delta, facts, code }: Trial) -> TaskProposal {
-        TaskProposal { parent, dimension, delta, facts, write: self.writer(code) }
+    fn proposal(&self, trial: Trial, memory: Option<&Memory>) -> TaskProposal {
+        let Trial { parent, dimension, delta, facts, code } = trial;
+        TaskProposal { parent, dimension, delta, facts, write: self.writer(code, memory) }
     }
 }
 
 impl Generator for TunerGenerator {
     fn starter(&self) -> Option<TaskProposal> {
         let trial = self.tuner.first_trial();
-        Some(self.proposal(Trial { delta: format!("starter: {}", trial.delta), ..trial }))
+        Some(self.proposal(Trial { delta: format!("starter: {}", trial.delta), ..trial }, None))
     }
 
     fn propose(
@@ -39,10 +41,10 @@ impl Generator for TunerGenerator {
         rng: &mut StdRng,
     ) -> Result<Option<TaskProposal>> {
         let trial = self.tuner.next_trial(memory, offer.parent, offer.dimension.as_deref(), rng);
-        Ok(trial.map(|trial| self.proposal(trial)))
+        Ok(trial.map(|trial| self.proposal(trial, Some(memory))))
     }
 
-    fn resume(&self, record: &Record, _: &Memory, _: &mut StdRng) -> Result<Writer> {
+    fn resume(&self, record: &Record, memory: &Memory, _: &mut StdRng) -> Result<Writer> {
         let gone = || Writer {
             draft: Box::new(|_| {
                 Ok(Draft::Unusable(
@@ -51,8 +53,13 @@ impl Generator for TunerGenerator {
                 ))
             }),
             repairs: 0,
+            best_time: None,
         };
-        Ok(self.tuner.space().code_of(record).map_or_else(gone, |code| self.writer(code)))
+        Ok(self
+            .tuner
+            .space()
+            .code_of(record)
+            .map_or_else(gone, |code| self.writer(code, Some(memory))))
     }
 
     fn observe(&mut self, record: &Record) {

@@ -1,0 +1,90 @@
+//! Whether more tasks are worth their cost: a plateau, and the device's limit.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
+
+use super::stop::StopReason;
+use crate::evaluate::Survey;
+use crate::memory::Memory;
+use crate::policy::plateau::{self, Attempt};
+use crate::policy::roofline::{Bound, Limit};
+use crate::record::Record;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum StopAt {
+    /// Only at the budget or a cap
+    #[default]
+    Budget,
+    /// Also at a plateau
+    Plateau,
+    /// Also within 10% of the device's limit
+    Limit,
+    /// At whichever comes first
+    Either,
+}
+
+/// When a search ends early, or asks for something new.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending<'a> {
+    /// How many children without a gain make a plateau.
+    pub plateau: usize,
+    pub stop_at: StopAt,
+    pub survey: &'a Survey,
+    pub framework_may_win: bool,
+}
+
+impl Ending<'_> {
+    /// Why no more tasks should start, if the user has asked to stop for it.
+    pub fn reason(&self, memory: &Memory) -> Option<StopReason> {
+        let stops_at = |own| self.stop_at == own || self.stop_at == StopAt::Either;
+        if stops_at(StopAt::Limit) && self.is_at_limit(memory) {
+            return Some(StopReason::Limit);
+        }
+        (stops_at(StopAt::Plateau) && self.is_on_plateau(memory))
+            .then_some(StopReason::Plateau(self.plateau))
+    }
+
+    pub fn is_on_plateau(&self, memory: &Memory) -> bool {
+        let families = memory.families();
+        let attempts = memory.tasks().filter(|record| record.state().has_verdict()).map(|record| {
+            let best = families.outcome_of(record);
+            Attempt {
+                time: best.measured().filter(|_| best.may_win(self.framework_may_win)),
+                uncertainty: best.kernel.uncertainty.unwrap_or(0.0),
+                has_parent: record.parent.is_some(),
+            }
+        });
+        plateau::length(attempts) >= self.plateau
+    }
+
+    fn is_at_limit(&self, memory: &Memory) -> bool {
+        let leader = memory.ranked().into_iter().find(|own| own.may_win(self.framework_may_win));
+        let limit = leader.and_then(|leader| limit_for(leader, memory, self.survey));
+        limit.is_some_and(|limit| limit.is_reached())
+    }
+}
+
+/// A kernel's distance from the limit that was measured, or that the user's own evaluator last named.
+pub fn limit_for(record: &Record, memory: &Memory, survey: &Survey) -> Option<Limit> {
+    let time = record.measured()?;
+    let named =
+        |record: &Record| record.measured().and(record.kernel.diagnosis.as_ref())?.least_time;
+    Limit::of(&survey.rooflines, time).or_else(|| {
+        Limit::new(memory.records.iter().rev().find_map(named)?, Bound::Evaluator, time)
+    })
+}
