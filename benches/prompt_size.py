@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--before", type=Path, help="an earlier duse to compare with")
     parser.add_argument("--task", choices=TASKS, default=TASKS[0])
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--replies", type=int, default=12)
+    parser.add_argument("--replies", type=int, default=15)
     parser.add_argument("--reply-seconds", type=float, default=4, help="leaves time for trials")
     args = parser.parse_args()
     arms = {"before": (args.before, "")} if args.before else {}

@@ -24,7 +24,10 @@ from kernel_space import STRUCTURES, TASKS, Task, constants_of
 from kernel_times import CACHE, Times
 from scripted_model import CONSTANT_SHARE, ScriptedModel
 
-ARMS = ["tuned", "published", "openevolve"]
+# OpenEvolve's five islands and archive of 100 are meant for far longer searches, so it can also
+# run with less.
+DATABASES = {"openevolve": {}, "openevolve-small": {"num_islands": 1, "archive_size": 3}}
+ARMS = ["tuned", "published", *DATABASES]
 # In public logs of kernel searches, a reply took a median of 392 s, and judging it 11 s.
 JUDGING_SHARE = 11 / 392
 EVALUATE = """import json, subprocess
@@ -37,8 +40,6 @@ def evaluate(path):
     times = json.loads(done.stdout)
     return {"combined_score": times["base_time"] / times["gen_time"]}
 """
-# OpenEvolve's five islands and archive of 100 are meant for far longer searches.
-SHORT_SEARCH = {"num_islands": 1, "archive_size": 3}
 
 
 @dataclass
@@ -85,7 +86,9 @@ class Bench:
         winner = (folder / f"out/{model.task.name}_best.c").read_text()
         return winner, searches.duse_result(folder).get("total_tuned", 0)
 
-    def openevolve(self, model: ScriptedModel, server: Server, folder: Path) -> tuple[str, int]:
+    def openevolve(
+        self, arm: str, model: ScriptedModel, server: Server, folder: Path
+    ) -> tuple[str, int]:
         (folder / "evaluate.py").write_text(EVALUATE)
         command = searches.openevolve_command(
             folder,
@@ -96,7 +99,7 @@ class Bench:
             language="c",
             file_suffix=".c",
             random_seed=model.seed,
-            database={} if self.args.openevolve_defaults else SHORT_SEARCH,
+            database=DATABASES[arm],
         )
         searches.run(command, folder)
         return (folder / "out/best/best_program.c").read_text(), 0
@@ -107,10 +110,8 @@ class Bench:
         with tempfile.TemporaryDirectory() as name, Server(model.answer) as server:
             self.write_task(task, (folder := Path(name)) / "task")
             began = time.monotonic()
-            if arm == "openevolve":
-                winner, trials = self.openevolve(model, server, folder)
-            else:
-                winner, trials = self.duse(arm, model, server, folder)
+            search = self.openevolve if arm in DATABASES else self.duse
+            winner, trials = search(arm, model, server, folder)
             seconds = time.monotonic() - began
         if len(model.answered) != replies:
             sys.exit(f"the {arm} search got {len(model.answered)} replies, not {replies}")
@@ -170,14 +171,13 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--duse", type=Path, default=Path("target/release/duse"))
     add("--cache", type=Path, default=CACHE)
-    add("--arms", nargs="+", choices=ARMS, default=ARMS)
+    add("--arms", nargs="+", choices=ARMS, default=ARMS[:3])
     add("--tasks", nargs="+", choices=TASKS, default=TASKS)
     add("--seeds", type=int, default=20)
     add("--replies", nargs="+", type=int, default=[5, 10, 20], help="the budgets, rising")
     add("--slots", type=int, default=2)
     add("--reply-seconds", type=float, default=1.5, help="the median; judging is scaled with it")
     add("--constant-share", type=float, default=CONSTANT_SHARE, help="of the model's changes")
-    add("--openevolve-defaults", action="store_true", help="keep its islands and its archive")
     add("--jobs", type=int, default=8, help="how many searches run at once")
     add("--results", type=Path, help="keeps every run, and supplies the arms that are not run")
     return parser.parse_args()
