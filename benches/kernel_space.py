@@ -27,6 +27,10 @@ def constants_of(code: str) -> Constants:
     return {name: value for name, value, _ in KNOB.findall(code)}
 
 
+def with_constants(code: str, constants: Constants) -> str:
+    return KNOB.sub(lambda k: f"#define {k[1]} {constants[k[1]]} // tune: {k[3]}", code)
+
+
 def key_of(code: str) -> str:
     """As in look-up.awk."""
     return " ".join([code.partition("\n")[0], *constants_of(code).values()])
@@ -40,6 +44,10 @@ class Structure:
     @property
     def heading(self) -> str:
         return self.source.partition("\n")[0]
+
+    @property
+    def summary(self) -> str:
+        return self.heading.removeprefix("// ").removesuffix(".")
 
     @property
     def knobs(self) -> dict[str, list[str]]:
@@ -56,7 +64,7 @@ class Structure:
         return list(filter(self.allows, (dict(zip(choices, one, strict=True)) for one in every)))
 
     def code(self, constants: Constants) -> str:
-        return KNOB.sub(lambda k: f"#define {k[1]} {constants[k[1]]} // tune: {k[3]}", self.source)
+        return with_constants(self.source, constants)
 
 
 class Task:

@@ -8,7 +8,7 @@ import re
 import time
 
 from chat_server import Messages
-from kernel_space import Constants, Structure, Task, constants_of
+from kernel_space import Constants, Structure, Task, constants_of, with_constants
 
 CONSTANT_SHARE = 0.25
 MISTAKE_SHARE = 0.15
@@ -90,36 +90,33 @@ class ScriptedModel:
         rng = random.Random(f"{self.task.name} {self.seed} {number}")
         time.sleep(self.median_seconds * rng.lognormvariate(0, 0.5))
         prompt = "".join(message["content"] for message in messages)
-        own = [message["content"] for message in messages if message["role"] == "assistant"]
-        if own:
-            change, code = self.repair(first_block(own[-1]), rng)
-        elif heading := PARENT_HEADING.search(prompt):
+        own = [first_block(m["content"]) for m in messages if m["role"] == "assistant"]
+        heading = PARENT_HEADING.search(prompt)
+        parent = first_block(prompt[heading.end() :]) if heading else self.task.reference
+        if heading and not own:
             self.prompt_sizes.append(len(prompt.encode()))
-            change, code = self.improve(first_block(prompt[heading.end() :]), rng)
-        else:
-            change, code = self.improve(self.task.reference, rng)
+        # A reply that failed without a mistake in its text is given up for a new attempt.
+        if own and MISTAKE in own[-1]:
+            parent = own[-1]
+        change, code = self.improve(parent, number, rng)
         self.answered.append(number)
         return f"Change: {change}\n\n```c\n{code}```\n"
 
-    def improve(self, parent: str, rng: random.Random) -> tuple[str, str]:
-        if MISTAKE in parent:
-            return self.repair(parent, rng)
+    def improve(self, parent: str, number: int, rng: random.Random) -> tuple[str, str]:
         structure, constants = self.task.structure_of(parent), constants_of(parent)
         kind, luck = rng.random(), rng.random()
+        if MISTAKE in parent:
+            repaired = parent.replace(MISTAKE, "")
+            return structure.summary, repaired if luck < REPAIRED_SHARE else parent
         if constants and kind < self.constant_share:
             changed = with_other_constants(structure, constants, rng)
             news = [f"{name} = {new}" for name, new in changed.items() if new != constants[name]]
-            return ", ".join(news), structure.code(changed)
+            return ", ".join(news), with_constants(parent, changed)
         place = self.task.structures.index
         others = [other for other in self.task.structures[1:] if other != structure]
         weights = [STEP_WEIGHTS.get(place(o) - place(structure), OTHER_WEIGHT) for o in others]
         [chosen] = rng.choices(others, weights)
         code = chosen.code(rng.choice(guesses(chosen, constants)))
-        return chosen.heading.removeprefix("// "), code + MISTAKE * (luck < MISTAKE_SHARE)
-
-    def repair(self, code: str, rng: random.Random) -> tuple[str, str]:
-        structure = self.task.structure_of(code)
-        if rng.random() < REPAIRED_SHARE:
-            usual = structure.code(rng.choice(guesses(structure, {})))
-            code = code.replace(MISTAKE, "") if MISTAKE in code else usual
-        return structure.heading.removeprefix("// "), code
+        # No two rewrites by a real model have the same text, so no search may take them for one.
+        code += f"\nenum {{ draft_{number} }};\n"
+        return chosen.summary, code + MISTAKE * (luck < MISTAKE_SHARE)
