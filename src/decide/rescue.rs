@@ -107,3 +107,33 @@ pub fn add_if_it_won_a_case(memory: &mut Memory, id: u64) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::memory::StoredForm;
+    use crate::record::Metric;
+
+    #[test]
+    fn only_a_discard_that_clearly_won_a_case_is_rescued() {
+        let mut memory = Memory::empty(".".as_ref(), Metric::gen_time(), Default::default());
+        let kernel = |id: u64, status: &str, times: [f64; 2], uncertainty: f64| {
+            json!({"id": id, "gen_time": (times[0] * times[1]).sqrt(), "status": status, "parent": 1,
+                "dimension": "tiling", "delta": "small tiles", "uncertainty": uncertainty,
+                "cases": times.map(|time| json!({"inputs": "", "gen_time": time}))})
+        };
+        let records = json!([
+            kernel(1, "keep", [10.0, 10.0], 0.0),
+            kernel(2, "discard", [40.0, 5.0], 0.0),
+            kernel(3, "discard", [40.0, 9.7], 0.0),
+            kernel(4, "discard", [40.0, 8.0], 0.2),
+            kernel(5, "keep", [11.0, 5.0], 0.0),
+        ]);
+        memory.records = StoredForm::of(&memory.metric).parse(&records.to_string()).unwrap();
+        (1..=5).for_each(|id| add_if_it_won_a_case(&mut memory, id).unwrap());
+        let mechanisms = Vec::from_iter(memory.rescue.iter().map(|entry| &entry.mechanism));
+        assert_eq!(mechanisms, ["#2 gained 2.00x on case 2 over #1, but not overall: small tiles"]);
+    }
+}

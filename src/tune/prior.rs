@@ -11,7 +11,8 @@ use crate::record::Record;
 /// The worth of a value that the teacher never tried, and of one that only failed there.
 const UNKNOWN: f64 = 0.9;
 const FAILING: f64 = 0.3;
-/// How strongly the first trials stay near the best configuration, which an author chose with care.
+/// How strongly the first trials stay near the best configuration. Those that change one knob tell the
+/// model what it does.
 const NEARNESS: f64 = 3.0;
 /// The trials after which the prior has half of its strength.
 const HALF_LIFE: f64 = 4.0;

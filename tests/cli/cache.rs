@@ -84,3 +84,14 @@ fn cached_tokens_have_their_own_prices_in_the_cost_and_the_cap() {
         .says("3000 in and 30 out, which cost 1.41; 2100 of the input came from the cache, and 600 went into it");
     folder.ok("run --resume --dir out --cache-write-price 1000").says("which cost 1.17");
 }
+
+#[test]
+fn a_search_marks_all_that_its_prompts_share() {
+    let (folder, server) = (task(), Server::start(|number, _| message(&answer(number))));
+    folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 3 --protocol anthropic")));
+    let blocks = Vec::from_iter(
+        server.requests().iter().map(|own| own.body["messages"][0]["content"].clone()),
+    );
+    assert!(blocks.iter().all(|own| own[0] == blocks[0][0] && own[0]["cache_control"].is_object()));
+    assert!(blocks[2][1]["text"].as_str().unwrap().starts_with("# The kernel to improve"));
+}

@@ -53,6 +53,7 @@ mod shared_worktree;
 mod slurm;
 mod submit;
 mod r#try;
+mod tuning;
 mod ucb;
 mod unfinished;
 mod unused_flags;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::evaluate::{Facts, Survey, Task};
+use crate::evaluate::{Facts, Survey};
 use crate::os::files::{read_source, shown};
 use crate::record::{Dimension, same_name};
 use crate::support::text::compile;
@@ -32,19 +32,20 @@ pub struct Advice {
 }
 
 impl Advice {
+    /// `about` is the task's name and description.
     pub fn new(
-        task: &Task,
+        about: &str,
         facts: &Facts,
         survey: &Survey,
         tunes: bool,
         own_folder: Option<&Path>,
     ) -> Result<Self> {
-        let texts =
-            Vec::from_iter(facts.files.values().chain([&task.name]).chain(&task.description));
         // A task with its own evaluator need not show what it computes.
         let mentions = |pattern| {
             let pattern = compile(pattern);
-            facts.files.is_empty() || texts.iter().any(|text| pattern.is_match(text))
+            facts.files.is_empty()
+                || pattern.is_match(about)
+                || facts.files.values().any(|text| pattern.is_match(text))
         };
         let has_openmp = facts.kind != "c"
             || facts.conditions.get("build flags").is_some_and(|flags| flags.contains("-fopenmp"));
@@ -95,4 +96,46 @@ fn read_suggestions(folder: &Path) -> Result<Vec<String>> {
         visible.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     files.sort();
     files.iter().map(|file| Ok(read_source(file)?.trim().to_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice(kind: &str, reference: &str, flags: &str, has_one_core: bool) -> Advice {
+        let facts = Facts {
+            kind: kind.to_owned(),
+            language: "cpp".to_owned(),
+            files: [("reference".to_owned(), reference.to_owned())].into(),
+            conditions: [("build flags".to_owned(), flags.to_owned())].into(),
+            has_one_core,
+            ..Facts::default()
+        };
+        Advice::new("k", &facts, &Survey::default(), true, None).unwrap()
+    }
+
+    #[test]
+    fn advice_that_cannot_apply_is_not_offered() {
+        let offered = |advice: Advice| {
+            let all = advice.suggestions.concat();
+            assert!(!all.contains("when:"));
+            ["matrix product", "expf", "OpenMP"].map(|word| all.contains(word))
+        };
+        assert_eq!(
+            offered(advice("c", "s += a[i] * b[i];", "-fopenmp", false)),
+            [true, false, true]
+        );
+        assert_eq!(offered(advice("c", "y[i] = expf(x[i]);", "", false)), [false, true, false]);
+        assert_eq!(offered(advice("torch", "F.gelu(x @ w)", "", true)), [true, true, false]);
+        assert_eq!(offered(advice("torch", "x.relu()", "", false)), [false, false, true]);
+    }
+
+    #[test]
+    fn one_core_gets_its_own_advice_on_parallelism() {
+        let dimension = Dimension { name: "Parallelism".into(), covers: String::new() };
+        assert!(advice("torch", "", "", true).on(&dimension).starts_with("There is one core"));
+        assert!(
+            advice("torch", "", "", false).on(&dimension).starts_with("Check whether every core")
+        );
+    }
 }

@@ -53,7 +53,8 @@ impl Prompter {
         template: Template,
         options: &PromptOptions,
     ) -> Result<Self> {
-        let advice = Advice::new(task, facts, survey, tunes, options.suggestions.as_deref())?;
+        let about = format!("{} {}", task.name, task.description.as_deref().unwrap_or_default());
+        let advice = Advice::new(&about, facts, survey, tunes, options.suggestions.as_deref())?;
         let mut common = serde_json::to_value(facts)?;
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
         (common["diagnosis"], common["tunes"]) =
