@@ -16,6 +16,14 @@ const Z: f64 = 1.96;
 /// How often a kernel is measured again to learn an evaluator's noise, and Student's quantile for that.
 pub const REPEATS: usize = 5;
 const T_OF_REPEATS: f64 = 2.78;
+/// A trial of the tuner that takes more than so many times the best time is not worth timing well.
+pub const FAR_SLOWER: f64 = 3.0;
+/// The rounds of each case that show this, and the least uncertainty of a timing that ends with them.
+pub const BRIEF_ROUNDS: usize = 3;
+const ROUGH: f64 = 0.1;
+/// A trial's limit on the device is so many seconds, and so many times what it should need.
+const SPARE_SECONDS: f64 = 2.0;
+const MARGIN: f64 = 3.0;
 
 /// One call.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +100,20 @@ impl Timing {
 
     pub fn has_strayed(&self, expected: Option<f64>) -> bool {
         self.stray(expected) > STRAY
+    }
+
+    /// Whether the time is far above the best, even if the machine was as much slower than usual as
+    /// the reference was.
+    pub fn is_far_slower(&self, best_time: f64, reference_time: Option<f64>) -> bool {
+        let drift = self.base_time.zip(reference_time).map_or(1.0, |(own, usual)| own / usual);
+        self.gen_time / drift.max(1.0) > FAR_SLOWER * best_time
+    }
+
+    /// The timing as it stands after a brief pass. Its rounds are too close together to show how
+    /// the machine drifts, and too few to call it busy.
+    pub fn rough(self) -> Self {
+        let uncertainty = self.uncertainty.map(|own| own.max(ROUGH));
+        Self { uncertainty, is_busy: false, ..self }
     }
 
     /// The interval of the speedup, which covers both its own reference time and the search's.
@@ -189,6 +211,11 @@ pub fn summarise(rounds: &[Round]) -> Timing {
     }
 }
 
+/// The same with the candidate's least time, which noise has added least to.
+pub fn summarise_fastest(rounds: &[Round]) -> Timing {
+    Timing { gen_time: times_and_ratios(rounds).0[0], ..summarise(rounds) }
+}
+
 fn to_nanoseconds(time: f64) -> f64 {
     (time * 1e3).round().max(1.0) / 1e3
 }
@@ -235,6 +262,23 @@ pub fn chance_gain(child: &Timing, parent: &Timing) -> f64 {
     let width = |timing: &Timing| timing.gen_time * timing.uncertainty.unwrap_or(0.0);
     let drift = parent.base_time.zip(child.base_time).map_or(0.0, |(then, now)| then / now - 1.0);
     width(child) + width(parent) + child.gen_time * drift.max(0.0)
+}
+
+/// The seconds for which judging a correct kernel held the device, and that kernel's time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub seconds: f64,
+    pub gen_time: f64,
+}
+
+/// The seconds for which a trial may hold the device, once two kernels have finished. A far slower
+/// kernel counts as if its seconds shrank with its time. One must be near the best, since only that
+/// shows the seconds that do not shrink, such as an evaluator's start.
+pub fn trial_limit(costs: &[Cost], best_time: f64) -> Option<f64> {
+    let share = |cost: &Cost| (FAR_SLOWER * best_time / cost.gen_time).min(1.0);
+    let needed = costs.iter().map(|cost| cost.seconds * share(cost)).fold(0.0, f64::max);
+    let is_known = costs.len() >= 2 && costs.iter().any(|cost| share(cost) == 1.0);
+    is_known.then_some(SPARE_SECONDS + MARGIN * needed)
 }
 
 #[cfg(test)]
@@ -322,6 +366,15 @@ mod tests {
             (low..high).contains(&2.0)
         };
         assert!((0..400).filter(covers).count() >= 380);
+    }
+
+    #[test]
+    fn a_trials_limit_follows_the_kernels_near_the_best() {
+        let [fast, slow] =
+            [(1.0, 10.0), (40.0, 600.0)].map(|(seconds, gen_time)| Cost { seconds, gen_time });
+        assert_eq!(trial_limit(&[fast, fast], 10.0), Some(5.0));
+        assert_eq!(trial_limit(&[fast, slow], 10.0), Some(8.0));
+        assert_eq!([&[fast][..], &[slow, slow]].map(|own| trial_limit(own, 10.0)), [None, None]);
     }
 
     #[test]
