@@ -10,10 +10,11 @@ use crate::evaluate::{
 };
 use crate::os::signals;
 use crate::policy::timing::Effort;
+use crate::record::{Diagnosis, Launch};
 use crate::report::records;
 use crate::support::error::Exit;
 use crate::support::numbers;
-use crate::support::text::excerpt;
+use crate::support::text::{excerpt, one_line};
 
 /// Check and time one candidate; exit 4 if it is rejected
 #[derive(Debug, clap::Args)]
@@ -65,6 +66,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         "framework_only": measured.is_some_and(|measured| measured.framework_only),
         "own_share": measured.and_then(|measured| measured.own_share),
         "launches": measured.map_or(&[][..], |measured| &measured.diagnosis.launches),
+        "diagnosis": measured.map(|measured| &measured.diagnosis),
         "speedup_over_torch_compile": over_compiled,
     });
     let answer = cx.answer(&json, || match measured {
@@ -106,5 +108,21 @@ fn describe(measured: &Measured, over_compiled: Option<f64>, tolerance: Option<&
         timing.is_busy.then(|| format!("warning: {}", numbers::BUSY)),
     ];
     let lines = [text].into_iter().chain(remarks.into_iter().flatten()).map(|line| line + "\n");
-    lines.chain((measured.cases.len() > 1).then(|| records::cases(&measured.cases))).collect()
+    let cases = (measured.cases.len() > 1).then(|| records::cases(&measured.cases));
+    lines.chain(cases).chain(describe_diagnosis(&measured.diagnosis)).collect()
+}
+
+fn describe_diagnosis(diagnosis: &Diagnosis) -> impl Iterator<Item = String> {
+    let (Diagnosis { launches, compiler, evaluator, least_time }, time) =
+        (diagnosis, numbers::microseconds);
+    let launch = |own: &Launch| format!("{} ({} us)", one_line(&own.name, 60), time(own.time));
+    let launches = Vec::from_iter(launches.iter().map(launch));
+    let others = [
+        (!launches.is_empty()).then(|| format!("one traced call: {}", numbers::some_of(&launches))),
+        evaluator.as_ref().map(|text| format!("evaluator: {text}")),
+        least_time
+            .map(|own| format!("by the evaluator, no kernel takes less than {} us", time(own))),
+    ];
+    let compiler = compiler.iter().map(|sentence| format!("compiler: {sentence}"));
+    compiler.chain(others.into_iter().flatten()).map(|line| line + "\n")
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::confinement::Confinement;
+use super::cutoff::Cutoff;
 use super::verdict::Failure;
 use super::{Facts, Measured, Measurement, Profile, Survey};
 use crate::os::process::limits::{Limits, Watch};
@@ -20,6 +21,8 @@ pub struct Job {
     /// The limits for building it, and again for checking and timing it.
     pub limits: Limits,
     pub measurement: Measurement,
+    /// Every step that times the candidate on a device goes through this.
+    pub cutoff: Cutoff,
 }
 
 pub trait Evaluator: Sync {

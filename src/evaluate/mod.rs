@@ -3,6 +3,7 @@
 pub mod c;
 mod command;
 mod confinement;
+mod cutoff;
 mod devices;
 mod evaluator;
 pub mod executor;
@@ -25,6 +26,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::confinement::Origin;
+use self::cutoff::Costs;
 pub use self::devices::parse_name as parse_device;
 use self::executor::Executor;
 pub use self::measurement::{Baseline, Measurement};
@@ -136,6 +138,7 @@ pub struct PreparedTask {
     reread: Vec<(PathBuf, String)>,
     /// What `--readable` opens.
     readable: Vec<PathBuf>,
+    costs: Costs,
     events: Events,
 }
 
@@ -148,7 +151,8 @@ impl PreparedTask {
             files.map(|file| read_source(&file).map(|text| (file, text))).collect::<Result<_>>()?;
         let (executor, profile) = Executor::prepare(task, context)?;
         let readable = context.options.readable.clone();
-        Ok(Self { executor, profile, reread, readable, events: context.events.clone() })
+        let (costs, events) = (Costs::default(), context.events.clone());
+        Ok(Self { executor, profile, reread, readable, costs, events })
     }
 
     pub fn emit_warnings(self) -> Self {
@@ -175,7 +179,7 @@ impl PreparedTask {
     /// Checks and times a candidate. An `Err` is never the candidate's fault: the task or the
     /// machine is broken.
     pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
-        let verdict = self.executor.measure(candidate, measurement);
+        let verdict = self.executor.measure(candidate, measurement, &self.costs);
         match self.reread.iter().find(|(file, text)| read_source(file).ok().as_ref() != Some(text))
         {
             Some((file, _)) => Err(problem(

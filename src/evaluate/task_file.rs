@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::c::{BufferEntry, CKeys, CTask, Sizes, refuse_cuda};
+use super::c::{BufferEntry, CKeys, CTask, Extent, Sizes, refuse_cuda};
 use super::command::CommandTask;
 use super::task::{Task, TaskKind, is_python, parse_name};
 use super::tolerance::StatedTolerance;
@@ -23,6 +23,7 @@ struct TaskFile {
     #[serde(default)]
     sizes: Sizes,
     cases: Option<Vec<Sizes>>,
+    flops: Option<Extent>,
     #[serde(default)]
     flags: Vec<String>,
     #[serde(default)]
@@ -56,6 +57,7 @@ impl TaskFile {
             ("cases", self.cases.is_some()),
             ("inputs", !self.inputs.is_empty()),
             ("outputs", !self.outputs.is_empty()),
+            ("flops", self.flops.is_some()),
             ("flags", !self.flags.is_empty()),
         ];
         keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
@@ -88,6 +90,7 @@ impl TaskFile {
                     cases: self.cases.as_deref(),
                     inputs: &self.inputs,
                     outputs: &self.outputs,
+                    flops: self.flops.as_ref(),
                     flags: &self.flags,
                     tolerance: self.tolerance,
                     starter: self.starter.as_deref(),

@@ -15,6 +15,7 @@ mod code_changes;
 mod common;
 mod completions;
 mod definitions;
+mod diagnosis;
 mod docs;
 mod doctor;
 mod durability;

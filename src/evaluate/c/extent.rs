@@ -1,4 +1,4 @@
-//! One dimension of a buffer's shape: a number, or an expression of the task's sizes.
+//! One dimension of a buffer's shape, or a count of operations: a number, or an expression of the task's sizes.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -23,22 +23,24 @@ pub fn definitions(sizes: &Sizes) -> impl Iterator<Item = String> {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "a shape holds whole numbers, and expressions of `sizes` in quotes")]
+#[serde(
+    untagged,
+    expecting = "a shape or `flops` holds whole numbers, and expressions of `sizes` in quotes"
+)]
 pub enum Extent {
     Fixed(u64),
     Expression(String),
 }
 
 impl Extent {
-    /// Its value for these sizes. `buffer` names its owner in an error.
-    pub fn resolve(&self, sizes: &Sizes, buffer: &str) -> Result<usize, String> {
-        let fault =
-            |part: &str, what: &str| format!("`{part}`, in the shape of `{buffer}`, {what}");
+    /// Its value for these sizes. `place` says in an error where it stands.
+    pub fn resolve(&self, sizes: &Sizes, place: &str) -> Result<usize, String> {
+        let fault = |part: &str, what: &str| format!("`{part}`, in {place}, {what}");
         let value = match self {
             Self::Fixed(size) => i128::from(*size),
             Self::Expression(text) if text.len() > LONGEST_EXPRESSION => {
                 return Err(format!(
-                    "an expression in the shape of `{buffer}` is longer than {LONGEST_EXPRESSION} characters"
+                    "an expression in {place} is longer than {LONGEST_EXPRESSION} characters"
                 ));
             }
             Self::Expression(text) => {
@@ -102,7 +104,7 @@ mod tests {
     fn resolve(text: &str) -> Result<usize, String> {
         let sizes = [("N", 1003), ("E", 5), ("INF", 7), ("ZERO", 0)]
             .map(|(name, size)| (name.to_owned(), size));
-        Extent::Expression(text.to_owned()).resolve(&sizes.into(), "x")
+        Extent::Expression(text.to_owned()).resolve(&sizes.into(), "the shape of `x`")
     }
 
     #[test]

@@ -13,14 +13,17 @@ pub mod judge;
 mod language;
 mod messages;
 mod patterns;
+mod peaks;
 mod plain_build;
 mod proof;
 mod reference;
+mod report;
 pub mod runner;
 mod side;
 mod spec;
 mod standalone;
 mod steps;
+mod survey;
 mod tolerance;
 mod trial;
 
@@ -28,23 +31,26 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 
 use self::compiler::{Compilation, LARGEST_FILE, headers_in};
-pub use self::extent::Sizes;
+pub use self::extent::{Extent, Sizes};
 use self::flags::{Flags, is_for_linker};
 pub(super) use self::language::Language;
 pub use self::language::refuse_cuda;
 use self::messages::{Build, Finding, Learned, Question, Request, Submission};
+use self::report::Reporter;
 pub use self::spec::{BufferEntry, CKeys, CTask};
 pub(super) use self::standalone::standalone;
 use super::confinement::blame_sandbox;
+use super::cutoff::Cutoff;
 use super::devices::{CPU, Devices, Pool};
 use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::plan::Plan;
 use super::verdict::Failure;
-use super::{Measured, Measurement, Profile, Rejection, RejectionKind};
+use super::{Measured, Measurement, Profile, Rejection, RejectionKind, Survey};
 use crate::os::files::{read_source, shown};
 use crate::os::process::limits::Limits;
 use crate::os::process::{self, keeper};
@@ -53,6 +59,10 @@ use crate::os::{machine, system};
 use crate::policy::timing::Effort;
 use crate::support::cancel::INTERRUPTED;
 use crate::support::error::problem;
+
+/// A source that builds under any warnings, and has a loop to report on.
+const TINY: &str =
+    "void duse_(int *duse_x);\nvoid duse_(int *duse_x) { while (*duse_x) *duse_x++ += 1; }\n";
 
 pub struct CEvaluator {
     task: CTask,
@@ -63,6 +73,8 @@ pub struct CEvaluator {
     devices: Devices,
     /// The turns at compiling.
     compilers: Pool<()>,
+    /// How the compiler of C and that of C++ report on a build, once that has been tried.
+    reporters: [OnceLock<Option<Reporter>>; 2],
     resources: Resources,
 }
 
@@ -86,23 +98,33 @@ impl CEvaluator {
             learned: Vec::new(),
             devices: Devices::new(&[CPU.to_owned()], &resources)?,
             compilers: Pool::new(vec![(); most_compilers()]),
+            reporters: Default::default(),
             resources,
         };
         evaluator.learned = evaluator.prove(proof != Proof::Needed)?;
         Ok(evaluator)
     }
 
-    fn prove(&mut self, allow_trivial: bool) -> Result<Vec<Learned>> {
-        let scratch = self.reference.path().to_owned();
-        let job = Job {
-            candidate: scratch
-                .join("reference")
-                .with_extension(self.task.reference_language().extension()),
-            scratch,
+    /// Writes a source that duse trusts as it does the reference.
+    fn own_job(&self, scratch: &Path, name: &str, language: Language, code: &str) -> Result<Job> {
+        let candidate = scratch.join(name).with_extension(language.extension());
+        std::fs::write(&candidate, code)?;
+        Ok(Job {
+            scratch: scratch.to_owned(),
+            candidate,
             limits: self.resources.limits,
             measurement: Measurement { is_reference: true, ..Measurement::new(Effort::Quick) },
-        };
-        std::fs::write(&job.candidate, read_source(&self.task.reference)?)?;
+            cutoff: Cutoff::default(),
+        })
+    }
+
+    fn reference_job(&self, scratch: &Path) -> Result<Job> {
+        let code = read_source(&self.task.reference)?;
+        self.own_job(scratch, "reference", self.task.reference_language(), &code)
+    }
+
+    fn prove(&mut self, allow_trivial: bool) -> Result<Vec<Learned>> {
+        let job = self.reference_job(self.reference.path())?;
         let reason = match self.examine(&job, allow_trivial) {
             Ok(learned) => return Ok(learned),
             Err(_) if self.resources.cancel.is_cancelled() => return Err(anyhow!(INTERRUPTED)),
@@ -150,7 +172,8 @@ impl CEvaluator {
             .clean_environment(command.arg("judge").current_dir(&job.scratch));
         let limits = Limits { time: job.limits.time.saturating_mul(count as u32), ..job.limits };
         let _turn = self.devices.acquire()?;
-        let mut finished = process::run(command, limits, &self.resources.cancel)?;
+        let run = |limits| process::run(command, limits, &self.resources.cancel);
+        let mut finished = job.cutoff.limit(limits, run)?;
         let answer = std::mem::take(&mut finished.stdout);
         match serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()) {
             Some(Finding::Rejected(rejection)) => {
@@ -222,33 +245,57 @@ impl CEvaluator {
         compilation.run(&Vec::from_iter(words.chain(["-c"]).map(OsString::from)))
     }
 
-    /// Builds the libraries of some cases, several at once, and stops at the first that fails.
-    fn compile(&self, job: &Job, build: Build, cases: Range<usize>) -> Result<(), Failure> {
+    /// Builds the libraries of some cases, several at once, and stops at the first that fails. Gives
+    /// the compiler's report on each, which is empty unless the job diagnoses.
+    fn compile(
+        &self,
+        job: &Job,
+        build: Build,
+        cases: Range<usize>,
+    ) -> Result<Vec<Vec<String>>, Failure> {
         let readable = match job.measurement.is_reference {
             true => vec![self.folder.clone()],
             false => headers_in(&self.folder),
         };
         let compilation = self.compilation(job, readable);
-        let compile_case = &|number: usize| {
+        let reporter =
+            job.measurement.diagnoses.then(|| self.reporter(compilation.language)).flatten();
+        let compile_case = &|number: usize| -> Result<_, Failure> {
             let _turn = self.compilers.borrow();
-            compilation.run(&self.arguments(job, compilation.language, build, number)).map_err(
-                |failure| match failure {
-                    Failure::Rejected(Rejection { kind, message }) => {
-                        Rejection::new(kind, self.task.cases[number].locate(&message)).into()
-                    }
-                    error => error,
-                },
-            )
+            let mut arguments = self.arguments(job, compilation.language, build, number);
+            arguments.extend(reporter.iter().flat_map(|own| own.flags(number)).map(OsString::from));
+            let place = self.task.cases[number].locate("");
+            compilation.run(&arguments).map_err(|failure| failure.after(&place))?;
+            Ok(reporter.and_then(|own| own.read(&job.candidate, number)).unwrap_or_default())
         };
-        Vec::from_iter(cases).chunks(most_compilers()).try_for_each(|numbers| {
-            std::thread::scope(|scope| {
+        let mut reports = Vec::new();
+        for numbers in Vec::from_iter(cases).chunks(most_compilers()) {
+            let built = std::thread::scope(|scope| {
                 let start = |&number| scope.spawn(move || compile_case(number));
                 let threads = Vec::from_iter(numbers.iter().map(start));
-                threads
-                    .into_iter()
-                    .try_for_each(|thread| thread.join().expect("no compilation panics"))
-            })
-        })
+                let built =
+                    threads.into_iter().map(|own| own.join().expect("no compilation panics"));
+                built.collect::<Result<Vec<_>, _>>()
+            });
+            reports.extend(built?);
+        }
+        Ok(reports)
+    }
+
+    /// How a language's compiler reports, if at all. The flags are tried once on a tiny source, so
+    /// that they never fail a candidate.
+    fn reporter(&self, language: Language) -> Option<Reporter> {
+        let works = |reporter: &Reporter| -> Option<_> {
+            let (folder, _turn) = (self.resources.scratch.folder().ok()?, self.compilers.borrow());
+            let job = self.own_job(folder.path(), "tiny", language, TINY).ok()?;
+            let mut arguments = self.arguments(&job, language, Build::Usual, 0);
+            arguments.extend(reporter.flags(0).into_iter().map(OsString::from));
+            let compilation = self.compilation(&job, vec![self.folder.clone()]);
+            Compilation { language, ..compilation }.run(&arguments).ok()?;
+            reporter.read(&job.candidate, 0)
+        };
+        let find = || Reporter::ALL.into_iter().find(|reporter| works(reporter).is_some());
+        *self.reporters[language as usize].get_or_init(find)
     }
 
     /// What the compiler is given for the case with this number, beside the source.
@@ -277,8 +324,9 @@ impl Evaluator for CEvaluator {
         if job.measurement.is_export && !job.measurement.is_serial {
             self.compile_alone(job)?;
         }
-        let submit = |cases: Range<usize>| {
-            self.compile(job, Build::Usual, cases.clone())?;
+        let mut reports = Vec::new();
+        let mut submit = |cases: Range<usize>| {
+            reports.extend(self.compile(job, Build::Usual, cases.clone())?);
             let submission = Submission {
                 folder: job.scratch.clone(),
                 learned: self.learned.clone(),
@@ -293,12 +341,25 @@ impl Evaluator for CEvaluator {
             finding => finding,
         };
         match finding {
-            Finding::Timed(measured) => Ok(*measured),
+            Finding::Timed(mut measured) => {
+                let timed = measured.cases.iter().zip(reports);
+                let slowest =
+                    timed.max_by(|(one, _), (other, _)| one.gen_time.total_cmp(&other.gen_time));
+                measured.diagnosis.compiler = slowest.map(|(_, report)| report).unwrap_or_default();
+                Ok(*measured)
+            }
             other => Err(anyhow!("the task is at fault: {}", other.into_reason()).into()),
         }
     }
 
     fn profile(&self) -> Result<Profile> {
         Ok(self.resources.profile(facts::of(&self.task)?, machine::cpu_name()))
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        let survey =
+            Survey { reference: self.diagnose_reference()?, rooflines: self.measure_rooflines()? };
+        self.resources.cancel.check()?;
+        Ok(survey)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -58,12 +59,7 @@ impl<'a> Side<'a> {
         );
         command.arg(library).args(places.iter().map(|place| place.start.to_string()));
         command.arg("--outputs").arg(outputs_start.to_string());
-        let needed = |name: &str| NEEDED_VARIABLES.iter().any(|start| name.starts_with(start));
-        // Unbound, OpenMP's threads often wake on one core, and wait for each other there.
-        command
-            .env_clear()
-            .env("OMP_PROC_BIND", "true")
-            .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
+        set_environment(&mut command);
         let mut worker = Worker::spawn(command, end)?;
         worker.limit_wait(longest);
         let began = Instant::now();
@@ -143,6 +139,16 @@ impl<'a> Side<'a> {
         }
         Ok(())
     }
+}
+
+/// Gives a command the variables that a kernel runs with, and no others.
+pub fn set_environment(command: &mut Command) {
+    let needed = |name: &str| NEEDED_VARIABLES.iter().any(|start| name.starts_with(start));
+    // Unbound, OpenMP's threads often wake on one core, and wait for each other there.
+    command
+        .env_clear()
+        .env("OMP_PROC_BIND", "true")
+        .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
 }
 
 /// The rejection for a runner that gave no reply. `kind` applies unless it reached its time limit.

@@ -34,6 +34,8 @@ pub struct Case {
     pub sizes: Sizes,
     /// The inputs, then the outputs.
     pub buffers: Vec<Buffer>,
+    /// The floating-point operations that a call needs, if the task states them.
+    pub flops: Option<usize>,
 }
 
 /// The keys of a `task.toml` that describe a C task.
@@ -42,6 +44,7 @@ pub struct CKeys<'a> {
     pub cases: Option<&'a [Sizes]>,
     pub inputs: &'a [BufferEntry],
     pub outputs: &'a [BufferEntry],
+    pub flops: Option<&'a Extent>,
     pub flags: &'a [String],
     pub tolerance: Option<StatedTolerance>,
     pub starter: Option<&'a Path>,
@@ -68,6 +71,11 @@ impl CTask {
         if let Some((name, _)) = flags.macros().find(|(name, _)| all_sizes[0].contains_key(*name)) {
             return Err(format!("`flags` defines `{name}`, which is a size"));
         }
+        if keys.flops.is_some() && !entries.iter().any(|(entry, _)| entry.element.is_float()) {
+            return Err(
+                "`flops` counts floating-point operations, and no buffer holds floats".to_owned()
+            );
+        }
         let case = |sizes: &Sizes| {
             let differing = sizes
                 .iter()
@@ -75,8 +83,10 @@ impl CTask {
             let name =
                 Vec::from_iter(differing.map(|(name, size)| format!("{name}={size}"))).join(", ");
             let name = Some(name).filter(|name| !name.is_empty());
-            let mut case = Case { name, sizes: sizes.clone(), buffers: Vec::new() };
+            let mut case = Case { name, sizes: sizes.clone(), buffers: Vec::new(), flops: None };
             case.buffers = buffers_of(&entries, sizes).map_err(|fault| case.locate(&fault))?;
+            let flops = keys.flops.map(|own| own.resolve(sizes, "`flops`")).transpose();
+            case.flops = flops.map_err(|fault| case.locate(&fault))?;
             Ok(case)
         };
         let of_starter = keys.starter.and_then(Language::of);
@@ -202,8 +212,9 @@ impl BufferEntry {
 fn buffers_of(entries: &[(&BufferEntry, Role)], sizes: &Sizes) -> Result<Vec<Buffer>, String> {
     let resolve = |&(entry, role): &(&BufferEntry, Role)| {
         let BufferEntry { name, element, shape, range, .. } = entry;
+        let place = format!("the shape of `{name}`");
         let shape =
-            shape.iter().map(|extent| extent.resolve(sizes, name)).collect::<Result<_, _>>()?;
+            shape.iter().map(|extent| extent.resolve(sizes, &place)).collect::<Result<_, _>>()?;
         Ok(Buffer { name: name.clone(), element: *element, shape, range: *range, role })
     };
     let buffers = entries.iter().map(resolve).collect::<Result<Vec<_>, String>>()?;

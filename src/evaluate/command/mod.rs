@@ -7,8 +7,10 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::Value;
 
 use self::copy::Copier;
+use super::cutoff::Cutoff;
 use super::devices::{Device, Devices, gpu_variable, visible_in};
 use super::evaluator::{Evaluator, Job, Resources};
 use super::verdict::Failure;
@@ -19,14 +21,17 @@ use crate::os::process::{self, Finished};
 use crate::os::sandbox::Policy;
 use crate::os::{device, machine};
 use crate::policy::timing::Timing;
+use crate::record::Diagnosis;
 use crate::support::error::problem;
 use crate::support::sync::lock;
-use crate::support::text::excerpt;
+use crate::support::text::{excerpt, printable};
 
 const NO_TIME: &str =
     "the evaluator's last line is not {\"gen_time\": MICROSECONDS} with times above 0. It";
 /// A text that is no program in any language.
 const NONSENSE: &str = ") this is no kernel (\n";
+/// The most bytes that are kept of an evaluator's own diagnosis.
+const LONGEST_DIAGNOSIS: usize = 2000;
 
 #[derive(Clone, Debug)]
 pub struct CommandTask {
@@ -87,7 +92,14 @@ impl CommandEvaluator {
         })
     }
 
-    fn run(&self, script: &str, job: &Job, copy: &Path, device: &str) -> Result<Finished> {
+    fn run(
+        &self,
+        script: &str,
+        job: &Job,
+        copy: &Path,
+        device: &str,
+        limits: Limits,
+    ) -> Result<Finished> {
         let policy = Policy {
             readable: vec![self.folder.clone()],
             writable: self.copier.shared_paths().chain([copy.to_owned()]).collect(),
@@ -106,14 +118,14 @@ impl CommandEvaluator {
             command.env("CUDA_VISIBLE_DEVICES", device).env(gpu_variable(), device);
         }
         // The user's own code may take all the memory that it did without duse.
-        let memory = job.limits.memory.filter(|_| confinement.is_on);
-        process::run(command, Limits { memory, ..job.limits }, &self.resources.cancel)
+        let memory = limits.memory.filter(|_| confinement.is_on);
+        process::run(command, Limits { memory, ..limits }, &self.resources.cancel)
     }
 
     /// Runs the build, if there is one.
     fn build(&self, job: &Job, copy: &Path) -> Result<(), Failure> {
         let Some(script) = &self.task.build else { return Ok(()) };
-        let finished = self.run(script, job, copy, &self.names[0])?;
+        let finished = self.run(script, job, copy, &self.names[0], job.limits)?;
         if finished.succeeded() {
             Ok(())
         } else {
@@ -123,13 +135,15 @@ impl CommandEvaluator {
 
     fn evaluate(&self, job: &Job, copy: &Path, device: &Device<'_>) -> Result<Measured, Failure> {
         job.measurement.until_steady(|| {
-            let finished = self.run(&self.task.evaluator, job, copy, device.name())?;
+            let run = |limits| self.run(&self.task.evaluator, job, copy, device.name(), limits);
+            let finished = job.cutoff.limit(job.limits, run)?;
             let (timing, what) = match finished.succeeded() {
                 true => (read_times(finished.last_line()), NO_TIME),
                 false => (None, "the evaluator"),
             };
+            let diagnosis = Box::new(read_diagnosis(finished.last_line()));
             timing
-                .map(Measured::from)
+                .map(|timing| Measured { diagnosis, ..timing.into() })
                 .ok_or_else(|| reject(&finished, RejectionKind::Evaluator, what, copy))
         })
     }
@@ -166,7 +180,8 @@ impl CommandEvaluator {
             let (scratch, copy) = (self.resources.scratch.folder()?, self.copier.copy()?);
             let candidate = scratch.path().join(job.candidate.file_name().unwrap_or_default());
             std::fs::write(&candidate, NONSENSE)?;
-            let job = Job { scratch: scratch.path().to_owned(), candidate, ..*job };
+            let cutoff = Cutoff::default();
+            let job = Job { scratch: scratch.path().to_owned(), candidate, cutoff, ..*job };
             if self.build(&job, copy.path()).is_ok()
                 && self.evaluate(&job, copy.path(), &self.devices.acquire()?).is_ok()
             {
@@ -198,8 +213,11 @@ impl Evaluator for CommandEvaluator {
         drop(device);
         match &outcome {
             Ok(_) => self.ensure_copy_is_judged(job, copy.path())?,
-            Err(Failure::Rejected(_)) => self.ensure_device_works(job, copy.path(), &name)?,
-            Err(Failure::Error(_)) => {}
+            // A trial that was cut short would only hold a second device as long.
+            Err(Failure::Rejected(rejection)) if job.cutoff.explain(rejection).is_none() => {
+                self.ensure_device_works(job, copy.path(), &name)?
+            }
+            Err(_) => {}
         }
         outcome
     }
@@ -232,6 +250,25 @@ impl Evaluator for CommandEvaluator {
 fn read_times(line: &str) -> Option<Timing> {
     let Times { gen_time, base_time } = serde_json::from_str(line).ok()?;
     let timing = Timing { gen_time, base_time, ..Timing::default() };
-    let is_time = |time: f64| time.is_normal() && time > 0.0;
     (is_time(gen_time) && timing.speedup().is_none_or(is_time)).then_some(timing)
+}
+
+fn is_time(time: f64) -> bool {
+    time.is_normal() && time > 0.0
+}
+
+/// The optional keys of the last line. One of another type is left out, since an evaluator may have
+/// its own use for the name.
+fn read_diagnosis(line: &str) -> Diagnosis {
+    let keys: Value = serde_json::from_str(line).unwrap_or_default();
+    let text = keys["diagnosis"].as_str().map(|text| printable(text).trim().to_owned());
+    let bounded = |text: String| {
+        let end = (0..=LONGEST_DIAGNOSIS).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
+        if end < text.len() { format!("{}…", &text[..end]) } else { text }
+    };
+    Diagnosis {
+        evaluator: text.filter(|text| !text.is_empty()).map(bounded),
+        least_time: keys["least_time"].as_f64().filter(|time| is_time(*time)),
+        ..Diagnosis::default()
+    }
 }

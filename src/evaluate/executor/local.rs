@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crate::evaluate::c::CEvaluator;
 use crate::evaluate::command::CommandEvaluator;
 use crate::evaluate::confinement::Confinement;
+use crate::evaluate::cutoff::{Costs, Cutoff};
 use crate::evaluate::evaluator::{Evaluator, Job, Proof, Resources};
 use crate::evaluate::torch::TorchEvaluator;
 use crate::evaluate::verdict::Failure;
@@ -88,12 +89,17 @@ impl LocalExecutor {
         self.evaluator.survey()
     }
 
-    pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
+    pub fn measure(
+        &self,
+        candidate: &Candidate,
+        measurement: Measurement,
+        costs: &Costs,
+    ) -> Result<Verdict> {
         let folder = self.scratch.folder()?;
         let scratch = folder.path().to_owned();
         let limits = Limits { time: self.limits.time * measurement.effort.factor(), ..self.limits };
-        let job =
-            Job { candidate: scratch.join(&candidate.file_name), scratch, limits, measurement };
+        let (file, cutoff) = (scratch.join(&candidate.file_name), Cutoff::new(costs, &measurement));
+        let job = Job { candidate: file, scratch, limits, measurement, cutoff };
         let outcome = std::fs::write(&job.candidate, &candidate.code)
             .with_context(|| format!("cannot write {}", job.candidate.display()))
             .map_err(Failure::Error)
@@ -101,11 +107,16 @@ impl LocalExecutor {
         // A disk that only the candidate filled is its own fault.
         drop(folder);
         match outcome {
-            Ok(measured) => Ok(Verdict::Correct(measured)),
+            Ok(measured) => {
+                job.cutoff.finish(measured.timing.gen_time);
+                Ok(Verdict::Correct(measured))
+            }
             Err(_) if self.cancel.is_cancelled() => Ok(Verdict::Rejected(Rejection::interrupted())),
             Err(Failure::Error(error)) => self.scratch.ensure_room().and(Err(error)),
-            Err(Failure::Rejected(Rejection { kind, message })) => {
+            Err(Failure::Rejected(rejection)) => {
                 self.scratch.ensure_room()?;
+                let Rejection { kind, message } =
+                    job.cutoff.explain(&rejection).unwrap_or(rejection);
                 // The scratch folder's name means nothing to a reader, and makes equal failures differ.
                 let message = message.replace(&format!("{}/", job.scratch.display()), "");
                 Ok(Verdict::Rejected(Rejection { kind, message }))

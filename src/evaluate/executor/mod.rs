@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use self::local::LocalExecutor;
 use self::slurm::SlurmExecutor;
+use super::cutoff::Costs;
 use super::{Candidate, EvalContext, ExecutorChoice, Measurement, Profile, Survey, Task, Verdict};
 
 pub(super) enum Executor {
@@ -29,14 +30,19 @@ impl Executor {
     pub fn survey(&self) -> Result<Survey> {
         match self {
             Self::Local(local) => local.survey(),
-            Self::Slurm(_) => Ok(Survey::default()),
+            Self::Slurm(slurm) => slurm.survey(),
         }
     }
 
-    pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
+    pub fn measure(
+        &self,
+        candidate: &Candidate,
+        measurement: Measurement,
+        costs: &Costs,
+    ) -> Result<Verdict> {
         match self {
-            Self::Local(local) => local.measure(candidate, measurement),
-            Self::Slurm(slurm) => slurm.measure(candidate, measurement),
+            Self::Local(local) => local.measure(candidate, measurement, costs),
+            Self::Slurm(slurm) => slurm.measure(candidate, measurement, costs),
         }
     }
 }

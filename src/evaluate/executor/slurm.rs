@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::local::LocalExecutor;
 use crate::evaluate::confinement::remove_keys;
+use crate::evaluate::cutoff::Costs;
 use crate::evaluate::{
     Candidate, EvalContext, EvalOptions, Measurement, Origin, Profile, Rejection, RejectionKind,
-    Task, Verdict,
+    Survey, Task, TaskKind, Verdict,
 };
 use crate::os::files::shown;
 use crate::os::process::{self, Ending, Finished};
@@ -20,9 +21,11 @@ use crate::os::scratch::Scratch;
 use crate::os::slurm::{self, Retries, SlurmFailure};
 use crate::os::toolchain::find_program;
 use crate::os::{machine, signals};
+use crate::policy::timing::Cost;
 use crate::record::event::{Event, Events};
 use crate::support::cancel::Cancel;
 use crate::support::error::{SerializedError, problem};
+use crate::support::sync::lock;
 use crate::support::text::excerpt;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -38,14 +41,41 @@ struct JobRequest {
     task: PathBuf,
     options: EvalOptions,
     origin: Origin,
-    /// The candidate to judge. Without one, the task is to prove itself.
-    candidate: Option<(Candidate, Measurement)>,
+    work: Work,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Work {
+    /// The task is to prove itself.
+    Prove,
+    /// A candidate is to be judged, after others that had these costs.
+    Measure(Candidate, Measurement, Vec<Cost>),
+    Survey,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Finding {
+    Proved,
+    /// The verdict, and the candidate's own cost if that counts.
+    Judged(Verdict, Option<Cost>),
+    /// A survey that fails by itself is not worth another job.
+    Surveyed(Result<Survey, SerializedError>),
+}
+
+impl Finding {
+    fn rejected(rejection: Rejection) -> Self {
+        Self::Judged(Verdict::Rejected(rejection), None)
+    }
+
+    fn is_success(&self) -> bool {
+        !matches!(self, Self::Judged(Verdict::Rejected(_), _) | Self::Surveyed(Err(_)))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct JobResponse {
     node: String,
-    outcome: Result<(Profile, Option<Verdict>), SerializedError>,
+    outcome: Result<(Profile, Finding), SerializedError>,
 }
 
 pub struct SlurmExecutor {
@@ -55,6 +85,8 @@ pub struct SlurmExecutor {
     srun_options: Vec<String>,
     /// The hardware of the job in which the task proved itself.
     hardware: String,
+    /// The user's own evaluator has nothing to survey, so no job is spent on that.
+    has_survey: bool,
     scratch: Arc<Scratch>,
     events: Events,
     cancel: Cancel,
@@ -78,7 +110,7 @@ impl SlurmExecutor {
             task: task.path.clone(),
             options: context.options.clone(),
             origin: context.origin.clone(),
-            candidate: None,
+            work: Work::Prove,
         };
         let program = std::env::current_exe().context("cannot find duse's own program")?;
         let job_name = format!("duse-{}", task.name);
@@ -89,6 +121,7 @@ impl SlurmExecutor {
             job_name,
             srun_options: srun_options.to_vec(),
             hardware: String::new(),
+            has_survey: !matches!(task.kind, TaskKind::Command(_)),
             scratch,
             events: context.events.clone(),
             cancel: context.cancel.clone(),
@@ -127,23 +160,49 @@ impl SlurmExecutor {
         }
     }
 
-    pub fn measure(&self, candidate: &Candidate, measurement: Measurement) -> Result<Verdict> {
-        let candidate = Some((candidate.clone(), measurement));
+    pub fn measure(
+        &self,
+        candidate: &Candidate,
+        measurement: Measurement,
+        costs: &Costs,
+    ) -> Result<Verdict> {
+        let work = Work::Measure(candidate.clone(), measurement, lock(costs).clone());
+        let Finding::Judged(verdict, cost) = self.complete(work)? else {
+            bail!("a job gave no verdict")
+        };
+        lock(costs).extend(cost);
+        Ok(verdict)
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        if !self.has_survey {
+            return Ok(Survey::default());
+        }
+        match self.complete(Work::Survey)? {
+            Finding::Surveyed(survey) => survey.map_err(SerializedError::into_error),
+            Finding::Judged(Verdict::Rejected(rejection), _) => bail!(rejection.message),
+            _ => bail!("a job gave no survey"),
+        }
+    }
+
+    /// Submits a job until one comes to an end. One that is ended by its own fault, or by an
+    /// interrupt, gives a rejection.
+    fn complete(&self, work: Work) -> Result<Finding> {
         let (request, mut retries) =
-            (JobRequest { candidate, ..self.request.clone() }, Retries::among_other_jobs());
+            (JobRequest { work, ..self.request.clone() }, Retries::among_other_jobs());
         while !self.cancel.is_cancelled() {
             let (reply, finished) = self.submit(&request)?;
             let failure = SlurmFailure::in_output(&finished.stderr);
             let cause = match (reply, failure) {
-                (Some(JobResponse { node, outcome: Ok((profile, Some(verdict))) }), _)
-                    if matches!(verdict, Verdict::Correct(_))
+                (Some(JobResponse { node, outcome: Ok((profile, finding)) }), _)
+                    if finding.is_success()
                         || failure.is_none_or(SlurmFailure::may_be_jobs_fault) =>
                 {
-                    return self.ensure_same_hardware(&node, &profile).map(|()| verdict);
+                    return self.ensure_same_hardware(&node, &profile).map(|()| finding);
                 }
                 _ if finished.ending == Ending::Interrupted => break,
                 (_, Some(failure)) if failure.may_be_jobs_fault() => {
-                    return Ok(Verdict::Rejected(Rejection::new(
+                    return Ok(Finding::rejected(Rejection::new(
                         RejectionKind::Limit,
                         failure.describe(),
                     )));
@@ -158,7 +217,7 @@ impl SlurmExecutor {
             };
             self.pause(&mut retries, failure, &cause)?;
         }
-        Ok(Verdict::Rejected(Rejection::interrupted()))
+        Ok(Finding::rejected(Rejection::interrupted()))
     }
 
     /// Waits until a lost job may be submitted again, or fails if it has had all its tries.
@@ -213,7 +272,7 @@ pub fn serve(events: &Events) -> Result<String> {
     let cancel = &signals::cancel_on_signal()?;
     let request: JobRequest = serde_json::from_reader(std::io::stdin().lock())?;
     let outcome = evaluate(&request, events, cancel);
-    if !matches!(outcome, Ok((_, None | Some(Verdict::Correct(_))))) {
+    if !outcome.as_ref().is_ok_and(|(_, finding)| finding.is_success()) {
         std::thread::sleep(SIGNAL_DELAY);
         cancel.check()?;
     }
@@ -222,22 +281,27 @@ pub fn serve(events: &Events) -> Result<String> {
     Ok(format!("\n{MARK}{}\n", serde_json::to_string(&reply)?))
 }
 
-fn evaluate(
-    request: &JobRequest,
-    events: &Events,
-    cancel: &Cancel,
-) -> Result<(Profile, Option<Verdict>)> {
-    let JobRequest { version, task, options, origin, candidate } = request;
+fn evaluate(request: &JobRequest, events: &Events, cancel: &Cancel) -> Result<(Profile, Finding)> {
+    let JobRequest { version, task, options, origin, work } = request;
     if version != VERSION {
         return Err(anyhow!("duse {version} started the run, and this is duse {VERSION}"));
     }
     let (task, context) =
         (Task::load(task)?, EvalContext::new(options, origin.clone(), events, cancel)?);
-    let (local, mut profile) = LocalExecutor::prepare(&task, &context, candidate.is_some())?;
+    let is_proved = !matches!(work, Work::Prove);
+    let (local, mut profile) = LocalExecutor::prepare(&task, &context, is_proved)?;
     if profile.facts.language == "cpp" && options.dsl.is_none() {
         let warning = "torch finds no GPU in the job; check --gres and --python, or give --dsl cpp";
         profile.warnings.push(warning.to_owned());
     }
-    let measure = |(candidate, measurement): &(_, _)| local.measure(candidate, *measurement);
-    Ok((profile, candidate.as_ref().map(measure).transpose()?))
+    let finding = match work {
+        Work::Prove => Finding::Proved,
+        Work::Measure(candidate, measurement, earlier) => {
+            let costs = Costs::new(earlier.clone().into());
+            let verdict = local.measure(candidate, *measurement, &costs)?;
+            Finding::Judged(verdict, lock(&costs).get(earlier.len()).copied())
+        }
+        Work::Survey => Finding::Surveyed(local.survey().map_err(SerializedError::of)),
+    };
+    Ok((profile, finding))
 }

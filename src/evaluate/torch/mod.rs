@@ -202,9 +202,9 @@ impl TorchEvaluator {
             Err(failure) => return Ok(Attempt::NoDevice(failure.describe())),
         };
         let mut trial = Trial::new(&judge, &runner, job.limits);
-        let outcome = trial
-            .attach()
-            .and_then(|()| trial.measure(&job.measurement, workers.python.is_interpreted));
+        let outcome = trial.attach().and_then(|()| {
+            trial.measure(&job.measurement, &job.cutoff, workers.python.is_interpreted)
+        });
         let place = trial.place();
         let exit = runner.end();
         let verdict = match outcome {

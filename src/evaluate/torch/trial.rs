@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use super::attribution;
 use super::messages::{Checked, Request};
 use super::workers::{ResidentJudge, StepFailure};
+use crate::evaluate::cutoff::Cutoff;
 use crate::evaluate::{Measured, Measurement};
 use crate::os::process::fork_server::Fork;
 use crate::os::process::limits::{Limits, Watch};
@@ -58,6 +59,23 @@ impl<'a> Trial<'a> {
         wanted.time(&self.judge.facts.labels(), |case| self.ask(case, &Request::Time { case }))
     }
 
+    /// The same within limits that may be shorter than the usual ones, and then hold for all cases
+    /// together. The checks have made each first call, so nothing is compiled here.
+    fn time_within(
+        &mut self,
+        wanted: &Measurement,
+        limits: Limits,
+    ) -> Result<Measured, StepFailure> {
+        if limits.time == self.limits.time {
+            return self.time(wanted);
+        }
+        let mut watch = self.judge.watch(Some(self.runner), limits);
+        wanted.time(&self.judge.facts.labels(), |case| {
+            self.case = case;
+            self.judge.ask(&Request::Time { case }, &mut watch)
+        })
+    }
+
     /// Makes so many timed rounds of each case, where the times hardly matter.
     pub fn time_briefly(&mut self, rounds: usize) -> Result<Measured, StepFailure> {
         let cases = self.cases();
@@ -75,6 +93,7 @@ impl<'a> Trial<'a> {
     pub fn measure(
         &mut self,
         wanted: &Measurement,
+        cutoff: &Cutoff,
         is_interpreted: bool,
     ) -> Result<Measured, StepFailure> {
         let mut order = Vec::from_iter(self.cases());
@@ -85,7 +104,10 @@ impl<'a> Trial<'a> {
         let checks = order.into_iter().map(|case| self.ask(case, &Request::Check { case }));
         let checks: Vec<Checked> = checks.collect::<Result<_, _>>()?;
         // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
-        let mut measured = if is_interpreted { self.time_briefly(3) } else { self.time(wanted) }?;
+        let mut measured = match is_interpreted {
+            true => self.time_briefly(3),
+            false => cutoff.limit(self.limits, |limits| self.time_within(wanted, limits)),
+        }?;
         let clock: Option<f64> = self.ask(self.case, &Request::ClockRate)?;
         measured.sm_clock_mhz = clock.map(f64::round);
         if wanted.is_export {
