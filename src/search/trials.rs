@@ -28,9 +28,9 @@ pub struct Trials<'a> {
     framework_may_win: bool,
     /// Its own generator, so that the timing of trials has no effect on the model's tasks.
     rng: StdRng,
-    began: Instant,
-    /// When the model's last task had ended.
-    last_round_began: Option<Instant>,
+    began: Option<Instant>,
+    /// When the last round has used up its time, once it has begun.
+    last_round_ends: Option<Instant>,
     /// The trials that an earlier start of the search left without a verdict.
     unfinished: Vec<u64>,
     running: HashSet<u64>,
@@ -49,8 +49,8 @@ impl<'a> Trials<'a> {
             file_name,
             framework_may_win,
             rng,
-            began: Instant::now(),
-            last_round_began: None,
+            began: None,
+            last_round_ends: None,
             unfinished: Vec::new(),
             running: HashSet::new(),
         }
@@ -85,8 +85,10 @@ impl<'a> Trials<'a> {
         candidates: usize,
         is_last_round: bool,
     ) -> Result<Vec<(u64, Writer)>> {
+        let now = Instant::now();
+        let searched = now - *self.began.get_or_insert(now);
         if is_last_round {
-            self.last_round_began.get_or_insert_with(Instant::now);
+            self.last_round_ends.get_or_insert(now + searched.mul_f64(LAST_ROUND_SHARE));
         }
         let mut opened = Vec::new();
         while candidates + self.running.len() + opened.len() < self.devices {
@@ -126,7 +128,7 @@ impl<'a> Trials<'a> {
     }
 
     fn open_new(&mut self, memory: &mut Memory) -> Result<Option<(u64, String)>> {
-        let is_last_round = self.last_round_began.is_some();
+        let is_last_round = self.last_round_ends.is_some();
         let may_win = |record: &Record| record.may_win(self.framework_may_win);
         let trial = self.tuner.next_trial(memory, may_win, is_last_round, &mut self.rng);
         let Some(Trial { parent: Some(parent), delta, facts, code, .. }) = trial else {
@@ -143,12 +145,10 @@ impl<'a> Trials<'a> {
 
     /// The trials of the last round are counted in the memory, so that `--resume` does not repeat it.
     fn is_last_round_over(&self, memory: &Memory) -> bool {
-        self.last_round_began.is_some_and(|began| {
-            let latest = memory.records.iter().rev();
-            latest.take_while(|own| own.kernel.last_round == Some(true)).count()
-                >= LAST_ROUND_TRIALS
-                && began.elapsed() >= (began - self.began).mul_f64(LAST_ROUND_SHARE)
-        })
+        let trials =
+            memory.records.iter().rev().take_while(|own| own.kernel.last_round == Some(true));
+        self.last_round_ends.is_some_and(|end| Instant::now() >= end)
+            && trials.count() >= LAST_ROUND_TRIALS
     }
 
     fn writer(&self, memory: &Memory, id: u64, code: String) -> Result<Writer> {

@@ -165,6 +165,20 @@ fn the_commands_in_the_model_and_pytorch_guides_run() {
 }
 
 #[test]
+fn the_commands_in_the_tuning_guide_run() {
+    let folder = Folder::new();
+    // Fewer knobs keep the last round short.
+    let fewer = "sed '/PREFETCH\\|CHAINS\\|LANES/s|// tune:.*||' mine/starter.c";
+    let script = commands_in("docs/tuning.md").replace("cat mine/starter.c", fewer);
+    folder
+        .sh(&script)
+        .exits(0)
+        .says("3 trials by the tuner")
+        .says("POLYNOMIAL=1")
+        .says("of the limit");
+}
+
+#[test]
 #[ignore = "needs Triton"]
 fn the_commands_in_the_gpu_guide_run() {
     let folder = Folder::new();

@@ -108,7 +108,10 @@ fn a_new_structure_starts_from_its_parents_best_and_wins_in_the_last_round() {
     assert_eq!((&loser["status"], &first["delta"]), (&json!("discard"), &json!("A 9 → 3")));
     assert_eq!((&first["family"], &first["last_round"]), (&loser["id"], &json!(true)));
     let scores = folder.json("ucb --dir out");
-    assert_eq!(scores["dimensions"][0]["kept"], 1, "the dimension earns what the family came to");
+    assert_eq!(
+        scores["dimensions"][0]["mean_improvement"], 20.0,
+        "the dimension earns what the family came to"
+    );
     assert!(folder.read("out/logs/k_lineage_graph.md").contains("trials that never led a family"));
 }
 
@@ -201,7 +204,9 @@ fn a_plateau_asks_for_a_different_structure_or_ends_the_search() {
 #[test]
 fn a_search_may_end_at_the_limit() {
     let (folder, server) = (task(), Server::start(|number, _| kernel(145 - 20 * number, "A=3")));
-    folder.ok(&run(&server, &format!("{SERIAL} --stop-at either"))).says("within 10% of the limit");
+    folder
+        .ok(&run(&server, &format!("{SERIAL} --max-total-tasks 5 --stop-at either")))
+        .says("within 10% of the limit");
     assert_eq!(column(&folder.records_in("out"), "gen_time"), json!([145.0, 125.0, 105.0]));
 }
 
