@@ -20,6 +20,7 @@ from .messages import (
     Json,
     Launch,
     Rejected,
+    Roofline,
     Round,
     Shipping,
     Start,
@@ -125,6 +126,20 @@ class Judge:
         self._trial(case).load()
         launches: list[Launch] = self.candidate.ask("trace")
         return launches
+
+    def describe_kernels(self, case: int) -> list[str]:
+        self._trial(case).load()
+        sentences: list[str] = self.candidate.ask("describe_kernels")
+        return sentences
+
+    def roofline(self, case: int) -> Roofline | None:
+        """The attached runner must be a second reference."""
+        self._trial(case).load()
+        is_stated = self.inputs[case].case.tolerance is not None
+        roofline: Roofline | None = self.candidate.ask(
+            "roofline", cases=len(self.cases), allows_16_bits=is_stated
+        )
+        return roofline
 
     def check_export(self) -> bool:
         """Tries a winner's file on new weights, beside a second instance, and on the reference that

@@ -168,6 +168,16 @@ class Launch(TypedDict):
     is_own: bool
 
 
+class Demand(TypedDict):
+    amount: float
+    rate: float
+
+
+class Roofline(TypedDict):
+    memory: Demand
+    arithmetic: Demand | None
+
+
 class Fault(Exception):
     """Ends a request. Its reply says whose fault it is."""
 

@@ -13,20 +13,24 @@ import torch
 from torch.utils import _pytree as pytree
 
 from . import guards, models, precision, precompile, state, steps, trace
+from .cases import tensors_in
 from .channel import Channel
 from .devices import open_device
 from .guards import Guarded, HeldOutputs, Originals, without_modes
+from .kernel_resources import describe_kernels
 from .layout import Layout, Slot, contiguous_slot, size_of
 from .memory import SharedMemory
-from .messages import Build, Fault, Json, Launch, SharingFault
+from .messages import Build, Fault, Json, Launch, Roofline, SharingFault
 from .modes import KernelWatcher
 from .orders import Call, Reply, Signature
+from .peaks import Peaks
 from .probes import Probes
 from .process import confine, explain, fork, pin_threads
 from .shipped.attributes import GUARD
 from .state import State
-from .steps import plain_results, prepare_step
+from .steps import Step, plain_results, prepare_step
 from .survey import modules_in
+from .work import work_of
 
 
 class Runner:
@@ -56,6 +60,8 @@ class Runner:
         self.held, self.results = HeldOutputs(), list[torch.Tensor]()
         self.outputs: Layout | None = None
         self.state = State(self.model, [])
+        self.launches: list[Launch] = []
+        self.peaks: Peaks | None = None
         if compiler:
             os.waitpid(compiler, 0)
 
@@ -98,8 +104,27 @@ class Runner:
         self.device.timer.warm_up(lambda: self.state.set(step.values), step.run)
 
     def trace(self) -> list[Launch]:
-        step = prepare_step(self.model, self.state, self.signature, self.inputs.tensors())
-        return trace.trace(step.run, self.setting["kind"])
+        step = self._plain_step()
+
+        def prepare() -> None:
+            self.state.set(step.values)
+            self.device.timer.clear_cache()
+
+        self.launches = trace.trace(prepare, step.run, self.setting["kind"])
+        return self.launches
+
+    def describe_kernels(self) -> list[str]:
+        if self.setting["kind"] != "cuda":
+            return []
+        return describe_kernels(self._plain_step().run, self.launches, self.request["scratch"])
+
+    def roofline(self, cases: int, allows_16_bits: bool) -> Roofline | None:
+        """Counts the work of a call on the loaded inputs, and measures the device's rates."""
+        step = self._plain_step()
+        inputs = tensors_in([step.arguments, step.upstream, self.state.homes])
+        work = work_of(step, inputs, list(self.model.parameters()))
+        self.peaks = self.peaks or Peaks(self.device, cases)
+        return self.peaks.roofline(work, allows_16_bits)
 
     def survey(self, updates_inputs: bool) -> Json:
         """Gives what a winner's file needs of the reference, once every case has been learned."""
@@ -205,6 +230,9 @@ class Runner:
             self._capture([contiguous_slot(output) for output in self.results])
         self.results = []
         self.release_memory()
+
+    def _plain_step(self) -> Step:
+        return prepare_step(self.model, self.state, self.signature, self.inputs.tensors())
 
     def _capture(self, slots: list[Slot]) -> bool:
         memory = self.memories.get("outputs")

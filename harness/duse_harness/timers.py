@@ -32,6 +32,9 @@ class Timer(Protocol):
     ) -> Sample:
         """Times `call`, then runs `capture`. `inputs` are the bytes that the call reads."""
 
+    def clear_cache(self) -> None:
+        """Empties the cache that a timed call finds empty, if there is one."""
+
     def clock_rate(self) -> float | None:
         """Gives the rate of the device's cores in MHz, as it is now."""
 
@@ -69,6 +72,9 @@ class HostTimer:
             "lag": 0,
             "overhead": (began - clock()) / 1e3,
         }
+
+    def clear_cache(self) -> None:
+        pass
 
     def clock_rate(self) -> float | None:
         return None
@@ -133,6 +139,11 @@ class EventTimer:
             "lag": lag,
             "overhead": (began - self.clock()) / 1e3,
         }
+
+    def clear_cache(self) -> None:
+        if self.cache is not None:
+            self.cache.zero_()
+        self.synchronize()
 
     def clock_rate(self) -> float | None:
         if not self.spin:

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import torch
 
 MEGAHERTZ = 1500
+# What the driver says of each Triton kernel that it loads.
+REGISTERS, SPILLED_WORDS = 40, 3
 
 
 class Event:
@@ -43,8 +45,16 @@ def zeros(*shape, device=None, real=torch.zeros, **options):
     return real(*shape, device="cpu" if device == "cuda" else device, **options)
 
 
+class TritonLauncher:
+    def __init__(self, source, metadata):
+        pass
+
+    def __call__(self, *arguments):
+        pass
+
+
 class TritonDriver:
-    """Lets Triton compile for sm_90. It cannot load a kernel."""
+    """Lets Triton compile for sm_90, and load a kernel. A launch does nothing."""
 
     def get_current_device(self):
         return 0
@@ -57,7 +67,11 @@ class TritonDriver:
 
         return GPUTarget("cuda", 90, 32)
 
-    launcher_cls = None
+    launcher_cls = TritonLauncher
+    utils = SimpleNamespace(
+        get_device_properties=lambda device: {"max_shared_mem": 227 << 10},
+        load_binary=lambda *_: (None, 0, REGISTERS, SPILLED_WORDS, 1024),
+    )
 
 
 def install():

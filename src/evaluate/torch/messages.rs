@@ -132,6 +132,8 @@ pub enum Request<'a> {
     Time { case: usize },
     ClockRate,
     Trace { case: usize },
+    DescribeKernels { case: usize },
+    Roofline { case: usize },
     CheckExport,
     Detach,
 }

@@ -3,6 +3,7 @@
 
 mod attribution;
 pub mod definition;
+mod diagnosis;
 pub mod export;
 mod facts;
 mod language;
@@ -23,7 +24,7 @@ use anyhow::{Result, anyhow};
 use self::definition::Definition;
 use self::language::TRITON_CUDA;
 pub use self::messages::{DeviceKind, Machine, Sharing, Shipping};
-use self::messages::{Fault, Request, Setting, TaskFacts};
+use self::messages::{Fault, Setting, TaskFacts};
 pub use self::python::Pythons;
 use self::python::{Python, Wanted};
 use self::trial::Trial;
@@ -34,7 +35,9 @@ use super::evaluator::{Evaluator, Job, Proof, Resources};
 use super::plan::Plan;
 use super::tolerance::StatedTolerance;
 use super::verdict::Failure;
-use super::{Baseline, EvalContext, Measured, Precision, Profile, Rejection, RejectionKind};
+use super::{
+    Baseline, EvalContext, Measured, Precision, Profile, Rejection, RejectionKind, Survey,
+};
 use crate::os::files::read_source;
 use crate::os::machine;
 use crate::support::error::{misuse, problem};
@@ -195,8 +198,7 @@ impl TorchEvaluator {
         let runner = built;
         let mut resident = lock(&slot.judge);
         let baseline = job.measurement.baseline;
-        let kept = resident.take().filter(|judge| judge.baseline == baseline);
-        let judge = match kept.map_or_else(|| workers.start_judge(&slot.name, baseline), Ok) {
+        let judge = match workers.keep_or_start_judge(resident.take(), &slot.name, baseline) {
             Ok(judge) => judge,
             Err(failure) if baseline != Baseline::Plain => return Err(failure.into_failure()),
             Err(failure) => return Ok(Attempt::NoDevice(failure.describe())),
@@ -205,7 +207,7 @@ impl TorchEvaluator {
         let outcome = trial.attach().and_then(|()| {
             trial.measure(&job.measurement, &job.cutoff, workers.python.is_interpreted)
         });
-        let place = trial.place();
+        let (place, has_lost_judge) = (trial.place(), trial.has_lost_judge);
         let exit = runner.end();
         let verdict = match outcome {
             Ok(measured) => Ok(Attempt::Correct(measured)),
@@ -221,10 +223,32 @@ impl TorchEvaluator {
             }
             Err(failure) => return Ok(Attempt::JudgeLost(judge.explain(failure).describe())),
         };
-        if judge.ask::<()>(&Request::Detach, &mut judge.watch(None, job.limits)).is_ok() {
-            *resident = Some(judge);
+        if !has_lost_judge {
+            *resident = judge.detached(job.limits);
         }
         verdict
+    }
+
+    /// Surveys the task in a new runner of the reference. The resident one is never traced, since
+    /// the profiler would slow down its later calls, and so raise every speedup.
+    fn try_survey(&self, slot: &DeviceSlot) -> Result<Survey, StepFailure> {
+        let (workers, limits) = (&self.workers, self.workers.resources.limits);
+        let (scratch, builder) = (workers.resources.scratch.folder()?, self.builders.borrow());
+        let model = Model::Reference(Baseline::Plain);
+        let built = workers.start_runner(model, scratch.path(), &slot.name, limits)?;
+        let _turn = slot.turns.acquire()?;
+        drop(builder);
+        // The runner is ended within the turn.
+        let (runner, mut resident) = (built, lock(&slot.judge));
+        let judge = workers.keep_or_start_judge(resident.take(), &slot.name, Baseline::Plain)?;
+        let mut trial = Trial::new(&judge, &runner, limits);
+        let survey = trial.attach().and_then(|()| trial.survey(workers.python.is_interpreted))?;
+        let has_lost_judge = trial.has_lost_judge;
+        runner.end();
+        if !has_lost_judge {
+            *resident = judge.detached(limits);
+        }
+        Ok(survey)
     }
 }
 
@@ -280,6 +304,11 @@ impl Evaluator for TorchEvaluator {
                 "`duse doctor` tests the device; `duse run --resume` then goes on",
             ))),
         }
+    }
+
+    /// Whatever fails is absent from the survey.
+    fn survey(&self) -> Result<Survey> {
+        Ok(self.try_survey(&self.slots[0]).unwrap_or_default())
     }
 
     fn profile(&self) -> Result<Profile> {

@@ -2,15 +2,19 @@
 
 use serde::de::DeserializeOwned;
 
-use super::attribution;
-use super::messages::{Checked, Request};
+use super::messages::{Checked, Fault, Request};
 use super::workers::{ResidentJudge, StepFailure};
+use super::{attribution, diagnosis};
 use crate::evaluate::cutoff::Cutoff;
-use crate::evaluate::{Measured, Measurement};
+use crate::evaluate::{Measured, Measurement, RejectionKind, Survey};
 use crate::os::process::fork_server::Fork;
 use crate::os::process::limits::{Limits, Watch};
+use crate::policy::roofline::{Demand, Roofline};
 use crate::policy::timing;
 use crate::record::Launch;
+
+/// A reference that is so many times as fast as a limit shows that limit to be false.
+const BEYOND_LIMIT: f64 = 1.25;
 
 pub struct Trial<'a> {
     judge: &'a ResidentJudge,
@@ -19,11 +23,14 @@ pub struct Trial<'a> {
     watch: Watch,
     /// The case that the judge is at.
     case: usize,
+    /// Whether a diagnosis has left the judge in the middle of a request, or broken it.
+    pub has_lost_judge: bool,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(judge: &'a ResidentJudge, runner: &'a Fork, limits: Limits) -> Self {
-        Self { judge, runner, limits, watch: judge.watch(Some(runner), limits), case: 0 }
+        let watch = judge.watch(Some(runner), limits);
+        Self { judge, runner, limits, watch, case: 0, has_lost_judge: false }
     }
 
     pub fn attach(&mut self) -> Result<(), StepFailure> {
@@ -49,6 +56,30 @@ impl<'a> Trial<'a> {
             self.watch = self.judge.watch(Some(self.runner), self.limits);
         }
         self.judge.ask(request, &mut self.watch)
+    }
+
+    /// Makes a request that no verdict rests on, with a time limit of its own. A failure gives the
+    /// empty answer, unless the judge found a wrong result on the way.
+    fn ask_aside<T: DeserializeOwned + Default>(
+        &mut self,
+        case: usize,
+        request: &Request<'_>,
+    ) -> Result<T, StepFailure> {
+        if self.has_lost_judge {
+            return Ok(T::default());
+        }
+        self.watch = self.judge.watch(Some(self.runner), self.limits);
+        let answer = self.ask(case, request);
+        match &answer {
+            Ok(_) | Err(StepFailure::Fault(Fault::CandidateLost)) => {}
+            Err(StepFailure::Fault(Fault::Rejected(rejection))) => {
+                if rejection.kind != RejectionKind::Crash {
+                    return answer;
+                }
+            }
+            Err(_) => self.has_lost_judge = true,
+        }
+        Ok(answer.unwrap_or_default())
     }
 
     fn cases(&self) -> std::ops::Range<usize> {
@@ -117,16 +148,14 @@ impl<'a> Trial<'a> {
         // The traces come last, because the profiler slows down the launches that follow it.
         let time_of = |case: &usize| measured.cases[*case].gen_time;
         let slowest = self.cases().max_by(|one, other| time_of(one).total_cmp(&time_of(other)));
-        let mut shares = Vec::new();
+        let (mut shares, mut listed) = (Vec::new(), None);
         for (case, checked) in checks.iter().enumerate() {
-            let is_listed = Some(case) == slowest;
-            let is_traced =
-                (wanted.diagnoses && is_listed) || (checked.has_kernel && checked.uses_framework);
+            let is_traced = checked.has_kernel && checked.uses_framework;
             let launches: Vec<Launch> =
                 if is_traced { self.ask(case, &Request::Trace { case })? } else { Vec::new() };
             shares.push(attribution::own_share(checked, &launches));
-            if is_listed {
-                measured.diagnosis.launches = launches;
+            if is_traced && Some(case) == slowest {
+                listed = Some(launches);
             }
         }
         // Each case counts the same, as it does in the geometric mean.
@@ -134,6 +163,40 @@ impl<'a> Trial<'a> {
             shares.into_iter().sum::<Option<f64>>().map(|sum| sum / checks.len() as f64);
         measured.framework_only =
             attribution::is_framework_only(measured.own_share, &measured.timing);
+        if let Some(case) = slowest.filter(|_| wanted.diagnoses) {
+            let launches =
+                listed.map_or_else(|| self.ask_aside(case, &Request::Trace { case }), Ok)?;
+            measured.diagnosis.launches = diagnosis::listed(launches);
+            let sentences: Vec<String> =
+                self.ask_aside(case, &Request::DescribeKernels { case })?;
+            measured.diagnosis.compiler = diagnosis::fitting(&sentences);
+        }
         Ok(measured)
     }
+
+    /// Surveys the task with a runner that holds a second reference.
+    pub fn survey(&mut self, is_interpreted: bool) -> Result<Survey, StepFailure> {
+        let (mut survey, cases) = (Survey::default(), &self.judge.facts.cases);
+        if !is_interpreted {
+            let rooflines = self.cases().map(|case| {
+                let roofline = self.ask_aside(case, &Request::Roofline { case }).ok().flatten()?;
+                unless_beaten(roofline, cases[case].base_time)
+            });
+            survey.rooflines = rooflines.collect::<Option<_>>().unwrap_or_default();
+        }
+        let time_of = |case: &usize| cases[*case].base_time;
+        let slowest = self.cases().max_by(|one, other| time_of(one).total_cmp(&time_of(other)));
+        if let Some(case) = slowest {
+            let launches = self.ask_aside(case, &Request::Trace { case })?;
+            survey.reference.launches = diagnosis::listed(launches);
+        }
+        Ok(survey)
+    }
+}
+
+/// Leaves out a limit that the reference itself passes, as it may by Winograd's convolution.
+fn unless_beaten(roofline: Roofline, base_time: f64) -> Option<Roofline> {
+    let holds = |demand: &Demand| demand.amount / demand.rate <= BEYOND_LIMIT * base_time;
+    let arithmetic = roofline.arithmetic.filter(holds);
+    holds(&roofline.memory).then_some(Roofline { arithmetic, ..roofline })
 }

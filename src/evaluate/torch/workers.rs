@@ -85,6 +85,11 @@ impl ResidentJudge {
         ask(&self.judge, &Request::Attach { pid: runner.worker }, Some(runner), watch)
     }
 
+    /// The judge once it has freed its candidate, or none if it fails to.
+    pub fn detached(self, limits: Limits) -> Option<Self> {
+        self.ask::<()>(&Request::Detach, &mut self.watch(None, limits)).ok().map(|()| self)
+    }
+
     /// Ends both processes, and gives a lost one's ending and output as the task's fault.
     pub fn explain(self, failure: StepFailure) -> StepFailure {
         explain(failure, self.judge, Some(self.reference))
@@ -188,6 +193,17 @@ impl Workers {
                 Err(failure) => return Err(explain(failure, judge, Some(reference))),
             }
         }
+    }
+
+    /// The resident judge if it has this baseline, or else a new one.
+    pub fn keep_or_start_judge(
+        &self,
+        resident: Option<ResidentJudge>,
+        device: &str,
+        baseline: Baseline,
+    ) -> Result<ResidentJudge, StepFailure> {
+        let kept = resident.filter(|judge| judge.baseline == baseline);
+        kept.map_or_else(|| self.start_judge(device, baseline), Ok)
     }
 
     /// The limits for a request that goes through so many cases.
