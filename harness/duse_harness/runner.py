@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import guards, models, precision, precompile, state, steps, trace
+from . import builds, guards, models, precision, precompile, state, steps, trace
 from .cases import tensors_in
 from .channel import Channel
 from .devices import open_device
@@ -54,7 +54,8 @@ class Runner:
         self.originals = Originals(*owners, steps)
         self.weights = models.read_weights(folder)
         name = "Model" if request["is_reference"] else "ModelNew"
-        self.model = self.forward = models.construct(request["path"], name, self.weights)
+        with builds.noting_compilations() as self.compilations:
+            self.model = self.forward = models.construct(request["path"], name, self.weights)
         self.originals.restore()
         self.memories: dict[str, SharedMemory] = {}
         self.held, self.results = HeldOutputs(), list[torch.Tensor]()
@@ -64,6 +65,11 @@ class Runner:
         self.peaks: Peaks | None = None
         if compiler:
             os.waitpid(compiler, 0)
+
+    def report_loops(self, file: str, flags: list[list[str]]) -> None:
+        """duse gives this order itself, before the candidate's turn on the device."""
+        python = Path(self.request["path"]).read_text()
+        builds.write_report(self.compilations, python, Path(self.request["scratch"], file), flags)
 
     def install(self) -> list[str]:
         """Gives the names of the weights that the model lacks."""

@@ -56,9 +56,11 @@ def views_in(tree: Any) -> list[View]:
 
 def skips_elements(name: str, given: dict[str, Any], result: Any) -> bool:
     """Says whether an operation steps over some of its first argument."""
+    if "backward" in name:
+        return False
     if name == "convolution" and not given["transposed"]:
         return bool(max(given["stride"]) > min(given["weight"].shape[2:]))
-    if "pool" in name and given.get("stride") and "backward" not in name:
+    if "pool" in name and given.get("stride"):
         return bool(max(given["stride"]) > min(given["kernel_size"]))
     is_resized = "upsample" in name or is_among(name, ("pad",))
     return is_resized and bool(result.numel() < next(iter(given.values())).numel())

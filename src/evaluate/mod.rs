@@ -5,6 +5,7 @@ mod command;
 mod confinement;
 mod cutoff;
 mod devices;
+mod diagnosis;
 mod evaluator;
 pub mod executor;
 mod export;

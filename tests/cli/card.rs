@@ -21,8 +21,12 @@ pub fn on_card(folder: &Folder, line: &str) -> Ran {
 #[ignore = "needs PyTorch"]
 fn a_kernel_is_judged_through_the_cards_memory_or_else_the_hosts() {
     let folder = with_card(pytorch::task("", "x.mul_(2); return x.relu()"));
-    let spin = "torch.cuda._sleep(1_500_000); x.add_(x)";
-    folder.write("right.py", module("ModelNew", "", "", &format!("{spin}; return x.clamp(min=0)")));
+    let spin = "torch.cuda._sleep(1_500_000); idle[(3,)](x); x.add_(x)";
+    let kernel = "import triton\n@triton.jit\ndef idle(x): pass";
+    folder.write(
+        "right.py",
+        module("ModelNew", kernel, "", &format!("{spin}; return x.clamp(min=0)")),
+    );
     folder.write("wrong.py", module("ModelNew", "", "", "return (2 * x).relu()"));
     for failing in ["", "cuMemImportFromShareableHandle"] {
         let eval = format!("CUDA_STAND_IN_FAILS={failing} duse eval task.py --json");
@@ -32,6 +36,7 @@ fn a_kernel_is_judged_through_the_cards_memory_or_else_the_hosts() {
         let number = |key: &str| right.json()[key].as_f64().unwrap();
         assert!(number("gen_time") >= 1000.0 && number("host_time") >= 1000.0, "{right}");
         assert!(number("sm_clock_mhz") <= 1500.0, "{right}");
+        right.says("`idle` runs as 3 programs").says("uses 40 registers and spills 12 bytes");
         on_card(&folder, &format!("{eval} wrong.py")).exits(4).says("in input 0 after the call");
     }
 }

@@ -438,6 +438,18 @@ fn a_token_kernel_is_marked_with_its_share() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_diagnosis_names_a_loop_by_its_line_and_may_fail_without_harm() {
+    let folder = task("", "return x.relu()");
+    let forward = "torch.autograd._profiler_enabled() and __import__('os').abort(); return relu(x)";
+    folder.write("new.py", module("ModelNew", C_RELU, "", forward));
+    let answer = duse(&folder, "duse eval task.py new.py --json").exits(0).json();
+    assert!(answer["gen_time"].is_f64() && answer["launches"][0].is_null(), "{answer}");
+    let sentence = answer["diagnosis"]["compiler"][0].as_str().unwrap();
+    assert!(sentence.starts_with("The loop at line 5 uses "), "{answer}");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn a_task_cannot_lower_the_references_precision() {
     let lower = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True; torch.set_float32_matmul_precision('medium')";
     let flags = "torch.backends.cuda.matmul.allow_tf32 + torch.backends.cudnn.allow_tf32";

@@ -41,7 +41,7 @@ use self::flags::{Flags, is_for_linker};
 pub(super) use self::language::Language;
 pub use self::language::refuse_cuda;
 use self::messages::{Build, Finding, Learned, Question, Request, Submission};
-use self::report::Reporter;
+pub(super) use self::report::Reporter;
 pub use self::spec::{BufferEntry, CKeys, CTask};
 pub(super) use self::standalone::standalone;
 use super::confinement::blame_sandbox;

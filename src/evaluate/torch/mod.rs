@@ -3,10 +3,10 @@
 
 mod attribution;
 pub mod definition;
-mod diagnosis;
 pub mod export;
 mod facts;
 mod language;
+mod loops;
 mod messages;
 mod model_cache;
 mod proof;
@@ -192,6 +192,9 @@ impl TorchEvaluator {
             }
             built => built.map_err(StepFailure::into_failure)?,
         };
+        if self.reports_loops(job) {
+            loops::request(&built, &workers.resources);
+        }
         let _turn = early_turn.map_or_else(|| slot.turns.acquire(), Ok)?;
         drop(builder);
         // The runner is ended within the turn, since that frees its part of the device.
@@ -227,6 +230,10 @@ impl TorchEvaluator {
             *resident = judge.detached(job.limits);
         }
         verdict
+    }
+
+    fn reports_loops(&self, job: &Job) -> bool {
+        job.measurement.diagnoses && self.workers.setting.kind == DeviceKind::Cpu
     }
 
     /// Surveys the task in a new runner of the reference. The resident one is never traced, since
@@ -294,7 +301,12 @@ impl Evaluator for TorchEvaluator {
         };
         slot.load.fetch_sub(1, Ordering::Relaxed);
         match outcome? {
-            Attempt::Correct(measured) => Ok(measured),
+            Attempt::Correct(mut measured) => {
+                if self.reports_loops(job) {
+                    measured.diagnosis.compiler = loops::read(&job.scratch);
+                }
+                Ok(measured)
+            }
             Attempt::JudgeLost(reason) => {
                 let message = format!("beside this candidate, {reason}");
                 Err(Rejection::new(RejectionKind::Crash, message).into())

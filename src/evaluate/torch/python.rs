@@ -32,6 +32,7 @@ macro_rules! embed {
 const HARNESS: &[(&str, &str)] = embed!(
     "__init__.py",
     "allowances.py",
+    "builds.py",
     "cases.py",
     "channel.py",
     "cuda_memory.py",

@@ -2,11 +2,11 @@
 
 use serde::de::DeserializeOwned;
 
+use super::attribution;
 use super::messages::{Checked, Fault, Request};
 use super::workers::{ResidentJudge, StepFailure};
-use super::{attribution, diagnosis};
 use crate::evaluate::cutoff::Cutoff;
-use crate::evaluate::{Measured, Measurement, RejectionKind, Survey};
+use crate::evaluate::{Measured, Measurement, RejectionKind, Survey, diagnosis};
 use crate::os::process::fork_server::Fork;
 use crate::os::process::limits::{Limits, Watch};
 use crate::policy::roofline::{Demand, Roofline};
@@ -169,7 +169,7 @@ impl<'a> Trial<'a> {
             measured.diagnosis.launches = diagnosis::listed(launches);
             let sentences: Vec<String> =
                 self.ask_aside(case, &Request::DescribeKernels { case })?;
-            measured.diagnosis.compiler = diagnosis::fitting(&sentences);
+            measured.diagnosis.compiler = diagnosis::fitting(sentences);
         }
         Ok(measured)
     }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
-const MOST_SENTENCES: usize = 6;
-const MOST_BYTES: usize = 900;
+use crate::evaluate::diagnosis::fitting;
+
 const MOST_LINES: usize = 6;
 /// Fewer spills and reloads than this cost a loop next to nothing.
 const FEW_SPILLS: usize = 2;
@@ -88,18 +88,13 @@ pub fn describe(mut loops: Vec<Loop>) -> Vec<String> {
     loops.into_iter().for_each(|own| lines.entry(own.form).or_default().push(own.line));
     let sentence =
         |(form, lines): (Form, _)| Some(format!("{} {}.", subject(lines), form.describe()?));
-    let mut bytes = 0;
-    let fits = |sentence: &String| {
-        bytes += sentence.len();
-        bytes <= MOST_BYTES
-    };
-    let sentences = spills.into_iter().chain(lines.into_iter().filter_map(sentence));
-    sentences.take(MOST_SENTENCES).take_while(fits).collect()
+    fitting(spills.into_iter().chain(lines.into_iter().filter_map(sentence)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::evaluate::diagnosis::MOST_SENTENCES;
 
     fn at(line: usize, depth: usize, form: Form, spills: usize) -> Loop {
         Loop { line, depth, form, spills }

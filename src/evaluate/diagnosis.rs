@@ -1,4 +1,4 @@
-//! Bounding what a runner reports of its kernels, which is the candidate's own word.
+//! Bounding the parts of a diagnosis, which go into prompts and may be a candidate's own word.
 
 use crate::record::Launch;
 use crate::support::text::one_line;
@@ -6,9 +6,8 @@ use crate::support::text::one_line;
 /// The most launches that are listed. Two of them may each stand for many.
 const MOST_LAUNCHES: usize = 12;
 const NAME_WIDTH: usize = 100;
-const MOST_SENTENCES: usize = 6;
-/// The bytes of one sentence, and of all.
-const LONGEST_SENTENCE: usize = 300;
+pub const MOST_SENTENCES: usize = 6;
+/// The bytes of all sentences together.
 const LONGEST_REPORT: usize = 900;
 
 /// The longest launches, and the sums of the rest for the candidate and for PyTorch.
@@ -37,9 +36,9 @@ pub fn listed(mut launches: Vec<Launch>) -> Vec<Launch> {
 }
 
 /// The first sentences that fit, each on one line.
-pub fn fitting(sentences: &[String]) -> Vec<String> {
-    let lines = sentences.iter().map(|sentence| one_line(sentence, usize::MAX));
-    let short = lines.filter(|line| (1..=LONGEST_SENTENCE).contains(&line.len()));
+pub fn fitting(sentences: impl IntoIterator<Item = String>) -> Vec<String> {
+    let lines = sentences.into_iter().map(|sentence| one_line(&sentence, usize::MAX));
+    let short = lines.filter(|line| (1..=LONGEST_REPORT).contains(&line.len()));
     let within = short.scan(0, |bytes, line| {
         *bytes += line.len();
         (*bytes <= LONGEST_REPORT).then_some(line)
@@ -68,9 +67,9 @@ mod tests {
 
     #[test]
     fn sentences_are_kept_whole_or_left_out() {
-        let odd = ["x".repeat(301), String::new(), "It\n\x1b[31mspills.".to_owned()];
-        assert_eq!(fitting(&odd), ["It spills."]);
-        assert_eq!(fitting(&vec!["x".repeat(200); 9]).len(), 4);
-        assert_eq!(fitting(&vec!["x".to_owned(); 9]).len(), MOST_SENTENCES);
+        let odd = ["x".repeat(901), String::new(), "It\n\x1b[31mspills.".to_owned()];
+        assert_eq!(fitting(odd), ["It spills."]);
+        assert_eq!(fitting(vec!["x".repeat(200); 9]).len(), 4);
+        assert_eq!(fitting(vec!["x".to_owned(); 9]).len(), MOST_SENTENCES);
     }
 }
