@@ -1,4 +1,4 @@
-"""One call under PyTorch's profiler, which says where its time goes and whose work that is."""
+"""A call under PyTorch's profiler, which says where its time goes and whose work that is."""
 
 import re
 import time
@@ -9,49 +9,52 @@ import torch
 from torch.autograd import DeviceType
 
 # `torch.profiler`, which wraps this, imports Inductor. That would cost each candidate a second.
-from torch.autograd.profiler import profile
+from torch.autograd.profiler import profile, record_function
 
 from .messages import DeviceKind, Launch
 from .timers import Action
 
 MOST_LAUNCHES = 200
 LONGEST_NAME = 56
-# The CPU traces a quick call again, since the first finds the profiler's own code cold. It stops
-# after so many calls, or microseconds in them.
-MOST_TRACES, LONGEST_TRACED = 5, 20_000
+# A trace on the CPU stops after so many calls, or microseconds in them.
+MOST_CALLS, LONGEST_TRACED = 8, 20_000
+MARK = "duse: one call"
 
 
 def trace(prepare: Action, call: Action, kind: DeviceKind) -> list[Launch]:
     """Gives nothing where the profiler cannot see the device. `prepare` precedes each call."""
     if kind == "npu":
         return []
-    traces: list[list[Launch]] = []
     try:
-        for _ in range(MOST_TRACES if kind == "cpu" else 1):
-            prepare()
-            traces.append(trace_once(call, kind))
-            if sum(map(total_time, traces)) > LONGEST_TRACED:
-                break
-    except (RuntimeError, AssertionError):
+        launches = trace_device(prepare, call) if kind == "cuda" else trace_host(prepare, call)
+    except (RuntimeError, AssertionError, IndexError):
         # The call has just passed many times, so the fault is the profiler's.
         return []
-    return sorted(min(traces, key=total_time), key=lambda own: -own["time"])[:MOST_LAUNCHES]
+    return sorted(launches, key=lambda launch: -launch["time"])[:MOST_LAUNCHES]
 
 
-def total_time(launches: list[Launch]) -> float:
-    return sum(launch["time"] for launch in launches)
+def trace_device(prepare: Action, call: Action) -> list[Launch]:
+    prepare()
+    with profile(use_device="cuda", use_kineto=True) as traced:
+        call()
+        torch.cuda.synchronize()
+    return on_device(traced.function_events)
 
 
-def trace_once(call: Action, kind: DeviceKind) -> list[Launch]:
-    with profile(use_device="cuda" if kind == "cuda" else None, use_kineto=True) as traced:
-        began = time.perf_counter()
-        result = call()
-        elapsed = 1e6 * (time.perf_counter() - began)
-        if kind == "cuda":
-            torch.cuda.synchronize()
-    del result
+def trace_host(prepare: Action, call: Action) -> list[Launch]:
+    """Lists the fastest of a few calls, since the first ones find the allocator's pages cold."""
+    times: list[float] = []
+    with profile(use_kineto=True) as traced:
+        while len(times) < MOST_CALLS and sum(times) < LONGEST_TRACED:
+            prepare()
+            with record_function(MARK):
+                began = time.perf_counter()
+                result = call()
+                times.append(1e6 * (time.perf_counter() - began))
+            del result
     events = traced.function_events
-    return on_device(events) if kind == "cuda" else on_host(events, elapsed)
+    span = [own.time_range for own in events if own.name == MARK][times.index(min(times))]
+    return on_host([e for e in events if span.start <= e.time_range.start <= span.end], min(times))
 
 
 def operation_of(event: Any) -> str | None:
