@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::common::{Folder, write_sum_task};
 use crate::eval::task;
+use crate::pytorch;
 
 const DOUBLE: &str = "for (int i = 0; i < N; i++) y[i] = 2 * x[i];";
 /// The loop at line 6 has vector types and more sums than any CPU has registers, and that at line 8
@@ -33,10 +34,14 @@ fn loops() -> String {
 
 /// What a job finds that does this work for the task at `path`.
 fn job(folder: &Folder, path: &str, work: Value) -> Value {
+    job_with(folder, path, EvalOptions::default(), work)
+}
+
+fn job_with(folder: &Folder, path: &str, options: EvalOptions, work: Value) -> Value {
     let request = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "task": folder.path.join(path),
-        "options": EvalOptions::default(),
+        "options": options,
         "origin": Origin::Unknown,
         "work": work,
     });
@@ -144,4 +149,20 @@ fn a_trial_that_outlasts_its_limit_is_too_slow_but_its_build_does_not_count() {
 fn a_c_trial_that_hangs_is_too_slow() {
     let code = "void kernel(const float *x, float *y) { for (;;) __asm__(\"\"); }";
     assert_eq!(trial(&task(DOUBLE, ""), ".", code, 1.0)[0]["Rejected"]["kind"], "too_slow");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn a_pytorch_survey_counts_the_weights_that_a_call_uses() {
+    let init = "self.used, self.unused = torch.nn.Linear(64, 16), torch.nn.Linear(64, 64)";
+    let folder = pytorch::task(init, "return self.used(x).relu()");
+    let python = Some(pytorch::installed("bin/python").into());
+    let options = EvalOptions { python, ..EvalOptions::default() };
+    let survey = job_with(&folder, "task.py", options, json!("Survey"))["Surveyed"]["Ok"].clone();
+    let Survey { reference, rooflines } = serde_json::from_value(survey).unwrap();
+    assert!(reference.launches.iter().any(|own| own.name == "aten::linear"), "{reference:?}");
+    let demands = [rooflines[0].memory, rooflines[0].arithmetic.unwrap()];
+    let (floats, flops) = (32 * 64 + 64 * 16 + 16 + 32 * 16, 2 * 32 * 64 * 16);
+    assert_eq!(demands.map(|own| own.amount), [4 * floats, flops].map(f64::from));
+    assert!(demands.iter().all(|own| own.rate > 0.0), "{demands:?}");
 }
