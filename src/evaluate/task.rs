@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::c::CTask;
+use super::c::{CTask, Sizes};
 use super::command::CommandTask;
 use super::confinement::Origin;
 use super::torch::TorchTask;
@@ -48,6 +48,12 @@ impl Task {
             TaskKind::Torch(task) => task.definition.as_deref(),
             _ => None,
         }
+    }
+
+    /// The macros of each case, if it is a C task.
+    pub fn sizes(&self) -> Vec<Sizes> {
+        let TaskKind::C(task) = &self.kind else { return Vec::new() };
+        task.sizes()
     }
 
     /// The files that say what is computed.

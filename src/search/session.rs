@@ -32,6 +32,7 @@ use crate::os::files::shown;
 use crate::record::Metric;
 use crate::record::event::Event;
 use crate::support::error::{misuse, problem};
+use crate::tune::family::FamilyTuner;
 use crate::tune::knobs::Space;
 use crate::tune::tuner::{Strategy, Tuner};
 
@@ -56,14 +57,14 @@ pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidat
     given.or(task.starter.as_deref()).map(|path| task.read_candidate(path)).transpose()
 }
 
-pub fn knobs_of(starter: Option<&Candidate>) -> Result<Space> {
+pub fn knobs_of(task: &Task, starter: Option<&Candidate>) -> Result<Space> {
     let starter = starter.ok_or_else(|| {
         misuse(
             "there is nobody to write candidates",
             "give --model or --agent, or a --starter with `tune:` knobs for the tuner",
         )
     })?;
-    Space::parse(&starter.code).map_err(|cause| {
+    Space::parse(&starter.code, &task.sizes()).map_err(|cause| {
         problem(
             format!("{}: {cause}", starter.file_name),
             "give --model or --agent, or add a knob: #define TILE 32 // tune: 8 16 32 64",
@@ -81,13 +82,13 @@ impl<'a> Session<'a> {
         };
         let ((survey, prepared), input) = match &context.author {
             Author::Tuner(strategy) => {
-                let space = knobs_of(starter.as_ref())?;
+                let space = knobs_of(task, starter.as_ref())?;
                 (prepare()?, GeneratorInput::Tuner(*strategy, space))
             }
             Author::Model(backend, options, template) => {
                 let ModelOptions { repairs, tunes, ref prompt, .. } = **options;
                 for starter in starter.iter().filter(|_| tunes) {
-                    for fault in Space::read(&starter.code).1 {
+                    for fault in Space::read(&starter.code, &task.sizes()).1 {
                         let warning = format!("{}: {fault}", starter.file_name);
                         context.events.emit(Event::TaskWarning(&warning));
                     }
@@ -125,7 +126,14 @@ impl<'a> Session<'a> {
         let (plateau, stop_at, survey) = (settings.plateau, settings.stop_at, &self.survey);
         let ending = Ending { plateau, stop_at, survey, framework_may_win };
         let trials = matches!(self.input, GeneratorInput::Model { tunes: true, .. }).then(|| {
-            Trials::new(profile.devices, file_name, framework_may_win, parameters.parent.rng())
+            let tuner = FamilyTuner::new(self.task.sizes());
+            Trials::new(
+                tuner,
+                profile.devices,
+                file_name,
+                framework_may_win,
+                parameters.parent.rng(),
+            )
         });
         let generator = &mut *generator;
         let stop =

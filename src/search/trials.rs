@@ -38,13 +38,14 @@ pub struct Trials<'a> {
 
 impl<'a> Trials<'a> {
     pub fn new(
+        tuner: FamilyTuner,
         devices: usize,
         file_name: Option<&'a str>,
         framework_may_win: bool,
         rng: StdRng,
     ) -> Self {
         Self {
-            tuner: FamilyTuner::default(),
+            tuner,
             devices,
             file_name,
             framework_may_win,

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use indexmap::IndexMap;
 use minijinja::{Environment, Expression, Value};
 use regex::Regex;
 
@@ -19,15 +20,20 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// The names and values of a task's sizes, in one of its cases.
+pub type Sizes = IndexMap<String, u64>;
+
 #[derive(Clone)]
 pub struct Condition {
     pub text: String,
+    /// The same as Jinja spells it.
+    pub translation: String,
     /// The expression, in which `v[i]` is the value of knob i.
     expression: Arc<Expression<'static, 'static>>,
 }
 
 impl Condition {
-    pub fn parse(written: &str, knobs: &[Knob]) -> Result<Self, String> {
+    pub fn parse(written: &str, knobs: &[Knob], sizes: &Sizes) -> Result<Self, String> {
         let (mut terms, mut end) = (Vec::new(), 0);
         for token in TOKEN.find_iter(written) {
             let follows_operand = terms.last().is_some_and(|last: &String| {
@@ -40,14 +46,15 @@ impl Condition {
             if terms.len() == MOST_TOKENS {
                 return Err("the condition is too long: split it into several".to_owned());
             }
-            terms.push(translate(token.as_str(), knobs)?);
+            terms.push(translate(token.as_str(), knobs, sizes)?);
             end = token.end();
         }
         let text = one_line(&written[..end], 200);
-        let expression = JINJA.compile_expression_owned(terms.join(" "));
+        let translation = terms.join(" ");
+        let expression = JINJA.compile_expression_owned(translation.clone());
         let expression = expression
             .map_err(|_| format!("`{text}` is not a condition, such as `A * B <= 64 && A > B`"))?;
-        Ok(Self { text, expression: Arc::new(expression) })
+        Ok(Self { text, translation, expression: Arc::new(expression) })
     }
 
     /// Whether these values of the knobs meet it. If it cannot be worked out, as with a division by
@@ -71,10 +78,13 @@ fn operand(value: &KnobValue) -> Value {
     }
 }
 
-/// A token as Jinja spells it. Only knobs, their values, numbers and operators get through.
-fn translate(token: &str, knobs: &[Knob]) -> Result<String, String> {
+/// A token as Jinja spells it. Only knobs, their values, sizes, numbers and operators get through.
+fn translate(token: &str, knobs: &[Knob], sizes: &Sizes) -> Result<String, String> {
     if let Some(index) = knobs.iter().position(|knob| knob.name == token) {
         return Ok(format!("v[{index}]"));
+    }
+    if let Some(size) = sizes.get(token) {
+        return Ok(size.to_string());
     }
     let value = KnobValue::new(token);
     let is_listed = || knobs.iter().any(|knob| knob.values.contains(&value));
@@ -87,9 +97,11 @@ fn translate(token: &str, knobs: &[Knob]) -> Result<String, String> {
         _ if token
             .starts_with(|c: char| c.is_alphanumeric() || c == '_' || QUOTES.contains(&c)) =>
         {
-            let names = Vec::from_iter(knobs.iter().map(|knob| knob.name.as_str()));
+            let names = Vec::from_iter(
+                knobs.iter().map(|knob| &knob.name).chain(sizes.keys()).map(String::as_str),
+            );
             Err(format!(
-                "`{}` is no knob and no value of one; a condition takes numbers and the knobs {}",
+                "`{}` is no knob and no value of one; a condition takes numbers and these names: {}",
                 one_line(token, 60),
                 one_line(&names.join(", "), 200)
             ))

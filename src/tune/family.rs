@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::knobs::{KNOBS_KEY, Space};
+use super::knobs::{KNOBS_KEY, Sizes, Space};
 use super::prior::Prior;
 use super::tuner::Trial;
 use super::untried::Untried;
@@ -16,13 +16,18 @@ use crate::policy::tuning::{self, Progress};
 use crate::record::Record;
 
 /// The tuner of all families. It learns from the memory alone, so a failed write costs it nothing.
-#[derive(Default)]
 pub struct FamilyTuner {
+    cases: Vec<Sizes>,
     /// The knobs of each record whose source was read, with its structure.
     parsed: RefCell<HashMap<u64, Option<(Rc<Space>, u128)>>>,
 }
 
 impl FamilyTuner {
+    /// `cases` has the task's sizes, which conditions may name.
+    pub fn new(cases: Vec<Sizes>) -> Self {
+        Self { cases, parsed: RefCell::default() }
+    }
+
     /// Puts a kernel that has knobs and a verdict into the family of its structure, which may be new.
     pub fn enrol(&self, memory: &mut Memory, id: u64) -> Result<()> {
         let record = memory.get(id)?;
@@ -103,7 +108,7 @@ impl FamilyTuner {
 
     fn parse(&self, memory: &Memory, record: &Record) -> Option<(Rc<Space>, u128)> {
         let read = || {
-            let (space, _) = Space::read(&memory.source_of(record)?);
+            let (space, _) = Space::read(&memory.source_of(record)?, &self.cases);
             let structure = space.structure();
             (!space.knobs.is_empty()).then(|| (Rc::new(space), structure))
         };

@@ -7,6 +7,7 @@ use rand::{Rng, RngExt};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::Xxh3;
 
+pub use super::condition::Sizes;
 use super::condition::{self, Condition};
 pub use super::line::Knob;
 use super::line::Line;
@@ -33,9 +34,10 @@ pub struct Space {
 }
 
 impl Space {
-    /// Finds the knobs in a source, which must have some and no faulty comment.
-    pub fn parse(source: &str) -> Result<Self, String> {
-        match Self::read(source) {
+    /// Finds the knobs in a source, which must have some and no faulty comment. A condition may name the
+    /// task's sizes, and must then hold in each of the `cases`.
+    pub fn parse(source: &str, cases: &[Sizes]) -> Result<Self, String> {
+        match Self::read(source, cases) {
             (_, faults) if !faults.is_empty() => Err(faults[0].clone()),
             (space, _) if space.knobs.is_empty() => Err("no line has a `tune:` comment".to_owned()),
             (space, _) => Ok(space),
@@ -43,7 +45,7 @@ impl Space {
     }
 
     /// Takes the knobs and conditions that can be read, and names each fault by its line.
-    pub fn read(source: &str) -> (Self, Vec<String>) {
+    pub fn read(source: &str, cases: &[Sizes]) -> (Self, Vec<String>) {
         let (knobs, conditions, size) = Default::default();
         let mut space = Self { source: source.to_owned(), knobs, conditions, size };
         let (mut faults, mut conditions, mut offset) = (Vec::new(), Vec::new(), 0);
@@ -58,8 +60,10 @@ impl Space {
             conditions.extend(line.condition.map(|text| (text, number)));
             offset += text.len();
         }
+        let no_sizes = [Sizes::new()];
+        let cases = if cases.is_empty() { &no_sizes } else { cases };
         for (text, number) in conditions {
-            note(number, space.add_condition(text));
+            note(number, cases.iter().try_for_each(|sizes| space.add_condition(text, sizes)));
         }
         (space, faults)
     }
@@ -76,8 +80,11 @@ impl Space {
         Ok(())
     }
 
-    fn add_condition(&mut self, text: &str) -> Result<(), String> {
-        let condition = Condition::parse(text, &self.knobs)?;
+    fn add_condition(&mut self, text: &str, sizes: &Sizes) -> Result<(), String> {
+        let condition = Condition::parse(text, &self.knobs, sizes)?;
+        if self.conditions.iter().any(|other| other.translation == condition.translation) {
+            return Ok(());
+        }
         let holds = condition.holds(&condition::bind(self.values(&self.starting())));
         let fault = format!("the file's own values do not meet `{}`", condition.text);
         self.conditions.push(condition);
@@ -230,6 +237,10 @@ fn bare_lines(source: &str) -> impl Iterator<Item = &str> {
 mod tests {
     use super::*;
 
+    fn parse(source: &str) -> Result<Space, String> {
+        Space::parse(source, &[])
+    }
+
     #[test]
     fn the_last_number_before_the_comment_is_the_knob() {
         for (line, name, changed) in [
@@ -247,7 +258,7 @@ mod tests {
             ),
             ("#pragma GCC unroll 4 // tune: 8", "unroll", "#pragma GCC unroll 8 //"),
         ] {
-            let space = Space::parse(line).unwrap();
+            let space = parse(line).unwrap();
             assert_eq!((space.knobs[0].name.as_str(), space.size()), (name, 2), "{line}");
             assert_eq!(space.render(&space.starting()), line);
             assert!(space.render(&vec![0]).starts_with(changed), "{}", space.render(&vec![0]));
@@ -257,8 +268,7 @@ mod tests {
     #[test]
     fn knobs_with_one_name_stay_apart_and_survive_a_record() {
         let space =
-            Space::parse("n = 1 # tune: 1 2\n// n = 5 // tune: 5 6\nN = 10 # tune: 10 1e2\n")
-                .unwrap();
+            parse("n = 1 # tune: 1 2\n// n = 5 // tune: 5 6\nN = 10 # tune: 10 1e2\n").unwrap();
         let stored = Value::Object(space.to_json(&vec![1, 1]));
         assert_eq!(stored.to_string(), r#"{"n":2,"N@3":100.0}"#);
         assert_eq!(space.read_json(&stored), Some(vec![1, 1]));
@@ -278,7 +288,7 @@ mod tests {
             ("N=4 # tune: auto 4", "N", "N=auto #"),
             ("N=auto # tune: 4 auto", "N", "N=4 #"),
         ] {
-            let space = Space::parse(line).unwrap();
+            let space = parse(line).unwrap();
             assert_eq!((space.knobs[0].name.as_str(), space.size()), (name, 2), "{line}");
             assert_eq!(space.render(&space.starting()), line);
             assert!(space.render(&vec![0]).starts_with(changed), "{}", space.render(&vec![0]));
@@ -303,9 +313,16 @@ mod tests {
             ("# # tune-if: A > 4", 48),
             ("C=1 # tune: 1 2 # tune-if: C <= A", 84),
         ] {
-            let space = Space::parse(&format!("{condition}\n{KNOBS}")).unwrap();
+            let space = parse(&format!("{condition}\n{KNOBS}")).unwrap();
             assert_eq!(space.size(), allowed, "{condition}");
         }
+    }
+
+    #[test]
+    fn a_condition_on_sizes_holds_in_every_case() {
+        let cases = [12, 8].map(|size| Sizes::from([("N".to_owned(), size)]));
+        let space = Space::parse("A=1 # tune: 1..12\n# tune-if: N % A == 0", &cases).unwrap();
+        assert_eq!(space.size(), 3);
     }
 
     #[test]
@@ -321,15 +338,15 @@ mod tests {
             ("# tune-if: A > 1", "the file's own values do not meet `A > 1`"),
         ] {
             let source = format!("{KNOBS}{line}");
-            let error = Space::parse(&source).err().unwrap();
+            let error = parse(&source).err().unwrap();
             assert!(error.starts_with(&format!("line 5: {fault}")), "{error}");
-            assert_eq!(Space::read(&source).0.knobs.len(), 4);
+            assert_eq!(Space::read(&source, &[]).0.knobs.len(), 4);
         }
     }
 
     #[test]
     fn a_structure_is_all_but_the_values_the_lists_and_the_conditions() {
-        let structure = |source: &str| Space::parse(source).unwrap().structure();
+        let structure = |source: &str| parse(source).unwrap().structure();
         let first = structure("A=1 # tune: 1 2\nrun\n");
         assert_eq!(first, structure("A=8  # tune: 4..8\r\n# tune-if: A > 4\r\nrun"));
         assert_ne!(first, structure("A=1 # tune: 1 2\n  run\n"));

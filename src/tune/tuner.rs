@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn a_trial_is_used_up_by_its_record_and_not_by_a_write_that_failed() {
         let empty = || Memory::empty(".".as_ref(), Metric::gen_time(), Default::default());
-        let space = Space::parse("#define A 1 // tune: 1 2 3\n").unwrap();
+        let space = Space::parse("#define A 1 // tune: 1 2 3\n", &[]).unwrap();
         let (mut tuner, mut rng) =
             (Tuner::new(Strategy::Bayes, space, &empty()), StdRng::seed_from_u64(1));
         let mut open_all = |tuner: &Tuner| {

@@ -416,9 +416,9 @@ fn one_reference_serves_a_search_and_the_prompt_names_what_it_updates() {
         [1, 2, 3].map(|number| module("ModelNew", &format!("# {number}"), init, forward));
     let records = judge_all(&folder, &candidates, "--no-sandbox");
     assert!(records.iter().all(|record| record["gen_time"].is_f64()), "{records:?}");
-    // The judge builds it for the weights and to see which are random. Then come the reference and
-    // its proof.
-    assert_eq!(folder.read("task.py.built"), "xxxx");
+    // The judge builds it for the weights and to see which are random. Then come the reference,
+    // its proof, and the survey.
+    assert_eq!(folder.read("task.py.built"), "xxxxx");
     let prompt = folder.read("out/logs/1-1-prompt.md");
     assert!(prompt.contains("- updated in place: `h`: float32[32, 64]"), "{prompt}");
     assert!(prompt.contains("Make the same updates") && !prompt.contains("Leave the inputs"));

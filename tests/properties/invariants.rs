@@ -126,7 +126,7 @@ fn reply(text: &str) {
 }
 
 fn knobs(text: &str) {
-    let Ok(space) = Space::parse(text) else { return };
+    let Ok(space) = Space::parse(text, &[]) else { return };
     assert_eq!(space.render(&space.starting()), text);
     assert_eq!(space.dimensions().iter().len(), space.knobs.len());
     let other = space.random(&mut StdRng::seed_from_u64(1));

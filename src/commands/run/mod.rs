@@ -163,7 +163,7 @@ fn describe(
         if starter.is_some() && matches!(settings.generator, GeneratorChoice::Tuner(_)) {
             json.insert(
                 "configurations".into(),
-                session::knobs_of(starter.as_ref())?.size().into(),
+                session::knobs_of(task, starter.as_ref())?.size().into(),
             );
         }
     }

@@ -65,6 +65,11 @@ pub struct BufferEntry {
 }
 
 impl CTask {
+    /// The macros of each case.
+    pub fn sizes(&self) -> Vec<Sizes> {
+        self.cases.iter().map(|case| case.sizes.clone()).collect()
+    }
+
     pub fn new(reference: PathBuf, keys: &CKeys<'_>) -> Result<Self, String> {
         let (entries, all_sizes) = (keys.entries()?, keys.sizes_of_cases()?);
         let flags = Flags::parse(keys.flags)?;

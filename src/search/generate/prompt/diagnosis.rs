@@ -1,24 +1,32 @@
 //! Sentences on where a kernel's time goes, and on how much of it could still be saved.
 
-use crate::evaluate::Survey;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use crate::evaluate::{Facts, Survey};
 use crate::memory::{Family, Memory};
-use crate::policy::roofline::{self, Demand};
+use crate::policy::roofline::{self, Demand, Limit};
 use crate::record::{Diagnosis, Launch, Record, State};
 use crate::search::ending::limit_for;
 use crate::support::numbers::{counted, microseconds};
-use crate::support::text::{excerpt, one_line};
+use crate::support::text::{compile, excerpt, one_line};
 use crate::tune::effects::{self, Effect};
-use crate::tune::knobs::{self, Space};
+use crate::tune::knobs::{self, Sizes, Space};
 
-const LAUNCHES_SHOWN: usize = 8;
+const CASES_SHOWN: usize = 16;
 const KNOBS_SHOWN: usize = 8;
 const FAULTS_SHOWN: usize = 3;
 /// The least share of the time by which a knob matters, beside the uncertainty of two times.
 const LEAST_EFFECT: f64 = 0.03;
 
+static LINES: LazyLock<Regex> = LazyLock::new(|| compile(r"\blines? [0-9]+((, | and )[0-9]+)*"));
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| compile("[0-9]+"));
+
 /// The reference's diagnosis, and the device's limits for the task.
-pub fn of_reference(Survey { reference, rooflines }: &Survey) -> Vec<String> {
-    let mut sentences = findings(reference, rooflines.len());
+pub fn of_reference(Survey { reference, rooflines }: &Survey, facts: &Facts) -> Vec<String> {
+    let code = facts.files.values().next().map_or("", String::as_str);
+    let mut sentences = findings(reference, code, facts.cases.len());
     let only = Some(&rooflines[..]).filter(|cases| cases.len() == 1).map(|cases| cases[0]);
     let figures = |demand: Option<Demand>, amount: &str, rate: &str| {
         let figures = demand.map(|own| {
@@ -40,14 +48,19 @@ pub fn of_reference(Survey { reference, rooflines }: &Survey) -> Vec<String> {
             figures(only.and_then(|own| own.arithmetic), "MFLOP", "GFLOP/s")
         )
     }));
+    if facts.kind == "c" && !facts.has_one_core && !rooflines.is_empty() {
+        sentences.push(
+            "These limits take all cores, so a kernel without threads stays well short.".into(),
+        );
+    }
     sentences
 }
 
 /// A kernel's diagnosis, and how near it is to the limits.
-pub fn of_kernel(record: &Record, memory: &Memory, survey: &Survey) -> Vec<String> {
+pub fn of_kernel(record: &Record, code: &str, memory: &Memory, survey: &Survey) -> Vec<String> {
     let cases = record.kernel.cases.as_ref().map_or(1, Vec::len);
     let diagnosis = record.kernel.diagnosis.as_ref();
-    let mut sentences = diagnosis.map(|own| findings(own, cases)).unwrap_or_default();
+    let mut sentences = diagnosis.map(|own| findings(own, code, cases)).unwrap_or_default();
     let share = |least: Option<f64>, of: &str| {
         Some(format!("{:.0}% of the measured {of}", 100.0 * least? / record.value?))
     };
@@ -68,38 +81,56 @@ pub fn of_kernel(record: &Record, memory: &Memory, survey: &Survey) -> Vec<Strin
             ),
         }
     }));
+    let each_case = record.kernel.cases.iter().flatten().zip(&survey.rooflines).zip(1..);
+    sentences.extend(each_case.take(CASES_SHOWN).filter_map(|((case, roofline), number)| {
+        let Limit { share, bound, .. } = Limit::of(&[*roofline], case.gen_time)?;
+        Some(format!("Case {number} reaches {:.0}% of its limit, which is {bound}.", 100.0 * share))
+    }));
     sentences
 }
 
-fn findings(diagnosis: &Diagnosis, cases: usize) -> Vec<String> {
+fn findings(diagnosis: &Diagnosis, code: &str, cases: usize) -> Vec<String> {
     let mut sentences = Vec::from_iter(time_spent(&diagnosis.launches, cases));
-    sentences.extend(diagnosis.compiler.iter().cloned());
+    sentences.extend(diagnosis.compiler.iter().map(|own| with_quoted_lines(own, code)));
     sentences.extend(
         diagnosis.evaluator.iter().map(|text| format!("The task's evaluator says: {text}")),
     );
     sentences
 }
 
+/// Adds the text of each line that a sentence names, since the code in a prompt has no line numbers.
+fn with_quoted_lines(sentence: &str, code: &str) -> String {
+    let quote = |number: &Captures<'_>| {
+        let index = number[0].parse().ok().and_then(|own: usize| own.checked_sub(1));
+        let text = index.and_then(|index| code.lines().nth(index));
+        text.map_or(number[0].to_owned(), |text| {
+            format!("{} (`{}`)", &number[0], one_line(text, 60))
+        })
+    };
+    let quote_all = |lines: &Captures<'_>| NUMBER.replace_all(&lines[0], quote).into_owned();
+    LINES.replace_all(sentence, quote_all).into_owned()
+}
+
 fn time_spent(launches: &[Launch], cases: usize) -> Option<String> {
     let total = Some(launches.iter().map(|own| own.time).sum::<f64>()).filter(|own| *own > 0.0)?;
-    let part = |time: f64, place: String| {
-        format!("{} us ({:.0}%) in {place}", microseconds(time), 100.0 * time / total)
+    let part = |Launch { name, time, is_own }: &Launch| {
+        let whose = if *is_own || name.contains("PyTorch") { "" } else { "PyTorch's " };
+        format!("{:.0}% ({} us) in {whose}{name}", 100.0 * time / total, microseconds(*time))
     };
-    let (longest, others) = launches.split_at(launches.len().min(LAUNCHES_SHOWN));
-    let mut parts = Vec::from_iter(longest.iter().map(|Launch { name, time, is_own }| {
-        let name = one_line(name, 100);
-        part(*time, if *is_own { name } else { format!("PyTorch's {name}") })
-    }));
-    let rest = others.iter().map(|own| own.time).sum();
-    parts.extend((!others.is_empty()).then(|| part(rest, format!("{} more", others.len()))));
+    let parts = Vec::from_iter(launches.iter().map(part));
     let case = if cases > 1 { " of the slowest case" } else { "" };
     Some(format!("One traced call{case} spent {}.", parts.join(", ")))
 }
 
 /// What the tuner has found out about a kernel's knobs.
-pub fn of_knobs(record: &Record, family: Option<&Family<'_>>, memory: &Memory) -> Vec<String> {
+pub fn of_knobs(
+    record: &Record,
+    family: Option<&Family<'_>>,
+    memory: &Memory,
+    sizes: &[Sizes],
+) -> Vec<String> {
     let written = family.and_then(Family::newest_written).unwrap_or(record);
-    let (space, faults) = Space::read(&memory.source_of(written).unwrap_or_default());
+    let (space, faults) = Space::read(&memory.source_of(written).unwrap_or_default(), sizes);
     let unread = |fault: &String| format!("A comment for the tuner is faulty, in {fault}.");
     let mut sentences = Vec::from_iter(faults.iter().take(FAULTS_SHOWN).map(unread));
     let Some(family) = family else {
@@ -143,4 +174,26 @@ fn describe_effect(Effect { knob, best, worst, factor, is_at_an_end }: &Effect<'
         ""
     };
     format!("{knob} matters: {worst} took {factor:.2}x as long as {best}.{beyond}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn findings_name_each_launch_and_quote_the_lines_that_the_compiler_means() {
+        let launch = |name: &str, time, is_own| Launch { name: name.to_owned(), time, is_own };
+        let diagnosis = Diagnosis {
+            launches: vec![launch("aten::mm", 30.0, false), launch("gelu_kernel", 10.0, true)],
+            compiler: vec!["Each loop at lines 1, 2 and 9 uses 32-byte vectors.".to_owned()],
+            ..Diagnosis::default()
+        };
+        assert_eq!(
+            findings(&diagnosis, "for (i)\n  for (j)\n", 2),
+            [
+                "One traced call of the slowest case spent 75% (30.00 us) in PyTorch's aten::mm, 25% (10.00 us) in gelu_kernel.",
+                "Each loop at lines 1 (`for (i)`), 2 (`for (j)`) and 9 uses 32-byte vectors."
+            ]
+        );
+    }
 }

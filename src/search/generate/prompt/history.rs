@@ -79,7 +79,7 @@ impl<'a> History<'a> {
         let mut chosen = Vec::from_iter(best.into_iter().filter(&mut is_new).take(BEST_LESSONS));
         chosen.extend(latest.into_iter().filter(is_new).take(LATEST_LESSONS));
         chosen.sort_by_key(|(record, _)| record.id);
-        let entry = |(record, text): (&'a Record, &str)| json!({"id": record.id, "text": one_line(text, 300), "outcome": self.course_of(record)});
+        let entry = |(record, text): (&'a Record, &str)| json!({"id": self.families.outcome_of(record).id, "text": one_line(text, 300), "outcome": self.course_of(record)});
         chosen.into_iter().map(entry).collect()
     }
 
@@ -120,7 +120,7 @@ impl<'a> History<'a> {
             record.state() == State::Keep || self.families.gain_by_tuning(record).is_some();
         let comparison = record.baseline.map(|before| match has_gained {
             true => format!(", {:.2}x as fast as its parent", before / time),
-            false => format!(", no faster than its parent's {} us", microseconds(before)),
+            false => format!(", not clearly faster than its parent's {} us", microseconds(before)),
         });
         format!("took {}{}", self.result_of(record), comparison.unwrap_or_default())
     }

@@ -17,6 +17,7 @@ use super::template::Template;
 use crate::evaluate::{Facts, Survey, Task};
 use crate::memory::Memory;
 use crate::policy::suggestion;
+use crate::tune::knobs::Sizes;
 
 /// What the user has changed about the prompt.
 #[derive(Clone, Debug)]
@@ -39,6 +40,7 @@ pub struct Prompter {
     stable: String,
     /// Whether the tuner refines the model's kernels.
     tunes: bool,
+    sizes: Vec<Sizes>,
     survey: Survey,
     advice: Advice,
     options: PromptOptions,
@@ -58,10 +60,19 @@ impl Prompter {
         let mut common = serde_json::to_value(facts)?;
         (common["name"], common["description"]) = (json!(task.name), json!(task.description));
         (common["diagnosis"], common["tunes"]) =
-            (json!(diagnosis::of_reference(survey)), json!(tunes));
+            (json!(diagnosis::of_reference(survey, facts)), json!(tunes));
         let stable = stable_start(&template, &common)?;
         let (survey, options) = (survey.clone(), options.clone());
-        Ok(Self { template, task: common, stable, tunes, survey, advice, options })
+        Ok(Self {
+            template,
+            task: common,
+            stable,
+            tunes,
+            sizes: task.sizes(),
+            survey,
+            advice,
+            options,
+        })
     }
 
     /// How many bytes at the start of a prompt are the same in all others.
@@ -110,11 +121,17 @@ impl Prompter {
 
     fn parent(&self, history: &History<'_>, memory: &Memory) -> Option<Value> {
         let record = history.parent?;
-        let mut sentences = diagnosis::of_kernel(record, memory, &self.survey);
-        if self.tunes {
-            sentences.extend(diagnosis::of_knobs(record, history.families.of(record), memory));
-        }
         let mut parent = history.kernel(record.id, None, None)?;
+        let mut sentences =
+            diagnosis::of_kernel(record, parent["code"].as_str()?, memory, &self.survey);
+        if self.tunes {
+            sentences.extend(diagnosis::of_knobs(
+                record,
+                history.families.of(record),
+                memory,
+                &self.sizes,
+            ));
+        }
         parent["diagnosis"] = json!(sentences);
         Some(parent)
     }
