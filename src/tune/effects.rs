@@ -13,7 +13,7 @@ pub struct Effect<'a> {
     pub worst: &'a str,
     /// The time with the worst value over that with the best.
     pub factor: f64,
-    /// Whether the best is the smallest or the largest of three or more numbers.
+    /// Whether the best is the largest of three or more numbers, or the smallest and above 1.
     pub is_at_an_end: bool,
 }
 
@@ -30,12 +30,13 @@ pub fn of<'a>(space: &'a Space, family: &Family<'_>) -> Vec<Effect<'a>> {
         let (best, worst) = pairs.into_iter().find(|(best, worst)| best.0 != worst.0)?;
         let knob = &space.knobs[index];
         let is_scale = knob.values.len() > 2 && knob.values.iter().all(|own| own.number.is_some());
+        let (value, place) = (&knob.values[best.0[index]], space.place(&best.0)[index]);
         Some(Effect {
             knob: &knob.name,
-            best: &knob.values[best.0[index]].text,
+            best: &value.text,
             worst: &knob.values[worst.0[index]].text,
             factor: worst.1 / best.1,
-            is_at_an_end: is_scale && [0.0, 1.0].contains(&space.place(&best.0)[index]),
+            is_at_an_end: is_scale && (place == 1.0 || place == 0.0 && value.number > Some(1.0)),
         })
     };
     let mut effects = Vec::from_iter((0..space.knobs.len()).filter_map(effect));

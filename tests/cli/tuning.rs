@@ -74,7 +74,7 @@ fn trials_run_while_the_model_writes_and_the_next_prompt_has_their_best() {
         "The task's evaluator says: A is 3",
         "at most 2.0x is left to gain",
         "the best values that 6 trials found, among 7 combinations",
-        "A matters: 1 took 1.10x as long as 3. That is the end of its list",
+        "A matters: with 1 it took 1.10x as long as with 3. That is the end of its list",
         "Changing B made no clear difference.",
         "1 trial failed, which a `tune-if:` may prevent. The last had A=0 B=1: ",
         "- base 900\n  correct, but no faster",

@@ -173,7 +173,7 @@ fn describe_effect(Effect { knob, best, worst, factor, is_at_an_end }: &Effect<'
     } else {
         ""
     };
-    format!("{knob} matters: {worst} took {factor:.2}x as long as {best}.{beyond}")
+    format!("{knob} matters: with {worst} it took {factor:.2}x as long as with {best}.{beyond}")
 }
 
 #[cfg(test)]

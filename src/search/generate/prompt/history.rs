@@ -11,7 +11,7 @@ use crate::support::text::{excerpt, line_diff, one_line, words};
 
 const ATTEMPTS_SHOWN: usize = 6;
 const RESCUES_SHOWN: usize = 3;
-const STRUCTURES_SHOWN: usize = 12;
+const LEADERS_SHOWN: usize = 12;
 /// How many lessons come from the fastest attempts, and how many more from the latest.
 const BEST_LESSONS: usize = 4;
 const LATEST_LESSONS: usize = 3;
@@ -93,8 +93,8 @@ impl<'a> History<'a> {
     }
 
     /// The fastest structures, each in a line.
-    pub fn structures(&self) -> Vec<Value> {
-        let leaders = one_per_family(self.memory.ranked()).into_iter().take(STRUCTURES_SHOWN);
+    pub fn leaders(&self) -> Vec<Value> {
+        let leaders = one_per_family(self.memory.ranked()).into_iter().take(LEADERS_SHOWN);
         let entry = |record: &'a Record| {
             let change = &self.families.founder_of(record).delta;
             json!({"id": record.id, "time": record.time_and_speedup(), "change": change})
@@ -120,6 +120,9 @@ impl<'a> History<'a> {
             record.state() == State::Keep || self.families.gain_by_tuning(record).is_some();
         let comparison = record.baseline.map(|before| match has_gained {
             true => format!(", {:.2}x as fast as its parent", before / time),
+            false if time > before + record.noise.unwrap_or(0.0) => {
+                format!(", {:.2}x as long as its parent", time / before)
+            }
             false => format!(", not clearly faster than its parent's {} us", microseconds(before)),
         });
         format!("took {}{}", self.result_of(record), comparison.unwrap_or_default())

@@ -115,7 +115,8 @@ impl Prompter {
             "lessons": history.lessons(),
             "rescue": history.rescue(&dimension.name),
             "suggestions": Vec::from_iter(drawn.into_iter().map(|index| &suggestions[index])),
-            "plateau": offer.wants_new_structure.then(|| history.structures()),
+            "leaders": history.leaders(),
+            "plateau": offer.wants_new_structure,
         }))
     }
 
@@ -147,15 +148,15 @@ fn stable_start(template: &Template, task: &Value) -> Result<String> {
     let mut context = json!({
         "task": task, "id": 2, "parent": kernel, "inspirations": [kernel], "dimension": "?",
         "meta_prompt": "?", "failures": [{"change": "?", "outcome": "?"}], "suggestions": ["?"],
-        "rescue": [{"mechanism": "?", "reuse_signal": "?"}], "plateau": null,
+        "rescue": [{"mechanism": "?", "reuse_signal": "?"}], "leaders": [kernel], "plateau": false,
         "lessons": [{"id": 1, "text": "?", "outcome": "?"}],
     });
     let child = template.fill(context.clone())?;
-    context["plateau"] = json!([kernel]);
+    context["plateau"] = json!(true);
     let on_plateau = template.fill(context)?;
     let initial = template.fill(json!({
         "task": task, "id": 1, "parent": null, "inspirations": [], "dimension": "", "meta_prompt": "",
-        "failures": [], "suggestions": [], "rescue": [], "lessons": [], "plateau": null,
+        "failures": [], "suggestions": [], "rescue": [], "lessons": [], "leaders": [], "plateau": false,
     }));
     // A user's template may need a parent, if a starter is the only initial task.
     let initial = initial.unwrap_or_default();
