@@ -37,8 +37,8 @@ pub fn choose(memory: &Memory, rule: dimension::Rule) -> DimensionChoice {
             let compared = record.baseline.or(record.improvement).is_some();
             let kept = record.state() == State::Keep && compared;
             let improvement = record.improvement.unwrap_or(0.0);
-            if let Some(improvement) = families.gain_by_tuning(record) {
-                add(name, Try::Run { improvement, kept: true });
+            if let Some(improvement) = families.gain_after_tuning(record) {
+                add(name, Try::Run { improvement, kept: families.has_gained(record) });
             } else if record.is_within_noise() {
                 add(name, Try::Unclear { improvement });
             } else {

@@ -9,7 +9,10 @@ use crate::record::{Record, State};
 pub struct Family<'a>(Vec<&'a Record>);
 
 /// The families of a memory. A record without knobs is in none, and stands for itself.
-pub struct Families<'a>(BTreeMap<u64, Family<'a>>);
+pub struct Families<'a> {
+    memory: &'a Memory,
+    by_id: BTreeMap<u64, Family<'a>>,
+}
 
 impl Memory {
     pub fn families(&self) -> Families<'_> {
@@ -19,7 +22,7 @@ impl Memory {
                 families.entry(id).or_insert(Family(Vec::new())).0.push(record);
             }
         }
-        Families(families)
+        Families { memory: self, by_id: families }
     }
 
     /// The records that count towards a search's budget, which are all but the trials.
@@ -35,48 +38,72 @@ pub fn one_per_family(mut records: Vec<&Record>) -> Vec<&Record> {
     records
 }
 
+fn with_time(record: &Record) -> Option<(f64, &Record)> {
+    Some((record.measured()?, record))
+}
+
+fn fastest<'a>(records: impl Iterator<Item = &'a Record>) -> Option<&'a Record> {
+    let best = records.filter_map(with_time).min_by(|one, other| one.0.total_cmp(&other.0));
+    best.map(|(_, record)| record)
+}
+
 impl<'a> Family<'a> {
     pub fn members(&self) -> &[&'a Record] {
         &self.0
     }
 
-    /// The first of its records that ran to its end, which brought the structure into the search.
+    /// The first that the model wrote and that ran to its end, which brought the structure into the
+    /// search.
     pub fn founder(&self) -> Option<&'a Record> {
-        self.0.iter().copied().find(|record| record.state().is_complete())
+        self.0.iter().copied().find(|record| record.is_written_and_complete())
     }
 
-    /// The newest of its records that the model wrote, and that ran to its end.
+    /// The newest such record, whose comments list the family's knobs.
     pub fn newest_written(&self) -> Option<&'a Record> {
-        self.0.iter().copied().rfind(|record| !record.is_trial() && record.state().is_complete())
+        self.0.iter().copied().rfind(|record| record.is_written_and_complete())
+    }
+
+    /// The trials that came after one of the model's records, and before its next.
+    pub fn trials_after(&self, record: &Record) -> impl Iterator<Item = &'a Record> {
+        let later = self.0.iter().copied().skip_while(|own| own.id <= record.id);
+        later
+            .take_while(|own| !own.is_written_and_complete())
+            .filter(|own| own.is_trial() && own.is_current())
     }
 
     /// The measured members, fastest first.
     pub fn ranked(&self) -> Vec<&'a Record> {
-        let mut timed = Vec::from_iter(self.timed());
+        let mut timed = Vec::from_iter(self.0.iter().copied().filter_map(with_time));
         timed.sort_by(|one, other| one.0.total_cmp(&other.0));
         timed.into_iter().map(|(_, record)| record).collect()
     }
 
     pub fn best(&self) -> Option<&'a Record> {
-        self.timed().min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, record)| record)
+        fastest(self.0.iter().copied())
     }
 
-    fn timed(&self) -> impl Iterator<Item = (f64, &'a Record)> {
-        self.0.iter().filter_map(|record| Some((record.measured()?, *record)))
+    /// The members that run or have a verdict that still holds.
+    pub fn current(&self) -> impl DoubleEndedIterator<Item = &'a Record> {
+        self.0.iter().copied().filter(|record| record.is_current())
     }
 
-    /// The trials that run or have a verdict that still holds, oldest first.
-    pub fn trials(&self) -> impl DoubleEndedIterator<Item = &'a Record> {
-        self.0.iter().copied().filter(|record| record.is_trial() && record.is_current())
+    /// The trials among those.
+    pub fn trials(&self) -> impl Iterator<Item = &'a Record> {
+        self.current().filter(|record| record.is_trial())
     }
 
-    /// How many trials have begun since the last one that gained.
+    /// How many trials have begun since the last one that gained, or since the model last added to it.
     pub fn trials_since_gain(&self) -> usize {
-        self.trials().rev().take_while(|trial| trial.state() != State::Keep).count()
+        let trials = self.newest_written().into_iter().flat_map(|own| self.trials_after(own));
+        trials.fold(0, |count, trial| if trial.state() == State::Keep { 0 } else { count + 1 })
     }
 }
 
 impl Record {
+    fn is_written_and_complete(&self) -> bool {
+        !self.is_trial() && self.state().is_complete()
+    }
+
     /// Whether it runs, or has a verdict other than a time that was retired.
     pub fn is_current(&self) -> bool {
         self.state().is_try() && !(self.state().is_complete() && self.value.is_none())
@@ -85,11 +112,11 @@ impl Record {
 
 impl<'a> Families<'a> {
     pub fn iter(&self) -> impl Iterator<Item = &Family<'a>> {
-        self.0.values()
+        self.by_id.values()
     }
 
     pub fn of(&self, record: &Record) -> Option<&Family<'a>> {
-        self.0.get(&record.kernel.family?)
+        self.by_id.get(&record.kernel.family?)
     }
 
     /// The record that describes a kernel's structure: its family's founder, or else the record itself.
@@ -97,17 +124,40 @@ impl<'a> Families<'a> {
         self.of(record).and_then(Family::founder).unwrap_or(record)
     }
 
-    /// What a record has come to: for a founder the best of its family, and else the record itself.
+    /// What a correct kernel of the model's has come to: the fastest of it and the trials after it.
     pub fn outcome_of(&self, record: &'a Record) -> &'a Record {
-        let founded =
-            self.of(record).filter(|own| own.founder().is_some_and(|own| own.id == record.id));
-        founded.and_then(Family::best).unwrap_or(record)
+        let family = self.of(record).filter(|_| record.is_written_and_complete());
+        let trials = family.into_iter().flat_map(|family| family.trials_after(record));
+        fastest([record].into_iter().chain(trials)).unwrap_or(record)
     }
 
-    /// A founder's gain over its baseline, if its family has improved on it and gains beyond the noise.
-    pub fn gain_by_tuning(&self, record: &'a Record) -> Option<f64> {
-        let best = Some(self.outcome_of(record)).filter(|best| best.id != record.id)?;
-        Some(record.baseline? - best.value?).filter(|gain| *gain > record.noise.unwrap_or(0.0))
+    /// A child's gain over its parent's family as both are now, if tuning has moved either.
+    pub fn gain_after_tuning(&self, record: &'a Record) -> Option<f64> {
+        let parent =
+            record.parent.filter(|_| !self.by_id.is_empty() && record.baseline.is_some())?;
+        let parent = self.memory.get(parent).ok()?;
+        let is_apart = |own: &&Family<'_>| own.0[0].kernel.family != record.kernel.family;
+        let rival = self.of(parent).filter(is_apart).and_then(Family::best).unwrap_or(parent);
+        let own = self.outcome_of(record);
+        let gain = rival.measured()? - own.measured()?;
+        (own.id != record.id || rival.id != parent.id).then_some(gain)
+    }
+
+    /// Whether a record is kept, or would be by that gain.
+    pub fn has_gained(&self, record: &'a Record) -> bool {
+        let exceeds_noise = |gain| gain > record.noise.unwrap_or(0.0);
+        self.gain_after_tuning(record).map_or(record.state() == State::Keep, exceeds_noise)
+    }
+
+    /// Each of these records, and after it its family's newest from the model, if that is another. The
+    /// model's own values are the likeliest to work where tuned ones no longer do.
+    pub fn with_written(&self, records: impl IntoIterator<Item = &'a Record>) -> Vec<&'a Record> {
+        let written = |record: &Record| {
+            self.of(record)?
+                .newest_written()
+                .filter(|own| own.id != record.id && own.measured().is_some())
+        };
+        records.into_iter().flat_map(|record| [Some(record), written(record)]).flatten().collect()
     }
 
     /// How often the record, or any other of its family, was selected.

@@ -152,6 +152,8 @@ impl Memory {
     pub fn reopen(&mut self, id: u64) -> Result<()> {
         let record = self.get_mut(id)?;
         (record.reason, record.kernel.source) = (None, None);
+        // A model may now write other code, where a trial's is fixed.
+        record.kernel.family = record.kernel.family.filter(|_| record.is_trial());
         change_state(record, State::Running);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Which family gets the next trial.
 
 /// The trials that every family gets, and that each gain earns it again.
-const FIRST_TRIALS: usize = 3;
+pub const FIRST_TRIALS: usize = 3;
 /// The trials without a gain after which even the leader is left alone.
 const MOST_WITHOUT_GAIN: usize = 40;
 

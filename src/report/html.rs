@@ -22,8 +22,6 @@ use crate::support::text::{excerpt, line_diff, one_line};
 
 const TEMPLATE: &str = concat!(include_str!("parts.html"), include_str!("page.html"));
 const LONGEST_DIFF: usize = 32 << 10;
-/// How long a diff may take before it gets less tidy. Two long files with little in common take
-/// quadratic time.
 /// The most bytes of diffs on a page. Keeps come first, and the rest is left to `duse show`.
 const ALL_DIFFS: usize = 12 << 20;
 /// The most records whose diffs get colours, which cost an element a line.

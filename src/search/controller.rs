@@ -364,7 +364,7 @@ impl Controller<'_> {
         let refiller = Refiller {
             parameters: self.search.parameters,
             ending: &self.search.ending,
-            restructures: self.search.trials.is_some(),
+            trials: self.search.trials.as_ref(),
             generator: self.search.generator,
             rng: &mut self.rng,
             submitted: self.submitted,

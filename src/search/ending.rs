@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
 use super::stop::StopReason;
+use super::trials::Trials;
 use crate::evaluate::Survey;
 use crate::memory::Memory;
 use crate::policy::plateau::{self, Attempt};
@@ -50,25 +51,34 @@ pub struct Ending<'a> {
 
 impl Ending<'_> {
     /// Why no more tasks should start, if the user has asked to stop for it.
-    pub fn reason(&self, memory: &Memory) -> Option<StopReason> {
+    pub(super) fn reason(
+        &self,
+        memory: &Memory,
+        trials: Option<&Trials<'_>>,
+    ) -> Option<StopReason> {
         let stops_at = |own| self.stop_at == own || self.stop_at == StopAt::Either;
         if stops_at(StopAt::Limit) && self.is_at_limit(memory) {
             return Some(StopReason::Limit);
         }
-        (stops_at(StopAt::Plateau) && self.is_on_plateau(memory))
+        (stops_at(StopAt::Plateau) && self.is_on_plateau(memory, trials))
             .then_some(StopReason::Plateau(self.plateau))
     }
 
-    pub fn is_on_plateau(&self, memory: &Memory) -> bool {
+    /// A kernel that is still to get its first trials does not count yet.
+    pub(super) fn is_on_plateau(&self, memory: &Memory, trials: Option<&Trials<'_>>) -> bool {
         let families = memory.families();
-        let attempts = memory.tasks().filter(|record| record.state().has_verdict()).map(|record| {
+        let attempt = |record| {
             let best = families.outcome_of(record);
+            let is_new = trials
+                .zip(families.of(record))
+                .is_some_and(|(trials, family)| trials.owes_trials_to(memory, family));
             Attempt {
                 time: best.measured().filter(|_| best.may_win(self.framework_may_win)),
                 uncertainty: best.kernel.uncertainty.unwrap_or(0.0),
-                has_parent: record.parent.is_some(),
+                counts: record.parent.is_some() && !is_new,
             }
-        });
+        };
+        let attempts = memory.tasks().filter(|record| record.state().has_verdict()).map(attempt);
         plateau::length(attempts) >= self.plateau
     }
 

@@ -73,8 +73,8 @@ impl Finals<'_> {
     /// the pool, because they cannot be compared with new ones.
     pub fn renew(&self) -> Result<()> {
         let memory = self.store.read()?;
-        let leaders = self.leaders(&memory).take(MOST_MEASURED);
-        let renewed = self.measure_again(&memory, &Vec::from_iter(leaders))?;
+        let leaders = memory.families().with_written(self.leaders(&memory).take(MOST_MEASURED));
+        let renewed = self.measure_again(&memory, &leaders)?;
         self.cancel.check()?;
         self.store.update(|memory| {
             for id in Vec::from_iter(memory.ranked().iter().map(|record| record.id)) {

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use crate::evaluate::{Candidate, Measured, Measurement, PreparedTask, RejectionKind, Verdict};
-use crate::memory::Memory;
+use crate::memory::{Memory, one_per_family};
 use crate::os::files::read_text;
 use crate::policy::timing::{self, Effort, REPEATS, Timing};
 use crate::record::{Diagnosis, Record};
@@ -62,7 +62,8 @@ impl<'a> SearchJudge<'a> {
             evaluator_noise: Mutex::default(),
             health: Mutex::default(),
         };
-        let leaders = memory.ranked().into_iter().filter(|record| judge.has_current_checks(record));
+        let leaders = memory.families().with_written(one_per_family(memory.ranked()));
+        let leaders = leaders.into_iter().filter(|record| judge.has_current_checks(record));
         let known_good = leaders.filter_map(|record| candidate_of(memory, record, file_name));
         lock(&judge.health).known_good = known_good.take(KNOWN_GOOD).collect();
         judge

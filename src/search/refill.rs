@@ -7,6 +7,7 @@ use super::ending::Ending;
 use super::generate::{Generator, Offer, TaskProposal, Writer};
 use super::parameters::Parameters;
 use super::stop::StopReason;
+use super::trials::Trials;
 use crate::decide;
 use crate::decide::parent::Siblings;
 use crate::memory::{Change, Memory};
@@ -25,8 +26,8 @@ pub struct Refill {
 pub struct Refiller<'a> {
     pub parameters: &'a Parameters,
     pub ending: &'a Ending<'a>,
-    /// Whether every second task on a plateau asks for a new structure.
-    pub restructures: bool,
+    /// Where there are trials, every second task on a plateau asks for a new structure.
+    pub trials: Option<&'a Trials<'a>>,
     pub generator: &'a dyn Generator,
     pub rng: &'a mut StdRng,
     /// The tasks that were ever submitted.
@@ -46,7 +47,7 @@ impl Refiller<'_> {
             return Ok(refill);
         }
         if self.may_submit(&refill) {
-            refill.stop = self.ending.reason(memory);
+            refill.stop = self.ending.reason(memory, self.trials);
         }
         while self.may_submit(&refill) && self.submitted < initial_task_count {
             self.ask(memory, &Offer::default(), &mut Siblings::default(), &mut refill)?;
@@ -66,10 +67,10 @@ impl Refiller<'_> {
         for _ in 0..children {
             if self.may_submit(refill) {
                 let (parent, inspirations) = (choice.parent, choice.inspirations.clone());
-                let wants_new_structure = self.restructures
+                let wants_new_structure = self.trials.is_some()
                     && parent.is_some()
                     && self.submitted.is_multiple_of(2)
-                    && self.ending.is_on_plateau(memory);
+                    && self.ending.is_on_plateau(memory, self.trials);
                 let dimension = choice.next_dimension(memory);
                 let offer = Offer { parent, inspirations, dimension, wants_new_structure };
                 self.ask(memory, &offer, &mut siblings, refill)?;

@@ -32,7 +32,6 @@ use crate::os::files::shown;
 use crate::record::Metric;
 use crate::record::event::Event;
 use crate::support::error::{misuse, problem};
-use crate::tune::family::FamilyTuner;
 use crate::tune::knobs::Space;
 use crate::tune::tuner::{Strategy, Tuner};
 
@@ -50,7 +49,7 @@ pub struct Session<'a> {
 /// What one task's generator is made from.
 enum GeneratorInput {
     Tuner(Strategy, Space),
-    Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize, tunes: bool },
+    Model { backend: Arc<LlmBackend>, prompter: Box<Prompter>, repairs: usize },
 }
 
 pub fn read_starter(task: &Task, given: Option<&Path>) -> Result<Option<Candidate>> {
@@ -88,7 +87,7 @@ impl<'a> Session<'a> {
             Author::Model(backend, options, template) => {
                 let ModelOptions { repairs, tunes, ref prompt, .. } = **options;
                 for starter in starter.iter().filter(|_| tunes) {
-                    for fault in Space::read(&starter.code, &task.sizes()).1 {
+                    for fault in Space::read(&starter.code, &task.sizes()).faults {
                         let warning = format!("{}: {fault}", starter.file_name);
                         context.events.emit(Event::TaskWarning(&warning));
                     }
@@ -99,7 +98,7 @@ impl<'a> Session<'a> {
                 let prompter =
                     Box::new(Prompter::new(task, facts, &survey, tunes, template, prompt)?);
                 let backend = Arc::clone(backend);
-                ((survey, prepared), GeneratorInput::Model { backend, prompter, repairs, tunes })
+                ((survey, prepared), GeneratorInput::Model { backend, prompter, repairs })
             }
         };
         Ok(Self { context, task, began, prepared, survey, starter, input })
@@ -125,8 +124,11 @@ impl<'a> Session<'a> {
         let (parameters, reached_cap) = (&settings.parameters, &|| meter.reached_cap());
         let (plateau, stop_at, survey) = (settings.plateau, settings.stop_at, &self.survey);
         let ending = Ending { plateau, stop_at, survey, framework_may_win };
-        let trials = matches!(self.input, GeneratorInput::Model { tunes: true, .. }).then(|| {
-            let tuner = FamilyTuner::new(self.task.sizes());
+        let tuner = match &self.input {
+            GeneratorInput::Model { prompter, .. } => prompter.tuner.as_ref(),
+            GeneratorInput::Tuner(..) => None,
+        };
+        let trials = tuner.map(|tuner| {
             Trials::new(
                 tuner,
                 profile.devices,
@@ -222,7 +224,7 @@ impl<'a> Session<'a> {
                     budget,
                 )
             }
-            GeneratorInput::Model { backend, prompter, repairs, .. } => {
+            GeneratorInput::Model { backend, prompter, repairs } => {
                 let context = Arc::new(GeneratorContext {
                     backend: Arc::clone(backend),
                     meter: Arc::clone(&self.context.meter),

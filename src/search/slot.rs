@@ -50,8 +50,9 @@ impl SeenCode {
     pub fn in_memory(memory: &Memory) -> Self {
         let seen = Self::default();
         // The tuner may try again what it timed before the task or the device changed.
-        let counts =
-            |own: &&Record| own.state().has_verdict() && (own.is_current() || !own.is_trial());
+        let counts = |own: &&Record| {
+            own.state().has_verdict() && (own.is_current() || own.kernel.family.is_none())
+        };
         for record in memory.records.iter().filter(counts) {
             if let Some(code) = memory.source_of(record) {
                 seen.claim(record.id, &code);

@@ -21,7 +21,7 @@ const LAST_ROUND_TRIALS: usize = 20;
 const LAST_ROUND_SHARE: f64 = 0.25;
 
 pub struct Trials<'a> {
-    tuner: FamilyTuner,
+    tuner: &'a FamilyTuner,
     /// How many kernels can be judged at once.
     devices: usize,
     file_name: Option<&'a str>,
@@ -38,7 +38,7 @@ pub struct Trials<'a> {
 
 impl<'a> Trials<'a> {
     pub fn new(
-        tuner: FamilyTuner,
+        tuner: &'a FamilyTuner,
         devices: usize,
         file_name: Option<&'a str>,
         framework_may_win: bool,
@@ -103,6 +103,12 @@ impl<'a> Trials<'a> {
         Ok(opened)
     }
 
+    /// Whether it is too early to say that a family has lost.
+    pub fn owes_trials_to(&self, memory: &Memory, family: &Family<'_>) -> bool {
+        family.best().is_some_and(|best| best.may_win(self.framework_may_win))
+            && self.tuner.is_new(memory, family)
+    }
+
     /// Notes a trial whose record is on disk.
     pub fn start(&mut self, id: u64) {
         self.unfinished.retain(|own| *own != id);
@@ -121,7 +127,7 @@ impl<'a> Trials<'a> {
     fn reopen(&self, memory: &mut Memory) -> Result<Option<(u64, String)>> {
         let with_code = |id: &u64| {
             let record = memory.get(*id).ok().filter(|record| !record.state().is_try())?;
-            let space = self.tuner.space_of(memory, memory.families().of(record)?)?;
+            let space = self.tuner.space_of(memory, record, memory.families().of(record))?;
             Some((*id, space.code_of(record)?))
         };
         let Some((id, code)) = self.unfinished.iter().find_map(with_code) else { return Ok(None) };

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use regex::Regex;
 
+/// How long a diff may take before it gets less tidy. Two long files with little in common take
+/// quadratic time.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub fn shell_word(word: &str) -> Cow<'_, str> {
@@ -107,7 +109,7 @@ pub fn fenced(text: &str) -> String {
     format!("{fence}\n{}\n{fence}", text.trim_end())
 }
 
-/// A unified diff without file names. It is coarser where the finest would take long to find.
+/// A unified diff without file names.
 pub fn line_diff(before: &str, after: &str) -> String {
     let diff = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after);
     diff.unified_diff().context_radius(2).to_string()

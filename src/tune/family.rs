@@ -1,45 +1,53 @@
 //! The tuner in a model's search: it sorts kernels into families, and chooses each next trial.
 
 use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::knobs::{KNOBS_KEY, Sizes, Space};
+use super::knobs::{Configuration, KNOBS_KEY, Sizes, Space};
 use super::prior::Prior;
 use super::tuner::Trial;
 use super::untried::Untried;
 use crate::memory::{Families, Family, Memory};
-use crate::policy::tuning::{self, Progress};
+use crate::policy::tuning::{self, FIRST_TRIALS, Progress};
 use crate::record::Record;
 
 /// The tuner of all families. It learns from the memory alone, so a failed write costs it nothing.
 pub struct FamilyTuner {
     cases: Vec<Sizes>,
     /// The knobs of each record whose source was read, with its structure.
-    parsed: RefCell<HashMap<u64, Option<(Rc<Space>, u128)>>>,
+    parsed: RefCell<HashMap<u64, (Rc<Space>, u128)>>,
+    /// The records in whose space nothing more was found to try, which takes long to find again.
+    used_up: RefCell<HashSet<u64>>,
 }
 
 impl FamilyTuner {
     /// `cases` has the task's sizes, which conditions may name.
     pub fn new(cases: Vec<Sizes>) -> Self {
-        Self { cases, parsed: RefCell::default() }
+        Self { cases, parsed: RefCell::default(), used_up: RefCell::default() }
     }
 
-    /// Puts a kernel that has knobs and a verdict into the family of its structure, which may be new.
+    /// Puts a kernel that has knobs and a verdict into the family of its structure. Only a correct
+    /// one founds a family.
     pub fn enrol(&self, memory: &mut Memory, id: u64) -> Result<()> {
         let record = memory.get(id)?;
         if record.kernel.family.is_some() || !record.state().has_verdict() {
             return Ok(());
         }
-        let Some((space, structure)) = self.parse(memory, record) else { return Ok(()) };
+        let parsed = self.parse(memory, record).filter(|(space, _)| !space.knobs.is_empty());
+        let Some((space, structure)) = parsed else { return Ok(()) };
         let is_first_of_it = |own: &&Record| {
             own.kernel.family == Some(own.id)
                 && self.parse(memory, own).is_some_and(|own| own.1 == structure)
         };
-        let family = memory.tasks().find(is_first_of_it).map_or(id, |first| first.id);
+        let first = memory.tasks().find(is_first_of_it).map(|first| first.id);
+        let Some(family) = first.or(record.state().is_complete().then_some(id)) else {
+            return Ok(());
+        };
         let record = memory.get_mut(id)?;
         record.kernel.family = Some(family);
         record.extra.insert(KNOBS_KEY.to_owned(), space.to_json(&space.starting()).into());
@@ -74,9 +82,36 @@ impl FamilyTuner {
             .find_map(|index| self.trial_for(memory, &families, contenders[index], rng))
     }
 
-    /// A family's knobs, as its newest correct kernel from the model lists them.
-    pub fn space_of(&self, memory: &Memory, family: &Family<'_>) -> Option<Rc<Space>> {
-        Some(self.parse(memory, family.newest_written()?)?.0)
+    /// A kernel's knobs, as the newest of its family from the model lists them.
+    pub fn space_of(
+        &self,
+        memory: &Memory,
+        record: &Record,
+        family: Option<&Family<'_>>,
+    ) -> Option<Rc<Space>> {
+        Some(self.parse(memory, family.map_or(Some(record), Family::newest_written)?)?.0)
+    }
+
+    /// Whether a family is still to get the trials that every one gets.
+    pub fn is_new(&self, memory: &Memory, family: &Family<'_>) -> bool {
+        let finished = |record: &&Record| record.state().has_verdict();
+        family.trials().filter(finished).count() < FIRST_TRIALS
+            && (!family.trials().all(|own| finished(&own))
+                || self.untried_in(memory, family).is_some())
+    }
+
+    /// A family's space and what was tried in it, unless that is everything.
+    fn untried_in(
+        &self,
+        memory: &Memory,
+        family: &Family<'_>,
+    ) -> Option<(Rc<Space>, HashSet<Configuration>)> {
+        let written =
+            family.newest_written().filter(|own| !self.used_up.borrow().contains(&own.id))?;
+        let (space, _) = self.parse(memory, written)?;
+        let tried = family.current().filter_map(|member| space.configuration_of(member));
+        let tried = HashSet::from_iter(tried.filter(|configuration| space.allows(configuration)));
+        (tried.len() < space.size()).then_some((space, tried))
     }
 
     fn trial_for(
@@ -86,33 +121,32 @@ impl FamilyTuner {
         family: &Family<'_>,
         rng: &mut StdRng,
     ) -> Option<Trial> {
-        let (space, best) = (&*self.space_of(memory, family)?, family.best()?);
-        let current = || family.members().iter().copied().filter(|own| own.is_current());
-        let tried = current().filter_map(|member| space.configuration_of(member));
-        let tried = &tried.filter(|configuration| space.allows(configuration)).collect();
+        let ((space, tried), best) = (&self.untried_in(memory, family)?, family.best()?);
         let untried = Untried { space, tried, pending: HashSet::new() };
-        if tried.len() >= space.size() {
-            return None;
-        }
         let trials = family.trials().count();
         let origin = space.configuration_of(best).unwrap_or_else(|| space.starting());
         let prior = Prior::new(space, origin, teacher(memory, families, family, space), trials);
         let taught = Some(prior.taught()).filter(|own| trials == 0 && untried.contains(own));
         let configuration = taught.or_else(|| {
             let weight = |configuration: &_| prior.weight(configuration);
-            let choice = untried.most_promising(family.ranked(), current().rev(), weight, rng);
+            let choice =
+                untried.most_promising(family.ranked(), family.current().rev(), weight, rng);
             choice.map(|(configuration, _)| configuration).or_else(|| untried.any_untried(rng))
-        })?;
-        Some(Trial::new(space, &configuration, Some(best)))
+        });
+        if configuration.is_none() {
+            self.used_up.borrow_mut().extend(family.newest_written().map(|written| written.id));
+        }
+        Some(Trial::new(space, &configuration?, Some(best)))
     }
 
     fn parse(&self, memory: &Memory, record: &Record) -> Option<(Rc<Space>, u128)> {
-        let read = || {
-            let (space, _) = Space::read(&memory.source_of(record)?, &self.cases);
+        let mut parsed = self.parsed.borrow_mut();
+        if let Entry::Vacant(entry) = parsed.entry(record.id) {
+            let space = Space::read(&memory.source_of(record)?, &self.cases);
             let structure = space.structure();
-            (!space.knobs.is_empty()).then(|| (Rc::new(space), structure))
-        };
-        self.parsed.borrow_mut().entry(record.id).or_insert_with(read).clone()
+            entry.insert((Rc::new(space), structure));
+        }
+        parsed.get(&record.id).cloned()
     }
 }
 

@@ -25,11 +25,13 @@ const MOST_DRAWS: usize = 100;
 /// For each knob, an index into its values.
 pub type Configuration = Vec<usize>;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Space {
     source: String,
     pub knobs: Vec<Knob>,
     conditions: Vec<Condition>,
+    /// What could not be read, each with its line.
+    pub faults: Vec<String>,
     size: OnceLock<usize>,
 }
 
@@ -37,17 +39,17 @@ impl Space {
     /// Finds the knobs in a source, which must have some and no faulty comment. A condition may name the
     /// task's sizes, and must then hold in each of the `cases`.
     pub fn parse(source: &str, cases: &[Sizes]) -> Result<Self, String> {
-        match Self::read(source, cases) {
-            (_, faults) if !faults.is_empty() => Err(faults[0].clone()),
-            (space, _) if space.knobs.is_empty() => Err("no line has a `tune:` comment".to_owned()),
-            (space, _) => Ok(space),
+        let space = Self::read(source, cases);
+        match space.faults.first() {
+            Some(fault) => Err(fault.clone()),
+            None if space.knobs.is_empty() => Err("no line has a `tune:` comment".to_owned()),
+            None => Ok(space),
         }
     }
 
-    /// Takes the knobs and conditions that can be read, and names each fault by its line.
-    pub fn read(source: &str, cases: &[Sizes]) -> (Self, Vec<String>) {
-        let (knobs, conditions, size) = Default::default();
-        let mut space = Self { source: source.to_owned(), knobs, conditions, size };
+    /// Takes the knobs and conditions that can be read.
+    pub fn read(source: &str, cases: &[Sizes]) -> Self {
+        let mut space = Self { source: source.to_owned(), ..Self::default() };
         let (mut faults, mut conditions, mut offset) = (Vec::new(), Vec::new(), 0);
         let mut note = |number: usize, outcome: Result<(), String>| {
             faults.extend(outcome.err().map(|cause| format!("line {number}: {cause}")));
@@ -65,7 +67,7 @@ impl Space {
         for (text, number) in conditions {
             note(number, cases.iter().try_for_each(|sizes| space.add_condition(text, sizes)));
         }
-        (space, faults)
+        Self { faults, ..space }
     }
 
     fn add_knob(&mut self, mut knob: Knob, offset: usize, line: usize) -> Result<(), String> {
@@ -330,6 +332,10 @@ mod tests {
         for (line, fault) in [
             ("C = 1 # tune: 1-8", "`1-8` is not a number"),
             ("C = x # tune: 1 2", "there is no number before"),
+            (
+                "C = 4 # tune: try 16 or 64",
+                "a list that starts with a word must also hold the line's `4`",
+            ),
             ("# tune: rows columns", "there is no word or number before"),
             ("# tune-if: N % A == 0", "`N` is no knob"),
             ("# tune-if: ORDER == 'row'", "`'row'` is no knob and no value"),
@@ -340,7 +346,7 @@ mod tests {
             let source = format!("{KNOBS}{line}");
             let error = parse(&source).err().unwrap();
             assert!(error.starts_with(&format!("line 5: {fault}")), "{error}");
-            assert_eq!(Space::read(&source, &[]).0.knobs.len(), 4);
+            assert_eq!(Space::read(&source, &[]).knobs.len(), 4);
         }
     }
 

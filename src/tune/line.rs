@@ -86,6 +86,13 @@ impl<'a> Line<'a> {
         if own.number.is_none() && values.iter().all(|value| value.number.is_some()) {
             return Err("there is no number before the `tune:` comment".to_owned());
         }
+        // Such words are more likely a remark than values.
+        if own.number.is_some() && number.is_none() && !values.contains(&own) {
+            return Err(format!(
+                "a list that starts with a word must also hold the line's `{}`",
+                own.text
+            ));
+        }
         let starting = values.iter().position(|value| *value == own).unwrap_or(values.len());
         values.splice(starting..values.len().min(starting + 1), [own]);
         Ok(Knob { name: name_in(&self.code[..place.start]), values, place, starting })

@@ -231,3 +231,64 @@ fn a_prompt_holds_the_best_and_the_latest_lessons_and_inspirations_as_diffs() {
     assert!(prompt.contains("-BASE=200 A=3\n+BASE=300 A=3\n"));
     assert_eq!(prompt.matches("# line 20").count(), 1);
 }
+
+#[test]
+fn a_tuned_child_is_compared_with_its_tuned_parent() {
+    let folder = task();
+    let path = folder.path.clone();
+    let server = Server::start(move |number, _| {
+        eventually(|| finished_trials(&path) >= [0, 1, 2, 2][number]);
+        let (base, a) = [(100, 9), (120, 4), (900, 3), (901, 3)][number];
+        let code = format!("BASE={base}\nA={a} # tune: 3");
+        completion(&format!("Change: c\nLesson: number {number}\n```sh\n{code}\n```"), "stop")
+    });
+    folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 4")));
+    assert_eq!(tasks(&folder)[1]["status"], "keep", "it beat its parent before either was tuned");
+    let prompt = server.requests()[3].prompt();
+    assert!(
+        prompt.contains("took 120.00 us after 1 trial, 1.20x as long as its parent"),
+        "{prompt}"
+    );
+    assert!(prompt.contains("correct, but no faster: 120.00 us"), "{prompt}");
+    assert_eq!(folder.json("ucb --dir out")["dimensions"][0]["reward"], 0.0);
+}
+
+#[test]
+fn no_plateau_is_declared_on_a_gain_within_a_family_or_before_the_first_trials() {
+    let folder = task();
+    let replies = [
+        kernel(800, "A=9 # tune: 9"),
+        kernel(800, "A=8 # tune: 8"),
+        kernel(795, "A=9 # tune: 3 9"),
+    ];
+    let path = folder.path.clone();
+    let server = Server::start(move |number, _| {
+        eventually(|| number < 3 || finished_trials(&path) == 1);
+        replies.get(number).cloned().unwrap_or(kernel(900, "A=3"))
+    });
+    folder
+        .ok(&run(&server, &format!("{SERIAL} --max-total-tasks 9 --stop-at plateau --plateau 1")));
+    assert_eq!(column(&tasks(&folder), "gen_time"), json!([860.0, 850.0, 855.0, 900.0]));
+}
+
+#[test]
+fn a_changed_task_keeps_a_family_whose_tuned_values_now_fail() {
+    let (folder, server) = (task(), Server::start(|_, _| kernel(200, "A=6 # tune: 3..6")));
+    folder.ok(&run(&server, "--max-total-tasks 1"));
+    folder.write("task/measure.sh", MEASURE.replace(r#""$A" != 0"#, r#""$A" != 3"#));
+    let result = folder.json("run --resume --dir out");
+    assert_eq!(
+        column(result["best_implementations"].as_array().unwrap(), "gen_time"),
+        json!([210.0])
+    );
+}
+
+#[test]
+fn a_repaired_starter_is_tuned_as_it_is_now() {
+    let (folder, server) = (task(), Server::start(|_, _| kernel(900, "A=3")));
+    folder.write("k.sh", "BASE=100\nA=0 # tune: 0 4\n");
+    folder.run(&run(&server, "--max-total-tasks 1 --starter k.sh")).exits(4);
+    folder.write("k.sh", "BASE=100\nA=4 # tune: 3 4\n");
+    folder.ok("run --resume --dir out");
+    assert_eq!(column(&folder.records_in("out"), "knobs"), json!([{"A": 4}, {"A": 3}]));
+}

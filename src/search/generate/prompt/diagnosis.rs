@@ -12,7 +12,7 @@ use crate::search::ending::limit_for;
 use crate::support::numbers::{counted, microseconds};
 use crate::support::text::{compile, excerpt, one_line};
 use crate::tune::effects::{self, Effect};
-use crate::tune::knobs::{self, Sizes, Space};
+use crate::tune::knobs::{self, Space};
 
 const CASES_SHOWN: usize = 16;
 const KNOBS_SHOWN: usize = 8;
@@ -123,16 +123,9 @@ fn time_spent(launches: &[Launch], cases: usize) -> Option<String> {
 }
 
 /// What the tuner has found out about a kernel's knobs.
-pub fn of_knobs(
-    record: &Record,
-    family: Option<&Family<'_>>,
-    memory: &Memory,
-    sizes: &[Sizes],
-) -> Vec<String> {
-    let written = family.and_then(Family::newest_written).unwrap_or(record);
-    let (space, faults) = Space::read(&memory.source_of(written).unwrap_or_default(), sizes);
+pub fn of_knobs(record: &Record, family: Option<&Family<'_>>, space: &Space) -> Vec<String> {
     let unread = |fault: &String| format!("A comment for the tuner is faulty, in {fault}.");
-    let mut sentences = Vec::from_iter(faults.iter().take(FAULTS_SHOWN).map(unread));
+    let mut sentences = Vec::from_iter(space.faults.iter().take(FAULTS_SHOWN).map(unread));
     let Some(family) = family else {
         sentences.push("It has no knobs, so its constants are not tuned.".to_owned());
         return sentences;
@@ -148,7 +141,7 @@ pub fn of_knobs(
     });
     let margin = 1.0 + LEAST_EFFECT + 2.0 * record.kernel.uncertainty.unwrap_or(0.0);
     let (strong, weak): (Vec<_>, Vec<_>) =
-        effects::of(&space, family).into_iter().partition(|effect| effect.factor > margin);
+        effects::of(space, family).into_iter().partition(|effect| effect.factor > margin);
     sentences.extend(strong.iter().take(KNOBS_SHOWN).map(describe_effect));
     let weak = Vec::from_iter(weak.iter().take(KNOBS_SHOWN).map(|effect| effect.knob));
     sentences.extend(

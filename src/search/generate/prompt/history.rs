@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::memory::{Families, Memory, one_per_family};
-use crate::record::{Record, RescueEntry, State};
+use crate::memory::{Families, Family, Memory, one_per_family};
+use crate::record::{Record, RescueEntry};
 use crate::support::numbers::{counted, microseconds, speedup};
 use crate::support::text::{excerpt, line_diff, one_line, words};
 
@@ -52,9 +52,9 @@ impl<'a> History<'a> {
     /// The latest children of the parent's family that failed, or were no faster even when tuned.
     pub fn failures(&self) -> Vec<Value> {
         let has_failed = |record: &&'a Record| {
-            matches!(record.state(), State::Crash | State::Discard)
+            record.state().has_verdict()
+                && !self.families.has_gained(record)
                 && self.shares_the_parent(record)
-                && self.families.gain_by_tuning(record).is_none()
         };
         let attempt = |record: &'a Record| {
             let outcome = record.reason.as_ref().map_or_else(
@@ -116,9 +116,9 @@ impl<'a> History<'a> {
                 one_line(record.reason.as_deref().unwrap_or_default(), 100)
             );
         };
-        let has_gained =
-            record.state() == State::Keep || self.families.gain_by_tuning(record).is_some();
-        let comparison = record.baseline.map(|before| match has_gained {
+        let before =
+            self.families.gain_after_tuning(record).map(|gain| time + gain).or(record.baseline);
+        let comparison = before.map(|before| match self.families.has_gained(record) {
             true => format!(", {:.2}x as fast as its parent", before / time),
             false if time > before + record.noise.unwrap_or(0.0) => {
                 format!(", {:.2}x as long as its parent", time / before)
@@ -130,9 +130,10 @@ impl<'a> History<'a> {
 
     /// The time that a correct kernel has come to, and how far it was tuned.
     fn result_of(&self, record: &'a Record) -> String {
-        let family =
-            self.families.of(record).filter(|_| self.families.founder_of(record).id == record.id);
-        let trials = family.map(|own| own.trials().filter(|own| own.state().has_verdict()).count());
+        let finished = |family: &Family<'_>| {
+            family.trials_after(record).filter(|own| own.state().has_verdict()).count()
+        };
+        let trials = self.families.of(record).map(finished);
         let tuning = trials.map(|count| match count {
             0 => " before any tuning".to_owned(),
             count => format!(" after {}", counted(count, "trial")),

@@ -17,7 +17,7 @@ use super::template::Template;
 use crate::evaluate::{Facts, Survey, Task};
 use crate::memory::Memory;
 use crate::policy::suggestion;
-use crate::tune::knobs::Sizes;
+use crate::tune::family::FamilyTuner;
 
 /// What the user has changed about the prompt.
 #[derive(Clone, Debug)]
@@ -38,9 +38,8 @@ pub struct Prompter {
     task: Value,
     /// The lines with which every prompt starts.
     stable: String,
-    /// Whether the tuner refines the model's kernels.
-    tunes: bool,
-    sizes: Vec<Sizes>,
+    /// What refines the model's kernels and knows their knobs, unless that is turned off.
+    pub tuner: Option<FamilyTuner>,
     survey: Survey,
     advice: Advice,
     options: PromptOptions,
@@ -62,17 +61,9 @@ impl Prompter {
         (common["diagnosis"], common["tunes"]) =
             (json!(diagnosis::of_reference(survey, facts)), json!(tunes));
         let stable = stable_start(&template, &common)?;
+        let tuner = tunes.then(|| FamilyTuner::new(task.sizes()));
         let (survey, options) = (survey.clone(), options.clone());
-        Ok(Self {
-            template,
-            task: common,
-            stable,
-            tunes,
-            sizes: task.sizes(),
-            survey,
-            advice,
-            options,
-        })
+        Ok(Self { template, task: common, stable, tuner, survey, advice, options })
     }
 
     /// How many bytes at the start of a prompt are the same in all others.
@@ -125,14 +116,10 @@ impl Prompter {
         let mut parent = history.kernel(record.id, None, None)?;
         let mut sentences =
             diagnosis::of_kernel(record, parent["code"].as_str()?, memory, &self.survey);
-        if self.tunes {
-            sentences.extend(diagnosis::of_knobs(
-                record,
-                history.families.of(record),
-                memory,
-                &self.sizes,
-            ));
-        }
+        let family = history.families.of(record);
+        let space = self.tuner.as_ref().and_then(|tuner| tuner.space_of(memory, record, family));
+        sentences
+            .extend(space.into_iter().flat_map(|own| diagnosis::of_knobs(record, family, &own)));
         parent["diagnosis"] = json!(sentences);
         Some(parent)
     }
