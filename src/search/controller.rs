@@ -10,27 +10,22 @@ use std::time::Instant;
 use anyhow::Result;
 use rand::rngs::StdRng;
 
+use super::closing::{Closing, REASON_WIDTH};
 use super::ending::Ending;
 use super::generate::{Generator, Writer};
-use super::judge::{Judge, note_measurement};
+use super::judge::Judge;
 use super::parameters::Parameters;
 use super::refill::{Refill, Refiller};
 use super::slot::{self, SeenCode, TaskEnd, TaskResult};
 use super::stop::{SAME_FAILURES, StopReason};
 use super::trials::{CountingJudge, Trials};
-use crate::decide::rescue;
-use crate::evaluate::{Measured, Rejection, RejectionKind};
+use crate::evaluate::{Rejection, RejectionKind};
 use crate::llm::meter::Cap;
-use crate::memory::{Memory, Outcome, Refunds, Source, Store};
+use crate::memory::{Memory, Store};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 use crate::support::cancel::Cancel;
 use crate::support::text::excerpt;
-
-/// How many failed selections in a row are taken back. Without a bound, a parent that only breeds
-/// failures would be chosen for ever.
-pub(super) const REFUNDS: Refunds = Refunds::InARow(3);
-pub(super) const REASON_WIDTH: usize = 2000;
 
 /// What the controller works with.
 pub struct Search<'a> {
@@ -56,7 +51,7 @@ struct Controller<'a> {
     candidates: Arc<AtomicUsize>,
     /// Whether the search has stopped for a reason that holds for trials too.
     has_stopped_tuning: bool,
-    unsaved: Vec<Unsaved>,
+    unsaved: Vec<(u64, Closing)>,
     /// How often each failure has come, until a task succeeds.
     failures: Option<HashMap<String, usize>>,
     /// The tasks that have failed with nothing passing afterwards, and when. The machine may be to blame.
@@ -67,14 +62,6 @@ struct Controller<'a> {
     /// The starter's id, until it has ended. Nothing else is spent before it proves the set-up.
     awaited_starter: Option<u64>,
     stop: Option<StopReason>,
-}
-
-struct Unsaved {
-    id: u64,
-    outcome: Outcome,
-    delta: Option<String>,
-    lesson: Option<String>,
-    measured: Option<Measured>,
 }
 
 /// What one write has done.
@@ -109,7 +96,7 @@ impl Search<'_> {
         // A message with no result says that a device has become free.
         let (sender, receiver) = mpsc::channel::<Option<TaskResult>>();
         let (sender, tunes) = (&sender, controller.search.trials.is_some());
-        let on_rejection = &|| _ = tunes.then(|| sender.send(None));
+        let on_rejection = &|| _ = tunes && sender.send(None).is_ok();
         let counting: &dyn Judge = &CountingJudge { judge, candidates, on_rejection };
         store.create()?;
         let seen = &store
@@ -212,29 +199,15 @@ impl Controller<'_> {
     }
 
     fn end_task(&mut self, TaskResult { id, candidate, delta, lesson, end }: TaskResult) {
-        let source = candidate.map(|candidate| Source {
-            file_name: candidate.file_name,
-            bytes: candidate.code.into_bytes(),
-        });
-        let mut result = Unsaved {
-            id,
-            outcome: Outcome { source, ..Outcome::default() },
-            delta,
-            lesson,
-            measured: None,
-        };
+        let mut result = Closing { candidate, delta, lesson, ..Closing::default() };
         let was_starter = self.awaited_starter.take_if(|starter| *starter == id).is_some();
         match end {
             TaskEnd::Correct(measured, began) => {
-                let timing = measured.timing;
-                (result.outcome.value, result.outcome.base_time) =
-                    (Some(timing.gen_time), timing.base_time);
                 (result.measured, self.failures) = (Some(measured), None);
                 self.unconfirmed_failures.retain(|(_, failed)| *failed > began);
             }
             TaskEnd::Failed(rejection) if rejection.kind == RejectionKind::TooSlow => {
-                result.outcome.reason = Some(excerpt(&rejection.message, REASON_WIDTH));
-                result.outcome.state = Some(State::Aborted);
+                (result.reason, result.state) = (Some(rejection.message), Some(State::Aborted));
             }
             TaskEnd::Failed(rejection) if !self.is_broken => {
                 if was_starter {
@@ -243,18 +216,18 @@ impl Controller<'_> {
                     self.halt(StopReason::SameFailure);
                 }
                 self.unconfirmed_failures.push((id, Instant::now()));
-                result.outcome.reason = Some(excerpt(&rejection.message, REASON_WIDTH));
+                result.reason = Some(rejection.message);
             }
             unfinished => {
                 self.is_broken |= matches!(unfinished, TaskEnd::Broken(_));
                 if let TaskEnd::Error(error) | TaskEnd::Broken(error) = unfinished {
                     self.halt(StopReason::Error(error));
                 }
-                result.outcome.reason = Some(self.lack_of_verdict());
-                result.outcome.state = Some(State::Unfinished);
+                result.reason = Some(self.lack_of_verdict());
+                result.state = Some(State::Unfinished);
             }
         }
-        self.unsaved.push(result);
+        self.unsaved.push((id, result));
     }
 
     fn lack_of_verdict(&self) -> String {
@@ -287,8 +260,9 @@ impl Controller<'_> {
     }
 
     fn report_unsaved(&self) {
-        for Unsaved { id, outcome, .. } in &self.unsaved {
-            self.search.store.events.emit(Event::ResultLost { id: *id, time: outcome.value });
+        for (id, closing) in &self.unsaved {
+            let time = closing.measured.as_ref().map(|measured| measured.timing.gen_time);
+            self.search.store.events.emit(Event::ResultLost { id: *id, time });
         }
     }
 
@@ -303,7 +277,7 @@ impl Controller<'_> {
             let trials = self.plan_trials(memory, &refill)?;
             let copy = |id| memory.get(id).cloned();
             let closed =
-                self.unsaved.iter().map(|result| copy(result.id)).collect::<Result<Vec<_>>>()?;
+                self.unsaved.iter().map(|(id, _)| copy(*id)).collect::<Result<Vec<_>>>()?;
             let opened =
                 refill.tasks.iter().map(|(id, _)| copy(*id)).collect::<Result<Vec<_>>>()?;
             Ok((Written { closed, trials }, opened, refill))
@@ -327,15 +301,8 @@ impl Controller<'_> {
     }
 
     fn close_records(&self, memory: &mut Memory) -> Result<()> {
-        for Unsaved { id, outcome, delta, lesson, measured } in &self.unsaved {
-            let record = memory.get_mut(*id)?;
-            record.delta = delta.clone().unwrap_or(record.delta.clone());
-            record.kernel.lesson.clone_from(lesson);
-            if let Some(measured) = measured {
-                note_measurement(record, measured);
-            }
-            memory.close(*id, outcome.clone(), REFUNDS)?;
-            rescue::add_if_it_won_a_case(memory, *id)?;
+        for (id, closing) in &self.unsaved {
+            closing.apply(memory, *id)?;
             if let Some(trials) = &self.search.trials {
                 trials.note_verdict(memory, *id)?;
             }

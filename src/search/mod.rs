@@ -3,6 +3,7 @@
 pub mod aikg;
 pub mod batch;
 pub mod batch_plan;
+mod closing;
 pub mod context;
 pub mod controller;
 pub mod ending;

@@ -9,28 +9,26 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 
 use super::batch_plan::{Plan, needs_one_task};
+use super::closing::Closing;
 use super::context::DrawLineage;
-use super::controller::{REASON_WIDTH, REFUNDS};
 use super::finalists::Finals;
 use super::folder;
 use super::generate::Writer;
-use super::judge::{Judge, SearchJudge, note_measurement};
+use super::judge::{Judge, SearchJudge};
 use super::renewal::{Digest, bring_up_to_date};
 use super::session::Conclusion;
 use super::slot::{self, SeenCode, TaskEnd};
 use super::summary::{LOGS, Summary};
 use super::task_info::{Rules, TaskInfo};
-use crate::decide::rescue;
 use crate::evaluate::{Candidate, PreparedTask, Task, TaskKind, Verdict};
 use crate::llm::meter::Meter;
-use crate::memory::{Amendment, Change, Memory, Outcome, Private, Source, Store};
+use crate::memory::{Amendment, Change, Memory, Private, Store};
 use crate::os::files::shown;
 use crate::os::lock::Lock;
 use crate::record::Metric;
 use crate::record::event::Event;
 use crate::support::cancel::{Cancel, INTERRUPTED};
 use crate::support::error::problem;
-use crate::support::text::excerpt;
 
 /// What the author says of a candidate.
 pub struct Description {
@@ -53,7 +51,7 @@ impl Description {
     /// Fails as recording would, so that no candidate is judged in vain.
     pub fn check(&self, mut memory: Memory) -> Result<()> {
         let id = self.open(&mut memory, None)?;
-        memory.close(id, Outcome::default(), REFUNDS)
+        Closing::default().apply(&mut memory, id)
     }
 
     fn open(&self, memory: &mut Memory, best: Option<u64>) -> Result<u64> {
@@ -229,15 +227,10 @@ impl<'a> Submissions<'a> {
         description: &Description,
         verdict: &Verdict,
     ) -> Result<u64> {
-        let Candidate { file_name, code } = candidate.clone();
-        let source = Some(Source { file_name, bytes: code.into_bytes() });
-        let mut outcome = Outcome { source, ..Outcome::default() };
+        let mut closing = Closing { candidate: Some(candidate.clone()), ..Closing::default() };
         match verdict {
-            Verdict::Correct(measured) => {
-                outcome.value = Some(measured.timing.gen_time);
-                outcome.base_time = measured.timing.base_time;
-            }
-            Verdict::Rejected(own) => outcome.reason = Some(excerpt(&own.message, REASON_WIDTH)),
+            Verdict::Correct(measured) => closing.measured = Some(measured.clone()),
+            Verdict::Rejected(own) => closing.reason = Some(own.message.clone()),
         }
         let _turn = self.wait_for_turn()?;
         ensure!(
@@ -250,11 +243,7 @@ impl<'a> Submissions<'a> {
         self.store.update_with_retries(self.cancel, |memory| {
             let best = self.info.leader(memory).map(|record| record.id);
             let id = description.open(memory, best)?;
-            if let Verdict::Correct(measured) = verdict {
-                note_measurement(memory.get_mut(id)?, measured);
-            }
-            memory.close(id, outcome.clone(), REFUNDS)?;
-            rescue::add_if_it_won_a_case(memory, id)?;
+            closing.apply(memory, id)?;
             memory.share_reference_time(|_| true);
             Ok(id)
         })
