@@ -11,7 +11,7 @@ import tomllib
 STRUCTURES = Path(__file__).resolve().with_name("structures")
 EXAMPLES = STRUCTURES.parents[1] / "examples"
 TASKS = ["matmul", "softmax"]
-KNOB = re.compile(r"^#define (\w+) (\w+) +// tune: (.*)$", re.MULTILINE)
+KNOB = re.compile(r"^#define (\w+) (\w+) +// (tune|could be): (.*)$", re.MULTILINE)
 CONDITION = re.compile(r"^// tune-if: (\w+) \* (\w+) <= (\d+)$", re.MULTILINE)
 INCLUDE = re.compile(r'^#include "(.*)"\n', re.MULTILINE)
 
@@ -24,11 +24,16 @@ def with_headers(file: Path) -> str:
 
 
 def constants_of(code: str) -> Constants:
-    return {name: value for name, value, _ in KNOB.findall(code)}
+    return {name: value for name, value, *_ in KNOB.findall(code)}
 
 
 def with_constants(code: str, constants: Constants) -> str:
-    return KNOB.sub(lambda k: f"#define {k[1]} {constants[k[1]]} // tune: {k[3]}", code)
+    return KNOB.sub(lambda k: f"#define {k[1]} {constants[k[1]]} // {k[3]}: {k[4]}", code)
+
+
+def without_knobs(code: str) -> str:
+    """The same kernel, with comments that mean nothing to a tuner."""
+    return code.replace("// tune:", "// could be:").replace("// tune-if:", "// It needs")
 
 
 def key_of(code: str) -> str:
@@ -51,7 +56,7 @@ class Structure:
 
     @property
     def knobs(self) -> dict[str, list[str]]:
-        return {name: values.split() for name, _, values in KNOB.findall(self.source)}
+        return {name: values.split() for name, *_, values in KNOB.findall(self.source)}
 
     def allows(self, constants: Constants) -> bool:
         conditions = CONDITION.findall(self.source)

@@ -67,7 +67,7 @@ class Bench:
             "task.toml": "".join(f"{key} = {json.dumps(text)}\n" for key, text in settings.items()),
             "reference.c": task.reference,
             "times": self.times.table(task),
-            "look-up": f'sleep {judging:.4f}\nexec awk -f look-up.awk times "$1"\n',
+            "look-up": f'sleep {judging:.4f}\nexec awk -v seed=$$ -f look-up.awk times "$1"\n',
         }
         folder.mkdir()
         for name, text in files.items():
@@ -171,7 +171,7 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--duse", type=Path, default=Path("target/release/duse"))
     add("--cache", type=Path, default=CACHE)
-    add("--arms", nargs="+", choices=ARMS, default=ARMS[:3])
+    add("--arms", nargs="+", choices=ARMS, default=ARMS)
     add("--tasks", nargs="+", choices=TASKS, default=TASKS)
     add("--seeds", type=int, default=20)
     add("--replies", nargs="+", type=int, default=[5, 10, 20], help="the budgets, rising")

@@ -8,9 +8,11 @@ import re
 import time
 
 from chat_server import Messages
-from kernel_space import Constants, Structure, Task, constants_of, with_constants
+from kernel_space import Constants, Structure, Task, constants_of, with_constants, without_knobs
 
 CONSTANT_SHARE = 0.25
+# The shares of rewrites that have no knobs, and of their inherited constants that are guessed anew.
+FORGETFUL_SHARE, GUESSED_SHARE = 0.1, 0.3
 MISTAKE_SHARE = 0.15
 REPAIRED_SHARE = 0.8
 # The weight of a structure by how many places it lies beyond the parent's.
@@ -116,7 +118,10 @@ class ScriptedModel:
         others = [other for other in self.task.structures[1:] if other != structure]
         weights = [STEP_WEIGHTS.get(place(o) - place(structure), OTHER_WEIGHT) for o in others]
         [chosen] = rng.choices(others, weights)
-        code = chosen.code(rng.choice(guesses(chosen, constants)))
+        is_forgetful = rng.random() < FORGETFUL_SHARE
+        kept = {name: value for name, value in constants.items() if rng.random() >= GUESSED_SHARE}
+        code = chosen.code(rng.choice(guesses(chosen, kept)))
+        code = without_knobs(code) if is_forgetful else code
         # No two rewrites by a real model have the same text, so no search may take them for one.
         code += f"\nenum {{ draft_{number} }};\n"
         return chosen.summary, code + MISTAKE * (luck < MISTAKE_SHARE)
