@@ -136,8 +136,9 @@ class Judge:
         """The attached runner must be a second reference."""
         self._trial(case).load()
         is_stated = self.inputs[case].case.tolerance is not None
+        is_loose = is_stated or self.setting["precision"] == "tf32"
         roofline: Roofline | None = self.candidate.ask(
-            "roofline", cases=len(self.cases), allows_16_bits=is_stated
+            "roofline", cases=len(self.cases), allows_16_bits=is_loose
         )
         return roofline
 

@@ -42,7 +42,9 @@ class Peaks:
         # A device may multiply 8 bits faster than any product that is measured here.
         has_8_bits = any(own.itemsize == 1 and own != torch.bool for own in work.dtypes)
         if work.flops and dtypes and not has_8_bits:
-            dtypes |= {torch.bfloat16} if allows_16_bits else set()
+            # Every card that has bfloat16 is as fast in float16.
+            halves = {torch.bfloat16 if self.device.is_cpu else torch.float16}
+            dtypes |= halves if allows_16_bits else set()
             # Many processors are faster in 32 bits than in 16.
             dtypes |= {torch.float32} if self.device.is_cpu and dtypes != {torch.float64} else set()
             for dtype in dtypes - self.flop_rates.keys():

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::measurement::MOST_ATTEMPTS;
 use super::{Baseline, Measurement, Rejection, RejectionKind};
 use crate::os::process::limits::Limits;
 use crate::policy::timing::{self, Cost, Effort};
@@ -38,11 +39,13 @@ impl Cutoff {
     }
 
     /// Gives a step the limits that it must keep to. The caller already holds the device, and the
-    /// step builds nothing that could be built before.
-    pub fn limit<T>(&self, ordinary: Limits, step: impl FnOnce(Limits) -> T) -> T {
+    /// step builds nothing that could be built before. Where duse itself times some `cases` in the
+    /// step, noise may cost time that no earlier kernel needed.
+    pub fn limit<T>(&self, ordinary: Limits, cases: usize, step: impl FnOnce(Limits) -> T) -> T {
         let seconds = self.best_time.and_then(|best| timing::trial_limit(&lock(&self.costs), best));
+        let for_noise = MOST_ATTEMPTS as f64 * timing::longest_wait_for_certainty(cases);
         let shorter = seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds + for_noise).ok())
             .filter(|limit| *limit < ordinary.time);
         let began = Instant::now();
         let outcome = step(Limits { time: shorter.unwrap_or(ordinary.time), ..ordinary });
@@ -81,12 +84,15 @@ mod tests {
         let trial = Measurement { best_time: Some(10.0), ..quick };
         let limit = |measurement, ordinary| {
             let limits = Duration::from_secs(ordinary).into();
-            Cutoff::new(&costs, &measurement).limit(limits, |limits| limits.time.as_secs())
+            Cutoff::new(&costs, &measurement).limit(limits, 0, |limits| limits.time.as_secs())
         };
         for measurement in [quick, Measurement::new(Effort::Careful), trial] {
             assert_eq!(limit(trial, 60), 60);
             Cutoff::new(&costs, &measurement).finish(10.0);
         }
         assert_eq!([limit(trial, 60), limit(trial, 1), limit(quick, 60)], [2, 1, 60]);
+        let sixteen_cases =
+            Cutoff::new(&costs, &trial).limit(Duration::from_secs(60).into(), 16, |own| own.time);
+        assert_eq!(sixteen_cases.as_secs(), 9);
     }
 }

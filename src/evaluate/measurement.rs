@@ -9,7 +9,7 @@ use super::Measured;
 use crate::policy::timing::{self, Effort, Round, Timing};
 
 /// The most attempts at a measurement whose reference strays.
-const MOST_ATTEMPTS: usize = 3;
+pub(super) const MOST_ATTEMPTS: usize = 3;
 
 /// The form of the reference that a candidate is timed beside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]

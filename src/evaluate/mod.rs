@@ -71,6 +71,17 @@ pub struct Facts {
     pub has_one_core: bool,
 }
 
+impl Facts {
+    /// Whether a C kernel of this task can use several cores through OpenMP.
+    pub fn has_c_threads(&self) -> bool {
+        let flags = self.conditions.get("build flags").map_or("", String::as_str);
+        self.kind == "c"
+            && !self.has_one_core
+            && flags.contains("-fopenmp")
+            && !flags.contains("-fno-openmp")
+    }
+}
+
 /// What a task's results hold for, and how they are obtained.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
@@ -140,6 +151,7 @@ pub struct PreparedTask {
     /// What `--readable` opens.
     readable: Vec<PathBuf>,
     costs: Costs,
+    cancel: Cancel,
     events: Events,
 }
 
@@ -153,7 +165,15 @@ impl PreparedTask {
         let (executor, profile) = Executor::prepare(task, context)?;
         let readable = context.options.readable.clone();
         let (costs, events) = (Costs::default(), context.events.clone());
-        Ok(Self { executor, profile, reread, readable, costs, events })
+        Ok(Self {
+            executor,
+            profile,
+            reread,
+            readable,
+            costs,
+            cancel: context.cancel.clone(),
+            events,
+        })
     }
 
     pub fn emit_warnings(self) -> Self {
@@ -198,8 +218,10 @@ impl PreparedTask {
     /// failure is only a warning.
     pub fn survey(&self) -> Survey {
         self.executor.survey().unwrap_or_else(|error| {
-            let warning = format!("the device's limits could not be measured: {error:#}");
-            self.events.emit(Event::TaskWarning(&warning));
+            if !self.cancel.is_cancelled() {
+                let warning = format!("the device's limits could not be measured: {error:#}");
+                self.events.emit(Event::TaskWarning(&warning));
+            }
             Survey::default()
         })
     }

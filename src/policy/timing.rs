@@ -24,6 +24,8 @@ const ROUGH: f64 = 0.1;
 /// A trial's limit on the device is so many seconds, and so many times what it should need.
 const SPARE_SECONDS: f64 = 2.0;
 const MARGIN: f64 = 3.0;
+/// A kernel with less than this share of the best time says nothing of what a trial needs.
+const NEAR: f64 = 0.7;
 
 /// One call.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -273,12 +275,17 @@ pub struct Cost {
 
 /// The seconds for which a trial may hold the device, once two kernels have finished. A far slower
 /// kernel counts as if its seconds shrank with its time. One must be near the best, since only that
-/// shows the seconds that do not shrink, such as an evaluator's start.
+/// shows what such a kernel needs.
 pub fn trial_limit(costs: &[Cost], best_time: f64) -> Option<f64> {
     let share = |cost: &Cost| (FAR_SLOWER * best_time / cost.gen_time).min(1.0);
     let needed = costs.iter().map(|cost| cost.seconds * share(cost)).fold(0.0, f64::max);
-    let is_known = costs.len() >= 2 && costs.iter().any(|cost| share(cost) == 1.0);
-    is_known.then_some(SPARE_SECONDS + MARGIN * needed)
+    let is_near = |cost: &Cost| (NEAR..=FAR_SLOWER).contains(&(cost.gen_time / best_time));
+    (costs.len() >= 2 && costs.iter().any(is_near)).then_some(SPARE_SECONDS + MARGIN * needed)
+}
+
+/// The most seconds for which noise can draw out a quick timing of so many cases.
+pub fn longest_wait_for_certainty(cases: usize) -> f64 {
+    Effort::Quick.goal().1 * (cases as f64).sqrt()
 }
 
 #[cfg(test)]
@@ -374,6 +381,7 @@ mod tests {
             [(1.0, 10.0), (40.0, 600.0)].map(|(seconds, gen_time)| Cost { seconds, gen_time });
         assert_eq!(trial_limit(&[fast, fast], 10.0), Some(5.0));
         assert_eq!(trial_limit(&[fast, slow], 10.0), Some(8.0));
+        assert_eq!(trial_limit(&[fast, fast], 600.0), None, "these are of a faster family");
         assert_eq!([&[fast][..], &[slow, slow]].map(|own| trial_limit(own, 10.0)), [None, None]);
     }
 

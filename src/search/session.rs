@@ -282,6 +282,7 @@ impl Conclusion<'_> {
         let best =
             summary.best_implementations.first().map(|best| memory.get(best.id)).transpose()?;
         summary.limit = best.and_then(|best| limit_for(best, &memory, self.survey));
+        summary.limit_takes_all_cores = prepared.profile.facts.has_c_threads();
         summary.usage = self.usage;
         summary.verified_on = self.prepared.profile.facts.conditions.clone();
         summary.stop_reason = self.stop_reason;

@@ -47,6 +47,9 @@ pub struct Summary {
     pub total_tuned: usize,
     /// How far the best kernel is from the least time that the task can take, where that is known.
     pub limit: Option<Limit>,
+    /// Whether that is the limit for all cores, which the kernel need not use.
+    #[serde(skip)]
+    pub limit_takes_all_cores: bool,
     pub verified_on: IndexMap<String, String>,
     pub speedup_over_tf32: Option<f64>,
     pub speedup_over_torch_compile: Option<f64>,

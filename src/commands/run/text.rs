@@ -82,7 +82,10 @@ pub fn result(memory: &Memory, summary: &Summary) -> String {
     }
     text.extend(summary.limit.map(|Limit { least_time, bound, share }| {
         let (id, percent, least) = (winner.id, 100.0 * share, numbers::microseconds(least_time));
-        format!("#{id} reaches {percent:.0}% of the limit: {bound} allows about {least} us\n")
+        let cores = if summary.limit_takes_all_cores { " on all cores" } else { "" };
+        format!(
+            "#{id} reaches {percent:.0}% of the limit: {bound} allows about {least} us{cores}\n"
+        )
     }));
     let tolerance = summary.verified_on.get("tolerance");
     text.extend(tolerance.map(|own| format!("within the task's own tolerance: {own}\n")));

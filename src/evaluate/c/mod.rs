@@ -173,7 +173,7 @@ impl CEvaluator {
         let limits = Limits { time: job.limits.time.saturating_mul(count as u32), ..job.limits };
         let _turn = self.devices.acquire()?;
         let run = |limits| process::run(command, limits, &self.resources.cancel);
-        let mut finished = job.cutoff.limit(limits, run)?;
+        let mut finished = job.cutoff.limit(limits, count, run)?;
         let answer = std::mem::take(&mut finished.stdout);
         match serde_json::from_str(&answer).ok().filter(|_| finished.succeeded()) {
             Some(Finding::Rejected(rejection)) => {
@@ -357,9 +357,6 @@ impl Evaluator for CEvaluator {
     }
 
     fn survey(&self) -> Result<Survey> {
-        let survey =
-            Survey { reference: self.diagnose_reference()?, rooflines: self.measure_rooflines()? };
-        self.resources.cancel.check()?;
-        Ok(survey)
+        Ok(Survey { reference: self.diagnose_reference()?, rooflines: self.measure_rooflines()? })
     }
 }

@@ -60,20 +60,21 @@ static int threads;
 
 static double now(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(CLOCK_MONOTONIC_RAW, &time);
     return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
 }
 
 // Makes the compiler work out a value that nothing uses.
 #define KEEP(value) __asm__ volatile("" : : "m"(value))
 
+// Each sum is its own addend, since Arm's instruction overwrites that.
 static void multiply_and_add(long rounds) {
-    static volatile REAL half = 0.5;
-    reals sums[SUMS], zero = {0}, factor = zero + half, term = zero + half;
+    static volatile REAL half = 0.5, nothing = 0;
+    reals sums[SUMS], zero = {0}, factor = zero + nothing;
     for (int sum = 0; sum < SUMS; sum++) sums[sum] = zero + half;
     for (long round = 0; round < rounds; round++)
 #pragma GCC unroll 24
-        for (int sum = 0; sum < SUMS; sum++) sums[sum] = sums[sum] * factor + term;
+        for (int sum = 0; sum < SUMS; sum++) sums[sum] += sums[sum] * factor;
     for (int sum = 0; sum < SUMS; sum++) zero += sums[sum];
     KEEP(zero);
 }

@@ -30,10 +30,12 @@ pub fn arguments(task: &CTask) -> Vec<OsString> {
     // A kernel may do all its arithmetic in the narrowest of its types.
     let floats = task.cases[0].buffers.iter().map(|own| own.element).filter(|own| own.is_float());
     let narrowest = floats.min_by_key(|own| own.size());
+    // A processor may multiply 8 bits faster than any product that is measured here.
+    let has_8_bits = task.cases[0].buffers.iter().any(|own| own.element.size() == 1);
     words.extend([
         format!("-DREAL={}", if narrowest == Some(Element::F64) { "double" } else { "float" }),
         format!("-DIS_HALF={}", u8::from(narrowest.is_some_and(Element::is_half))),
-        format!("-DCOUNTS_FLOPS={}", u8::from(task.cases[0].flops.is_some())),
+        format!("-DCOUNTS_FLOPS={}", u8::from(task.cases[0].flops.is_some() && !has_8_bits)),
     ]);
     words.extend(["-ffp-contract=fast", "-o", PROGRAM].map(str::to_owned));
     words.into_iter().map(OsString::from).collect()

@@ -136,7 +136,7 @@ impl CommandEvaluator {
     fn evaluate(&self, job: &Job, copy: &Path, device: &Device<'_>) -> Result<Measured, Failure> {
         job.measurement.until_steady(|| {
             let run = |limits| self.run(&self.task.evaluator, job, copy, device.name(), limits);
-            let finished = job.cutoff.limit(job.limits, run)?;
+            let finished = job.cutoff.limit(job.limits, 0, run)?;
             let (timing, what) = match finished.succeeded() {
                 true => (read_times(finished.last_line()), NO_TIME),
                 false => (None, "the evaluator"),

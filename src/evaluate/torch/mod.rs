@@ -318,9 +318,8 @@ impl Evaluator for TorchEvaluator {
         }
     }
 
-    /// Whatever fails is absent from the survey.
     fn survey(&self) -> Result<Survey> {
-        Ok(self.try_survey(&self.slots[0]).unwrap_or_default())
+        self.try_survey(&self.slots[0]).map_err(|failure| anyhow!(failure.describe()))
     }
 
     fn profile(&self) -> Result<Profile> {

@@ -137,7 +137,9 @@ impl<'a> Trial<'a> {
         // The interpreter's times mean nothing, so no more is spent on them, and no doubt is raised.
         let mut measured = match is_interpreted {
             true => self.time_briefly(3),
-            false => cutoff.limit(self.limits, |limits| self.time_within(wanted, limits)),
+            false => {
+                cutoff.limit(self.limits, checks.len(), |limits| self.time_within(wanted, limits))
+            }
         }?;
         let clock: Option<f64> = self.ask(self.case, &Request::ClockRate)?;
         measured.sm_clock_mhz = clock.map(f64::round);
@@ -163,7 +165,9 @@ impl<'a> Trial<'a> {
             shares.into_iter().sum::<Option<f64>>().map(|sum| sum / checks.len() as f64);
         measured.framework_only =
             attribution::is_framework_only(measured.own_share, &measured.timing);
-        if let Some(case) = slowest.filter(|_| wanted.diagnoses) {
+        // No model is shown a trial that has lost.
+        let leads = wanted.best_time.is_none_or(|best| measured.timing.gen_time < best);
+        if let Some(case) = slowest.filter(|_| wanted.diagnoses && leads) {
             let launches =
                 listed.map_or_else(|| self.ask_aside(case, &Request::Trace { case }), Ok)?;
             measured.diagnosis.launches = diagnosis::listed(launches);

@@ -7,6 +7,9 @@ use regex::Regex;
 use super::loops::{Form, Loop};
 use crate::support::text::compile;
 
+/// Each remark is compared with all others, so only so many are read.
+const MOST_REMARKS: usize = 5000;
+
 /// A remark's pass, its name, and its file and line.
 static HEAD: LazyLock<Regex> = LazyLock::new(|| {
     compile(r"Pass: +(\S+)\nName: +(\S+)\nDebugLoc: +\{ File: +'?([^'\n]*?)'?,\s+Line: (\d+)")
@@ -48,7 +51,7 @@ pub fn loops(record: &str, file: &str) -> Vec<Loop> {
         let line = line.parse().ok().filter(|_| place.trim_start_matches("./") == file);
         Some(Remark { pass, name, line, text })
     };
-    let remarks = Vec::from_iter(record.split("--- !").filter_map(read));
+    let remarks = Vec::from_iter(record.split("--- !").filter_map(read).take(MOST_REMARKS));
     let of_pass = |pass| remarks.iter().filter(move |own| own.pass == pass);
     let (mut loops, mut names) = (Vec::new(), Vec::new());
     for remark in of_pass("loop-vectorize") {

@@ -47,12 +47,10 @@ impl Advice {
                 || pattern.is_match(about)
                 || facts.files.values().any(|text| pattern.is_match(text))
         };
-        let has_openmp = facts.kind != "c"
-            || facts.conditions.get("build flags").is_some_and(|flags| flags.contains("-fopenmp"));
         let bytes = survey.rooflines.iter().map(|case| case.memory.amount).reduce(f64::max);
         let circumstances = [
             ("one core", facts.has_one_core),
-            ("openmp", has_openmp && !facts.has_one_core),
+            ("openmp", facts.has_c_threads() || (facts.kind != "c" && !facts.has_one_core)),
             ("product", mentions(PRODUCT)),
             ("transcendental", mentions(TRANSCENDENTAL)),
             ("huge", bytes.is_none_or(|bytes| bytes >= f64::from(i32::MAX))),

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use crate::evaluate::{Facts, Survey};
 use crate::memory::{Family, Memory};
-use crate::policy::roofline::{self, Demand, Limit};
+use crate::policy::roofline::{self, Bound, Demand, Limit};
 use crate::record::{Diagnosis, Launch, Record, State};
 use crate::search::ending::limit_for;
 use crate::support::numbers::{counted, microseconds};
@@ -48,7 +48,7 @@ pub fn of_reference(Survey { reference, rooflines }: &Survey, facts: &Facts) -> 
             figures(only.and_then(|own| own.arithmetic), "MFLOP", "GFLOP/s")
         )
     }));
-    if facts.kind == "c" && !facts.has_one_core && !rooflines.is_empty() {
+    if facts.has_c_threads() && !rooflines.is_empty() {
         sentences.push(
             "These limits take all cores, so a kernel without threads stays well short.".into(),
         );
@@ -61,14 +61,14 @@ pub fn of_kernel(record: &Record, code: &str, memory: &Memory, survey: &Survey) 
     let cases = record.kernel.cases.as_ref().map_or(1, Vec::len);
     let diagnosis = record.kernel.diagnosis.as_ref();
     let mut sentences = diagnosis.map(|own| findings(own, code, cases)).unwrap_or_default();
-    let share = |least: Option<f64>, of: &str| {
-        Some(format!("{:.0}% of the measured {of}", 100.0 * least? / record.value?))
+    let share = |(least, bound): (Option<f64>, Bound)| {
+        Some(format!("{:.0}% of {bound}", 100.0 * Limit::new(least?, bound, record.value?)?.share))
     };
     let shares = [
-        share(roofline::memory_time(&survey.rooflines), "bandwidth"),
-        share(roofline::arithmetic_time(&survey.rooflines), "arithmetic peak"),
+        (roofline::memory_time(&survey.rooflines), Bound::Bandwidth),
+        (roofline::arithmetic_time(&survey.rooflines), Bound::Arithmetic),
     ];
-    let shares = Vec::from_iter(shares.into_iter().flatten());
+    let shares = Vec::from_iter(shares.into_iter().filter_map(share));
     sentences
         .extend((!shares.is_empty()).then(|| format!("It reaches {}.", shares.join(", and "))));
     sentences.extend(limit_for(record, memory, survey).map(|limit| {
