@@ -22,6 +22,11 @@ static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
     compile(&format!(r"^(\w+=\S* +)*(time +)?(\./|({programs})(-\d+)?( +[^=: ]|$))"))
 });
 
+/// Three dots in place of code.
+static GAP: LazyLock<Regex> = LazyLock::new(|| {
+    compile(r"(?m)^\s*(//|/\*|#)?\s*(\.\.\.|…)\s*(\*/)?\s*$|\{\s*(\.\.\.|…)\s*\}")
+});
+
 /// What a task's candidate must define.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -78,10 +83,22 @@ impl Expected {
         blocks.iter().reduce(|best, next| if self.is_snippet(next, best) { best } else { next })
     }
 
+    /// Whether a block is a unified diff, where that is no candidate in itself.
+    pub(super) fn is_diff(&self, block: &Block) -> bool {
+        let is_patch = |name: &str| is_among("diff patch", name);
+        let has_a_diffs_head =
+            ["@@ ", "--- ", "diff --git "].iter().any(|own| block.code.starts_with(own));
+        (is_patch(&block.tag)
+            || has_a_diffs_head && block.code.lines().any(|line| line.starts_with("@@")))
+            && self.extension.as_deref().is_some_and(|own| !is_patch(own))
+    }
+
     fn is_snippet(&self, block: &Block, before: &Block) -> bool {
         let is_candidate =
             |own: &Block| own.is_edit || self.entry.as_ref().is_some_and(|entry| entry.is_in(own));
-        if is_candidate(block) {
+        if self.is_excerpt(block, before) {
+            true
+        } else if is_candidate(block) {
             false
         } else if self.entry.is_some() && is_candidate(before) {
             // The part that was cut off may have held the definition.
@@ -92,12 +109,26 @@ impl Expected {
         }
     }
 
-    /// The same where any text may be a candidate, also a shell script or JSON.
+    /// Whether a block only quotes or outlines a part of the one before.
+    fn is_excerpt(&self, block: &Block, before: &Block) -> bool {
+        let [own, earlier] = [block, before].map(|own| {
+            Vec::from_iter(own.code.lines().map(str::trim).filter(|line| !line.is_empty()))
+        });
+        let is_short = before.is_edit || 2 * own.len() <= earlier.len();
+        let is_quote = self.entry.is_none() && own.iter().all(|line| earlier.contains(line));
+        block.is_closed && !block.is_edit && is_short && (is_quote || GAP.is_match(&block.code))
+    }
+
+    /// The same as `is_snippet` where any text may be a candidate, also a shell script or JSON.
     fn looks_like_snippet(&self, block: &Block, before: &Block) -> bool {
         let (own, earlier) = (language(&block.tag), language(&before.tag));
         let is_expected = |name| self.extension.as_deref().map(language) == Some(name);
-        if block.tag == before.tag && !before.is_edit || has_only_commands(before) {
+        let is_announced = words(block.lead_in).any(|word| is_among(SNIPPET_WORDS, &word));
+        if has_only_commands(before) {
             return false;
+        }
+        if block.tag == before.tag && !before.is_edit {
+            return is_announced && has_only_commands(block);
         }
         if has_only_commands(block) {
             return true;
@@ -112,7 +143,7 @@ impl Expected {
         let signs = [
             is_program && !is_source(own),
             block.is_closed && block.code.len() < before.code.len(),
-            words(block.lead_in).any(|word| is_among(SNIPPET_WORDS, &word)),
+            is_announced,
         ];
         is_among(OUTPUTS, own) || signs.into_iter().filter(|sign| *sign).count() >= 2
     }

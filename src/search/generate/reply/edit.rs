@@ -81,6 +81,28 @@ impl Edit {
         if open.is_some() { Err(MALFORMED) } else { Ok(Self(hunks)) }
     }
 
+    /// Reads a unified diff, which is how a prompt shows other kernels. Models miscount lines, so each
+    /// hunk is placed by its text alone.
+    pub(super) fn of_diff(diff: &str) -> Result<Self, &'static str> {
+        let is_head = |line: &&str| {
+            ["--- ", "+++ ", "diff ", "index "].iter().any(|own| line.starts_with(own))
+        };
+        let lines =
+            Vec::from_iter(diff.lines().skip_while(is_head).filter(|line| !line.starts_with('\\')));
+        let side = |hunk: &[&str], own: char, other: char| -> String {
+            let lines = hunk.iter().filter(|line| !line.starts_with(other));
+            lines.flat_map(|line| [line.strip_prefix([own, ' ']).unwrap_or(line), "\n"]).collect()
+        };
+        let hunks = lines.split(|line| line.starts_with("@@")).filter(|hunk| !hunk.is_empty());
+        Self::parse(&String::from_iter(hunks.map(|hunk| {
+            format!(
+                "<<<<<<< SEARCH\n{}=======\n{}>>>>>>> REPLACE\n",
+                side(hunk, '-', '+'),
+                side(hunk, '+', '-')
+            )
+        })))
+    }
+
     /// The code after each hunk in turn. The error quotes a text that is not in exactly one place,
     /// and calls the code by `name`.
     pub fn apply(&self, code: &str, name: &str) -> Result<String, String> {

@@ -52,6 +52,7 @@ pub fn read(reply: &str, expected: &Expected) -> Answer {
             let edits = blocks.iter().filter(|own| own.is_edit);
             Edit::parse(&edits.map(|own| own.code.as_str()).collect::<String>()).map(Body::Edit)
         }
+        Some(block) if expected.is_diff(block) => Edit::of_diff(&block.code).map(Body::Edit),
         Some(block) => Ok(Body::File { code: block.code.clone(), tag: block.tag.clone() }),
     };
     let ends_in_snippet = body.is_ok() && blocks.last().is_some_and(|last| !last.is_closed);

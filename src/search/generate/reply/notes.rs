@@ -36,7 +36,7 @@ impl Notes {
             <[&str; 2]>::from(line.split_at(late.map_or(line.len(), |label| label.start())))
         });
         let mut lines = parts.filter(|line| line.contains(char::is_alphanumeric)).peekable();
-        let (mut change, mut lesson, mut first) = (None, None, None);
+        let (mut change, mut lesson, mut first) = (None, None::<String>, None);
         while let Some(line) = lines.next() {
             let Some((label, text)) = labelled(line) else {
                 first = first.or(Some(line.trim_matches([' ', '*', '#'])));
@@ -46,8 +46,17 @@ impl Notes {
                 let below = lines.next_if(|next| labelled(next).is_none())?;
                 Some(below.trim_start_matches([' ', '-', '*', '>']))
             });
-            let kept = if label.eq_ignore_ascii_case("change") { &mut change } else { &mut lesson };
-            *kept = text.or(*kept);
+            if label.eq_ignore_ascii_case("change") {
+                change = text.or(change);
+                continue;
+            }
+            let goes_on = |next: &&str| {
+                next.trim_start().starts_with(char::is_lowercase) && labelled(next).is_none()
+            };
+            let rest = std::iter::from_fn(|| lines.next_if(goes_on));
+            lesson = text
+                .map(|text| Vec::from_iter([text].into_iter().chain(rest)).join(" "))
+                .or(lesson);
         }
         let says_nothing = |text: &str| {
             is_among("none n/a nothing -", text.to_lowercase().trim_matches(['.', '(', ')']))
@@ -56,7 +65,7 @@ impl Notes {
             summary: change.or(first).map(|text| one_line(text, SUMMARY_WIDTH)),
             lesson: lesson
                 .filter(|text| !says_nothing(text))
-                .map(|text| one_line(text, LESSON_WIDTH)),
+                .map(|text| one_line(&text, LESSON_WIDTH)),
         }
     }
 }

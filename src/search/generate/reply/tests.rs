@@ -244,3 +244,31 @@ fn an_edit_that_cannot_be_applied_says_why() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[test]
+fn a_quote_an_outline_or_an_announced_command_is_no_candidate() {
+    let script = "BASE=90\nA=1\n";
+    for after in [block("sh", "BASE=90"), format!("Run it with:\n{}", block("sh", "sh m.sh k.sh"))]
+    {
+        assert_eq!(file(&(block("sh", script) + &after), &named("sh")), script);
+    }
+    assert_eq!(file(&(block("sh", script) + &block("sh", "BASE=80")), &named("sh")), "BASE=80\n");
+    let reply = block("c", &hunk("a", "b")) + &block("c", "void kernel(float *x) {\n  ...\n}");
+    assert!(matches!(read(&reply, &in_c()).body, Ok(Body::Edit(_))));
+}
+
+#[test]
+fn a_unified_diff_is_an_edit_unless_candidates_are_diffs() {
+    let diff = "--- a/k.c\n+++ b/k.c\n@@ -1,9 +1,9 @@\n a\n-  b\n+  c\n\n d\n@@\n-e\n";
+    for tag in ["diff", "c"] {
+        let Ok(Body::Edit(edit)) = read(&block(tag, diff), &in_c()).body else { panic!("{tag}") };
+        assert_eq!(edit.apply("a\n  b\n\nd\ne\nf\n", "#1").unwrap(), "a\n  c\n\nd\nf\n");
+    }
+    assert_eq!(file(&block("diff", diff), &named("diff")), diff);
+}
+
+#[test]
+fn a_lesson_may_go_on_in_the_next_line() {
+    let read = notes("Lesson: padding is not\nneeded here.\nChange: none\nthen more");
+    assert_eq!(read.lesson.as_deref(), Some("padding is not needed here."));
+}
