@@ -16,7 +16,7 @@ const OPERATORS: &str = "and or not in if else ** // <= >= == != < > + - * / % (
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(Environment::empty);
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     compile(
-        r#""[^"]*"|'[^']*'|[0-9.]+[eE][-+][0-9]+|[\w.]+(?:::\w+)*|&&|\|\||\*\*|//|[<>=!]=|<<|>>|--|\S"#,
+        r#""[^"]*"|'[^']*'|[0-9.]+[eE][-+][0-9]+|-?[A-Za-z][\w.]*(?:::\w+)*|[\w.]+|&&|\|\||\*\*|//|[<>=!]=|<<|>>|--|\S"#,
     )
 });
 
@@ -89,6 +89,10 @@ fn translate(token: &str, knobs: &[Knob], sizes: &Sizes) -> Result<String, Strin
     let value = KnobValue::new(token);
     let is_listed = || knobs.iter().any(|knob| knob.values.contains(&value));
     match token {
+        // A minus belongs to the word only in a value such as `-O2`.
+        _ if token.starts_with('-') && token.len() > 1 && !is_listed() => {
+            translate(&token[1..], knobs, sizes).map(|term| format!("- {term}"))
+        }
         "&&" => Ok("and".to_owned()),
         "||" => Ok("or".to_owned()),
         "!" => Ok("not".to_owned()),

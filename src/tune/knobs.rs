@@ -287,6 +287,9 @@ mod tests {
             (r#"load(p, 4, hint=None) # tune: ".cg" None"#, "hint", r#"load(p, 4, hint=".cg") #"#),
             ("typedef float sum_t; // tune: double float", "typedef", "typedef double sum_t; //"),
             ("FLAGS=-O2 # tune: -O3", "FLAGS", "FLAGS=-O3 #"),
+            ("PACK = True  # tune: false true", "PACK", "PACK = False  #"),
+            ("float s = 0.5f; // tune: 0.25f 0.5f", "s", "float s = 0.25f; //"),
+            ("BS=4k # tune: 1M 4k", "BS", "BS=1M #"),
             ("N=4 # tune: auto 4", "N", "N=auto #"),
             ("N=auto # tune: 4 auto", "N", "N=4 #"),
         ] {
@@ -309,11 +312,13 @@ mod tests {
             ("// tune-if: A < 3 && !(B == 0 || B == 4) // registers", 8),
             ("/* TUNE-IF: B % A == 0 (no remainder) */", 36),
             ("# tune-if: 1 <= A < 3 and B in (2, 4)  # small", 16),
-            ("# tune-if: A // B == 0", 16),
+            ("#\u{a0}tune-if:\u{a0}A // B == 0", 16),
             ("# tune-if: ORDER == rows or ORDER == 'columns' and A ** 2 == 16", 30),
             ("# tune-if: PACK || A == 4\n# tune-if: PACK != False", 24),
             ("# # tune-if: A > 4", 48),
             ("C=1 # tune: 1 2 # tune-if: C <= A", 84),
+            ("#define C 1 // tune: 1 2 // tune if: C <= A", 84),
+            ("F=-O2 # tune: -O2 -O3\n# tune-if: F == -O2 || A == 1", 60),
         ] {
             let space = parse(&format!("{condition}\n{KNOBS}")).unwrap();
             assert_eq!(space.size(), allowed, "{condition}");

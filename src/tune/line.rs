@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::values::{self, KnobValue, QUOTES};
-use crate::support::text::compile;
+use crate::support::text::{compile, is_among};
 
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-    compile(r"(?<mark>//+|#+|/\*+|--|%|!|;)[ \t]*(?i-u:tune(?<condition>[-_]if)?)[ \t]*:")
+    compile(r"(?<mark>//+|#+|/\*+|--|%|!|;)\s*(?i-u:tune(?<condition>[-_ ]if)?)\s*:")
 });
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     compile(
@@ -85,6 +85,12 @@ impl<'a> Line<'a> {
         // Numbers alone cannot tell whether such a word is their place, or the name before it.
         if own.number.is_none() && values.iter().all(|value| value.number.is_some()) {
             return Err("there is no number before the `tune:` comment".to_owned());
+        }
+        // Python's spelling and C's are often mixed up, and the line shows which is meant.
+        if is_among("True False", &own.text) {
+            for value in values.iter_mut().filter(|value| is_among("true false", &value.text)) {
+                value.text[..1].make_ascii_uppercase();
+            }
         }
         // Such words are more likely a remark than values.
         if own.number.is_some() && number.is_none() && !values.contains(&own) {

@@ -5,16 +5,23 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Number, Value};
 
-use crate::support::text::compile;
+use crate::support::text::{compile, is_among};
 
 const MOST_VALUES: usize = 1000;
+/// Words that are values even after numbers, and words that begin a remark even after words.
+const SPECIAL: &str = "None auto";
+const PROSE: &str = "the is are for of with which what whether when how";
 pub const QUOTES: [char; 2] = ['"', '\''];
 
 /// One item at the start of a list, after any separators.
 static ITEM: LazyLock<Regex> = LazyLock::new(|| {
     let number = r"-?(?:0x[0-9a-fA-F]+|(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)";
-    let step = format!(r"(?:[\s,]*(?:step|by)\s*|:)(?<times>[x*]\s*)?(?<step>{number})");
-    let range = format!(r"(?<from>{number})\s*\.\.=?\s*(?<to>{number})(?:{step})?");
+    let step =
+        format!(r"(?:[\s,]*(?:step|by)\s*|:|\s+(?<bare>[x*]))(?<times>[x*]\s*)?(?<step>{number})");
+    let doubling = r"[\s,(]*(?<doubling>powers? of (?:two|2))\)?";
+    let range = format!(
+        r"(?<from>{number})(?:\.\.\.|\s*\.\.=?\s*|\s+to\s+)(?<to>{number})(?:{step}|{doubling})?"
+    );
     compile(&format!(
         r#"^[\s,|\[\]{{}}]*(?:{range}(?:[\s,;\]}}]|$)|(?<word>"[^"]*"|'[^']*'|[^\s,|\[\]{{}}]+))"#
     ))
@@ -60,10 +67,14 @@ impl PartialEq for KnobValue {
     }
 }
 
-/// Whether a list begins with a number or a range.
+/// Whether a list begins with a number or a range. One such as `4k` or `0.5f` is a word.
 pub fn starts_with_number(list: &str) -> bool {
-    ITEM.captures(list)
-        .is_some_and(|item| item.name("word").is_none_or(|word| starts_as_number(word.as_str())))
+    ITEM.captures(list).is_some_and(|item| {
+        item.name("word").map(|word| word.as_str()).is_none_or(|word| {
+            let has_suffix = word.contains('_') || word.ends_with(char::is_alphabetic);
+            starts_as_number(word) && (parse_number(word).is_some() || !has_suffix)
+        })
+    })
 }
 
 /// The values at the start of a comment. A remark may follow them: any word after a list of numbers
@@ -75,7 +86,11 @@ pub fn listed(mut list: &str, has_words: bool) -> Result<Vec<KnobValue>, String>
         let new = match item.name("word").map(|word| word.as_str()) {
             None => range(&item)?,
             Some("..." | "…") if starts_with_number(list) => return Err(not_a_number("...")),
-            Some(word) if has_words && is_word(word) => vec![KnobValue::new(word)],
+            Some("or" | "and") if !values.is_empty() && !list.trim().is_empty() => continue,
+            Some(word) if is_among(PROSE, word) && !values.is_empty() => break,
+            Some(word) if has_words && is_word(word) || is_among(SPECIAL, word) => {
+                vec![KnobValue::new(word)]
+            }
             Some(word) if !starts_as_number(word) => break,
             Some(word) if parse_number(word).is_none() => return Err(not_a_number(word)),
             Some(word) => vec![KnobValue::new(word)],
@@ -90,7 +105,9 @@ pub fn listed(mut list: &str, has_words: bool) -> Result<Vec<KnobValue>, String>
         }
     }
     if values.is_empty() {
-        return Err("`tune:` lists no values".to_owned());
+        return Err(
+            "`tune:` lists no values, such as `8 16 32`, `1..4` or `rows columns`".to_owned()
+        );
     }
     Ok(values)
 }
@@ -108,14 +125,16 @@ fn is_word(text: &str) -> bool {
 /// The values of a range, with both of its ends. It gives at most one value too many.
 fn range(item: &Captures<'_>) -> Result<Vec<KnobValue>, String> {
     let written = item[0].trim_matches(|c: char| c.is_whitespace() || ",;|[]{}".contains(c));
-    let texts = ["from", "to", "step"].map(|name| item.name(name).map_or("1", |own| own.as_str()));
+    let usual_step = if item.name("doubling").is_some() { "2" } else { "1" };
+    let texts =
+        ["from", "to", "step"].map(|name| item.name(name).map_or(usual_step, |own| own.as_str()));
     let is_whole =
         texts.iter().all(|text| text.starts_with("0x") || !text.contains(['.', 'e', 'E']));
     let [Some(from), Some(to), Some(step)] = texts.map(parse_number) else {
         return Err(format!("`{written}` is out of range"));
     };
-    let is_geometric = item.name("times").is_some();
-    if !is_whole && item.name("step").is_none() {
+    let is_geometric = ["times", "bare", "doubling"].iter().any(|name| item.name(name).is_some());
+    if !is_whole && !is_geometric && item.name("step").is_none() {
         return Err(format!("`{written}` needs a step, as in `0.1..0.5 step 0.1`"));
     }
     if from > to || step <= 0.0 || (is_geometric && (step <= 1.0 || from <= 0.0)) {
@@ -163,6 +182,11 @@ mod tests {
             ("-0.3..0.1 by 0.1", "-0.3 -0.2 -0.1 0.0 0.1"),
             ("1e-3..1 step *10", "0.001 0.01 0.1 1.0"),
             ("1. 2.5 ...", "1. 2.5"),
+            ("1...3", "1 2 3"),
+            ("1 to 3 rows", "1 2 3"),
+            ("8..32 x2", "8 16 32"),
+            ("8..32 (powers of two)", "8 16 32"),
+            ("8, 16, or None, as a block", "8 16 None"),
         ] {
             assert_eq!(read(list, false).as_deref(), Ok(values), "{list}");
         }
@@ -174,6 +198,7 @@ mod tests {
             ("rows, columns (the outer loop)", "rows columns"),
             ("tl.float16 | tl.float32 - the sum's type", "tl.float16 tl.float32"),
             (r#"None ".cg" '.cg' "" # a hint"#, r#"None ".cg" """#),
+            ("rows or columns which loop is outer", "rows columns"),
             ("auto 1..2 -O2 inf", "auto 1 2 -O2 inf"),
         ] {
             assert_eq!(read(list, true).as_deref(), Ok(values), "{list}");
