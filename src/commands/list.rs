@@ -4,7 +4,7 @@ use super::flags::status::StatusFlag;
 use super::{Answer, Context};
 use crate::memory::{View, stock_file};
 use crate::os::files::shown;
-use crate::record::Record;
+use crate::record::{Record, State};
 use crate::report::batch;
 use crate::report::breakdown::{breakdown_table, by_dimension};
 use crate::report::records::record_table;
@@ -64,8 +64,14 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         return cx.answer(&totals, || breakdown_table(&memory, &totals));
     }
     let usual = if args.all || args.tsv || cx.json { usize::MAX } else { ROWS_SHOWN };
-    let older = matching.len().saturating_sub(args.last.unwrap_or(usual));
-    let shown = matching[older..].iter().copied();
+    // Trials would crowd a model's kernels out of the usual table, so it has only those that gained.
+    let is_brief =
+        usual == ROWS_SHOWN && args.last.is_none() && args.status.is_empty() && text.is_none();
+    let is_listed = |own: &&Record| !is_brief || !own.is_trial() || own.state() == State::Keep;
+    let listed = Vec::from_iter(matching.iter().copied().filter(is_listed));
+    let (older, trials) =
+        (listed.len().saturating_sub(args.last.unwrap_or(usual)), matching.len() - listed.len());
+    let shown = listed[older..].iter().copied();
     if args.tsv {
         return stock_file::render(&memory, shown).map(Answer::plain);
     }
@@ -75,8 +81,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             return format!("no match among {}\n", counted(memory.records.len(), "record"));
         }
         let mut text = record_table(&memory, shown);
-        if older > 0 {
-            text += &format!("and {older} older; --all shows them\n");
+        let left_out =
+            [(older, format!("{older} older")), (trials, counted(trials, "other trial"))];
+        let left_out =
+            Vec::from_iter(left_out.into_iter().filter(|own| own.0 > 0).map(|own| own.1));
+        if !left_out.is_empty() {
+            text += &format!("and {}; --all shows them\n", left_out.join(" and "));
         }
         text += &format!("\n{}", breakdown_table(&memory, &by_dimension(&memory, &matching)));
         if let Some(best) = memory.best_keep() {

@@ -268,7 +268,7 @@ fn stall(memory: &Memory, baseline: Option<&Record>) -> Option<String> {
     };
     let ended =
         || {
-            memory.records.iter().rev().filter(is_here).filter(|record| {
+            memory.tasks().rev().filter(is_here).filter(|record| {
                 record.state().has_verdict() && record.training.repeat_of.is_none()
             })
         };

@@ -19,14 +19,15 @@ pub struct Totals {
     pub gain: f64,
 }
 
-/// The dimensions that have records, in the map's order.
+/// The dimensions that have records, in the map's order. The tuner's trials are in none.
 pub fn by_dimension(memory: &Memory, records: &[&Record]) -> Vec<Totals> {
     let dimensions = memory.dimensions();
     let mut groups: IndexMap<Option<&str>, Totals> = dimensions
         .iter()
         .map(|dimension| (Some(dimension.name.as_str()), Totals::default()))
         .collect();
-    for record in records.iter().filter(|record| record.state().is_try() && !record.is_repeat()) {
+    let counts = |own: &&&Record| own.state().is_try() && !own.is_repeat() && !own.is_trial();
+    for record in records.iter().filter(counts) {
         let name = record.dimension.as_deref();
         let name = name
             .map(|name| dimensions.position(name).map_or(name, |index| &dimensions[index].name));

@@ -97,9 +97,16 @@ fn tiles(memory: &Memory, summary: &MemorySummary<'_>) -> Vec<(String, String)> 
     let unfinished =
         if *unfinished > 0 { format!("; {unfinished} more unfinished") } else { String::new() };
     let noun = if memory.metric.is_kernel_time() { "candidates" } else { "experiments" };
+    let trials =
+        match memory.records.iter().filter(|own| own.is_trial() && own.state().is_try()).count() {
+            0 => String::new(),
+            count => format!(", {count} of them the tuner's trials"),
+        };
     let mut tiles = vec![(
         total.to_string(),
-        format!("{noun}: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"),
+        format!(
+            "{noun}{trials}: {kept} kept, {discarded} discarded, {crashed} crashed{unfinished}"
+        ),
     )];
     if let Some(View(_, best)) = &summary.best {
         tiles.insert(

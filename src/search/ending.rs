@@ -3,13 +3,12 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 
+use super::limit::limit_for;
 use super::stop::StopReason;
 use super::trials::Trials;
 use crate::evaluate::Survey;
 use crate::memory::Memory;
 use crate::policy::plateau::{self, Attempt};
-use crate::policy::roofline::{Bound, Limit};
-use crate::record::Record;
 
 #[derive(
     Clone,
@@ -87,14 +86,4 @@ impl Ending<'_> {
         let limit = leader.and_then(|leader| limit_for(leader, memory, self.survey));
         limit.is_some_and(|limit| limit.is_reached())
     }
-}
-
-/// A kernel's distance from the limit that was measured, or that the user's own evaluator last named.
-pub fn limit_for(record: &Record, memory: &Memory, survey: &Survey) -> Option<Limit> {
-    let time = record.measured()?;
-    let named =
-        |record: &Record| record.measured().and(record.kernel.diagnosis.as_ref())?.least_time;
-    Limit::of(&survey.rooflines, time).or_else(|| {
-        Limit::new(memory.records.iter().rev().find_map(named)?, Bound::Evaluator, time)
-    })
 }

@@ -10,6 +10,7 @@ pub mod ending;
 mod finalists;
 pub mod finished;
 pub mod folder;
+mod limit;
 pub mod receipt;
 mod refill;
 mod renewal;

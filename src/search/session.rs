@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::context::{Author, DrawLineage, SearchContext};
 use super::controller::Search;
-use super::ending::{Ending, limit_for};
+use super::ending::{Ending, StopAt};
 use super::finalists::Finals;
 use super::generate::Generator;
 use super::generate::model::{GeneratorContext, ModelGenerator};
@@ -16,6 +16,7 @@ use super::generate::prompt::Prompter;
 use super::generate::reply::Entry;
 use super::generate::tuner::TunerGenerator;
 use super::judge::SearchJudge;
+use super::limit::limit_for;
 use super::outputs;
 use super::parameters::ModelOptions;
 use super::renewal::{Digest, bring_up_to_date};
@@ -66,7 +67,7 @@ pub fn knobs_of(task: &Task, starter: Option<&Candidate>) -> Result<Space> {
     Space::parse(&starter.code, &task.sizes()).map_err(|cause| {
         problem(
             format!("{}: {cause}", starter.file_name),
-            "give --model or --agent, or add a knob: #define TILE 32 // tune: 8 16 32 64",
+            "without --model or --agent, the starter needs knobs such as: #define TILE 32 // tune: 8 16 32 64",
         )
     })
 }
@@ -118,6 +119,7 @@ impl<'a> Session<'a> {
         let info = TaskInfo::new(self.task, &profile.facts, rules);
         let memory = bring_up_to_date(&finals, &Digest::new(self.task, profile)?, &info)?;
 
+        judge.expect_evaluator_noise(&memory);
         let (mut generator, budget) = self.generator(&memory);
         self.announce(&memory, budget);
         drop(memory);
@@ -168,7 +170,13 @@ impl<'a> Session<'a> {
             began: self.began,
             draw_lineage: self.context.draw_lineage,
         };
-        Ok((conclusion.write()?, stop))
+        let summary = conclusion.write()?;
+        if matches!(stop_at, StopAt::Limit | StopAt::Either) && summary.limit.is_none() {
+            events.emit(Event::TaskWarning(
+                "--stop-at had no limit to stop at, since none is known for this task",
+            ));
+        }
+        Ok((summary, stop))
     }
 
     /// The name that every candidate's file gets, if the starter or the task fixes one.

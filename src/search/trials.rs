@@ -13,12 +13,15 @@ use super::judge::{Judge, file_name_of};
 use crate::evaluate::{Candidate, Verdict};
 use crate::memory::{Change, Family, Memory};
 use crate::record::Record;
+use crate::support::text::one_line;
 use crate::tune::family::FamilyTuner;
 use crate::tune::tuner::Trial;
 
 /// The last round may have this many trials, or else this share of the time that came before it.
 const LAST_ROUND_TRIALS: usize = 20;
 const LAST_ROUND_SHARE: f64 = 0.25;
+/// How much of its kernel's description a trial's own repeats.
+const STRUCTURE_WIDTH: usize = 40;
 
 pub struct Trials<'a> {
     tuner: &'a FamilyTuner,
@@ -141,7 +144,9 @@ impl<'a> Trials<'a> {
         let Some(Trial { parent: Some(parent), delta, facts, code, .. }) = trial else {
             return Ok(None);
         };
-        let family = memory.get(parent)?.kernel.family;
+        let best = memory.get(parent)?;
+        let (family, structure) = (best.kernel.family, &memory.families().founder_of(best).delta);
+        let delta = format!("{}, tuned: {delta}", one_line(structure, STRUCTURE_WIDTH));
         let id = memory.open(Change { parent: Some(parent), delta, ..Change::default() })?;
         let record = memory.get_mut(id)?;
         record.extra.extend(facts);

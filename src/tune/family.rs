@@ -10,6 +10,7 @@ use rand::rngs::StdRng;
 
 use super::knobs::{Configuration, KNOBS_KEY, Sizes, Space};
 use super::prior::Prior;
+use super::slow_values::SlowValues;
 use super::tuner::Trial;
 use super::untried::Untried;
 use crate::memory::{Families, Family, Memory};
@@ -126,12 +127,17 @@ impl FamilyTuner {
         let trials = family.trials().count();
         let origin = space.configuration_of(best).unwrap_or_else(|| space.starting());
         let prior = Prior::new(space, origin, teacher(memory, families, family, space), trials);
+        let slow = SlowValues::among(families);
+        let may_pay = |configuration: &Configuration| !slow.are_in(space, configuration);
         let taught = Some(prior.taught()).filter(|own| trials == 0 && untried.contains(own));
         let configuration = taught.or_else(|| {
-            let weight = |configuration: &_| prior.weight(configuration);
+            let weight = |own: &_| if may_pay(own) { prior.weight(own) } else { -1.0 };
             let choice =
                 untried.most_promising(family.ranked(), family.current().rev(), weight, rng);
-            choice.map(|(configuration, _)| configuration).or_else(|| untried.any_untried(rng))
+            choice
+                .map(|(configuration, _)| configuration)
+                .or_else(|| untried.any_untried(rng))
+                .filter(may_pay)
         });
         if configuration.is_none() {
             self.used_up.borrow_mut().extend(family.newest_written().map(|written| written.id));

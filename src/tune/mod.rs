@@ -6,6 +6,7 @@ pub mod family;
 pub mod knobs;
 mod line;
 mod prior;
+mod slow_values;
 pub mod tuner;
 mod untried;
 mod values;

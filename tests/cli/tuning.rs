@@ -105,8 +105,16 @@ fn a_new_structure_starts_from_its_parents_best_and_wins_in_the_last_round() {
         .says("reaches 56% of the limit");
     let (records, loser) = (folder.records_in("out"), tasks(&folder)[1].clone());
     let first = records.iter().find(|own| own["parent"] == loser["id"]).unwrap();
-    assert_eq!((&loser["status"], &first["delta"]), (&json!("discard"), &json!("A 9 → 3")));
+    assert_eq!(
+        (&loser["status"], &first["delta"]),
+        (&json!("discard"), &json!("base 180, tuned: A 9 → 3"))
+    );
     assert_eq!((&first["family"], &first["last_round"]), (&loser["id"], &json!(true)));
+    folder.ok("list --dir out").says("base 200\n").says(" other trials; --all shows them");
+    assert_eq!(
+        column(folder.json("list --breakdown --dir out").as_array().unwrap(), "tries"),
+        json!([1, 1])
+    );
     let scores = folder.json("ucb --dir out");
     assert_eq!(
         scores["dimensions"][0]["mean_improvement"], 20.0,
@@ -291,4 +299,21 @@ fn a_repaired_starter_is_tuned_as_it_is_now() {
     folder.write("k.sh", "BASE=100\nA=4 # tune: 3 4\n");
     folder.ok("run --resume --dir out");
     assert_eq!(column(&folder.records_in("out"), "knobs"), json!([{"A": 4}, {"A": 3}]));
+}
+
+#[test]
+fn a_value_that_was_far_too_slow_twice_is_tried_in_no_family_again() {
+    let folder = task();
+    let server = Server::start(|number, _| kernel(200 - number, "A=3 # tune: 3 999"));
+    let result = folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 5"))).json();
+    assert_eq!(result["total_tuned"], 2);
+}
+
+#[test]
+fn a_child_that_is_still_to_be_tuned_is_not_shown_as_a_failure() {
+    let folder = task();
+    let replies = [kernel(200, "A=3"), kernel(190, "A=9 # tune: 3 9"), kernel(900, "A=3")];
+    let server = Server::start(move |number, _| replies[number].clone());
+    folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 3")));
+    assert!(!server.requests()[2].prompt().contains("already failed"));
 }

@@ -34,6 +34,7 @@ pub fn search(memory: &Memory, summary: &Summary, stop: &StopReason) -> String {
         StopReason::Cap(Cap::MaxTokens) => "run --resume --max-tokens MORE",
         StopReason::Cap(Cap::MaxCost) => "run --resume --max-cost MORE",
         StopReason::Cap(Cap::Hours) | StopReason::Interrupted => "run --resume",
+        StopReason::Plateau(_) => "run --resume --stop-at budget",
         _ if unfinished > 0 => "run --resume",
         _ => "list",
     };

@@ -8,7 +8,7 @@ use crate::evaluate::{Facts, Survey};
 use crate::memory::{Family, Memory};
 use crate::policy::roofline::{self, Bound, Demand, Limit};
 use crate::record::{Diagnosis, Launch, Record, State};
-use crate::search::ending::limit_for;
+use crate::search::limit::limit_for;
 use crate::support::numbers::{counted, microseconds};
 use crate::support::text::{compile, excerpt, one_line};
 use crate::tune::effects::{self, Effect};
@@ -27,6 +27,8 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| compile("[0-9]+"));
 pub fn of_reference(Survey { reference, rooflines }: &Survey, facts: &Facts) -> Vec<String> {
     let code = facts.files.values().next().map_or("", String::as_str);
     let mut sentences = findings(reference, code, facts.cases.len());
+    // What PyTorch's operations leave of a reference's time is its Python.
+    sentences.iter_mut().for_each(|own| *own = own.replace("in its own code", "in Python"));
     let only = Some(&rooflines[..]).filter(|cases| cases.len() == 1).map(|cases| cases[0]);
     let figures = |demand: Option<Demand>, amount: &str, rate: &str| {
         let figures = demand.map(|own| {
@@ -49,9 +51,7 @@ pub fn of_reference(Survey { reference, rooflines }: &Survey, facts: &Facts) -> 
         )
     }));
     if facts.has_c_threads() && !rooflines.is_empty() {
-        sentences.push(
-            "These limits take all cores, so a kernel without threads stays well short.".into(),
-        );
+        sentences.push("These limits are for all cores together.".into());
     }
     sentences
 }
@@ -148,16 +148,28 @@ pub fn of_knobs(record: &Record, family: Option<&Family<'_>>, space: &Space) -> 
         (!weak.is_empty())
             .then(|| format!("Changing {} made no clear difference.", weak.join(" or "))),
     );
+    let cut = Vec::from_iter(trials.iter().filter(|trial| trial.state() == State::Aborted));
+    sentences.extend(cut.last().map(|trial| {
+        format!(
+            "{} ran far too long. The last had {}.",
+            counted(cut.len(), "trial"),
+            values_of(trial)
+        )
+    }));
     let failed = Vec::from_iter(trials.iter().filter(|trial| trial.state() == State::Crash));
     sentences.extend(failed.last().map(|trial| {
         format!(
             "{} failed, which a `tune-if:` may prevent. The last had {}: {}",
             counted(failed.len(), "trial"),
-            one_line(&knobs::describe(trial).unwrap_or_default(), 200),
+            values_of(trial),
             excerpt(trial.reason.as_deref().unwrap_or_default(), 300)
         )
     }));
     sentences
+}
+
+fn values_of(trial: &Record) -> String {
+    one_line(&knobs::describe(trial).unwrap_or_default(), 200)
 }
 
 fn describe_effect(Effect { knob, best, worst, factor, is_at_an_end }: &Effect<'_>) -> String {

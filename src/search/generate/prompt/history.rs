@@ -8,6 +8,7 @@ use crate::memory::{Families, Family, Memory, one_per_family};
 use crate::record::{Record, RescueEntry};
 use crate::support::numbers::{counted, microseconds, speedup};
 use crate::support::text::{excerpt, line_diff, one_line, words};
+use crate::tune::family::FamilyTuner;
 
 const ATTEMPTS_SHOWN: usize = 6;
 const RESCUES_SHOWN: usize = 3;
@@ -18,14 +19,15 @@ const LATEST_LESSONS: usize = 3;
 
 pub struct History<'a> {
     memory: &'a Memory,
+    tuner: Option<&'a FamilyTuner>,
     pub families: Families<'a>,
     pub parent: Option<&'a Record>,
 }
 
 impl<'a> History<'a> {
-    pub fn new(memory: &'a Memory, parent: Option<u64>) -> Self {
+    pub fn new(memory: &'a Memory, tuner: Option<&'a FamilyTuner>, parent: Option<u64>) -> Self {
         let parent = parent.and_then(|id| memory.get(id).ok());
-        Self { memory, families: memory.families(), parent }
+        Self { memory, tuner, families: memory.families(), parent }
     }
 
     /// A correct kernel with its code. It has a diff from `parents_code` where that is shorter.
@@ -55,6 +57,7 @@ impl<'a> History<'a> {
             record.state().has_verdict()
                 && !self.families.has_gained(record)
                 && self.shares_the_parent(record)
+                && !self.awaits_trials(record)
         };
         let attempt = |record: &'a Record| {
             let outcome = record.reason.as_ref().map_or_else(
@@ -102,6 +105,12 @@ impl<'a> History<'a> {
         leaders.map(entry).collect()
     }
 
+    /// Whether it is too early to say that a correct kernel has lost.
+    fn awaits_trials(&self, record: &Record) -> bool {
+        let family = self.families.of(record).filter(|_| record.measured().is_some());
+        self.tuner.zip(family).is_some_and(|(tuner, family)| tuner.is_new(self.memory, family))
+    }
+
     /// Whether a record is a child of the parent or of its family. With no parent, whether it has none.
     fn shares_the_parent(&self, record: &Record) -> bool {
         let family = |id| self.memory.get(id).ok().and_then(|own| own.kernel.family).unwrap_or(id);
@@ -118,12 +127,16 @@ impl<'a> History<'a> {
         };
         let before =
             self.families.gain_after_tuning(record).map(|gain| time + gain).or(record.baseline);
-        let comparison = before.map(|before| match self.families.has_gained(record) {
-            true => format!(", {:.2}x as fast as its parent", before / time),
-            false if time > before + record.noise.unwrap_or(0.0) => {
-                format!(", {:.2}x as long as its parent", time / before)
+        let comparison = before.filter(|_| !self.awaits_trials(record)).map(|before| {
+            match self.families.has_gained(record) {
+                true => format!(", {:.2}x as fast as its parent", before / time),
+                false if time > before + record.noise.unwrap_or(0.0) => {
+                    format!(", {:.2}x as long as its parent", time / before)
+                }
+                false => {
+                    format!(", not clearly faster than its parent's {} us", microseconds(before))
+                }
             }
-            false => format!(", not clearly faster than its parent's {} us", microseconds(before)),
         });
         format!("took {}{}", self.result_of(record), comparison.unwrap_or_default())
     }

@@ -79,7 +79,7 @@ impl Prompter {
         memory: &Memory,
         rng: &mut StdRng,
     ) -> Result<String> {
-        let history = History::new(memory, offer.parent);
+        let history = History::new(memory, self.tuner.as_ref(), offer.parent);
         let parent = self.parent(&history, memory);
         let parents_code = parent.as_ref().and_then(|parent| parent["code"].as_str());
         let inspirations = offer.inspirations.iter();
