@@ -63,14 +63,6 @@ impl<'a> Family<'a> {
         self.0.iter().copied().rfind(|record| record.is_written_and_complete())
     }
 
-    /// The trials that came after one of the model's records, and before its next.
-    pub fn trials_after(&self, record: &Record) -> impl Iterator<Item = &'a Record> {
-        let later = self.0.iter().copied().skip_while(|own| own.id <= record.id);
-        later
-            .take_while(|own| !own.is_written_and_complete())
-            .filter(|own| own.is_trial() && own.is_current())
-    }
-
     /// The measured members, fastest first.
     pub fn ranked(&self) -> Vec<&'a Record> {
         let mut timed = Vec::from_iter(self.0.iter().copied().filter_map(with_time));
@@ -92,9 +84,14 @@ impl<'a> Family<'a> {
         self.current().filter(|record| record.is_trial())
     }
 
+    /// Those of them that vary one of the model's kernels, which was the family's newest at the time.
+    pub fn trials_of(&self, record: &Record) -> impl Iterator<Item = &'a Record> {
+        self.current().filter(|own| own.kernel.trial_of == Some(record.id))
+    }
+
     /// How many trials have begun since the last one that gained, or since the model last added to it.
     pub fn trials_since_gain(&self) -> usize {
-        let trials = self.newest_written().into_iter().flat_map(|own| self.trials_after(own));
+        let trials = self.newest_written().into_iter().flat_map(|own| self.trials_of(own));
         trials.fold(0, |count, trial| if trial.state() == State::Keep { 0 } else { count + 1 })
     }
 }
@@ -124,10 +121,9 @@ impl<'a> Families<'a> {
         self.of(record).and_then(Family::founder).unwrap_or(record)
     }
 
-    /// What a correct kernel of the model's has come to: the fastest of it and the trials after it.
+    /// What a correct kernel of the model's has come to: the fastest of it and its trials.
     pub fn outcome_of(&self, record: &'a Record) -> &'a Record {
-        let family = self.of(record).filter(|_| record.is_written_and_complete());
-        let trials = family.into_iter().flat_map(|family| family.trials_after(record));
+        let trials = self.of(record).into_iter().flat_map(|family| family.trials_of(record));
         fastest([record].into_iter().chain(trials)).unwrap_or(record)
     }
 

@@ -105,7 +105,7 @@ optional_keys!(
     source in kernel,
     cases in kernel,
     family in kernel,
-    tuned in kernel,
+    trial_of in kernel,
     last_round in kernel,
     lesson in kernel,
     diagnosis in kernel,

@@ -90,8 +90,8 @@ pub struct KernelDetails {
     pub cases: Option<Vec<CaseTime>>,
     /// Shared by a model's kernels that differ only in their knobs: the id of the first.
     pub family: Option<u64>,
-    /// True on a trial, which the tuner made of a model's kernel.
-    pub tuned: Option<bool>,
+    /// On a trial, the id of the model's kernel whose knobs the tuner varied.
+    pub trial_of: Option<u64>,
     /// True on a trial that began after the model's last reply.
     pub last_round: Option<bool>,
     /// What the model said that it had learned.

@@ -131,7 +131,7 @@ impl Record {
 
     /// Whether the tuner made it of a model's kernel. Such a record is no part of the search's budget.
     pub fn is_trial(&self) -> bool {
-        self.kernel.tuned == Some(true)
+        self.kernel.trial_of.is_some()
     }
 
     /// Whether a kernel may win. One that only calls the framework needs the user's leave.

@@ -130,7 +130,7 @@ impl<'a> Trials<'a> {
     fn reopen(&self, memory: &mut Memory) -> Result<Option<(u64, String)>> {
         let with_code = |id: &u64| {
             let record = memory.get(*id).ok().filter(|record| !record.state().is_try())?;
-            let space = self.tuner.space_of(memory, record, memory.families().of(record))?;
+            let space = self.tuner.space_of(memory, memory.get(record.kernel.trial_of?).ok()?)?;
             Some((*id, space.code_of(record)?))
         };
         let Some((id, code)) = self.unfinished.iter().find_map(with_code) else { return Ok(None) };
@@ -144,13 +144,14 @@ impl<'a> Trials<'a> {
         let Some(Trial { parent: Some(parent), delta, facts, code, .. }) = trial else {
             return Ok(None);
         };
-        let best = memory.get(parent)?;
-        let (family, structure) = (best.kernel.family, &memory.families().founder_of(best).delta);
+        let (best, families) = (memory.get(parent)?, memory.families());
+        let (family, structure) = (best.kernel.family, &families.founder_of(best).delta);
+        let written = families.of(best).and_then(Family::newest_written).map(|own| own.id);
         let delta = format!("{}, tuned: {delta}", one_line(structure, STRUCTURE_WIDTH));
         let id = memory.open(Change { parent: Some(parent), delta, ..Change::default() })?;
         let record = memory.get_mut(id)?;
         record.extra.extend(facts);
-        (record.kernel.family, record.kernel.tuned) = (family, Some(true));
+        (record.kernel.family, record.kernel.trial_of) = (family, written);
         record.kernel.last_round = is_last_round.then_some(true);
         Ok(Some((id, code)))
     }

@@ -83,14 +83,9 @@ impl FamilyTuner {
             .find_map(|index| self.trial_for(memory, &families, contenders[index], rng))
     }
 
-    /// A kernel's knobs, as the newest of its family from the model lists them.
-    pub fn space_of(
-        &self,
-        memory: &Memory,
-        record: &Record,
-        family: Option<&Family<'_>>,
-    ) -> Option<Rc<Space>> {
-        Some(self.parse(memory, family.map_or(Some(record), Family::newest_written)?)?.0)
+    /// The knobs of a kernel that the model wrote.
+    pub fn space_of(&self, memory: &Memory, record: &Record) -> Option<Rc<Space>> {
+        Some(self.parse(memory, record)?.0)
     }
 
     /// Whether a family is still to get the trials that every one gets.

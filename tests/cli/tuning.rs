@@ -40,11 +40,11 @@ fn records_at(folder: &Path) -> Vec<Value> {
 
 fn finished_trials(folder: &Path) -> usize {
     let records = records_at(folder);
-    records.iter().filter(|own| own["tuned"] == true && own["status"] != "running").count()
+    records.iter().filter(|own| own["trial_of"].is_u64() && own["status"] != "running").count()
 }
 
 fn tasks(folder: &Folder) -> Vec<Value> {
-    folder.records_in("out").into_iter().filter(|own| own["tuned"].is_null()).collect()
+    folder.records_in("out").into_iter().filter(|own| own["trial_of"].is_null()).collect()
 }
 
 #[test]
@@ -166,8 +166,13 @@ fn trials_survive_a_kill_and_a_finished_search_gets_no_more() {
 #[test]
 fn a_reply_that_only_changes_knobs_joins_the_family_and_widens_its_lists() {
     let folder = task();
-    let replies = [kernel(200, "A=9 # tune: 8 9"), kernel(200, "A=7 # tune: 3 7")];
-    let server = Server::start(move |number, _| replies[number].clone());
+    let path = folder.path.clone();
+    let server = Server::start(move |number, _| {
+        // The family has used up its trials by the time that the second reply comes.
+        eventually(|| number == 0 || finished_trials(&path) == 40);
+        let first = ["A=8 # tune: 8 9", "A=9 # tune: 3 9"][number];
+        kernel(200, &format!("{first}\nB=1 # tune: 1..30"))
+    });
     let result = folder.ok(&run(&server, &format!("{SERIAL} --max-total-tasks 2"))).json();
     assert_eq!(column(&tasks(&folder), "family"), json!([1, 1]));
     assert_eq!(

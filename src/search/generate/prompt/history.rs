@@ -82,7 +82,10 @@ impl<'a> History<'a> {
         let mut chosen = Vec::from_iter(best.into_iter().filter(&mut is_new).take(BEST_LESSONS));
         chosen.extend(latest.into_iter().filter(is_new).take(LATEST_LESSONS));
         chosen.sort_by_key(|(record, _)| record.id);
-        let entry = |(record, text): (&'a Record, &str)| json!({"id": self.families.outcome_of(record).id, "text": one_line(text, 300), "outcome": self.course_of(record)});
+        let entry = |(record, text): (&'a Record, &str)| {
+            let id = self.families.outcome_of(record).id;
+            json!({"id": id, "text": one_line(text, 300), "outcome": self.course_of(record)})
+        };
         chosen.into_iter().map(entry).collect()
     }
 
@@ -107,7 +110,10 @@ impl<'a> History<'a> {
 
     /// Whether it is too early to say that a correct kernel has lost.
     fn awaits_trials(&self, record: &Record) -> bool {
-        let family = self.families.of(record).filter(|_| record.measured().is_some());
+        let family = self
+            .families
+            .of(record)
+            .filter(|_| record.measured().is_some() && record.may_win(false));
         self.tuner.zip(family).is_some_and(|(tuner, family)| tuner.is_new(self.memory, family))
     }
 
@@ -144,7 +150,7 @@ impl<'a> History<'a> {
     /// The time that a correct kernel has come to, and how far it was tuned.
     fn result_of(&self, record: &'a Record) -> String {
         let finished = |family: &Family<'_>| {
-            family.trials_after(record).filter(|own| own.state().has_verdict()).count()
+            family.trials_of(record).filter(|own| own.state().has_verdict()).count()
         };
         let trials = self.families.of(record).map(finished);
         let tuning = trials.map(|count| match count {

@@ -15,7 +15,7 @@ use self::history::History;
 use super::Offer;
 use super::template::Template;
 use crate::evaluate::{Facts, Survey, Task};
-use crate::memory::Memory;
+use crate::memory::{Family, Memory};
 use crate::policy::suggestion;
 use crate::tune::family::FamilyTuner;
 
@@ -117,7 +117,8 @@ impl Prompter {
         let mut sentences =
             diagnosis::of_kernel(record, parent["code"].as_str()?, memory, &self.survey);
         let family = history.families.of(record);
-        let space = self.tuner.as_ref().and_then(|tuner| tuner.space_of(memory, record, family));
+        let written = family.and_then(Family::newest_written).unwrap_or(record);
+        let space = self.tuner.as_ref().and_then(|tuner| tuner.space_of(memory, written));
         sentences
             .extend(space.into_iter().flat_map(|own| diagnosis::of_knobs(record, family, &own)));
         parent["diagnosis"] = json!(sentences);
