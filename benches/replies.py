@@ -116,7 +116,8 @@ class Bench:
         if len(model.answered) != replies:
             sys.exit(f"the {arm} search got {len(model.answered)} replies, not {replies}")
         speedup = self.times.speedup(task, task.structure_of(winner).code(constants_of(winner)))
-        return Run(arm, task.name, seed, replies, speedup, trials, seconds, model.prompt_sizes)
+        sizes = list(map(len, model.prompts))
+        return Run(arm, task.name, seed, replies, speedup, trials, seconds, sizes)
 
 
 def interval(logs: list[float]) -> str:

@@ -83,8 +83,8 @@ class ScriptedModel:
         self.task, self.seed, self.replies = task, seed, replies
         self.median_seconds, self.constant_share = median_seconds, constant_share
         self.answered: list[int] = []
-        # The bytes of each prompt that has a parent and asks for no repair.
-        self.prompt_sizes: list[int] = []
+        # The prompts that have a parent and ask for no repair.
+        self.prompts: list[bytes] = []
 
     def answer(self, number: int, messages: Messages) -> str | None:
         if number >= self.replies:
@@ -96,7 +96,7 @@ class ScriptedModel:
         heading = PARENT_HEADING.search(prompt)
         parent = first_block(prompt[heading.end() :]) if heading else self.task.reference
         if heading and not own:
-            self.prompt_sizes.append(len(prompt.encode()))
+            self.prompts.append(prompt.encode())
         # A reply that failed without a mistake in its text is given up for a new attempt.
         if own and MISTAKE in own[-1]:
             parent = own[-1]
