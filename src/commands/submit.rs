@@ -198,7 +198,7 @@ fn correct(memory: &Memory, record: &Record, rules: &Rules) -> String {
     text += "; times in us\n";
     text.extend(record.reason.iter().map(|reason| format!("reason: {reason}\n")));
     text.extend(record.kernel.cases.as_deref().map(records::cases));
-    let cannot_win = record.kernel.framework_only == Some(true) && !rules.allow_framework;
+    let cannot_win = !record.may_win(rules.allow_framework);
     let consequence = if cannot_win { ", so it ranks below every real kernel" } else { "" };
     text.extend(records::framework_mark(record).map(|mark| format!("note: {mark}{consequence}\n")));
     if record.kernel.busy == Some(true) {

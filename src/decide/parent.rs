@@ -55,7 +55,8 @@ pub fn placeholder_delta(parent: Option<u64>) -> String {
     parent.map_or("initial task".to_owned(), |parent| format!("child of #{parent}"))
 }
 
-/// Chooses a parent and its inspirations, each the best of its family. Counting the selection is up to the caller.
+/// Chooses a parent and its inspirations, each the best of its family. Counting the selection is up
+/// to the caller.
 pub fn choose(
     memory: &Memory,
     rule: parent::Rule,

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::c::{CTask, Sizes};
+use super::c::CTask;
 use super::command::CommandTask;
 use super::confinement::Origin;
 use super::torch::TorchTask;
 use super::torch::definition::Definition;
 use crate::os::files::read_source;
+use crate::record::Sizes;
 
 pub(super) const FILE: &str = "task.toml";
 pub(super) const LONGEST_NAME: usize = 100;

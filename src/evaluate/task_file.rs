@@ -5,12 +5,13 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::c::{BufferEntry, CKeys, CTask, Extent, Sizes, refuse_cuda};
+use super::c::{BufferEntry, CKeys, CTask, Extent, refuse_cuda};
 use super::command::CommandTask;
 use super::task::{Task, TaskKind, is_python, parse_name};
 use super::tolerance::StatedTolerance;
 use super::torch::TorchTask;
 use crate::os::files::{read_toml, shown};
+use crate::record::Sizes;
 use crate::support::error::problem;
 
 #[derive(Deserialize)]

@@ -4,6 +4,8 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use super::timing::geometric_mean;
+
 /// The work of one case, and the rates that the device was measured to reach.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Roofline {
@@ -85,8 +87,7 @@ pub fn arithmetic_time(cases: &[Roofline]) -> Option<f64> {
 }
 
 fn mean(cases: &[Roofline], time: impl Fn(&Roofline) -> Option<f64>) -> Option<f64> {
-    let sum: f64 = cases.iter().map(|case| time(case).map(f64::ln)).sum::<Option<f64>>()?;
-    Some((sum / cases.len() as f64).exp()).filter(|mean| mean.is_normal())
+    geometric_mean(cases.iter().map(time)).filter(|mean| mean.is_normal())
 }
 
 #[cfg(test)]

@@ -143,6 +143,14 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(sorted(values)).filter(|values| !values.is_empty()).map(|values| quantile(&values, 0.5))
 }
 
+/// The geometric mean, unless there are no values or one is missing.
+pub fn geometric_mean(values: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
+    let logarithms =
+        values.into_iter().map(|value| value.map(f64::ln)).collect::<Option<Vec<_>>>()?;
+    (!logarithms.is_empty())
+        .then(|| (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp())
+}
+
 /// Half the width of the median's 95% interval, over the median. The ranks are the sign test's, in
 /// its normal approximation. A few values have no such ranks, so their interval is widened.
 fn scatter(sorted: &[f64]) -> f64 {
@@ -229,10 +237,8 @@ pub fn combine(cases: &[Timing]) -> Timing {
         return *only;
     }
     let count = cases.len() as f64;
-    let mean = |of: fn(&Timing) -> Option<f64>| {
-        let logarithms = cases.iter().map(|case| of(case).map(f64::ln));
-        Some(to_nanoseconds((logarithms.sum::<Option<f64>>()? / count).exp()))
-    };
+    let mean =
+        |of: fn(&Timing) -> Option<f64>| geometric_mean(cases.iter().map(of)).map(to_nanoseconds);
     // The scatter of the calls averages out over the cases. The difference between two processes
     // is the same in all of them.
     let variances = cases

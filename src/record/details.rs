@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +100,9 @@ pub struct KernelDetails {
     /// Where its time goes. A trial has this only if it led its family.
     pub diagnosis: Option<Box<Diagnosis>>,
 }
+
+/// The names and values of a task's sizes, in one of its cases.
+pub type Sizes = IndexMap<String, u64>;
 
 /// A kernel's times on one case of its task, in microseconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,7 +14,7 @@ mod state;
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 
-pub use self::details::{CaseTime, ImportDetails, KernelDetails, TrainingDetails};
+pub use self::details::{CaseTime, ImportDetails, KernelDetails, Sizes, TrainingDetails};
 pub use self::diagnosis::{Diagnosis, Launch};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};

@@ -17,6 +17,7 @@ use super::task_info::TaskInfo;
 use crate::evaluate::Task;
 use crate::memory::{Location, Memory, Private, Store};
 use crate::os::lock::Lock;
+use crate::policy::timing::geometric_mean;
 use crate::record::event::Event;
 use crate::support::text::one_line;
 
@@ -65,11 +66,10 @@ impl Batch {
             let fast = tasks.iter().filter(is_fast).count();
             (format!("{p:.1}"), fast as f64 / tasks.len().max(1) as f64)
         };
-        let logarithms = Vec::from_iter(tasks.iter().filter_map(|own| own.speedup.map(f64::ln)));
-        let mean = || (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
+        let speedups = tasks.iter().map(|own| own.speedup).filter(Option::is_some);
         Self {
             fast_p: THRESHOLDS.into_iter().map(share).collect(),
-            geometric_mean_speedup: (!logarithms.is_empty()).then(mean),
+            geometric_mean_speedup: geometric_mean(speedups),
             tasks,
             storage_dir: folder.to_owned(),
         }

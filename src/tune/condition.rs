@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
-use indexmap::IndexMap;
 use minijinja::{Environment, Expression, Value};
 use regex::Regex;
 
 use super::line::Knob;
 use super::values::{KnobValue, QUOTES};
+use crate::record::Sizes;
 use crate::support::text::{compile, is_among, one_line};
 
 const MOST_TOKENS: usize = 200;
@@ -19,9 +19,6 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         r#""[^"]*"|'[^']*'|[0-9.]+[eE][-+][0-9]+|-?[A-Za-z][\w.]*(?:::\w+)*|[\w.]+|&&|\|\||\*\*|//|[<>=!]=|<<|>>|--|\S"#,
     )
 });
-
-/// The names and values of a task's sizes, in one of its cases.
-pub type Sizes = IndexMap<String, u64>;
 
 #[derive(Clone)]
 pub struct Condition {

@@ -8,14 +8,14 @@ use std::rc::Rc;
 use anyhow::Result;
 use rand::rngs::StdRng;
 
-use super::knobs::{Configuration, KNOBS_KEY, Sizes, Space};
+use super::knobs::{Configuration, KNOBS_KEY, Space};
 use super::prior::Prior;
 use super::slow_values::SlowValues;
 use super::tuner::Trial;
 use super::untried::Untried;
 use crate::memory::{Families, Family, Memory};
 use crate::policy::tuning::{self, FIRST_TRIALS, Progress};
-use crate::record::Record;
+use crate::record::{Record, Sizes};
 
 /// The tuner of all families. It learns from the memory alone, so a failed write costs it nothing.
 pub struct FamilyTuner {

@@ -7,13 +7,12 @@ use rand::{Rng, RngExt};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::Xxh3;
 
-pub use super::condition::Sizes;
 use super::condition::{self, Condition};
 pub use super::line::Knob;
 use super::line::Line;
 use super::values::KnobValue;
 use crate::policy::surrogate::Place;
-use crate::record::{Dimensions, Record, same_name};
+use crate::record::{Dimensions, Record, Sizes, same_name};
 
 /// The key under which a record holds its configuration.
 pub const KNOBS_KEY: &str = "knobs";

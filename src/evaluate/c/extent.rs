@@ -4,20 +4,17 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use evalexpr::{EvalexprError, Value};
-use indexmap::IndexMap;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
+use crate::record::Sizes;
 use crate::support::text::compile;
 
 const LONGEST_EXPRESSION: usize = 200;
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| compile("[0-9A-Za-z_]+"));
 
-/// The macros of one case, by name.
-pub type Sizes = IndexMap<String, u64>;
-
-/// The compiler's flags that define them.
+/// The compiler's flags that define a case's sizes as macros.
 pub fn definitions(sizes: &Sizes) -> impl Iterator<Item = String> {
     sizes.iter().map(|(name, size)| format!("-D{name}={size}"))
 }

@@ -36,7 +36,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, anyhow};
 
 use self::compiler::{Compilation, LARGEST_FILE, headers_in};
-pub use self::extent::{Extent, Sizes};
+pub use self::extent::Extent;
 use self::flags::{Flags, is_for_linker};
 pub(super) use self::language::Language;
 pub use self::language::refuse_cuda;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffer, Element, Role};
-use super::extent::{Extent, Sizes};
+use super::extent::Extent;
 use super::flags::Flags;
 use super::language::Language;
 use super::runner::MOST_BUFFERS;
 use crate::evaluate::tolerance::StatedTolerance;
+use crate::record::Sizes;
 
 const MOST_BYTES: usize = 4 << 30;
 const MOST_CASES: usize = 64;

@@ -8,6 +8,7 @@ use super::messages::{DeviceKind, Machine, TaskFacts};
 use super::workers::Workers;
 use crate::evaluate::Facts;
 use crate::os::machine;
+use crate::policy::timing::geometric_mean;
 
 /// The most tolerances of workloads that are named.
 const TOLERANCES_SHOWN: usize = 4;
@@ -61,7 +62,6 @@ pub fn of(workers: &Workers, task: &TaskFacts) -> Facts {
     let call = call.into_iter().map(|(name, value)| (name, Some(value)));
     let conditions = machine.into_iter().chain(call).chain(rest);
     let conditions = conditions.filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let logarithms = task.cases.iter().map(|case| case.base_time.ln());
     Facts {
         kind: "torch".to_owned(),
         language: python.language.name.to_owned(),
@@ -69,7 +69,7 @@ pub fn of(workers: &Workers, task: &TaskFacts) -> Facts {
         conditions: conditions.collect(),
         cases: task.labels(),
         file_name: Some("candidate.py".to_owned()),
-        base_time: Some((logarithms.sum::<f64>() / task.cases.len() as f64).exp()),
+        base_time: geometric_mean(task.cases.iter().map(|case| Some(case.base_time))),
         has_one_core: *kind == DeviceKind::Cpu && *threads == 1,
     }
 }

@@ -86,6 +86,10 @@ impl<'a> Trial<'a> {
         0..self.judge.facts.cases.len()
     }
 
+    fn slowest(&self, time_of: impl Fn(usize) -> f64) -> Option<usize> {
+        self.cases().max_by(|&one, &other| time_of(one).total_cmp(&time_of(other)))
+    }
+
     pub fn time(&mut self, wanted: &Measurement) -> Result<Measured, StepFailure> {
         wanted.time(&self.judge.facts.labels(), |case| self.ask(case, &Request::Time { case }))
     }
@@ -148,8 +152,7 @@ impl<'a> Trial<'a> {
             return Ok(measured);
         }
         // The traces come last, because the profiler slows down the launches that follow it.
-        let time_of = |case: &usize| measured.cases[*case].gen_time;
-        let slowest = self.cases().max_by(|one, other| time_of(one).total_cmp(&time_of(other)));
+        let slowest = self.slowest(|case| measured.cases[case].gen_time);
         let (mut shares, mut listed) = (Vec::new(), None);
         for (case, checked) in checks.iter().enumerate() {
             let is_traced = checked.has_kernel && checked.uses_framework;
@@ -188,9 +191,7 @@ impl<'a> Trial<'a> {
             });
             survey.rooflines = rooflines.collect::<Option<_>>().unwrap_or_default();
         }
-        let time_of = |case: &usize| cases[*case].base_time;
-        let slowest = self.cases().max_by(|one, other| time_of(one).total_cmp(&time_of(other)));
-        if let Some(case) = slowest {
+        if let Some(case) = self.slowest(|case| cases[case].base_time) {
             let launches = self.ask_aside(case, &Request::Trace { case })?;
             survey.reference.launches = diagnosis::listed(launches);
         }
@@ -200,7 +201,7 @@ impl<'a> Trial<'a> {
 
 /// Leaves out a limit that the reference itself passes, as it may by Winograd's convolution.
 fn unless_beaten(roofline: Roofline, base_time: f64) -> Option<Roofline> {
-    let holds = |demand: &Demand| demand.amount / demand.rate <= BEYOND_LIMIT * base_time;
+    let holds = |demand: &Demand| demand.time() <= BEYOND_LIMIT * base_time;
     let arithmetic = roofline.arithmetic.filter(holds);
     holds(&roofline.memory).then_some(Roofline { arithmetic, ..roofline })
 }

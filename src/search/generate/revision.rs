@@ -3,6 +3,7 @@
 use super::reply::{Body, Edit, extension};
 use crate::evaluate::Candidate;
 use crate::memory::Memory;
+use crate::search::judge::file_name_of;
 
 const ATTEMPT: &str = "your last attempt";
 
@@ -22,9 +23,8 @@ impl Revisions {
     pub fn of_parent(id: Option<u64>, memory: &Memory) -> Self {
         let parent = id.and_then(|id| {
             let record = memory.get(id).ok()?;
-            let (_, extension) = record.kernel.source.as_ref()?.rsplit_once('.')?;
             let code = memory.source_of(record)?;
-            Some((format!("#{id}"), Candidate { file_name: file_name(extension), code }))
+            Some((format!("#{id}"), Candidate { file_name: file_name_of(record, None), code }))
         });
         Self { parent, ..Self::default() }
     }
@@ -48,7 +48,7 @@ impl Revisions {
         self.is_attempt_seen = false;
         let (attempt, is_seen) = match body? {
             Body::File { code, tag } => {
-                (Candidate { file_name: file_name(extension(&tag)), code }, true)
+                (Candidate { file_name: format!("candidate.{}", extension(&tag)), code }, true)
             }
             Body::Edit(edit) => self.apply(&edit).map(|(base, own)| (own, base != ATTEMPT))?,
         };
@@ -71,8 +71,4 @@ impl Revisions {
             Err("the reply is an edit, but there is no parent to apply it to: write the whole file".to_owned())
         })
     }
-}
-
-fn file_name(extension: &str) -> String {
-    format!("candidate.{extension}")
 }
