@@ -9,6 +9,7 @@ mod header;
 mod lifecycle;
 mod limits;
 mod location;
+mod nights;
 mod paths;
 mod recovery;
 mod repeats;
@@ -40,7 +41,7 @@ pub use self::view::View;
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::record::curve::Curve;
 use crate::record::event::RecordReport;
-use crate::record::{Dimensions, Metric, Record, RescueEntry, State, Uses};
+use crate::record::{Dimensions, Metric, Night, Record, RescueEntry, State, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
@@ -66,6 +67,7 @@ pub struct Memory {
     pub records: Vec<Record>,
     pub rescue: Vec<RescueEntry>,
     pub passes: Vec<Pass>,
+    pub nights: Vec<Night>,
     /// Whether every write also rewrites `results.tsv`.
     pub keeps_stock_file: bool,
     attachments: Vec<(String, Vec<u8>)>,
@@ -84,6 +86,7 @@ impl Memory {
             records: Vec::new(),
             rescue: Vec::new(),
             passes: Vec::new(),
+            nights: Vec::new(),
             keeps_stock_file: false,
             attachments: Vec::new(),
             settings_changed: false,

@@ -19,6 +19,10 @@ pub enum Private {
     Header,
     /// The dimensions that an agent had no idea for.
     Passes,
+    /// What is known of each night as a whole.
+    Nights,
+    /// What each running loop is doing.
+    Loops,
     /// Each kernel's code, by its record's id.
     Sources,
     /// Each run's losses.
@@ -59,9 +63,10 @@ pub enum Private {
 
 impl Private {
     /// What `reset` moves to the archive, beside the two JSON files.
-    pub(super) const ARCHIVED: [Self; 8] = [
+    pub(super) const ARCHIVED: [Self; 9] = [
         Self::Header,
         Self::Passes,
+        Self::Nights,
         Self::Sources,
         Self::Curves,
         Self::Logs,
@@ -77,6 +82,8 @@ impl Private {
             Self::Gitignore => ".gitignore",
             Self::Header => "state.json",
             Self::Passes => "passes.json",
+            Self::Nights => "nights.json",
+            Self::Loops => "loops",
             Self::Sources => "sources",
             Self::Curves => "curves",
             Self::Logs => "logs",

@@ -20,7 +20,7 @@ use super::{
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
 use crate::record::event::{Event, Events};
-use crate::record::{Metric, State};
+use crate::record::{Metric, Night, State};
 use crate::support::backoff::retry;
 use crate::support::cancel::Cancel;
 use crate::support::error::problem;
@@ -46,6 +46,7 @@ struct Found {
     rescue_pool: Version,
     header: Option<Header>,
     passes: usize,
+    nights: Vec<Night>,
 }
 
 impl Store {
@@ -246,6 +247,7 @@ impl Store {
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
         memory.keeps_stock_file = self.keeps_stock_file();
         memory.passes = self.read_private(Private::Passes)?.unwrap_or_default();
+        memory.nights = self.read_private(Private::Nights)?.unwrap_or_default();
         let is_named_anew = header.as_ref().is_none_or(|own| own.metric.name != wanted.name);
         if memory.metric.name != wanted.name {
             self.refuse_another_metric(&memory, &wanted)?;
@@ -269,8 +271,8 @@ impl Store {
         if header.is_none() {
             self.check_for_stray_metric(&memory)?;
         }
-        let passes = memory.passes.len();
-        Ok((memory, Found { experiments, rescue_pool, header, passes }))
+        let (passes, nights) = (memory.passes.len(), memory.nights.clone());
+        Ok((memory, Found { experiments, rescue_pool, header, passes, nights }))
     }
 
     /// Fails if the settings ask for a metric that the stored results rule out.
@@ -368,6 +370,9 @@ impl Store {
         }
         if memory.passes.len() != found.passes {
             staged.stage(&self.path(Private::Passes), &pretty(&memory.passes, 0)?)?;
+        }
+        if memory.nights != found.nights {
+            staged.stage(&self.path(Private::Nights), &pretty(&memory.nights, 0)?)?;
         }
         if memory.keeps_stock_file {
             self.stage_stock_file(&mut staged, memory)?;

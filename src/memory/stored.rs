@@ -61,6 +61,13 @@ macro_rules! optional_keys {
 
 optional_keys!(
     timestamp,
+    night in training,
+    device_name in training,
+    hypothesis in training,
+    agent_turn in training,
+    follows in training,
+    overtaken in training,
+    rerun_of in training,
     commit in training,
     tree in training,
     rewrites in training,
@@ -107,7 +114,7 @@ optional_keys!(
     family in kernel,
     trial_of in kernel,
     last_round in kernel,
-    lesson in kernel,
+    lesson,
     diagnosis in kernel,
     curve in training
 );

@@ -4,6 +4,7 @@
 //! `experiment::integrate` records the verdict and commits or undoes it. `try` calls the last two,
 //! and the `coordinator` all three.
 
+pub mod activity;
 pub mod brief;
 pub mod checkout;
 pub mod coordinator;

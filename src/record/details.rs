@@ -6,11 +6,25 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnosis, Setup};
+use super::{Diagnosis, Setup, TurnCost};
 
 /// What is known of a training run.
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 pub struct TrainingDetails {
+    /// The number of the night that it ran in.
+    pub night: Option<u64>,
+    /// The device that `loop --devices` ran it on.
+    pub device_name: Option<String>,
+    /// Why the agent expected the change to help.
+    pub hypothesis: Option<String>,
+    /// What the agent's turn took.
+    pub agent_turn: Option<TurnCost>,
+    /// On a baseline, the id of the nearest keep in the history of its code.
+    pub follows: Option<u64>,
+    /// True on a discard that beat its baseline, after another keep had replaced that.
+    pub overtaken: Option<bool>,
+    /// The id of the overtaken win whose change this ran again.
+    pub rerun_of: Option<u64>,
     /// The git commit of the code that ran.
     pub commit: Option<String>,
     /// A keep's git tree, by which its code is known again in another commit.
@@ -95,8 +109,6 @@ pub struct KernelDetails {
     pub trial_of: Option<u64>,
     /// True on a trial that began after the model's last reply.
     pub last_round: Option<bool>,
-    /// What the model said that it had learned.
-    pub lesson: Option<String>,
     /// Where its time goes. A trial has this only if it led its family.
     pub diagnosis: Option<Box<Diagnosis>>,
 }

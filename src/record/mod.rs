@@ -7,6 +7,7 @@ mod dimensions;
 pub mod direction;
 pub mod event;
 mod metric;
+mod night;
 mod rescue;
 mod setup;
 mod state;
@@ -18,6 +19,7 @@ pub use self::details::{CaseTime, ImportDetails, KernelDetails, Sizes, TrainingD
 pub use self::diagnosis::{Diagnosis, Launch};
 pub use self::dimensions::{Dimension, Dimensions, same_name};
 pub use self::metric::{Metric, MetricKind};
+pub use self::night::{Night, Spending, TurnCost};
 pub use self::rescue::{RescueEntry, Uses, stored_id};
 pub use self::setup::{Noise, Setup};
 pub use self::state::{State, StateKeys, Status};
@@ -64,6 +66,8 @@ pub struct Record {
     pub noise: Option<f64>,
     /// Whether the improvement is positive and larger than the noise.
     pub exceeds_noise: Option<bool>,
+    /// What the agent or the model said that it had learned.
+    pub lesson: Option<String>,
     #[schemars(flatten)]
     pub training: TrainingDetails,
     #[schemars(flatten)]
@@ -132,6 +136,11 @@ impl Record {
     /// Whether the tuner made it of a model's kernel. Such a record is no part of the search's budget.
     pub fn is_trial(&self) -> bool {
         self.kernel.trial_of.is_some()
+    }
+
+    /// Whether it is a change to a baseline that got a run, and no second run of an earlier one.
+    pub fn is_experiment(&self) -> bool {
+        self.dimension.is_some() && self.training.rerun_of.is_none()
     }
 
     /// Whether a kernel may win. One that only calls the framework needs the user's leave.

@@ -32,7 +32,7 @@ impl Closing {
     pub fn apply(&self, memory: &mut Memory, id: u64) -> Result<()> {
         let record = memory.get_mut(id)?;
         record.delta = self.delta.clone().unwrap_or(record.delta.clone());
-        record.kernel.lesson.clone_from(&self.lesson);
+        record.lesson.clone_from(&self.lesson);
         if let Some(measured) = &self.measured {
             note_measurement(record, measured);
         }

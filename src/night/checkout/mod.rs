@@ -2,11 +2,13 @@
 
 pub mod baseline;
 mod code;
+pub mod device;
 mod edit;
 pub mod file_kind;
 mod hashing;
 pub mod hidden;
 mod mention;
+pub mod merge;
 pub mod outputs;
 pub mod patch;
 pub mod pin;
@@ -24,7 +26,7 @@ use anyhow::Result;
 
 pub use self::code::Code;
 pub use self::edit::Edit;
-pub use self::repository::Repository;
+pub use self::repository::{Repository, short_name};
 pub use self::state::{StateFile, WorktreeState};
 use crate::memory::{
     EXPERIMENTS, Location, PRIVATE, REPORT_FILE, RESCUE_POOL, STOCK_FILE, settings,

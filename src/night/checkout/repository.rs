@@ -4,16 +4,21 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
+use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 use crate::os::files::shown;
 use crate::os::git::Git;
 use crate::support::error::problem;
 
 const FROM_STDIN: [&str; 2] = ["--pathspec-from-file=-", "--pathspec-file-nul"];
+
+/// The folder in `.git` that holds the indexes of duse's own.
+const OWN_INDEXES: &str = "duse-indexes";
 
 const ADD_ANY: [&str; 4] = ["-c", "core.sparseCheckout=false", "add", "--force"];
 
@@ -53,6 +58,11 @@ impl Repository {
     /// The current branch, or none when HEAD is detached.
     pub fn branch(&self) -> Option<String> {
         self.git.run(&["symbolic-ref", "--quiet", "HEAD"]).ok()
+    }
+
+    /// The current branch as people write it.
+    pub fn branch_name(&self) -> Option<String> {
+        self.branch().map(|branch| short_name(&branch).to_owned())
     }
 
     /// Whether any worktree has this branch checked out.
@@ -154,20 +164,26 @@ impl Repository {
             .collect())
     }
 
+    /// Removes the indexes that a killed duse has left. It needs the worktree's lock.
+    pub fn clear_own_indexes(&self) {
+        let _ = fs::remove_dir_all(self.git_dir.join(OWN_INDEXES));
+    }
+
     /// Git with an index of duse's own, which starts as a copy of the user's or empty. It needs the
     /// worktree's lock.
-    fn own_index(&self, copied: bool) -> Result<Git> {
-        let (theirs, own) = (self.git_dir.join("index"), self.git_dir.join("duse-index"));
-        for stale in [own.with_extension("lock"), own.clone()] {
-            let _ = fs::remove_file(stale);
-        }
+    fn own_index(&self, copied: bool) -> Result<OwnIndex> {
+        let parent = self.git_dir.join(OWN_INDEXES);
+        let folder = fs::create_dir_all(&parent)
+            .and_then(|()| TempDir::new_in(&parent))
+            .with_context(|| format!("cannot write in {}", shown(&parent)))?;
+        let (theirs, own) = (self.git_dir.join("index"), folder.path().join("index"));
         if copied && let Ok(written) = fs::metadata(&theirs).and_then(|index| index.modified()) {
             // Git goes by the index's age to notice a file that changed within the same second.
             fs::copy(&theirs, &own)
                 .and_then(|_| fs::File::options().write(true).open(&own)?.set_modified(written))
                 .with_context(|| format!("cannot write {}", shown(&own)))?;
         }
-        Ok(self.git.with("GIT_INDEX_FILE", own))
+        Ok(OwnIndex { git: self.git.with("GIT_INDEX_FILE", own), _folder: folder })
     }
 
     /// The tree of the tracked and staged files as they are now, with `also` and without `except`.
@@ -225,6 +241,11 @@ impl Repository {
         git.run(&["write-tree"])
     }
 
+    /// A file as a tree has it.
+    pub fn content(&self, tree: &str, path: &str) -> Result<Vec<u8>> {
+        self.git.feed(&["cat-file", "blob", &format!("{tree}:{path}")], b"")
+    }
+
     /// The tree with one file's content changed.
     pub fn rewritten(
         &self,
@@ -234,8 +255,7 @@ impl Repository {
     ) -> Result<String> {
         let entry = self.git.run(&["--literal-pathspecs", "ls-tree", tree, "--", path])?;
         let mode = entry.split(' ').next().unwrap_or_default();
-        let content =
-            change(&self.git.feed(&["cat-file", "blob", &format!("{tree}:{path}")], b"")?);
+        let content = change(&self.content(tree, path)?);
         let blob = String::from_utf8(self.git.feed(&["hash-object", "-w", "--stdin"], &content)?)?;
         let git = self.own_index(false)?;
         git.run(&["read-tree", tree])?;
@@ -316,6 +336,25 @@ impl Repository {
             wanted,
         ])
         .map(drop)
+    }
+}
+
+/// A branch's name without `refs/heads/`.
+pub fn short_name(branch: &str) -> &str {
+    branch.trim_start_matches("refs/heads/")
+}
+
+/// Git with an index that no other thread uses. The file is removed when this is dropped.
+struct OwnIndex {
+    git: Git,
+    _folder: TempDir,
+}
+
+impl Deref for OwnIndex {
+    type Target = Git;
+
+    fn deref(&self) -> &Git {
+        &self.git
     }
 }
 

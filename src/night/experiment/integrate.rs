@@ -72,6 +72,9 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     {
         memory.leave_unfinished(baseline, reason)?;
     }
+    if let Some(night) = memory.get(id)?.training.night {
+        memory.touch_night(night);
+    }
     memory.get_mut(id)?.training.wall_seconds = Some(result.wall_seconds);
     memory.close(id, result.outcome.clone(), Refunds::Always)?;
     let record = memory.get_mut(id)?;

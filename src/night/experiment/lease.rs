@@ -147,6 +147,7 @@ pub fn lock_worktree(store: &Store, checkout: &Checkout) -> Result<Lock> {
     let began = Instant::now();
     Lock::acquire_unless(&checkout.state.path(StateFile::Lock), || began.elapsed() > BRIEF_HOLD)?
         .filter(|_| is_free)
+        .inspect(|_| checkout.repository.clear_own_indexes())
         .ok_or_else(|| {
             problem(
                 "an experiment or a loop is already running in this worktree",

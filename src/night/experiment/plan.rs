@@ -36,6 +36,13 @@ pub struct RunRequest {
     pub keep_if_equal: bool,
     pub no_gate: bool,
     pub again: bool,
+    /// The night that it belongs to, if that is not just its branch's open one.
+    #[serde(skip)]
+    pub night: Option<u64>,
+    #[serde(skip)]
+    pub hypothesis: Option<String>,
+    #[serde(skip)]
+    pub lesson: Option<String>,
     /// An edit of HEAD that is not in the files yet. Without one, the files hold the edit.
     #[serde(skip)]
     pub proposed: Option<Edit>,
@@ -66,6 +73,9 @@ pub struct RunPlan {
     pub setup: Setup,
     /// The record to compare with, or none when this run is to become the baseline.
     pub baseline: Option<u64>,
+    /// For a run that is to become the baseline, the nearest keep in the branch's history.
+    #[serde(skip)]
+    pub follows: Option<u64>,
     pub edit: Edit,
     /// Whether duse writes the edit into the files, which makes it duse's to take out again.
     #[serde(default)]
@@ -145,7 +155,12 @@ pub fn plan(
             some_of(&notes)
         ));
     }
+    let follows = match baseline {
+        None => baseline::nearest_keep(checkout, memory, None)?.map(|(keep, _)| keep.id),
+        Some(_) => None,
+    };
     let mut plan = RunPlan {
+        follows,
         request,
         host: machine::name(),
         worktree: checkout.root().to_owned(),
@@ -224,7 +239,7 @@ fn changed_protected(
 }
 
 /// The time limit. Unless it is set, a run may use its whole budget beyond all that the baseline took.
-fn timeout_seconds(settings: &Settings, baseline: Option<&Record>) -> f64 {
+pub fn timeout_seconds(settings: &Settings, baseline: Option<&Record>) -> f64 {
     let usual = match baseline.and_then(|baseline| baseline.training.wall_seconds) {
         Some(seconds) => (seconds + seconds.max(settings.budget())).ceil().max(SHORTEST_TIMEOUT),
         None => 2.0 * settings.budget() + BASELINE_ALLOWANCE,

@@ -12,6 +12,7 @@ use super::{outcome, seed};
 use crate::decide::gate::{Gate, GateMode, GateOptions};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
+use crate::night::checkout::device::Device;
 use crate::night::checkout::protection;
 use crate::night::checkout::watch::{Changes, Watch};
 use crate::os::process::Ending;
@@ -160,7 +161,8 @@ impl Runner<'_> {
         loop {
             let run = Trainer {
                 command: &plan.setup.command,
-                folder: &cx.checkout.work_folder,
+                device: &Device::in_users_folder(cx.checkout, None),
+                name: &lease.id.to_string(),
                 seed,
                 log,
                 reader: self.reader.clone(),

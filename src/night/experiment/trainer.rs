@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 
 use super::fault::{self, MachineFault};
 use super::seed;
+use crate::night::checkout::device::Device;
 use crate::os::files::{decode_lossy, shown};
 use crate::os::process::Ending;
-use crate::os::process::keeper::{self, KeptChild, Trace};
+use crate::os::process::keeper::{KeptChild, Trace};
 use crate::os::slurm::{self, JobClock, SlurmFailure};
 use crate::os::suspension::SuspensionWatch;
 use crate::policy::gate::{Decision, Ruling};
@@ -33,7 +34,9 @@ const LONGEST_LOG: u64 = 16 << 20;
 /// One run of the training command, with what watches it.
 pub struct Trainer<'a> {
     pub command: &'a str,
-    pub folder: &'a Path,
+    pub device: &'a Device,
+    /// What the trainer gets as `DUSE_ID`.
+    pub name: &'a str,
     pub seed: u64,
     pub log: &'a Path,
     pub reader: LogReader,
@@ -84,16 +87,16 @@ impl Trainer<'_> {
     /// gone when this returns.
     pub fn run(self) -> Result<Run> {
         let create = |path: &Path| {
-            fs::create_dir_all(path.parent().unwrap_or(self.folder))
+            fs::create_dir_all(path.parent().unwrap_or(path))
                 .and_then(|()| File::create(path))
                 .with_context(|| format!("cannot write {}", shown(path)))
         };
         let metrics = std::path::absolute(self.log.with_extension("jsonl"))?;
         let (log, _) = (create(self.log)?, create(&metrics)?);
-        let mut command = keeper::shell(self.command, None);
+        let mut command = self.device.shell(self.command);
         // Python would hold its lines back from a file, and srun a line with no ending, from the gate.
         command
-            .current_dir(self.folder)
+            .env("DUSE_ID", self.name)
             .env(seed::VARIABLE, self.seed.to_string())
             .env(METRICS_VARIABLE, &metrics)
             .env("PYTHONUNBUFFERED", "1")
@@ -167,7 +170,9 @@ impl Trainer<'_> {
         }
         if let TrainerEnd::Process(ending @ (Ending::Exited(_) | Ending::TimedOut(_))) = end {
             let has_failed = ending != Ending::Exited(0) || reading.last_metric.is_none();
-            if let Some(fault) = machine_fault(self.log, self.folder, has_failed, was_disk_full) {
+            if let Some(fault) =
+                machine_fault(self.log, &self.device.folder, has_failed, was_disk_full)
+            {
                 end = TrainerEnd::Machine(fault);
             }
         }

@@ -71,7 +71,7 @@ impl<'a> History<'a> {
 
     /// The lessons of the fastest attempts and of the latest, each once, oldest first.
     pub fn lessons(&self) -> Vec<Value> {
-        let lesson = |record: &'a Record| Some((record, record.kernel.lesson.as_deref()?));
+        let lesson = |record: &'a Record| Some((record, record.lesson.as_deref()?));
         let decided = self.memory.tasks().filter(|record| record.state().has_verdict());
         let latest = Vec::from_iter(decided.rev().filter_map(lesson));
         let time = |record| self.families.outcome_of(record).measured().unwrap_or(f64::INFINITY);

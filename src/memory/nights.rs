@@ -1,0 +1,92 @@
+//! Which night a run belongs to, and which keeps make up a record's code.
+
+use anyhow::Result;
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::Memory;
+use crate::record::{Night, Record};
+use crate::support::error::problem;
+use crate::support::text::now;
+
+/// Work on a branch that has rested for longer than this is another night.
+const LONGEST_REST: TimeDelta = TimeDelta::hours(4);
+
+impl Memory {
+    /// The night that work on a branch would now continue.
+    pub fn open_night(&self, branch: Option<&str>) -> Option<&Night> {
+        let has_rested = |night: &Night| {
+            let last = night.last_active.as_deref().map(DateTime::parse_from_rfc3339);
+            last.and_then(Result::ok).is_some_and(|last| Utc::now() - last.to_utc() > LONGEST_REST)
+        };
+        let latest = self.nights.iter().rfind(|night| night.branch.as_deref() == branch);
+        latest.filter(|night| !night.is_closed && !has_rested(night))
+    }
+
+    /// The id of a branch's open night, which is begun if there is none.
+    pub fn join_night(&mut self, branch: Option<&str>) -> u64 {
+        if let Some(night) = self.open_night(branch) {
+            return night.id;
+        }
+        let of_records = self.records.iter().filter_map(|record| record.training.night);
+        let id = self.nights.iter().map(|night| night.id).chain(of_records).max().unwrap_or(0) + 1;
+        self.nights.push(Night { id, branch: branch.map(str::to_owned), ..Night::default() });
+        id
+    }
+
+    pub fn night(&self, id: u64) -> Option<&Night> {
+        self.nights.iter().find(|night| night.id == id)
+    }
+
+    /// A night to change. One that only its records name gets an entry.
+    pub fn night_mut(&mut self, id: u64) -> &mut Night {
+        let index = self.nights.iter().position(|night| night.id == id).unwrap_or_else(|| {
+            self.nights.push(Night { id, is_closed: true, ..Night::default() });
+            self.nights.len() - 1
+        });
+        &mut self.nights[index]
+    }
+
+    /// Notes that a run of the night has just begun or ended.
+    pub fn touch_night(&mut self, id: u64) {
+        self.night_mut(id).last_active = Some(now());
+    }
+
+    /// Each record with its night. One that names none, as from `log`, is in that of the record
+    /// before it. Those before any night are night 0.
+    pub fn records_by_night(&self) -> impl Iterator<Item = (u64, &Record)> {
+        self.records.iter().scan(0, |night, record| {
+            *night = record.training.night.unwrap_or(*night);
+            Some((*night, record))
+        })
+    }
+
+    pub fn records_of_night(&self, id: u64) -> impl Iterator<Item = &Record> {
+        self.records_by_night().filter(move |(night, _)| *night == id).map(|(_, record)| record)
+    }
+
+    /// The night that the user has named, or else that of the newest record.
+    pub fn named_night(&self, id: Option<u64>) -> Result<u64> {
+        match id {
+            None => Ok(self.records_by_night().last().map_or(0, |(night, _)| night)),
+            Some(id) if self.records_of_night(id).next().is_some() => Ok(id),
+            Some(id) => {
+                Err(problem(format!("night {id} has no record"), "`duse report` lists the nights"))
+            }
+        }
+    }
+
+    /// A record and those whose code it builds on, newest first.
+    pub fn lineage<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Record> {
+        std::iter::successors(Some(record), |own| {
+            self.get(own.parent.or(own.training.follows).filter(|id| *id < own.id)?).ok()
+        })
+    }
+
+    /// The kept experiments whose changes a record's code holds, oldest first.
+    pub fn keeps_in<'a>(&'a self, record: &'a Record) -> Vec<&'a Record> {
+        let is_kept = |own: &&Record| own.is_measured_keep() && own.parent.is_some();
+        let mut keeps = Vec::from_iter(self.lineage(record).filter(is_kept));
+        keeps.reverse();
+        keeps
+    }
+}

@@ -1,0 +1,55 @@
+//! A night: the experiments on one branch that belong together, and what is known of them as a whole.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Night {
+    /// The night's number, from 1. Its records have that as `night`.
+    pub id: u64,
+    /// The branch's name; none on a detached HEAD.
+    pub branch: Option<String>,
+    /// When its last run began or ended, in RFC 3339. None before its first.
+    pub last_active: Option<String>,
+    /// Whether later work on the branch is another night.
+    pub is_closed: bool,
+    /// The only dimensions to choose from, unless there are none.
+    pub pinned: Vec<String>,
+    pub banned: Vec<String>,
+    pub spent: Spending,
+}
+
+/// What the loops of a night have used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spending {
+    /// The agent's turns, also those that led to no run.
+    pub turns: usize,
+    /// The sum over those turns.
+    pub agent: TurnCost,
+    /// The time for which the loop had its devices, summed over them.
+    pub device_seconds: f64,
+    /// The part of that in which no trainer ran.
+    pub idle_seconds: f64,
+}
+
+/// What an agent's turn took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TurnCost {
+    pub seconds: f64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// The money, if the agent or the user's prices say.
+    pub cost: Option<f64>,
+}
+
+impl std::ops::AddAssign for TurnCost {
+    fn add_assign(&mut self, other: Self) {
+        self.seconds += other.seconds;
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|one, other| one + other);
+    }
+}
