@@ -2,7 +2,9 @@
 
 pub mod dimension;
 pub mod gate;
+pub mod gaussian;
 pub mod inspiration;
+pub mod knob_model;
 pub mod lead;
 pub mod noise;
 pub mod outlier;

@@ -1,6 +1,6 @@
 //! The tuner's model: a Gaussian process over configurations, and the gain that it expects.
-//!
-//! The notation is that of Rasmussen and Williams (2006), algorithm 2.1.
+
+use super::gaussian::{self, dot, solve};
 
 /// How far apart two values of one knob are for being different, since speed is seldom smooth in a
 /// tile size. Their distance in the knob's sorted list adds up to the second constant.
@@ -33,12 +33,10 @@ impl Surrogate {
         let success_rate = times.len() as f64 / finished as f64;
         let successes = (0..finished).map(|index| f64::from(index < times.len()) - success_rate);
         places.extend(failed.into_iter().chain(running));
-        let mut lower: Vec<Vec<f64>> = Vec::new();
-        for place in &places {
-            let mut row = solve(&lower, places.iter().map(|other| likeness(place, other)));
-            row.push((1.0 + NOISE - dot(&row, &row)).sqrt());
-            lower.push(row);
-        }
+        let covariance = |one: usize, other: usize| {
+            likeness(&places[one], &places[other]) + NOISE * f64::from(one == other)
+        };
+        let lower = gaussian::factor(places.len(), covariance);
         Self {
             best: speeds.iter().copied().fold(f64::MIN, f64::max),
             speeds: solve(&lower, speeds.into_iter()),
@@ -53,10 +51,9 @@ impl Surrogate {
     pub fn expected_gain(&self, place: &Place) -> f64 {
         let weights = solve(&self.lower, self.places.iter().map(|other| likeness(place, other)));
         let deviation = (1.0 - dot(&weights, &weights)).max(1e-9).sqrt();
-        let lead = (dot(&weights, &self.speeds) - self.best) / deviation;
+        let lead = dot(&weights, &self.speeds) - self.best;
         let chance = (self.success_rate + dot(&weights, &self.successes)).clamp(LEAST_CHANCE, 1.0);
-        // With a logistic curve in place of the normal one, the integral is a softplus.
-        deviation * (1.7 * lead).exp().ln_1p() * chance * chance
+        gaussian::expected_gain(lead, deviation) * chance * chance
     }
 }
 
@@ -75,19 +72,6 @@ fn standardised(times: &[f64]) -> Vec<f64> {
     let mean = speeds().sum::<f64>() / count;
     let deviation = (speeds().map(|speed| (speed - mean).powi(2)).sum::<f64>() / count).sqrt();
     speeds().map(|speed| (speed - mean) / deviation.max(1e-12)).collect()
-}
-
-/// Forward substitution, as far as both reach.
-fn solve(lower: &[Vec<f64>], values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut solution = Vec::with_capacity(lower.len() + 1);
-    for (row, value) in lower.iter().zip(values) {
-        solution.push((value - dot(row, &solution)) / row[solution.len()]);
-    }
-    solution
-}
-
-fn dot(one: &[f64], other: &[f64]) -> f64 {
-    one.iter().zip(other).map(|(a, b)| a * b).sum()
 }
 
 #[cfg(test)]

@@ -30,7 +30,13 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn parse(written: &str, knobs: &[Knob], sizes: &Sizes) -> Result<Self, String> {
+    /// Where several sources have a knob of one name, it means that of its own `source`.
+    pub fn parse(
+        written: &str,
+        source: usize,
+        knobs: &[Knob],
+        sizes: &Sizes,
+    ) -> Result<Self, String> {
         let (mut terms, mut end) = (Vec::new(), 0);
         for token in TOKEN.find_iter(written) {
             let follows_operand = terms.last().is_some_and(|last: &String| {
@@ -43,7 +49,7 @@ impl Condition {
             if terms.len() == MOST_TOKENS {
                 return Err("the condition is too long: split it into several".to_owned());
             }
-            terms.push(translate(token.as_str(), knobs, sizes)?);
+            terms.push(translate(token.as_str(), source, knobs, sizes)?);
             end = token.end();
         }
         let text = one_line(&written[..end], 200);
@@ -76,8 +82,9 @@ fn operand(value: &KnobValue) -> Value {
 }
 
 /// A token as Jinja spells it. Only knobs, their values, sizes, numbers and operators get through.
-fn translate(token: &str, knobs: &[Knob], sizes: &Sizes) -> Result<String, String> {
-    if let Some(index) = knobs.iter().position(|knob| knob.name == token) {
+fn translate(token: &str, source: usize, knobs: &[Knob], sizes: &Sizes) -> Result<String, String> {
+    let named = knobs.iter().enumerate().filter(|(_, knob)| knob.name == token);
+    if let Some((index, _)) = named.min_by_key(|(_, knob)| knob.source != source) {
         return Ok(format!("v[{index}]"));
     }
     if let Some(size) = sizes.get(token) {
@@ -88,7 +95,7 @@ fn translate(token: &str, knobs: &[Knob], sizes: &Sizes) -> Result<String, Strin
     match token {
         // A minus belongs to the word only in a value such as `-O2`.
         _ if token.starts_with('-') && token.len() > 1 && !is_listed() => {
-            translate(&token[1..], knobs, sizes).map(|term| format!("- {term}"))
+            translate(&token[1..], source, knobs, sizes).map(|term| format!("- {term}"))
         }
         "&&" => Ok("and".to_owned()),
         "||" => Ok("or".to_owned()),

@@ -26,11 +26,13 @@ pub type Configuration = Vec<usize>;
 
 #[derive(Clone, Default)]
 pub struct Space {
-    source: String,
+    sources: Vec<String>,
     pub knobs: Vec<Knob>,
     conditions: Vec<Condition>,
     /// What could not be read, each with its line.
     pub faults: Vec<String>,
+    /// The index of the source that has the first fault.
+    pub faulty_source: Option<usize>,
     size: OnceLock<usize>,
 }
 
@@ -48,32 +50,49 @@ impl Space {
 
     /// Takes the knobs and conditions that can be read.
     pub fn read(source: &str, cases: &[Sizes]) -> Self {
-        let mut space = Self { source: source.to_owned(), ..Self::default() };
-        let (mut faults, mut conditions, mut offset) = (Vec::new(), Vec::new(), 0);
-        let mut note = |number: usize, outcome: Result<(), String>| {
-            faults.extend(outcome.err().map(|cause| format!("line {number}: {cause}")));
-        };
-        for (text, number) in source.split_inclusive('\n').zip(1..) {
-            let line = Line::split(text);
-            if let Some(list) = line.list {
-                note(number, line.knob(list).and_then(|knob| space.add_knob(knob, offset, number)));
+        Self::read_all(vec![source.to_owned()], cases)
+    }
+
+    /// The same for several sources. A condition may name the knobs of any.
+    pub fn read_all(sources: Vec<String>, cases: &[Sizes]) -> Self {
+        let (mut space, mut conditions) = (Self::default(), Vec::new());
+        for (index, source) in sources.iter().enumerate() {
+            let mut offset = 0;
+            for (text, number) in source.split_inclusive('\n').zip(1..) {
+                let line = Line::split(text);
+                if let Some(list) = line.list {
+                    let knob = line.knob(list).map(|knob| Knob { source: index, ..knob });
+                    let outcome = knob.and_then(|knob| space.add_knob(knob, offset, number));
+                    space.note(index, number, outcome);
+                }
+                conditions.extend(line.condition.map(|text| (text, index, number)));
+                offset += text.len();
             }
-            conditions.extend(line.condition.map(|text| (text, number)));
-            offset += text.len();
         }
         let no_sizes = [Sizes::new()];
         let cases = if cases.is_empty() { &no_sizes } else { cases };
-        for (text, number) in conditions {
-            note(number, cases.iter().try_for_each(|sizes| space.add_condition(text, sizes)));
+        for (text, index, number) in conditions {
+            let outcome =
+                cases.iter().try_for_each(|sizes| space.add_condition(text, index, sizes));
+            space.note(index, number, outcome);
         }
-        Self { faults, ..space }
+        Self { sources, ..space }
+    }
+
+    fn note(&mut self, source: usize, line: usize, outcome: Result<(), String>) {
+        if let Err(cause) = outcome {
+            self.faults.push(format!("line {line}: {cause}"));
+            self.faulty_source.get_or_insert(source);
+        }
     }
 
     fn add_knob(&mut self, mut knob: Knob, offset: usize, line: usize) -> Result<(), String> {
         if self.knobs.len() == Dimensions::MOST {
             return Err(format!("there are more than {} knobs", Dimensions::MOST));
         }
-        if self.knobs.iter().any(|other| same_name(&other.name, &knob.name)) {
+        let clashes =
+            |other: &Knob| other.source == knob.source && same_name(&other.name, &knob.name);
+        if self.knobs.iter().any(clashes) {
             knob.name = format!("{}@{line}", knob.name);
         }
         knob.place = offset + knob.place.start..offset + knob.place.end;
@@ -81,8 +100,8 @@ impl Space {
         Ok(())
     }
 
-    fn add_condition(&mut self, text: &str, sizes: &Sizes) -> Result<(), String> {
-        let condition = Condition::parse(text, &self.knobs, sizes)?;
+    fn add_condition(&mut self, text: &str, source: usize, sizes: &Sizes) -> Result<(), String> {
+        let condition = Condition::parse(text, source, &self.knobs, sizes)?;
         if self.conditions.iter().any(|other| other.translation == condition.translation) {
             return Ok(());
         }
@@ -164,13 +183,20 @@ impl Space {
         map.try_into().expect("a space has knobs, with distinct names")
     }
 
+    /// The first source, which is a kernel's only one, with a configuration's values in it.
     pub fn render(&self, configuration: &Configuration) -> String {
-        self.with_values(self.values(configuration).map(|value| value.text.as_str()).collect())
+        self.render_source(0, configuration)
     }
 
-    fn with_values(&self, texts: Vec<&str>) -> String {
-        let mut source = self.source.clone();
-        for (knob, text) in self.knobs.iter().zip(texts).rev() {
+    pub fn render_source(&self, index: usize, configuration: &Configuration) -> String {
+        let texts = self.values(configuration).map(|value| value.text.as_str());
+        self.with_values(index, texts.collect())
+    }
+
+    fn with_values(&self, index: usize, texts: Vec<&str>) -> String {
+        let mut source = self.sources.get(index).cloned().unwrap_or_default();
+        let knobs = self.knobs.iter().zip(texts).filter(|(knob, _)| knob.source == index);
+        for (knob, text) in knobs.rev() {
             source.replace_range(knob.place.clone(), text);
         }
         source
@@ -184,9 +210,11 @@ impl Space {
     /// A hash that is the same for sources that differ only in their knobs' values and lists.
     pub fn structure(&self) -> u128 {
         let mut hash = Xxh3::new();
-        for line in bare_lines(&self.with_values(vec!["\0"; self.knobs.len()])) {
-            hash.update(line.as_bytes());
-            hash.update(b"\n");
+        for index in 0..self.sources.len() {
+            for line in bare_lines(&self.with_values(index, vec!["\0"; self.knobs.len()])) {
+                hash.update(line.as_bytes());
+                hash.update(b"\n");
+            }
         }
         hash.digest128()
     }
@@ -227,6 +255,12 @@ pub fn describe(record: &Record) -> Option<String> {
         number => format!("{name}={number}"),
     };
     Some(Vec::from_iter(record.extra.get(KNOBS_KEY)?.as_object()?.iter().map(pair)).join(" "))
+}
+
+/// Whether a line has a `tune:` or `tune-if:` comment.
+pub fn has_comment(line: &str) -> bool {
+    let line = Line::split(line);
+    line.list.or(line.condition).is_some()
 }
 
 /// The lines that hold something other than a `tune:` or `tune-if:` comment, without those.

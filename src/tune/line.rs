@@ -38,6 +38,8 @@ pub struct Line<'a> {
 pub struct Knob {
     pub name: String,
     pub values: Vec<KnobValue>,
+    /// The index of its source among those of its space.
+    pub source: usize,
     /// Where the value stands.
     pub(super) place: Range<usize>,
     /// The index of the value that stands there.
@@ -101,7 +103,7 @@ impl<'a> Line<'a> {
         }
         let starting = values.iter().position(|value| *value == own).unwrap_or(values.len());
         values.splice(starting..values.len().min(starting + 1), [own]);
-        Ok(Knob { name: name_in(&self.code[..place.start]), values, place, starting })
+        Ok(Knob { name: name_in(&self.code[..place.start]), values, source: 0, place, starting })
     }
 }
 

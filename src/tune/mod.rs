@@ -7,6 +7,7 @@ pub mod knobs;
 mod line;
 mod prior;
 mod slow_values;
+pub mod trainer;
 pub mod tuner;
 mod untried;
 mod values;

@@ -32,7 +32,7 @@ impl Untried<'_> {
             && self.space.allows(configuration)
     }
 
-    fn untried_along(
+    pub fn untried_along(
         &self,
         origin: &Configuration,
         knob: usize,

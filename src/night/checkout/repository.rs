@@ -246,6 +246,25 @@ impl Repository {
         self.git.feed(&["cat-file", "blob", &format!("{tree}:{path}")], b"")
     }
 
+    /// Each file as each tree has it, tree by tree. One that git does not have is empty.
+    pub fn contents(&self, trees: &[&str], paths: &[String]) -> Result<Vec<Vec<u8>>> {
+        let names =
+            trees.iter().flat_map(|tree| paths.iter().map(move |path| format!("{tree}:{path}\n")));
+        let output = self
+            .git
+            .feed(&["cat-file", "--batch=%(objectsize)"], String::from_iter(names).as_bytes())?;
+        let (mut rest, mut contents) = (&output[..], Vec::new());
+        while let Some(end) = memchr::memchr(b'\n', rest) {
+            let size: Option<usize> = String::from_utf8_lossy(&rest[..end]).parse().ok();
+            let (content, next) = (rest[end + 1..].split_at_checked(size.map_or(0, |own| own + 1)))
+                .context("git's answer ends early")?;
+            contents.push(content[..size.unwrap_or(0)].to_owned());
+            rest = next;
+        }
+        ensure!(contents.len() == trees.len() * paths.len(), "a file's name has a line break");
+        Ok(contents)
+    }
+
     /// The tree with one file's content changed.
     pub fn rewritten(
         &self,

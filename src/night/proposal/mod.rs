@@ -5,6 +5,7 @@ mod agent_checkout;
 pub mod answer;
 mod claim;
 mod context_files;
+pub mod tuner;
 
 use std::path::{Path, PathBuf};
 
