@@ -4,28 +4,31 @@ Each of the last CONTEXT bytes selects a vector from its own table. Their sum pa
 activation and one linear layer, which gives the logits of the next byte.
 """
 
+import json
 import math
+import os
 import random
 import sys
 import time
 from operator import mul
+from pathlib import Path
 
 from prepare import MAX_CONTEXT, TIME_BUDGET, TRAINING_TEXT, VOCAB_SIZE, evaluate_bpb
 
 SEED = 1
-CONTEXT = 2  # bytes that the model sees, at most MAX_CONTEXT
-WIDTH = 16
-LEAK = 0.0  # the activation's slope below zero
-DROPOUT = 0.0
-EMBEDDING_STD = 0.1
-HEAD_STD = 0.1
-BATCH_SIZE = 64
-EMBEDDING_LR = 1.0
-HEAD_LR = 0.3
-MOMENTUM = 0.0  # of the head
-WEIGHT_DECAY = 0.0  # of the head
-WARMUP_RATIO = 0.0
-WARMDOWN_RATIO = 0.1
+CONTEXT = 2  # tune: 1 2 3 4 6 8 (bytes that the model sees, at most MAX_CONTEXT)
+WIDTH = 16  # tune: 8 12 16 24 32 48 64
+LEAK = 0.0  # tune: 0.0 0.03 0.1 0.3 (the activation's slope below zero)
+DROPOUT = 0.0  # tune: 0.0 0.05 0.1 0.2
+EMBEDDING_STD = 0.1  # tune: 0.01 0.03 0.1 0.3 1.0
+HEAD_STD = 0.1  # tune: 0.01 0.03 0.1 0.3 1.0
+BATCH_SIZE = 64  # tune: 4..256 step x2
+EMBEDDING_LR = 1.0  # tune: 0.25..16.0 step x2
+HEAD_LR = 0.3  # tune: 0.03 0.1 0.3 0.6 1.0 2.0
+MOMENTUM = 0.0  # tune: 0.0 0.5 0.9 (of the head)
+WEIGHT_DECAY = 0.0  # tune: 0.0 0.0001 0.001 0.01 (of the head)
+WARMUP_RATIO = 0.0  # tune: 0.0 0.02 0.1 0.2
+WARMDOWN_RATIO = 0.1  # tune: 0.0 0.1 0.3 0.5 0.7 1.0
 
 Vector = list[float]
 random.seed(SEED)
@@ -112,6 +115,8 @@ def main() -> None:
         step += 1
 
     val_bpb = evaluate_bpb(lambda context: forward(context, dropout=0)[0])
+    if folder := os.environ.get("DUSE_ARTIFACTS"):
+        Path(folder, "checkpoint.json").write_text(json.dumps({"tables": tables, "head": head}))
     print("\n---")
     print(f"val_bpb:          {val_bpb:.6f}")
     print(f"training_seconds: {spent:.1f}")
