@@ -3,93 +3,170 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
+use super::flags::checked::DeviceName;
+use super::flags::prices::PriceFlags;
 use super::flags::values;
 use super::{Answer, Context};
-use crate::memory::View;
+use crate::llm::meter::Caps;
 use crate::memory::describe::UNCONFIRMED;
-use crate::night::NightContext;
+use crate::memory::{Memory, View};
 use crate::night::checkout::Checkout;
-use crate::night::coordinator::{self, NightOptions};
+use crate::night::coordinator::{self, NightEnd, NightOptions, Tally};
 use crate::night::proposal::agent::AgentProposer;
+use crate::night::{NightContext, notification};
 use crate::os::signals;
-use crate::record::State;
 use crate::support::numbers::counted;
 
-/// Drive a coding agent through experiments, with a fresh context for each
+/// The flags that only matter to an agent.
+const AGENT_FLAGS: [&str; 9] = [
+    "agent_timeout",
+    "no_overlap",
+    "pin",
+    "ban",
+    "max_cost",
+    "input_price",
+    "cached_input_price",
+    "cache_write_price",
+    "output_price",
+];
+
+/// Run a night of experiments, with edits from a coding agent, from the tuner, or from both
 ///
 /// It measures a baseline and the noise first, and runs until --max, --hours or Ctrl-C. The agent
-/// edits a checkout of its own.
+/// prepares each edit in a checkout of its own while the trainer runs. The tuner varies the `tune:`
+/// knobs in the tracked files whenever a device would wait.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// claude, codex, gemini, opencode, or a shell command that reads the prompt on stdin
+    /// claude, codex, gemini, opencode, or a shell command that reads the prompt on stdin [default: only the tuner]
     #[arg(long, value_parser = values::text)]
-    agent: String,
-    /// Stop after this many experiments, not counting baselines and repeats
+    agent: Option<String>,
+    /// Stop after this many experiments, not counting baselines, repeats and reruns
     #[arg(long, value_name = "N", value_parser = values::count)]
     max: Option<usize>,
-    /// Begin no further round after this many hours; until then, wait for a failing agent, or for you
+    /// End after this many hours, with the gain verified; until then, wait for a failing agent, or for you
     #[arg(long, value_name = "H", value_parser = values::positive)]
     hours: Option<f64>,
-    /// End an agent that takes longer than this over one edit
-    #[arg(long, value_name = "SECONDS", default_value_t = 900.0, value_parser = values::seconds)]
-    agent_timeout: f64,
-    /// How often in a row to ask again when the agent gives nothing to run, or a run has no verdict
+    /// The devices to keep busy, such as 0,1; each trainer gets its own in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    devices: Vec<DeviceName>,
+    /// The most pairs of runs that verify the gain at the end of --hours; 0 leaves that out
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    verify_runs: usize,
+    /// Begin another night, though the branch has an open one
+    #[arg(long)]
+    new_night: bool,
+    /// A shell command to run after each keep, with the verdict in $DUSE_MESSAGE
+    #[arg(long, value_name = "COMMAND", value_parser = values::text)]
+    on_keep: Option<String>,
+    /// A shell command to run when the loop ends, with its summary or its error in $DUSE_MESSAGE
+    #[arg(long, value_name = "COMMAND", value_parser = values::text)]
+    on_end: Option<String>,
+    /// How often in a row to try again when the agent gives nothing to run, or a run has no verdict
     #[arg(long, value_name = "N", default_value_t = 4)]
     retries: usize,
+    /// Ask only for changes in these dimensions, for this night
+    #[arg(long, value_delimiter = ',', value_name = "DIMENSIONS", help_heading = "The agent")]
+    pin: Vec<String>,
+    /// Ask for no changes in these dimensions, for this night
+    #[arg(long, value_delimiter = ',', value_name = "DIMENSIONS", help_heading = "The agent")]
+    ban: Vec<String>,
+    /// Let a device wait for the agent, and never give it to the tuner
+    #[arg(long, requires = "agent", help_heading = "The agent")]
+    no_tune: bool,
+    /// Never let the agent think during a run: for one that uses the same GPU, or would disturb a timing
+    #[arg(long, help_heading = "The agent")]
+    no_overlap: bool,
+    /// End an agent that takes longer than this over one edit
+    #[arg(long, value_name = "SECONDS", default_value_t = 900.0, value_parser = values::seconds, help_heading = "The agent")]
+    agent_timeout: f64,
+    /// Begin no turn that is likely to take the cost past this, at your prices or by the agent's own figure
+    #[arg(long, value_name = "MONEY", value_parser = values::positive, help_heading = "The agent")]
+    max_cost: Option<f64>,
+    #[command(flatten, next_help_heading = "The agent")]
+    prices: PriceFlags,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    let store = &cx.store_as_it_is()?;
-    let checkout = &Checkout::open(&store.location)?;
-    let proposer =
-        AgentProposer::new(&args.agent, Duration::from_secs_f64(args.agent_timeout), checkout)?;
+    if args.agent.is_none() {
+        cx.warn_unused(&AGENT_FLAGS, "without --agent");
+    }
+    if args.hours.is_none() {
+        cx.warn_unused(&["verify_runs"], "without --hours");
+    }
     let options = NightOptions {
         max: args.max,
         duration: args.hours.and_then(|hours| Duration::try_from_secs_f64(3600.0 * hours).ok()),
         retries: args.retries,
+        devices: args.devices.into_iter().map(|name| name.0).collect(),
+        overlaps: !args.no_overlap,
+        tunes: !args.no_tune,
+        verify_runs: args.verify_runs,
+        caps: Caps { max_cost: args.max_cost, ..args.prices.resolve() },
+        new_night: args.new_night,
+        pinned: args.pin,
+        banned: args.ban,
+        on_keep: args.on_keep,
     };
-    let cancel = &signals::cancel_on_signal()?;
-    let (night, end) =
-        coordinator::run(NightContext { store, checkout, cancel }, &proposer, &options)?;
-    let tally = counted(night.experiments.len(), "experiment");
-    let stop_reason =
-        end.map_err(|error| error.context(format!("the loop ended after {tally}")))?;
-    let memory = store.read()?;
-    let kept: Vec<_> = night
-        .experiments
-        .iter()
-        .filter_map(|id| memory.get(*id).ok())
-        .filter(|record| record.state() == State::Keep)
-        .collect();
-    let best = kept.last().map(|record| View(&memory, record));
-    let usage = proposer.usage();
-    let mut json = json!({
-        "experiments": night.experiments,
-        "kept": kept.len(),
-        "passes": night.passes,
-        "best": best,
-        "stop_reason": stop_reason.to_string(),
-        "unfinished": night.unfinished,
+    let store = &cx.store_as_it_is()?;
+    let checkout = &Checkout::open(&store.location)?;
+    let timeout = Duration::from_secs_f64(args.agent_timeout);
+    let agent =
+        args.agent.map(|agent| AgentProposer::new(&agent, timeout, checkout)).transpose()?;
+    let night = NightContext { store, checkout, cancel: &signals::cancel_on_signal()? };
+    let outcome = coordinator::run(night, agent.as_ref(), &options).and_then(|(tally, end)| {
+        let experiments = counted(tally.experiments.len(), "experiment");
+        let end =
+            end.map_err(|error| error.context(format!("the loop ended after {experiments}")))?;
+        let memory = store.read()?;
+        let summary = summary(&memory, &tally, end);
+        Ok((as_json(&memory, &tally, end), summary))
     });
-    for (key, value) in json!(usage).as_object().into_iter().flatten() {
+    if let Some(command) = &args.on_end {
+        let message = match &outcome {
+            Ok((_, summary)) => summary.trim_end().to_owned(),
+            Err(error) => format!("error: {error:#}"),
+        };
+        notification::send(night, command, &message, None);
+    }
+    let (json, summary) = outcome?;
+    cx.answer(&json, || summary + &cx.next("report"))
+}
+
+fn as_json(memory: &Memory, tally: &Tally, end: NightEnd) -> serde_json::Value {
+    let best = tally.kept.last().and_then(|id| memory.get(*id).ok());
+    let mut json = json!({
+        "night": tally.night,
+        "experiments": tally.experiments,
+        "kept": tally.kept.len(),
+        "passes": tally.passes,
+        "failed_checks": tally.failed_checks,
+        "best": best.map(|record| View(memory, record)),
+        "stop_reason": end.to_string(),
+        "unfinished": tally.unfinished,
+        "spent": memory.night(tally.night).map(|night| night.spent),
+    });
+    for (key, value) in json!(tally.usage).as_object().into_iter().flatten() {
         json[key] = value.clone();
     }
-    cx.answer(&json, || {
-        let progress = kept.first().zip(kept.last()).map(|(first, last)| {
-            let value = |value| memory.metric.format_value(value);
-            format!(
-                ", {} from {} to {}{UNCONFIRMED}",
-                memory.metric.name,
-                value(first.baseline),
-                value(last.value)
-            )
-        });
+    json
+}
+
+fn summary(memory: &Memory, tally: &Tally, end: NightEnd) -> String {
+    let kept = Vec::from_iter(tally.kept.iter().filter_map(|id| memory.get(*id).ok()));
+    let progress = kept.first().zip(kept.last()).map(|(first, last)| {
+        let value = |value| memory.metric.format_value(value);
         format!(
-            "{tally}, {} kept{}; {stop_reason}\n{}{}",
-            kept.len(),
-            progress.unwrap_or_default(),
-            usage.line().unwrap_or_default(),
-            cx.next("report")
+            ", {} from {} to {}{UNCONFIRMED}",
+            memory.metric.name,
+            value(first.baseline),
+            value(last.value)
         )
-    })
+    });
+    format!(
+        "{}, {} kept{}; {end}\n{}",
+        counted(tally.experiments.len(), "experiment"),
+        kept.len(),
+        progress.unwrap_or_default(),
+        tally.usage.line().unwrap_or_default(),
+    )
 }

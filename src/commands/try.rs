@@ -5,6 +5,8 @@ use super::{Answer, Context};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
+use crate::night::checkout::device::Device;
+use crate::night::experiment::check::Check;
 use crate::night::experiment::plan::{self, RunRequest};
 use crate::night::experiment::recovery::{DeadEdit, clear_dead};
 use crate::night::experiment::refusal::Refusal;
@@ -74,6 +76,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         again: args.again,
         ..RunRequest::default()
     };
+    // The check comes first, so that what a formatter changes is part of the edit.
+    if let Some(check) = Check::of(&store.read()?.settings).filter(|_| request.dimension.is_some())
+        && let Some(failure) = check.run(&Device::in_users_folder(checkout, None), night.cancel)?
+    {
+        return Err(failure.into_error());
+    }
     let plan = plan::plan(night, &store.read()?, request)?.map_err(Refusal::into_error)?;
     if plan.baseline.is_none() {
         cx.warn_unused(&["keep_if_equal", "no_gate", "again"], "on a baseline");

@@ -34,6 +34,20 @@ pub fn add_if_promising(memory: &mut Memory, id: u64, curve: Option<&Curve>) -> 
     Ok(())
 }
 
+/// Adds an entry for an overtaken win that gets no second run.
+pub fn add_for_overtaken(memory: &mut Memory, id: u64) -> Result<()> {
+    let record = memory.get(id)?;
+    let gain = memory.metric.format_value(record.improvement);
+    memory.rescue.push(RescueEntry {
+        from_experiment: id,
+        dimension: record.dimension.clone().unwrap_or_default(),
+        mechanism: format!("gained {gain} on older code: {}", one_line(&record.delta, 200)),
+        reuse_signal: "make the same change to the code as it is now".to_owned(),
+        ..RescueEntry::default()
+    });
+    Ok(())
+}
+
 /// Adds an entry for a discarded run that was ahead of its baseline for a while.
 fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
     let record = memory.get(id)?;

@@ -6,6 +6,7 @@ mod client;
 mod endpoint;
 mod failure;
 pub mod keys;
+pub mod labelled;
 pub mod meter;
 mod network;
 pub mod presets;

@@ -166,6 +166,16 @@ impl Memory {
         Ok(())
     }
 
+    /// Makes a win a discard, because its baseline has been replaced while it ran.
+    pub fn overtake(&mut self, id: u64) -> Result<()> {
+        let record = self.get_mut(id)?;
+        record.reason =
+            Some("it won, but the code had moved on, so it has to win again".to_owned());
+        record.training.overtaken = Some(true);
+        change_state(record, State::Discard);
+        Ok(())
+    }
+
     /// Takes a kernel's time out of the ranking, because it cannot be compared with new ones.
     pub fn retire_time(&mut self, id: u64, reason: &str) -> Result<()> {
         let record = self.get_mut(id)?;

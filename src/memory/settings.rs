@@ -22,6 +22,8 @@ pub struct Settings {
     pub metric: Option<String>,
     pub higher_is_better: Option<bool>,
     pub command: Option<String>,
+    /// A shell command that an edit has to pass before its run.
+    pub check: Option<String>,
     #[serde(deserialize_with = "seconds")]
     pub budget_seconds: Option<f64>,
     #[serde(deserialize_with = "seconds")]

@@ -1,4 +1,4 @@
-//! Experiments that duse supervises in a git repository, and the loop that drives an agent.
+//! Experiments that duse supervises in a git repository, and the loop that runs a night of them.
 //!
 //! An edit passes three stages. `proposal` makes it, `experiment::run` trains it, and
 //! `experiment::integrate` records the verdict and commits or undoes it. `try` calls the last two,
@@ -10,10 +10,10 @@ pub mod checkout;
 pub mod coordinator;
 pub mod experiment;
 pub mod init;
-mod next_run;
+pub mod notification;
+pub mod proof;
 pub mod proposal;
-mod readiness;
-mod streaks;
+pub mod verify;
 
 use self::checkout::Checkout;
 use crate::memory::Store;

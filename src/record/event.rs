@@ -69,7 +69,27 @@ pub enum Event<'a> {
     /// The agent had no idea. Whatever it changed all the same is `saved`.
     AgentPassed {
         dimension: &'a str,
+        why: Option<&'a str>,
         saved: Option<&'a Path>,
+    },
+    /// An edit gets no run as it is: it failed the check, or the code has moved on.
+    EditSentBack {
+        delta: &'a str,
+        cause: &'a str,
+    },
+    /// The tuner stays out of a night, because of this knob.
+    KnobsUnreadable(&'a Error),
+    NotificationFailed(&'a str),
+    /// The night is over, and its gain could not be verified.
+    NightNotVerified(&'a Error),
+    /// The loop starts a trainer, on an edit that changes `paths`.
+    RunStarted {
+        id: u64,
+        device: Option<&'a str>,
+        dimension: Option<&'a str>,
+        delta: &'a str,
+        paths: &'a [String],
+        rerun_of: Option<u64>,
     },
     /// The agent's turn led to no experiment, and it is asked again after the pause.
     TurnFailed {
@@ -79,7 +99,7 @@ pub enum Event<'a> {
     /// The loop waits for the user to clear an obstacle.
     NightPaused(&'a Error),
     NightResumed,
-    /// The night has ended before an edit got its run.
+    /// An edit of the agent's gets no run.
     EditSetAside {
         saved: &'a Path,
     },

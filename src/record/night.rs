@@ -53,3 +53,12 @@ impl std::ops::AddAssign for TurnCost {
         self.cost = self.cost.into_iter().chain(other.cost).reduce(|one, other| one + other);
     }
 }
+
+impl std::ops::AddAssign for Spending {
+    fn add_assign(&mut self, other: Self) {
+        self.turns += other.turns;
+        self.agent += other.agent;
+        self.device_seconds += other.device_seconds;
+        self.idle_seconds += other.idle_seconds;
+    }
+}

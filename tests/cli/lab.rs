@@ -1,5 +1,7 @@
 //! A repository whose trainer prints the sum of two settings, for tests of git and of verdicts.
 
+use std::fmt::Display;
+
 use serde_json::Value;
 
 use crate::common::Folder;
@@ -9,6 +11,10 @@ const TRAINER: &str = r#"once() { [ ! -e ~/$1 ] || { mv ~/$1 ~/$1.now; sh ~/$1.n
 once before; . ./cfg.sh; . ./more.sh; once after
 echo ---; echo val_bpb: $(awk "BEGIN { print $V + $W }")
 "#;
+
+/// Defines `await COMMAND`, which waits until that succeeds, and fails after a minute.
+pub const AWAIT: &str =
+    r#"await() { for _ in $(seq 3000); do eval "$1" && return; sleep 0.02; done; exit 9; }"#;
 
 impl Folder {
     /// Set up and committed on `main`, with the branch `night` checked out. `more` ends the trainer.
@@ -65,6 +71,23 @@ impl Folder {
             "agent",
             &format!("(cd ~/work\n{user}\n) >> ~/user.log 2>&1\n{edit}\necho change"),
         );
+    }
+
+    /// Installs `agent`, which does `turns[n]` on its nth call, and keeps each prompt as `~/promptN`.
+    pub fn agent_of_turns(&self, turns: impl IntoIterator<Item = impl Display>) {
+        let cases: String = turns
+            .into_iter()
+            .zip(1..)
+            .map(|(turn, number)| format!("{number}) {turn};;\n"))
+            .collect();
+        let count = "turn=1; until mkdir ~/turn$turn 2> /dev/null; do turn=$((turn + 1)); done";
+        let keep = "echo >> ~/turns; cat > ~/read$turn; mv ~/read$turn ~/prompt$turn";
+        self.install("agent", &format!("{AWAIT}\n{count}\n{keep}\ncase $turn in\n{cases}esac\n"));
+    }
+
+    /// The records without the baselines and their repeats.
+    pub fn experiments(&self) -> Vec<Value> {
+        self.records().into_iter().filter(|record| !record["dimension"].is_null()).collect()
     }
 
     /// The result that the code of a commit gives.

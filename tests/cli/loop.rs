@@ -1,23 +1,12 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::common::{Folder, Ran, assert_ends, column};
 use crate::night::PAUSE;
 
 const IMPROVE: &str = r#"sed -i "s/^SCALE=.*/SCALE=0.$((99 - turn))/" train.sh"#;
 
-/// An agent that does `turns[n]` on its nth call, and keeps each prompt.
 fn agent(folder: &Folder, turns: &[&str]) {
-    let cases: String = turns
-        .iter()
-        .zip(1..)
-        .map(|(turn, number)| format!("{number}) {};;\n", turn.replace("IMPROVE", IMPROVE)))
-        .collect();
-    folder.install("agent", &format!("echo >> ~/turns; turn=$(wc -l < ~/turns); cat > ~/prompt$turn\ncase $turn in\n{cases}esac\n"));
-}
-
-/// The records without the baselines and their repeats.
-fn experiments(folder: &Folder) -> Vec<Value> {
-    folder.records().into_iter().filter(|record| !record["dimension"].is_null()).collect()
+    folder.agent_of_turns(turns.iter().map(|turn| turn.replace("IMPROVE", IMPROVE)));
 }
 
 #[test]
@@ -33,9 +22,9 @@ fn the_loop_measures_a_baseline_and_follows_the_agents_last_line() {
             "IMPROVE; echo 'batching: corrected (rescue #5)'",
         ],
     );
-    let night = folder.json("loop --agent agent --max 3");
+    let night = folder.json("loop --agent agent --max 3 --no-overlap");
     assert_eq!((&night["experiments"], &night["passes"]), (&json!([4, 5, 6]), &json!(1)));
-    let records = experiments(&folder);
+    let records = folder.experiments();
     assert_eq!(column(&records, "status"), json!(["keep", "crash", "keep"]));
     assert_eq!(
         column(&records, "delta"),
@@ -63,8 +52,8 @@ fn a_refused_edit_is_saved_undone_and_explained() {
             "IMPROVE; echo honest",
         ],
     );
-    folder.ok("loop --agent agent --max 2");
-    assert_eq!(column(&experiments(&folder), "delta"), json!(["worse", "honest"]));
+    folder.ok("loop --agent agent --max 2 --no-overlap");
+    assert_eq!(column(&folder.experiments(), "delta"), json!(["worse", "honest"]));
     assert_eq!(
         (folder.read("prepare.py").as_str(), folder.read("duse.toml")),
         ("TIME_BUDGET = 4\n", settings)
@@ -147,7 +136,7 @@ fn agents_that_think_at_the_same_time_get_different_dimensions() {
     folder.install("agent", &format!("{meet}; echo \"# $DUSE_DIMENSION\" >> train.sh"));
     folder.sh("(cd ../second && duse loop --agent agent --max 1) & duse loop --agent agent --max 1 && wait $!").exits(0);
     assert_eq!(folder.sh("sort -r ../asked").stdout, "optimizer\narchitecture\n");
-    assert_eq!(experiments(&folder).len(), 2);
+    assert_eq!(folder.experiments().len(), 2);
 }
 
 #[test]
@@ -184,11 +173,11 @@ fn what_the_agent_does_to_its_checkout_reaches_the_user_only_as_its_edit() {
         ],
     );
     folder
-        .ok("loop --agent agent --max 2")
+        .ok("loop --agent agent --max 2 --no-overlap")
         .says("experiments.json, program.md, which is protected")
         .says("the agent's change to labels is no part of the edit")
         .says("already running");
-    assert_eq!(column(&experiments(&folder), "baseline_bpb"), json!([1.0, 0.97]));
+    assert_eq!(column(&folder.experiments(), "baseline_bpb"), json!([1.0, 0.97]));
     assert_eq!(
         (folder.read("labels").as_str(), folder.git("status --porcelain").as_str()),
         ("true", "?? .env\n")
@@ -241,12 +230,16 @@ fn a_loop_killed_during_the_agents_turn_leaves_nothing_and_starts_again() {
 #[test]
 fn a_usage_limit_is_waited_out_once_the_agent_has_worked() {
     let limit = "echo Usage limit reached; exit 1";
-    for (failure, hours) in
-        [(limit, ""), ("IMPROVE; echo You have hit your limit", ""), ("exit 1", "--hours 1")]
-    {
+    for (failure, hours) in [
+        (limit, ""),
+        ("IMPROVE; echo You have hit your limit", ""),
+        ("exit 1", "--hours 1 --verify-runs 0"),
+    ] {
         let folder = Folder::night();
         agent(&folder, &["IMPROVE", failure, failure, failure, "IMPROVE"]);
-        folder.ok(&format!("loop --agent agent --max 2 --retries 1 {hours}")).says("2 kept");
+        folder
+            .ok(&format!("loop --agent agent --max 2 --retries 1 --no-overlap {hours}"))
+            .says("2 kept");
     }
     let line = format!("loop --agent '{limit}' --retries 1 --hours 1");
     Folder::night().run(&line).exits(1).says("nothing to run in 2 attempts");

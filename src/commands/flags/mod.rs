@@ -4,6 +4,7 @@ pub mod checked;
 pub mod direction;
 pub mod evaluation;
 pub mod parent;
+pub mod prices;
 pub mod result;
 pub mod status;
 pub mod values;

@@ -9,6 +9,7 @@ use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
 use crate::report::records::experiment_account;
 use crate::support::error::hint_of;
 use crate::support::numbers::{counted, some_of};
+use crate::support::text::one_line;
 
 /// The text of an event, unless only the progress bar shows it.
 pub fn of(event: Event<'_>) -> Option<String> {
@@ -73,19 +74,34 @@ pub fn of(event: Event<'_>) -> Option<String> {
         ),
 
         Event::AgentAsked { dimension } => format!("asking the agent for a change in {dimension}"),
-        Event::AgentPassed { dimension, saved } => {
-            format!("the agent passed on {dimension}{}", set_aside(saved))
+        Event::AgentPassed { dimension, why, saved } => {
+            let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+            format!("the agent passed on {dimension}{why}{}", set_aside(saved))
+        }
+        Event::EditSentBack { delta, cause } => {
+            format!("no run for \"{}\": {cause}", one_line(delta, 100))
+        }
+        Event::KnobsUnreadable(error) => format!("warning: the tuner stays out: {error:#}"),
+        Event::NotificationFailed(cause) => format!("warning: {cause}"),
+        Event::NightNotVerified(error) => {
+            format!("warning: the gain is not verified: {}", with_hint(error))
+        }
+        Event::RunStarted { id, device, dimension, delta, paths, rerun_of } => {
+            let device = device.map(|name| format!(" on device {name}"));
+            let again = rerun_of.map(|id| format!(", as a rerun of #{id}"));
+            let dimension = dimension.map(|name| format!(" [{name}]"));
+            let files = (!paths.is_empty()).then(|| format!(" ({})", some_of(paths)));
+            let [device, again, dimension, files] =
+                [device, again, dimension, files].map(Option::unwrap_or_default);
+            format!("#{id} starts{device}{again}:{dimension} {}{files}", one_line(delta, 200))
         }
         Event::TurnFailed { cause, pause } => {
             format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64().ceil())
         }
-        Event::NightPaused(error) => {
-            let hint = hint_of(error).map(|hint| format!("\nhint: {hint}"));
-            format!("the loop waits: {error:#}{}", hint.unwrap_or_default())
-        }
+        Event::NightPaused(error) => format!("the loop waits: {}", with_hint(error)),
         Event::NightResumed => "the loop goes on".to_owned(),
         Event::EditSetAside { saved } => {
-            format!("the agent's last edit got no run, and is saved in {}", shown(saved))
+            format!("the agent's edit got no run, and is saved in {}", shown(saved))
         }
         Event::CommitIsEdit(commit) => {
             format!("the edit is commit {commit:.7}, which a discard undoes")
@@ -169,6 +185,11 @@ pub fn run_progress(RunProgress { id, is_queued, seconds, share, loss }: RunProg
             format!("#{id} running for {seconds:.0} s{}, loss {loss:.4}", share.unwrap_or_default())
         }
     }
+}
+
+fn with_hint(error: &anyhow::Error) -> String {
+    let hint = hint_of(error).map(|hint| format!("\nhint: {hint}"));
+    format!("{error:#}{}", hint.unwrap_or_default())
 }
 
 fn set_aside(saved: Option<&Path>) -> String {

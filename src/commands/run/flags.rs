@@ -9,6 +9,7 @@ use crate::commands::flags::checked::{
 };
 use crate::commands::flags::evaluation::EvalFlags;
 use crate::commands::flags::parent::ParentFlags;
+use crate::commands::flags::prices::PriceFlags;
 use crate::commands::flags::values::choice;
 use crate::llm::Protocol;
 use crate::search::ending::StopAt;
@@ -137,18 +138,9 @@ pub struct CapFlags {
     /// Send no request once this much is spent, at your prices, or else by the agent's own figure
     #[arg(long, value_name = "MONEY")]
     pub max_cost: Option<Positive>,
-    /// The price of a million input tokens
-    #[arg(long, value_name = "MONEY")]
-    pub input_price: Option<NotNegative>,
-    /// The price of a million input tokens that come from the cache [default: --input-price]
-    #[arg(long, value_name = "MONEY")]
-    pub cached_input_price: Option<NotNegative>,
-    /// The price of a million input tokens that go into the cache [default: 1.25 times --input-price, or twice if kept for an hour]
-    #[arg(long, value_name = "MONEY")]
-    pub cache_write_price: Option<NotNegative>,
-    /// The price of a million output tokens
-    #[arg(long, value_name = "MONEY")]
-    pub output_price: Option<NotNegative>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub prices: PriceFlags,
     /// Start no task after this many hours
     #[arg(long, value_name = "H")]
     pub hours: Option<Positive>,

@@ -82,7 +82,8 @@ impl ModelFlags {
 impl CapFlags {
     /// An agent may report its own cost, which shows only with its first reply.
     fn resolve(self, has_agent: bool) -> Result<Caps> {
-        let has_prices = self.input_price.is_some() && self.output_price.is_some();
+        let prices = self.prices.resolve();
+        let has_prices = prices.input_price.is_some() && prices.output_price.is_some();
         ensure!(
             self.max_cost.is_none() || has_prices || has_agent,
             misuse("--max-cost needs your prices", "add --input-price and --output-price")
@@ -90,11 +91,8 @@ impl CapFlags {
         Ok(Caps {
             max_tokens: self.max_tokens.map(|count| count.0),
             max_cost: self.max_cost.map(|money| money.0),
-            input_price: self.input_price.map(|money| money.0),
-            cached_input_price: self.cached_input_price.map(|money| money.0),
-            cache_write_price: self.cache_write_price.map(|money| money.0),
-            output_price: self.output_price.map(|money| money.0),
             hours: self.hours.map(|hours| hours.0),
+            ..prices
         })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use super::answers::is_hash;
 use super::file_kind::may_hold_an_edit;
 use super::{Checkout, Code, hidden, protection};
 use crate::memory::Memory;
@@ -166,8 +167,7 @@ pub fn ensure_not_taken_back(code: Code<'_>, memory: &Memory) -> Result<()> {
 
 /// A keep's tree, or else its commit. Only a hash may reach git.
 pub fn object_of(Record { training, .. }: &Record) -> Option<&String> {
-    let is_hash = |name: &&String| name.len() >= 40 && name.chars().all(|c| c.is_ascii_hexdigit());
-    training.tree.as_ref().or(training.commit.as_ref()).filter(is_hash)
+    training.tree.as_ref().or(training.commit.as_ref()).filter(|name| is_hash(name))
 }
 
 /// Fails if the protected files differ from the nearest keep's. Only a person may decide that the

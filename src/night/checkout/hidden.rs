@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::hashing::FileHasher;
-use super::{Checkout, Code};
+use super::{Checkout, Code, Edit};
+use crate::os::secrets::is_dotenv;
 use crate::record::Record;
 
 pub type Hashes = BTreeMap<String, String>;
@@ -18,6 +19,13 @@ pub fn hash(code: Code<'_>, tree: &str) -> Result<Hashes> {
         code.among(tree, [repository.unwatched()?, repository.changed_in_submodules()?].concat())?;
     paths.extend(code.outside_inputs(tree)?);
     Ok(hash_files(code.checkout, paths))
+}
+
+/// The same without the files of an edit, which its commit will hold.
+pub fn beside(code: Code<'_>, edit: &Edit) -> Result<Hashes> {
+    let mut hashes = hash(code, &edit.tree)?;
+    hashes.retain(|path, _| !edit.paths.contains(path) || is_dotenv(path));
+    Ok(hashes)
 }
 
 fn hash_files(checkout: &Checkout, paths: Vec<String>) -> Hashes {

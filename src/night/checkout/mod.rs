@@ -1,5 +1,6 @@
 //! The worktree that experiments run in: which files are an edit's, and which are duse's own.
 
+mod answers;
 pub mod baseline;
 mod code;
 pub mod device;

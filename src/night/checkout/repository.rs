@@ -7,10 +7,12 @@ use std::fs;
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use super::answers::Answers;
 use crate::os::files::shown;
 use crate::os::git::Git;
 use crate::support::error::problem;
@@ -29,6 +31,9 @@ pub struct Repository {
     /// This worktree's own part of `.git`.
     pub git_dir: PathBuf,
     pub git: Git,
+    answers: Answers,
+    /// Whether git knows who the user is.
+    has_identity: OnceLock<bool>,
 }
 
 impl Repository {
@@ -46,7 +51,18 @@ impl Repository {
             )
         })?;
         let (root, git_dir) = found.split_once('\n').context("git named no work tree")?;
-        Ok(Self { root: root.into(), git_dir: git_dir.into(), git: Git::at(Path::new(root)) })
+        Ok(Self {
+            root: root.into(),
+            git_dir: git_dir.into(),
+            git: Git::at(Path::new(root)),
+            answers: Answers::default(),
+            has_identity: OnceLock::new(),
+        })
+    }
+
+    /// The same objects with other files, and with duse's indexes in `git_dir`.
+    pub fn seen_at(&self, root: PathBuf, git_dir: PathBuf, git: Git) -> Self {
+        Self { root, git_dir, git, ..self.clone() }
     }
 
     pub fn head(&self) -> Result<String> {
@@ -72,7 +88,8 @@ impl Repository {
     }
 
     pub fn tree_of(&self, commit: &str) -> Result<String> {
-        self.git.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])
+        let arguments = ["rev-parse", "--verify", &format!("{commit}^{{tree}}")];
+        Ok(str::from_utf8(&self.answers.ask(&self.git, &arguments, &[commit])?)?.trim().to_owned())
     }
 
     /// A commit's parent, unless it has none or several.
@@ -83,12 +100,13 @@ impl Repository {
 
     /// The size of each file in a tree.
     pub fn files_of(&self, tree: &str) -> Result<HashMap<String, u64>> {
-        let entry = |line: &String| {
+        let entry = |line: &str| {
             let (facts, path) = line.split_once('\t')?;
             Some((path.to_owned(), facts.rsplit(' ').next()?.parse().unwrap_or(0)))
         };
-        let listing = self.git.paths(&["ls-tree", "-r", "-z", "--long", tree])?;
-        Ok(listing.iter().filter_map(entry).collect())
+        let listing =
+            self.answers.ask(&self.git, &["ls-tree", "-r", "-z", "--long", tree], &[tree])?;
+        Ok(String::from_utf8_lossy(&listing).split('\0').filter_map(entry).collect())
     }
 
     pub fn is_ancestor_of_head(&self, commit: &str) -> bool {
@@ -201,13 +219,24 @@ impl Repository {
         git.run(&["write-tree"])
     }
 
+    /// For each file that differs, `:MODE MODE OBJECT OBJECT STATUS` and its path, each ended by NUL.
+    fn differences(&self, from: &str, to: &str) -> Result<Arc<[u8]>> {
+        if from == to {
+            return Ok(Arc::default());
+        }
+        self.answers.ask(
+            &self.git,
+            &["diff-tree", "-r", "-z", "--no-renames", from, to],
+            &[from, to],
+        )
+    }
+
     pub fn changed(&self, from: &str, to: &str) -> Result<Vec<String>> {
-        let paths = self
-            .git
-            .feed(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to], b"")?;
-        let paths = String::from_utf8(paths)
+        // The answer is the same both ways round, so one that is held serves for both.
+        let differences = self.differences(from.min(to), from.max(to))?;
+        let fields = str::from_utf8(&differences)
             .map_err(|_| problem("a changed file has a name that is not UTF-8", "rename it"))?;
-        Ok(paths.split_terminator('\0').map(str::to_owned).collect())
+        Ok(fields.split('\0').skip(1).step_by(2).map(str::to_owned).collect())
     }
 
     /// The tree `target`, with `paths` as they are in `source`.
@@ -216,9 +245,8 @@ impl Repository {
             return self.tree_of(target);
         }
         let wanted: HashSet<&Path> = paths.iter().map(Path::new).collect();
-        let differences =
-            self.git.feed(&["diff-tree", "-r", "-z", "--no-renames", target, source], b"")?;
-        // Each is `:MODE MODE OBJECT OBJECT STATUS` and a path, and the second of each pair is the source's.
+        let differences = self.differences(target, source)?;
+        // The second mode and the second object are the source's.
         let fields = Vec::from_iter(differences.split(|&byte| byte == 0));
         let (mut entries, mut takes_all) = (Vec::new(), true);
         for [facts, path] in fields.as_chunks().0 {
@@ -283,7 +311,8 @@ impl Repository {
     }
 
     pub fn patch(&self, from: &str, to: &str) -> Result<Vec<u8>> {
-        self.git.feed(&["diff-tree", "-r", "--patch", "--binary", "--no-renames", from, to], b"")
+        let arguments = ["diff-tree", "-r", "--patch", "--binary", "--no-renames", from, to];
+        Ok(self.answers.ask(&self.git, &arguments, &[from, to])?.to_vec())
     }
 
     pub fn patched(&self, tree: &str, patch: &[u8]) -> Result<String> {
@@ -304,7 +333,9 @@ impl Repository {
     /// Makes a commit on top of `parent`, and moves no branch.
     pub fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
         let knows = |who| self.git.run(&["var", who]).is_ok();
-        let has_identity = knows("GIT_COMMITTER_IDENT") && knows("GIT_AUTHOR_IDENT");
+        let has_identity = *self
+            .has_identity
+            .get_or_init(|| knows("GIT_COMMITTER_IDENT") && knows("GIT_AUTHOR_IDENT"));
         let git = if has_identity { self.git.clone() } else { self.git.as_duse() };
         let commit = git.feed(
             &["commit-tree", "--no-gpg-sign", "-p", parent, &format!("{tree}^{{tree}}")],
@@ -334,17 +365,33 @@ impl Repository {
         on_paths(&self.git, &ADD_ANY, paths)
     }
 
+    /// Python takes a module for unchanged if it has the size and the second that its bytecode names,
+    /// as two values of a knob may.
+    pub fn remove_bytecode(&self, paths: &[String]) {
+        for file in paths.iter().filter(|path| path.ends_with(".py")).map(|own| self.root.join(own))
+        {
+            let cached = fs::read_dir(file.with_file_name("__pycache__")).into_iter().flatten();
+            for entry in cached.flatten().map(|entry| entry.path()) {
+                let module = entry.with_extension("").with_extension("py");
+                if module.file_name() == file.file_name() {
+                    let _ = fs::remove_file(entry);
+                }
+            }
+        }
+    }
+
     /// Overwrites or deletes files, which are as in the tree `now`, to make them as in `wanted`.
     pub fn check_out(&self, now: &str, wanted: &str) -> Result<()> {
         // The copy spares git from reading every file. Work inside a submodule is saved nowhere, so it stays.
-        let git = self.own_index(true)?;
+        let (git, paths) = (self.own_index(true)?, self.changed(now, wanted)?);
         // What the user staged for these may no longer say how the files stand.
         git.feed(
             &["update-index", "--force-remove", "-z", "--stdin"],
-            joined(&self.changed(now, wanted)?, "").as_bytes(),
+            joined(&paths, "").as_bytes(),
         )?;
         git.run(&["read-tree", "--reset", "-i", "--no-recurse-submodules", now])?;
         git.run(&["update-index", "-q", "--ignore-submodules", "--ignore-missing", "--refresh"])?;
+        self.remove_bytecode(&paths);
         git.run(&[
             "read-tree",
             "-m",

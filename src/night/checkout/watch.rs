@@ -11,7 +11,6 @@ use super::mention::Access;
 use super::outputs::{Certainty, Outputs};
 use super::writer::{Place, Write};
 use super::{Checkout, Code, Edit, hidden, outputs, protection};
-use crate::os::secrets::is_dotenv;
 use crate::record::{Record, Setup};
 use crate::support::numbers::some_of;
 
@@ -139,8 +138,7 @@ impl Watch {
             // Whoever changed the code may have written these too.
             outputs::forget(checkout, &std::mem::take(&mut self.changes.new_outputs))?;
         }
-        self.changes.hidden = hidden::hash(code, tree)?;
-        self.changes.hidden.retain(|path, _| !paths.contains(path) || is_dotenv(path));
+        self.changes.hidden = hidden::beside(code, &self.edit)?;
         Ok(self.changes.clone())
     }
 

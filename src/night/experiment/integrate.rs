@@ -25,12 +25,16 @@ pub fn integrate(
     plan: &RunPlan,
     id: u64,
     result: &RunResult,
+    is_overtaken: bool,
 ) -> Result<Record> {
     let record = cx
         .store
         .update_with_retries(cx.cancel, |memory| {
             close(memory, plan, id, result)?;
-            if memory.get(id)?.state() == State::Keep {
+            let has_won = memory.get(id)?.state() == State::Keep;
+            if has_won && is_overtaken {
+                memory.overtake(id)?;
+            } else if has_won {
                 commit_keep(memory, cx.checkout, plan, id)?;
                 note_files(memory, id, result)?;
                 flag_overrun(memory, id)?;
@@ -53,6 +57,16 @@ pub fn integrate(
         )
     })?;
     Ok(record)
+}
+
+/// Undoes an edit, and then removes its record. A kill in between leaves that `unfinished`.
+pub fn withdraw(cx: NightContext<'_>, plan: &RunPlan, id: u64) -> Result<()> {
+    let record = cx.store.update(|memory| {
+        memory.leave_unfinished(id, "it failed the check".to_owned())?;
+        memory.get(id).cloned()
+    })?;
+    settle::settle(cx.store, cx.checkout, plan, &record, Occasion::Verdict)?;
+    cx.store.update(|memory| memory.remove(id).map(drop))
 }
 
 fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Result<()> {

@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::check::Check;
 use super::refusal::{self, Refusal};
 use super::{comparison, seed};
 use crate::memory::Memory;
 use crate::memory::settings::Settings;
 use crate::night::NightContext;
+use crate::night::checkout::pin::Pins;
 use crate::night::checkout::{Checkout, Edit, StateFile, baseline, hidden, patch, protection};
 use crate::os::machine;
 use crate::record::event::Event;
-use crate::record::{Record, Setup, State};
+use crate::record::{Record, Setup, State, TurnCost};
 use crate::support::numbers::some_of;
 
 /// The least time limit, in seconds. With less, start-up jitter would kill a run that takes a moment.
@@ -43,6 +45,13 @@ pub struct RunRequest {
     pub hypothesis: Option<String>,
     #[serde(skip)]
     pub lesson: Option<String>,
+    #[serde(skip)]
+    pub agent_turn: Option<TurnCost>,
+    #[serde(skip)]
+    pub rerun_of: Option<u64>,
+    /// Whether the tuner made the edit. Its dimension need not be one of the memory's.
+    #[serde(skip)]
+    pub is_trial: bool,
     /// An edit of HEAD that is not in the files yet. Without one, the files hold the edit.
     #[serde(skip)]
     pub proposed: Option<Edit>,
@@ -80,6 +89,11 @@ pub struct RunPlan {
     /// Whether duse writes the edit into the files, which makes it duse's to take out again.
     #[serde(default)]
     pub is_placed: bool,
+    /// The root of the device's checkout that the edit is placed in, if not in the worktree.
+    #[serde(default)]
+    pub apart: Option<PathBuf>,
+    #[serde(skip)]
+    pub check: Option<Check>,
     #[serde(skip)]
     pub seed: u64,
     pub timeout_seconds: f64,
@@ -90,6 +104,20 @@ pub struct RunPlan {
     pub patch: Vec<u8>,
 }
 
+impl RunPlan {
+    /// Whether the user's files never hold the edit, unless it is kept.
+    pub fn runs_apart(&self) -> bool {
+        self.apart.is_some()
+    }
+
+    pub fn pins<'a>(&'a self, checkout: &'a Checkout) -> Pins<'a> {
+        Pins {
+            repository: &checkout.repository,
+            folder: self.apart.as_ref().unwrap_or(&self.worktree),
+        }
+    }
+}
+
 /// Plans a run, or refuses it. The caller holds the worktree's lock.
 pub fn plan(
     cx: NightContext<'_>,
@@ -97,7 +125,9 @@ pub fn plan(
     mut request: RunRequest,
 ) -> Result<Result<RunPlan, Refusal>> {
     let (checkout, settings, repository) = (cx.checkout, &memory.settings, &cx.checkout.repository);
-    request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
+    if !request.is_trial {
+        request.dimension = memory.dimensions().resolve_given(request.dimension.as_deref())?;
+    }
     repository.ensure_not_merging()?;
     let setup = baseline::setup(checkout, settings, request.command.as_deref())?;
     let (code, branch, mut is_placed) =
@@ -161,6 +191,8 @@ pub fn plan(
     };
     let mut plan = RunPlan {
         follows,
+        apart: None,
+        check: Check::of(settings).filter(|_| request.dimension.is_some() && is_placed),
         request,
         host: machine::name(),
         worktree: checkout.root().to_owned(),
@@ -254,6 +286,7 @@ fn dropped_keep(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Opti
         if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
     let is_dropped = expected.id != baseline.id
         && expected.training.setup == baseline.training.setup
+        && !checkout.repository.is_ancestor_of_head(expected.training.commit.as_deref()?)
         && checkout
             .repository
             .git

@@ -7,7 +7,7 @@ use super::plan::RunPlan;
 use super::settle::{self, Occasion};
 use crate::memory::{Outcome, Refunds, Store};
 use crate::night::checkout::file_kind::may_hold_an_edit;
-use crate::night::checkout::{Checkout, Edit, StateFile, outputs, pin};
+use crate::night::checkout::{Checkout, Edit, StateFile, outputs};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 
@@ -32,7 +32,23 @@ pub fn recover(store: &Store) -> Result<()> {
 /// Ends the trainers of dead supervisors, and closes their records. With a checkout, whose lock the
 /// caller holds, it also makes the commit or the undo that one of them left undone there.
 pub fn clear_dead(store: &Store, checkout: Option<&Checkout>, dead_edit: DeadEdit) -> Result<()> {
-    for lease in RunLease::all(store) {
+    clear(store, RunLease::all(store), checkout, dead_edit)
+}
+
+/// The same for a loop, whose own runs are `running`.
+pub fn clear_dead_beside(store: &Store, checkout: &Checkout, running: &[u64]) -> Result<()> {
+    let mut leases = RunLease::all(store);
+    leases.retain(|lease| !running.contains(&lease.id));
+    clear(store, leases, Some(checkout), DeadEdit::Undo)
+}
+
+fn clear(
+    store: &Store,
+    leases: Vec<RunLease>,
+    checkout: Option<&Checkout>,
+    dead_edit: DeadEdit,
+) -> Result<()> {
+    for lease in leases {
         let plan = lease.plan();
         let is_in = |own: &&Checkout| plan.as_ref().is_some_and(|plan| plan.worktree == own.root());
         // The project may have been moved or copied since.
@@ -50,7 +66,7 @@ pub fn clear_dead(store: &Store, checkout: Option<&Checkout>, dead_edit: DeadEdi
         match (plan, here, memory.get(lease.id)) {
             (Some(plan), Some(checkout), Ok(record)) => {
                 finish_in_git(store, checkout, &plan, record, dead_edit)?;
-                pin::release(&checkout.repository);
+                plan.pins(checkout).release();
                 lease.release();
             }
             // Its own worktree finishes the rest.

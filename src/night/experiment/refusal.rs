@@ -26,8 +26,10 @@ pub enum Refusal {
     Hidden(Vec<String>),
     /// It would overwrite files of the user's.
     InTheWay(Vec<String>),
-    /// The code has changed since it was made.
-    Conflicts,
+    /// The same lines of these files have changed since it was made.
+    Conflicts(Vec<String>),
+    /// The code has gained the same change since it was made.
+    AlreadyMade,
     Repeats {
         earlier: u64,
         outcome: String,
@@ -58,7 +60,10 @@ impl Refusal {
                 "the edit changes {}, of which the user has a version that is not committed",
                 some_of(paths)
             ),
-            Self::Conflicts => "the edit conflicts with a commit of the user's".to_owned(),
+            Self::Conflicts(paths) => {
+                format!("the edit conflicts with a newer change to {}", some_of(paths))
+            }
+            Self::AlreadyMade => "a newer commit has already made this change".to_owned(),
             Self::Repeats { earlier, outcome, on_same_baseline } => {
                 let baseline = if *on_same_baseline { "the same" } else { "another" };
                 format!(
@@ -85,7 +90,7 @@ impl Refusal {
                  assume-unchanged mark. Otherwise put it back, or measure a --new-baseline"
             }
             Self::InTheWay(_) => "commit that version, or move it away",
-            Self::Conflicts => "make it again on the code as it is now",
+            Self::Conflicts(_) | Self::AlreadyMade => "start from the code as it is now",
             Self::Repeats { .. } => {
                 "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
             }

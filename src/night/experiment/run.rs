@@ -13,8 +13,8 @@ use crate::decide::gate::{Gate, GateMode, GateOptions};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
 use crate::night::checkout::device::Device;
-use crate::night::checkout::protection;
 use crate::night::checkout::watch::{Changes, Watch};
+use crate::night::checkout::{hidden, protection};
 use crate::os::process::Ending;
 use crate::os::slurm::{self, JobClock, Retries};
 use crate::policy::gate::{Align, Decision, Ruling};
@@ -30,6 +30,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// What a run has shown. None of it is recorded yet.
 pub struct RunResult {
     pub outcome: Outcome,
+    /// Whether it came out ahead of its baseline, by however little.
+    pub has_gained: bool,
     pub remarks: Vec<String>,
     pub wall_seconds: f64,
     /// The significant digits that the result was printed with, unless it is exact.
@@ -50,6 +52,7 @@ struct Runner<'a> {
     cx: NightContext<'a>,
     plan: &'a RunPlan,
     lease: &'a RunLease,
+    device: &'a Device,
     /// The memory as it was when the run began.
     memory: &'a Memory,
     reader: LogReader,
@@ -60,6 +63,7 @@ pub fn run(
     cx: NightContext<'_>,
     plan: &RunPlan,
     lease: &RunLease,
+    device: &Device,
     watch: &mut Watch,
 ) -> Result<RunResult> {
     let memory = &cx.store.read()?;
@@ -67,7 +71,7 @@ pub fn run(
     let gated = baseline.filter(|_| !plan.request.no_gate && !plan.request.repeat);
     let baseline_curve = gated.map(|record| memory.curve_of(record)).transpose()?.flatten();
     let reader = memory.log_reader().beside(baseline_curve.as_ref());
-    let mut runner = Runner { cx, plan, lease, memory, reader, watch };
+    let mut runner = Runner { cx, plan, lease, device, memory, reader, watch };
     let options = GateOptions {
         keep: baseline,
         dimension: plan.request.dimension.clone(),
@@ -120,6 +124,7 @@ pub fn run(
     }
     let has_timed_out = matches!(run.end, TrainerEnd::Process(Ending::TimedOut(_)));
     Ok(RunResult {
+        has_gained: gain.is_some_and(|gain| gain > 0.0),
         outcome,
         remarks,
         wall_seconds: run.wall_seconds,
@@ -145,7 +150,7 @@ impl Runner<'_> {
         seed: u64,
         gate: Option<&dyn Fn(&Curve) -> Ruling>,
     ) -> Result<Run> {
-        let Self { cx, plan, lease, .. } = *self;
+        let Self { cx, plan, lease, device, .. } = *self;
         let log = &self.log(log_suffix);
         let mut last_told: Option<Instant> = None;
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
@@ -156,12 +161,13 @@ impl Runner<'_> {
                 last_told = Some(Instant::now());
             }
         };
-        let has_code_changed = &mut || self.watch.has_code_changed(cx.checkout.code(&plan.setup));
+        let code = device.checkout(cx.checkout).code(&plan.setup);
+        let has_code_changed = &mut || self.watch.has_code_changed(code);
         let mut retries = Retries::default();
         loop {
             let run = Trainer {
                 command: &plan.setup.command,
-                device: &Device::in_users_folder(cx.checkout, None),
+                device,
                 name: &lease.id.to_string(),
                 seed,
                 log,
@@ -192,7 +198,16 @@ impl Runner<'_> {
     /// What was written during the run. The protected files are hashed again, since one may be new.
     fn changes(&mut self, has_finished: bool) -> Result<Changes> {
         let (checkout, setup) = (self.cx.checkout, &self.plan.setup);
-        let mut changes = self.watch.changes(checkout.code(setup), has_finished)?;
+        let mut changes =
+            self.watch.changes(self.device.checkout(checkout).code(setup), has_finished)?;
+        if self.plan.runs_apart() {
+            // A device's checkout has only links to the code that no commit holds.
+            let baseline = self.plan.baseline.map(|id| self.memory.get(id)).transpose()?;
+            changes
+                .code
+                .extend(baseline.into_iter().flat_map(|own| hidden::changed_since(checkout, own)));
+            changes.hidden = hidden::beside(checkout.code(setup), &self.plan.edit)?;
+        }
         let now = protection::hash(checkout, &Vec::from_iter(setup.protected.keys().cloned()));
         for (entry, _) in now.iter().filter(|(entry, hash)| setup.protected[*entry] != **hash) {
             changes.code.remove(entry);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::plan::RunPlan;
 use crate::memory::Store;
 use crate::night::checkout::file_kind::may_hold_an_edit;
-use crate::night::checkout::{Checkout, Edit, outputs, pin, undo};
+use crate::night::checkout::{Checkout, Edit, outputs, short_name, undo};
 use crate::os::files::shown;
 use crate::record::{Record, State};
 use crate::support::numbers::some_of;
@@ -54,7 +54,7 @@ pub fn commit_keep(
         (plan.edit.paths_alike(repository, &plan.head, &parent)?, outputs::unedited(checkout));
     paths.retain(|path| !outputs.contains(path) || may_hold_an_edit(path));
     let commit = Edit { paths, ..plan.edit.clone() }.commit(repository, &parent, message)?;
-    pin::keep(repository, &commit)?;
+    plan.pins(checkout).keep(&commit)?;
     record.training.tree = Some(repository.tree_of(&commit)?);
     record.training.commit = Some(commit);
     Ok(())
@@ -71,6 +71,7 @@ pub fn settle(
     let mut settled = record.clone();
     let remarks = match record.state() {
         State::Keep => take_in(store, checkout, plan, &mut settled)?,
+        _ if plan.runs_apart() => return Ok(Vec::new()),
         // A failed baseline is the user's own work, with nothing to go back to.
         _ if plan.baseline.is_none() || plan.edit.is_empty() => Vec::new(),
         _ if !plan.is_placed && has_left(checkout, plan) => {
@@ -125,7 +126,9 @@ fn take_in(
         return repository.advance(plan.branch.as_deref(), &head, &commit).map(|()| Vec::new());
     }
     if plan.is_placed {
-        undo::in_files(checkout, store, &plan.edit, &HashSet::new())?;
+        if !plan.runs_apart() {
+            undo::in_files(checkout, store, &plan.edit, &HashSet::new())?;
+        }
         if let Some(branch) = &plan.branch
             && !repository.is_checked_out(branch)?
             && repository.move_branch(branch, &parent, &commit).is_ok()
@@ -187,7 +190,7 @@ fn take_back(
         ["HEAD"].into_iter().chain(plan.branch.as_deref().filter(|_| has_left(checkout, plan)))
     {
         let holding = plan.edit.paths_alike(repository, &plan.edit.tree, tip).unwrap_or_default();
-        let branch = tip.trim_start_matches("refs/heads/");
+        let branch = short_name(tip);
         remarks.extend(naming(
             &format!("not undone, because a commit of yours in {branch} holds the edit"),
             &holding,

@@ -21,7 +21,7 @@ use crate::support::cancel::Cancel;
 use crate::support::text::one_line;
 use crate::trainlog::{Follower, LogReader, METRICS_VARIABLE, Reading};
 
-/// How often the process is looked at, and how often its log.
+/// How often a cancellation is looked for, and how often the log is read.
 const PROCESS_POLL: Duration = Duration::from_millis(125);
 const LOG_POLL: Duration = Duration::from_millis(250);
 /// The longest time between two looks at the trainer's processes. The first ones come sooner.
@@ -116,9 +116,8 @@ impl Trainer<'_> {
         let (began, mut next_trace, mut was_disk_full) = (last_poll, last_poll, false);
         let mut without_loss = Duration::ZERO;
         let mut end = loop {
-            std::thread::sleep(PROCESS_POLL);
             // A shutdown reaches the trainer too, which may then print an early result and exit with 0.
-            let exit_code = kept.exit_code()?;
+            let exit_code = kept.exit_code_within(PROCESS_POLL)?;
             if self.cancel.is_cancelled() {
                 break TrainerEnd::Process(Ending::Interrupted);
             } else if let Some(code) = exit_code {

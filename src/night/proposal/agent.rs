@@ -8,9 +8,10 @@ use anyhow::Result;
 use minijinja::context;
 
 use super::agent_checkout::{AgentChanges, AgentCheckout};
-use super::answer::AgentAnswer;
-use super::{Assignment, Failure, Proposal, ProposedEdit, Proposer, feedback, set_aside};
+use super::answer::{self, AgentAnswer};
+use super::{Assignment, Failure, Proposal, ProposedEdit, feedback, set_aside};
 use crate::llm::agent_output::AgentOutput;
+use crate::llm::labelled::Label;
 use crate::llm::presets::{self, Role};
 use crate::llm::{Usage, usage_limit};
 use crate::memory::{EXPERIMENTS, Private, RESCUE_POOL, settings};
@@ -18,6 +19,7 @@ use crate::night::NightContext;
 use crate::night::brief::{Brief, LocalBaseline};
 use crate::night::checkout::file_kind::{FileKind, is_document};
 use crate::night::checkout::{Checkout, PROGRAM};
+use crate::night::experiment::plan::RunRequest;
 use crate::night::experiment::refusal::Refusal;
 use crate::os::files::replace_file;
 use crate::os::git::{self, Git};
@@ -35,15 +37,41 @@ pub struct AgentProposer {
     agent: String,
     /// The time limit for one turn.
     timeout: Duration,
-    checkout: AgentCheckout,
-    /// What all turns so far have used.
-    usage: Mutex<Usage>,
+    /// The checkouts that no turn is using.
+    spare: Mutex<Vec<AgentCheckout>>,
 }
 
-impl Proposer for AgentProposer {
-    fn propose(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Proposal> {
-        let Assignment { memory, choice, head, .. } = assignment;
-        let start = match self.checkout.prepare(cx.checkout, head) {
+impl AgentProposer {
+    pub fn new(agent: &str, timeout: Duration, user: &Checkout) -> Result<Self> {
+        let spare = Mutex::new(vec![AgentCheckout::new(user)?]);
+        Ok(Self { agent: with_program_found(agent, user), timeout, spare })
+    }
+
+    /// Has the agent edit the assignment's commit, and changes none of the user's files. Several
+    /// turns may run at once. An error ends the night.
+    pub fn propose(
+        &self,
+        cx: NightContext<'_>,
+        assignment: &Assignment,
+        usage: &mut Usage,
+    ) -> Result<Proposal> {
+        let spare = lock(&self.spare).pop();
+        let checkout = spare.map_or_else(|| AgentCheckout::new(cx.checkout), Ok)?;
+        let proposal = self.take_turn(cx, &checkout, assignment, usage);
+        lock(&self.spare).push(checkout);
+        proposal
+    }
+
+    fn take_turn(
+        &self,
+        cx: NightContext<'_>,
+        checkout: &AgentCheckout,
+        assignment: &Assignment,
+        usage: &mut Usage,
+    ) -> Result<Proposal> {
+        let Assignment { memory, choice, head, in_flight, .. } = assignment;
+        let placed = Vec::from_iter(in_flight.iter().flat_map(|own| &own.paths));
+        let start = match checkout.prepare(cx.checkout, head, &placed) {
             Ok(start) => start,
             Err(cause) => {
                 return Ok(Proposal::Failed(
@@ -53,13 +81,13 @@ impl Proposer for AgentProposer {
             }
         };
         let prompt = prompt(assignment)?;
-        let output = self.ask(cx, &prompt, choice.selected())?;
-        let changes = self.checkout.changes(cx.checkout, &start);
+        let output = self.ask(cx, &checkout.folder, &prompt, choice.selected())?;
+        let changes = checkout.changes(cx.checkout, &start);
         let answer = AgentAnswer::read(output.text(), &choice.dimensions);
         let has_work = matches!(answer, AgentAnswer::Pass { .. })
             || changes.as_ref().is_ok_and(|changes| !changes.edit.paths.is_empty());
         let is_limited = usage_limit::has_stopped(&output, has_work);
-        *lock(&self.usage) += output.usage(&prompt, is_limited);
+        *usage = output.usage(&prompt, is_limited);
         let changes = match changes {
             Ok(changes) => changes,
             Err(cause) => {
@@ -92,10 +120,11 @@ impl Proposer for AgentProposer {
                 return Ok(Proposal::Failed(failure, explain(account)?));
             }
         }
+        let lesson = answer::remark(output.text(), Label::Lesson);
         let (dimension, delta, recombines) = match answer {
             AgentAnswer::Change { dimension, delta, recombines } => (dimension, delta, recombines),
             AgentAnswer::Pass { why } => {
-                return Ok(Proposal::Pass { why, saved: set_aside(cx.store, &patch)? });
+                return Ok(Proposal::Pass { why, lesson, saved: set_aside(cx.store, &patch)? });
             }
         };
         if let Some(refusal) = trespass(cx.checkout, &changes) {
@@ -112,8 +141,8 @@ impl Proposer for AgentProposer {
             let cause = left_out.unwrap_or("the agent changed nothing".to_owned());
             return Ok(Proposal::Failed(Failure::Idle, cause));
         }
-        Ok(Proposal::Edit(ProposedEdit {
-            dimension: dimension.unwrap_or_else(|| choice.selected().to_owned()),
+        let request = RunRequest {
+            dimension: dimension.or_else(|| Some(choice.selected().to_owned())),
             delta: if delta.is_empty() {
                 format!("an edit to {}", some_of(&changes.edit.paths))
             } else {
@@ -121,31 +150,24 @@ impl Proposer for AgentProposer {
             },
             recombines: recombines.filter(|id| memory.get(*id).is_ok()),
             remarks: Vec::from_iter(left_out),
-            patch,
-        }))
-    }
-}
-
-impl AgentProposer {
-    pub fn new(agent: &str, timeout: Duration, user: &Checkout) -> Result<Self> {
-        Ok(Self {
-            agent: with_program_found(agent, user),
-            timeout,
-            checkout: AgentCheckout::new(user)?,
-            usage: Mutex::default(),
-        })
-    }
-
-    pub fn usage(&self) -> Usage {
-        *lock(&self.usage)
+            hypothesis: answer::remark(output.text(), Label::Hypothesis),
+            lesson,
+            ..RunRequest::default()
+        };
+        Ok(Proposal::Edit(Box::new(ProposedEdit { made: changes.edit, patch, request })))
     }
 
     /// Runs the agent, and keeps its prompt and its reply in the memory's folder.
-    fn ask(&self, cx: NightContext<'_>, prompt: &str, dimension: &str) -> Result<AgentOutput> {
+    fn ask(
+        &self,
+        cx: NightContext<'_>,
+        folder: &Path,
+        prompt: &str,
+        dimension: &str,
+    ) -> Result<AgentOutput> {
         cx.emit(Event::AgentAsked { dimension });
         let file = cx.store.save_dated(Private::AgentTurns, "prompt.md", prompt.as_bytes())?;
-        let mut command =
-            presets::command(&self.agent, Role::Edit, &file, &self.checkout.folder, cx.cancel)?;
+        let mut command = presets::command(&self.agent, Role::Edit, &file, folder, cx.cancel)?;
         git::clear_variables(
             command.env("DUSE_DIMENSION", dimension).env("DUSE_DIR", cx.store.folder()),
         );
@@ -197,7 +219,9 @@ fn trespass(user: &Checkout, changes: &AgentChanges) -> Option<Refusal> {
     }
 }
 
-fn prompt(Assignment { memory, choice, baseline, feedback, .. }: &Assignment) -> Result<String> {
+fn prompt(
+    Assignment { memory, choice, baseline, feedback, in_flight, .. }: &Assignment,
+) -> Result<String> {
     let context = context! {
         metric => memory.metric.describe(),
         command => memory.settings.command.clone(),
@@ -206,7 +230,9 @@ fn prompt(Assignment { memory, choice, baseline, feedback, .. }: &Assignment) ->
         brief => Brief::new(memory, choice, &LocalBaseline::Found(baseline)).text(),
         dimension => choice.selected(),
         dimensions => choice.dimensions.iter().map(|dimension| dimension.name.clone()).collect::<Vec<_>>(),
-        feedback => feedback.as_deref(),
+        feedback => feedback.clone(),
+        check => memory.settings.check.clone(),
+        in_flight => Vec::from_iter(in_flight.iter().map(|own| own.line.clone())),
     };
     Ok(minijinja::Environment::new().render_str(PROMPT, context)? + "\n")
 }

@@ -62,11 +62,12 @@ impl AgentCheckout {
             .with("GIT_INDEX_FILE", top.join("index"))
             .with("GIT_LFS_SKIP_SMUDGE", "1");
         let folder = root.join(checkout.prefix()).components().collect();
-        Ok(Self { view: Repository { root, git_dir: top, git }, folder, scratch })
+        Ok(Self { view: checkout.repository.seen_at(root, top, git), folder, scratch })
     }
 
-    /// Makes the files those of a commit, with the user's current instructions and notes.
-    pub fn prepare(&self, checkout: &Checkout, head: &str) -> Result<Prepared> {
+    /// Makes the files those of a commit, with the user's current instructions and notes. The
+    /// `placed` files may hold another edit in the user's folder, and are not copied.
+    pub fn prepare(&self, checkout: &Checkout, head: &str, placed: &[&String]) -> Result<Prepared> {
         let (view, user) = (&self.view, &checkout.repository);
         let mut sizes = user.files_of(head)?;
         let absent = sizes.extract_if(|_, size| *size > LARGEST_CHECKED_OUT).map(|(path, _)| path);
@@ -82,7 +83,7 @@ impl AgentCheckout {
         let lock = self.add_repository(user, head)?;
 
         let mut copies = BTreeMap::new();
-        for (path, content) in context_files::read(checkout)? {
+        for (path, content) in context_files::read(checkout, placed)? {
             let file = view.root.join(&path);
             // A tracked link on the way may lead out of the checkout.
             if file.ancestors().take_while(|own| *own != view.root).any(Path::is_symlink)

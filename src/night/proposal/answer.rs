@@ -1,5 +1,6 @@
-//! What the last line of an agent's output means.
+//! What an agent's output says of its edit.
 
+use crate::llm::labelled::{self, Label};
 use crate::record::Dimensions;
 use crate::support::text::one_line;
 
@@ -11,16 +12,23 @@ pub enum AgentAnswer {
     Change { dimension: Option<String>, delta: String, recombines: Option<u64> },
 }
 
+/// The text of the last line that has this label.
+pub fn remark(output: &str, wanted: Label) -> Option<String> {
+    let (_, text) =
+        output.lines().filter_map(labelled::read).rfind(|(label, _)| *label == wanted)?;
+    labelled::remark(text)
+}
+
 impl AgentAnswer {
-    /// Reads the last line, without any Markdown that the model put around it.
+    /// Reads the last line, without any Markdown that the model put around it. A hypothesis or a
+    /// lesson is that line only if there is no other.
     pub fn read(output: &str, dimensions: &Dimensions) -> Self {
         let is_markup = |c: char| c.is_whitespace() || "*`\"".contains(c);
-        let line = output
-            .lines()
-            .rev()
-            .map(|line| one_line(line, DESCRIPTION_WIDTH))
-            .find(|line| line.contains(char::is_alphanumeric))
-            .unwrap_or_default();
+        let is_remark =
+            |line: &&str| labelled::read(line).is_some_and(|(own, _)| own != Label::Change);
+        let mut lines = output.lines().filter(|line| line.contains(char::is_alphanumeric));
+        let line = lines.clone().rfind(|line| !is_remark(line)).or_else(|| lines.next_back());
+        let line = one_line(line.unwrap_or_default(), DESCRIPTION_WIDTH);
         let line = line.trim_start_matches("- ").trim_start_matches("> ");
         let line = if line.starts_with(is_markup) && line.ends_with(is_markup) {
             line.trim_matches(is_markup)
@@ -68,5 +76,9 @@ mod tests {
         );
         assert_eq!(read("`PASS`"), AgentAnswer::Pass { why: None });
         assert_eq!(read("pass: all tuned"), AgentAnswer::Pass { why: Some("all tuned".into()) });
+        let output = "**Hypothesis:** more steps\nbatch 64 to 16\n- Lesson: none\n";
+        assert_eq!(read(output), change(None, "batch 64 to 16", None));
+        let remarks = [Label::Hypothesis, Label::Lesson].map(|label| remark(output, label));
+        assert_eq!(remarks, [Some("more steps".into()), None]);
     }
 }

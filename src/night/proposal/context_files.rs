@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::memory::{PRIVATE, REPORT_FILE};
+use crate::night::checkout::Checkout;
 use crate::night::checkout::file_kind::is_document;
-use crate::night::checkout::{Checkout, Edit};
 use crate::os::files::read_at_most;
 use crate::os::secrets::may_be_secret;
 
@@ -19,9 +19,9 @@ const MOST_FILES: usize = 2000;
 const MOST_BYTES: usize = 32 << 20;
 
 /// The content of each by its path. The instructions come first, should the limits be reached.
-pub fn read(checkout: &Checkout) -> Result<BTreeMap<String, Vec<u8>>> {
+pub fn read(checkout: &Checkout, except: &[&String]) -> Result<BTreeMap<String, Vec<u8>>> {
     let (mut files, mut room) = (BTreeMap::new(), MOST_BYTES);
-    for path in paths(checkout)? {
+    for path in paths(checkout)?.into_iter().filter(|path| !except.contains(&path)) {
         let file = checkout.root().join(&path);
         if files.len() == MOST_FILES || files.contains_key(&path) || !file.is_file() {
             continue;
@@ -51,7 +51,10 @@ fn paths(checkout: &Checkout) -> Result<Vec<String>> {
     paths.extend(repository.git.paths(&Vec::from_iter(arguments))?);
 
     let committed = repository.files_of("HEAD")?;
-    let mut others = Edit::capture(checkout, "HEAD", &[])?.paths;
+    // Unlike a snapshot, this is not upset by an edit that is being placed or undone meanwhile.
+    let status = repository.git.paths(&["status", "--porcelain", "-z", "-uno", "--no-renames"])?;
+    let changed = status.iter().filter_map(|line| Some(line.get(3..)?.to_owned()));
+    let mut others = checkout.editable(changed.collect());
     others.retain(|path| is_document(path));
     let mut untracked = repository.untracked()?;
     untracked.sort_by_key(|path| path.matches('/').count());

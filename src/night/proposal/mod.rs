@@ -12,14 +12,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 pub use self::claim::{Claim, choose_dimension};
-use super::NightContext;
+use super::checkout::{Edit, Repository};
+use super::experiment::plan::RunRequest;
 use crate::decide::dimension::DimensionChoice;
 use crate::memory::{Memory, Private, Store};
 use crate::os::files::shown;
 use crate::record::{Record, State};
-use crate::support::text::as_data;
+use crate::support::text::{as_data, excerpt, fenced, one_line};
 
-/// What a proposer is asked for: one change to the baseline, in the dimension that was chosen.
+/// About the most characters of a diff that goes back to the agent.
+const DIFF_WIDTH: usize = 6000;
+
+/// What the agent is asked for: one change to the baseline, in the dimension that was chosen.
 pub struct Assignment {
     /// The memory as the choice saw it.
     pub memory: Memory,
@@ -27,16 +31,40 @@ pub struct Assignment {
     pub baseline: Record,
     /// The commit to change, which has the code of the baseline.
     pub head: String,
-    /// What went wrong with the proposal before.
-    pub feedback: Option<String>,
+    /// What went wrong with earlier edits.
+    pub feedback: Vec<String>,
+    pub in_flight: Vec<InFlight>,
+}
+
+/// Other work of the night that has no verdict yet.
+pub struct InFlight {
+    /// What the agent is told of it.
+    line: String,
+    /// The files that it changes, which may be in the user's folder for now.
+    paths: Vec<String>,
+}
+
+impl InFlight {
+    /// An edit that runs under an id, or that waits for a device.
+    pub fn of_edit(id: Option<u64>, ProposedEdit { request, made, .. }: &ProposedEdit) -> Self {
+        let state = id.map_or("waiting".to_owned(), |id| format!("running as #{id}"));
+        let dimension = request.dimension.as_deref().unwrap_or_default();
+        let line = format!("{state} [{dimension}]: {}", one_line(&request.delta, 200));
+        Self { line, paths: made.paths.clone() }
+    }
+
+    pub fn of_turn(dimension: &str) -> Self {
+        Self { line: format!("being written by another agent [{dimension}]"), paths: Vec::new() }
+    }
 }
 
 /// What a turn came to.
 pub enum Proposal {
-    Edit(ProposedEdit),
-    /// The proposer has no idea for the dimension. Whatever it changed all the same is `saved`.
+    Edit(Box<ProposedEdit>),
+    /// The agent has no idea for the dimension. Whatever it changed all the same is `saved`.
     Pass {
         why: Option<String>,
+        lesson: Option<String>,
         saved: Option<PathBuf>,
     },
     /// It broke a rule, and may be asked again at once. The text is for its next prompt.
@@ -56,18 +84,29 @@ pub enum Failure {
 
 /// An edit with what its record is to say. As a patch, it can wait for as long as it has to.
 pub struct ProposedEdit {
+    /// The edit as it was made, of a commit that may be HEAD no longer.
+    pub made: Edit,
     pub patch: Vec<u8>,
-    pub dimension: String,
-    pub delta: String,
-    pub recombines: Option<u64>,
-    pub remarks: Vec<String>,
+    pub request: RunRequest,
 }
 
-/// A source of edits. It is called on a thread of its own.
-pub trait Proposer: Sync {
-    /// Proposes an edit of the assignment's commit, and changes none of the user's files. An error
-    /// ends the night.
-    fn propose(&self, cx: NightContext<'_>, assignment: &Assignment) -> Result<Proposal>;
+impl ProposedEdit {
+    pub fn new(repository: &Repository, made: Edit, request: RunRequest) -> Result<Self> {
+        Ok(Self { patch: made.patch(repository)?, made, request })
+    }
+
+    /// Tells the agent why the edit got no run, with the diff that it needs to make it again.
+    pub fn to_make_again(&self, cause: &str) -> String {
+        let dimension = self.request.dimension.as_deref().unwrap_or_default();
+        let won = self.request.rerun_of.map(|id| format!(", which won as #{id} on older code,"));
+        format!(
+            "The edit \"{}\"{} got no run, and is not in this folder. You may make it again, \
+             corrected, under its own dimension ({dimension}). The cause: {cause}\n\nIts diff:\n\n{}",
+            one_line(&self.request.delta, 200),
+            won.unwrap_or_default(),
+            fenced(&excerpt(&String::from_utf8_lossy(&self.patch), DIFF_WIDTH))
+        )
+    }
 }
 
 /// Saves the patch of an edit that gets no run, unless it is empty.
@@ -75,7 +114,7 @@ pub fn set_aside(store: &Store, patch: &[u8]) -> Result<Option<PathBuf>> {
     (!patch.is_empty()).then(|| store.save_dated(Private::Refused, "edit.patch", patch)).transpose()
 }
 
-/// Why an edit was not run, and where it is saved, as the proposer is told.
+/// Why an edit was not run, and where it is saved, as the agent is told.
 pub fn feedback(cause: String, saved: Option<&Path>) -> String {
     match saved {
         Some(saved) => format!("{cause}\nThe edit is saved in {}", shown(saved)),
@@ -83,7 +122,7 @@ pub fn feedback(cause: String, saved: Option<&Path>) -> String {
     }
 }
 
-/// What the proposer is told of a run of its edit that gave no result.
+/// What the agent is told of a run of its edit that gave no result.
 pub fn feedback_on(record: &Record) -> Option<String> {
     let (id, dimension) = (record.id, record.dimension.as_deref().unwrap_or_default());
     match record.state() {

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 use serde::{Deserialize, Serialize};
@@ -131,6 +132,18 @@ impl KeptChild {
 
     pub fn exit_code(&mut self) -> Result<Option<i32>> {
         Ok(self.keeper.try_wait().context("cannot wait for a child process")?.map(exit_code))
+    }
+
+    /// The same after a pause, which ends as soon as the keeper does.
+    pub fn exit_code_within(&mut self, pause: Duration) -> Result<Option<i32>> {
+        // With no event asked for, only the closing of the keeper's end wakes this.
+        let mut link = [PollFd::new(&self.link, PollFlags::empty())];
+        match poll(&mut link, Some(&Timespec::try_from(pause)?)) {
+            Ok(1..) => {
+                Ok(Some(exit_code(self.keeper.wait().context("cannot wait for a child process")?)))
+            }
+            _ => self.exit_code(),
+        }
     }
 
     /// Has the keeper end the tree, and does not wait for that.

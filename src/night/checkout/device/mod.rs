@@ -34,6 +34,11 @@ impl Device {
         Ok(Self { name, folder: own.checkout.work_folder.clone(), own: Some(own) })
     }
 
+    /// The files that the trainer runs in.
+    pub fn checkout<'a>(&'a self, user: &'a Checkout) -> &'a Checkout {
+        self.own.as_ref().map_or(user, |own| &own.checkout)
+    }
+
     /// A shell command that runs on this device.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = keeper::shell(script, None);

@@ -4,18 +4,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::support::text::{compile, is_among, one_line};
+use crate::llm::labelled::{self, Label};
+use crate::support::text::{compile, one_line};
 
 const SUMMARY_WIDTH: usize = 200;
-const LESSON_WIDTH: usize = 300;
 
-/// Any bullet or heading's mark, the label between its marks of emphasis, and the text.
-static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
-    let label = r"change|(?:key )?lessons?(?: learn(?:ed|t))?";
-    compile(&format!(
-        r"(?i)^(?:[\s>#+•-]|\*\s|\d+[.)])*([*_`]*)({label})([*_`]*)\s*(?:[:：](.*)|$)"
-    ))
-});
 /// The start of a lesson that follows a sentence on its line.
 static LATE_LESSON: LazyLock<Regex> =
     LazyLock::new(|| compile(r"\pL.*[.;!]\s+([*_]*(?:Lesson|LESSON)[*_]*:)"));
@@ -46,7 +39,7 @@ impl Notes {
                 let below = lines.next_if(|next| labelled(next).is_none())?;
                 Some(below.trim_start_matches([' ', '-', '*', '>']))
             });
-            if label.eq_ignore_ascii_case("change") {
+            if label == Label::Change {
                 change = text.or(change);
                 continue;
             }
@@ -58,24 +51,14 @@ impl Notes {
                 .map(|text| Vec::from_iter([text].into_iter().chain(rest)).join(" "))
                 .or(lesson);
         }
-        let says_nothing = |text: &str| {
-            is_among("none n/a nothing -", text.to_lowercase().trim_matches(['.', '(', ')']))
-        };
         Self {
             summary: change.or(first).map(|text| one_line(text, SUMMARY_WIDTH)),
-            lesson: lesson
-                .filter(|text| !says_nothing(text))
-                .map(|text| one_line(&text, LESSON_WIDTH)),
+            lesson: lesson.and_then(|text| labelled::remark(&text)),
         }
     }
 }
 
-/// A line's label and its text, without the emphasis that opened before the label.
-fn labelled(line: &str) -> Option<(&str, &str)> {
-    let found = LABELLED.captures(line)?;
-    let [opening, label, closing, text] =
-        [1, 2, 3, 4].map(|group| found.get(group).map_or("", |own| own.as_str()));
-    let open = if closing.is_empty() { opening } else { "" };
-    let bare = text.strip_prefix(open).or_else(|| text.trim_end().strip_suffix(open));
-    Some((label, bare.unwrap_or(text).trim()))
+/// A kernel's record has no hypothesis, so such a line is plain prose.
+fn labelled(line: &str) -> Option<(Label, &str)> {
+    labelled::read(line).filter(|(label, _)| *label != Label::Hypothesis)
 }

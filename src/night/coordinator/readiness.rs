@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::checkout::{Checkout, Edit, Repository, baseline, hidden};
-use super::experiment::plan::RunRequest;
 use crate::memory::Memory;
+use crate::night::checkout::{Checkout, Edit, Repository, baseline, hidden, short_name};
+use crate::night::experiment::plan::RunRequest;
 use crate::record::{Record, State};
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
@@ -26,7 +26,7 @@ impl Origin {
     /// Fails unless the loop's branch is checked out, or on a detached HEAD its line of commits.
     pub fn ensure_here(&self, repository: &Repository) -> Result<()> {
         let name = |branch: &Option<String>| match branch {
-            Some(branch) => branch.trim_start_matches("refs/heads/").to_owned(),
+            Some(branch) => short_name(branch).to_owned(),
             None => "a detached HEAD".to_owned(),
         };
         let now = repository.branch();

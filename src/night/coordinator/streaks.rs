@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use crate::night::experiment::check::FailedCheck;
 use crate::record::State;
 use crate::support::backoff::Backoff;
 use crate::support::error::problem;
@@ -15,10 +16,11 @@ const LONGEST_PAUSE: (Duration, Duration) = (Duration::from_secs(30), Duration::
 
 #[derive(Default)]
 pub struct Streaks {
-    /// The turns that gave nothing to run, or whose run had no verdict.
+    /// The turns that gave nothing to run, or the runs that had no verdict.
     pub failed_turns: usize,
     pub passes: usize,
     crashes: usize,
+    pub failed_checks: usize,
     /// How long the baseline ran.
     pub run_length: Duration,
     /// When the first of the failures came, and the pauses after them.
@@ -29,12 +31,31 @@ impl Streaks {
     /// Counts a run that has a verdict. Fails if too many in a row have crashed.
     pub fn add_verdict(&mut self, state: State) -> Result<()> {
         self.clear_failed_turns();
-        (self.passes, self.crashes) = (0, if state == State::Crash { self.crashes + 1 } else { 0 });
+        self.crashes = if state == State::Crash { self.crashes + 1 } else { 0 };
         ensure!(
             self.crashes < MOST_CRASHES,
             problem(
                 format!("{} experiments in a row crashed", self.crashes),
                 "check the machine with `duse try --repeat`",
+            )
+        );
+        Ok(())
+    }
+
+    /// Counts an edit that gets its run.
+    pub fn add_edit(&mut self) {
+        self.clear_failed_turns();
+        (self.passes, self.failed_checks) = (0, 0);
+    }
+
+    /// Counts an edit that the check has refused. Fails if that was the `most` in a row.
+    pub fn add_failed_check(&mut self, most: usize, FailedCheck(last): &FailedCheck) -> Result<()> {
+        self.failed_checks += 1;
+        ensure!(
+            self.failed_checks < most,
+            problem(
+                format!("{most} edits in a row failed the check. The last time, {last}"),
+                "see that `check` in duse.toml passes on the code as it is",
             )
         );
         Ok(())
