@@ -5,6 +5,7 @@ use std::process::Child;
 use serde_json::json;
 
 use crate::common::{Folder, Ran, column, eventually, write_sum_task};
+use crate::lab::AWAIT;
 use crate::night::PAUSE;
 use crate::pytorch;
 
@@ -254,4 +255,19 @@ fn a_training_job_is_its_own_and_a_refusal_does_not_block_the_edit() {
     refused.says("Slurm refused the job").says("invalid partition");
     folder.edit(0.9, "");
     folder.sh("srun --cpus-per-task=1 duse try -d optimizer -m better").exits(0).says("keep");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_night_on_two_devices_runs_two_jobs_that_build_on_each_other() {
+    let meet = "echo $CUDA_VISIBLE_DEVICES >> ~/cards; await '[ $(wc -l < ~/cards) -ge 2 ]'";
+    let folder = Folder::unmeasured_lab(&format!("{AWAIT}; [ $V$W = 2.00 ] || {{ {meet}; }}"))
+        .on_test_cluster();
+    folder.configure("command = 'srun --gres=gpu:1 sh train.sh'");
+    folder.git("commit -qam srun");
+    folder.agent_of_turns(["echo V=1.5 > cfg.sh", "echo W=-0.25 > more.sh"]);
+    folder.ok("loop --agent agent --devices 0,1 --max 2").says("2 experiments, 2 kept");
+    assert_eq!(folder.sh("head -2 ~/cards | sort").stdout, "0\n1\n");
+    assert_eq!((folder.value_of("HEAD"), folder.jobs("running")), (1.25, 0));
+    folder.assert_keeps_are_true();
 }
