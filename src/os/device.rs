@@ -1,15 +1,56 @@
 //! The cards of this machine: the kind that a child will get, and the one name of each.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
 
 use super::process::{self, keeper};
 use super::toolchain::find_program;
 use crate::support::cancel::Cancel;
+use crate::support::error::misuse;
+
+/// The kind of the cards that `use_cards` has named.
+static NAMED_KIND: OnceLock<String> = OnceLock::new();
 
 pub fn kind() -> &'static str {
-    static KIND: LazyLock<String> = LazyLock::new(look);
-    &KIND
+    static KIND: LazyLock<String> =
+        LazyLock::new(|| kind_of(std::env::var("CUDA_VISIBLE_DEVICES").ok()));
+    NAMED_KIND.get().unwrap_or_else(|| &KIND)
+}
+
+/// Makes `kind` answer for these cards, which must be alike. Names that `are_labels`, as for jobs
+/// that Slurm gives their cards, leave it as it is.
+pub fn use_cards(names: &[String], are_labels: bool) -> Result<()> {
+    ensure_alike(names, are_labels)?;
+    if let Some(name) = names.first().filter(|_| !are_labels) {
+        NAMED_KIND.get_or_init(|| kind_of(Some(name.clone())));
+    }
+    Ok(())
+}
+
+/// Fails unless the names are those of different cards of one kind, whose results compare.
+pub fn ensure_alike(names: &[String], are_labels: bool) -> Result<()> {
+    let way_out = "name each card once, as in `--devices 0,1`";
+    let card = |name: &String| if are_labels { name.clone() } else { identity(name) };
+    for (index, name) in names.iter().enumerate() {
+        ensure!(!name.trim().is_empty(), misuse("a device has no name", way_out));
+        if names[..index].iter().any(|earlier| card(earlier) == card(name)) {
+            bail!(misuse(format!("the device {name} is listed twice"), way_out));
+        }
+        let kinds = (!are_labels).then(|| [&names[0], name].map(|own| kind_of(Some(own.clone()))));
+        if let Some([first, own]) = kinds.filter(|[first, own]| first != own) {
+            bail!(misuse(
+                format!(
+                    "results of unlike devices do not compare: {} is {first}, and {name} is {own}",
+                    names[0]
+                ),
+                "name cards of one kind; on a machine with several kinds, set \
+                 CUDA_DEVICE_ORDER=PCI_BUS_ID, which numbers them as nvidia-smi does",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// nvidia-smi's line for each card: its index, UUID and name.
@@ -58,8 +99,8 @@ fn is_named(index: &str, uuid: &str, wanted: &str) -> bool {
     wanted == index || (wanted.starts_with("GPU-") && starts_uuid)
 }
 
-fn look() -> String {
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+/// The kind that a child gets with this value of `CUDA_VISIBLE_DEVICES`.
+fn kind_of(visible: Option<String>) -> String {
     let in_bus_order = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
     let gpus = listing().and_then(|listing| match (visible_gpus(listing, None), &visible) {
         // CUDA numbers unlike cards by their speed, and nvidia-smi by their place on the bus.

@@ -1,9 +1,13 @@
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, inotify, memfd_create};
 use rustix::process::{Signal, getpid, set_child_subreaper, set_parent_process_death_signal};
 
 use super::Entry;
@@ -47,6 +51,39 @@ pub fn sync(file: &File) -> io::Result<()> {
 /// A short path to an open folder, since that of a socket in it may have only about 100 bytes.
 pub fn short_path(open: &File, _: &Path) -> PathBuf {
     format!("/proc/self/fd/{}", open.as_raw_fd()).into()
+}
+
+/// Hears of the files that any process on this machine opens in some folders.
+pub struct OpenedFiles {
+    queue: OwnedFd,
+    folders: HashMap<i32, PathBuf>,
+}
+
+impl OpenedFiles {
+    /// None if the system has no watch to give. A folder that does not exist is left out.
+    pub fn in_folders(folders: &[PathBuf]) -> Option<Self> {
+        let queue =
+            inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok()?;
+        let watch = |folder: &PathBuf| {
+            Some((
+                inotify::add_watch(&queue, folder, inotify::WatchFlags::OPEN).ok()?,
+                folder.clone(),
+            ))
+        };
+        Some(Self { folders: folders.iter().filter_map(watch).collect(), queue })
+    }
+
+    /// Those that were opened since the last call.
+    pub fn take(&self) -> BTreeSet<PathBuf> {
+        let (mut buffer, mut opened) = ([MaybeUninit::uninit(); 4096], BTreeSet::new());
+        let mut events = inotify::Reader::new(&self.queue, &mut buffer);
+        while let Ok(event) = events.next() {
+            if let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) {
+                opened.insert(folder.join(OsStr::from_bytes(name.to_bytes())));
+            }
+        }
+        opened
+    }
 }
 
 pub fn processes() -> Vec<Entry> {

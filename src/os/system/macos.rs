@@ -66,6 +66,19 @@ fn entry(process: &sysinfo::Process) -> Option<Entry> {
     })
 }
 
+/// macOS tells no one but root which files are opened.
+pub struct OpenedFiles;
+
+impl OpenedFiles {
+    pub fn in_folders(_: &[PathBuf]) -> Option<Self> {
+        None
+    }
+
+    pub fn take(&self) -> std::collections::BTreeSet<PathBuf> {
+        Default::default()
+    }
+}
+
 pub fn processes() -> Vec<Entry> {
     look(ProcessesToUpdate::All, ProcessRefreshKind::nothing(), entry)
 }
