@@ -21,16 +21,20 @@ const MOST_COMPARED: usize = 100;
 const MEASURE: &str = "measure the code with `duse try --new-baseline -m baseline`, with any edit \
                        set aside by `git stash`";
 
-/// The conditions that a run here would have now. `command` overrules the settings'.
-pub fn setup(checkout: &Checkout, settings: &Settings, command: Option<&str>) -> Result<Setup> {
-    let command = command.or(settings.command.as_deref()).ok_or_else(|| {
+/// The command that starts the trainer. `given` overrules the settings'.
+pub fn command(settings: &Settings, given: Option<&str>) -> Result<String> {
+    given.or(settings.command.as_deref()).map(str::to_owned).ok_or_else(|| {
         problem(
             "duse does not know how to start the trainer",
             "run `duse init`, or give the command after `--`",
         )
-    })?;
+    })
+}
+
+/// The conditions that a run here would have now. `command` overrules the settings'.
+pub fn setup(checkout: &Checkout, settings: &Settings, command: Option<&str>) -> Result<Setup> {
     Ok(Setup {
-        command: command.to_owned(),
+        command: self::command(settings, command)?,
         budget_seconds: settings.budget(),
         device: device::kind().to_owned(),
         protected: protection::hash(checkout, &settings.protected),

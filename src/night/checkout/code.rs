@@ -118,7 +118,7 @@ impl Code<'_> {
     }
 
     /// The paths that the command names, or a program or a settings file of `tree`.
-    fn named(self, tree: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
+    pub(super) fn named(self, tree: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
         if !paths.is_empty() {
             let (lines, start) = (self.lines_about(tree, &paths)?, self.checkout.prefix());
             paths.retain(|path| lines.iter().any(|line| line.names(path, &start)));

@@ -112,6 +112,31 @@ pub fn is_data_folder(name: &str) -> bool {
     words(name).any(|word| is_among(DATA_WORDS, &word))
 }
 
+/// Whether a folder is named as one for a trainer's logs, results and checkpoints.
+pub fn is_output_folder(name: &str) -> bool {
+    words(name).any(|word| is_among(OUTPUT_WORDS, &word))
+}
+
+pub fn is_build_folder(name: &str) -> bool {
+    words(name).any(|word| word == "build") || name == "target"
+}
+
+/// Whether a folder is named as a build, a cache or an environment, which saves a later run time.
+/// Bytecode is none: Python misses an edit of the same size within the same second.
+pub fn is_reused_folder(name: &str) -> bool {
+    is_build_folder(name) || words(name).any(|word| is_among("cache caches venv", &word))
+}
+
+/// Whether a file names a project's folders only to package them.
+pub fn is_packaging(path: &str) -> bool {
+    let names = ["pyproject.toml", "setup.cfg", "setup.py", "tox.ini"];
+    names.iter().any(|name| Path::new(path).ends_with(name))
+}
+
+pub fn is_shell_script(path: &str) -> bool {
+    is_among("sh bash zsh sbatch slurm", &Name::of(path).extension)
+}
+
 pub fn is_document_folder(name: &str) -> bool {
     is_among(DOCUMENT_FOLDERS, &name.to_lowercase())
 }

@@ -9,9 +9,6 @@ use super::file_kind::{self, FileKind, is_document};
 use crate::os::secrets::is_dotenv;
 use crate::support::text::compile;
 
-/// The files that name a project's folders only to package them.
-const PACKAGING: [&str; 4] = ["pyproject.toml", "setup.cfg", "setup.py", "tox.ini"];
-
 /// What stands before a file's name where it is written: a redirection, a flag or a call.
 static WRITES_NEXT: LazyLock<Regex> = LazyLock::new(|| {
     let shell = r#"(>|\btee( -a)?|\btouch|\bof=|\s-o|--(out|save|log)\S*?)[ =]*["']?[^\s"']*$"#;
@@ -141,11 +138,11 @@ impl CodeLine {
             false => pattern.is_some_and(|pattern| line.contains(&pattern)),
         };
         is_listed
-            && !PACKAGING.contains(&file_name(&self.file))
+            && !file_kind::is_packaging(&self.file)
             && places(line, folder).filter(is_whole).any(|place| self.is_a_name(place))
     }
 
-    fn without_comment(&self) -> &str {
+    pub fn without_comment(&self) -> &str {
         let line = self.text.trim_start();
         let is_comment =
             line.starts_with("//") || line.starts_with('#') && !line.starts_with("#include");

@@ -45,12 +45,15 @@ pub struct Checkout {
     /// Where the trainer runs.
     pub work_folder: PathBuf,
     pub state: WorktreeState,
+    /// Where its memory is.
+    pub location: Location,
     /// What duse writes, from the repository's root. None of it is ever part of an edit.
     pub own_paths: Vec<String>,
 }
 
 impl Checkout {
-    pub fn open(Location { folder, work_folder, .. }: &Location) -> Result<Self> {
+    pub fn open(location: &Location) -> Result<Self> {
+        let Location { folder, work_folder, .. } = location;
         let repository = Repository::containing(work_folder)?;
         let names =
             [EXPERIMENTS, RESCUE_POOL, PRIVATE, STOCK_FILE, REPORT_FILE, settings::FILE, PROGRAM];
@@ -63,7 +66,8 @@ impl Checkout {
             }
         }
         let state = WorktreeState::within(&repository.git_dir);
-        Ok(Self { repository, work_folder: work_folder.clone(), state, own_paths })
+        let (work_folder, location) = (work_folder.clone(), location.clone());
+        Ok(Self { repository, work_folder, state, location, own_paths })
     }
 
     pub fn root(&self) -> &Path {

@@ -57,7 +57,7 @@ impl WorktreeState {
         self.write_bytes(StateFile::Untracked, paths.join("\0").as_bytes())
     }
 
-    fn write_bytes(&self, file: StateFile, bytes: &[u8]) -> Result<()> {
+    pub(super) fn write_bytes(&self, file: StateFile, bytes: &[u8]) -> Result<()> {
         let path = self.path(file);
         if fs::read(&path).is_ok_and(|before| before == bytes) {
             return Ok(());

@@ -1,13 +1,21 @@
 //! Where a trainer runs: on which card, and in the user's folder or in a checkout of its own.
 
-use std::fs;
+mod evidence;
+mod mirror;
+pub mod python;
+pub mod redirect;
+pub mod references;
+mod sharing;
+mod tracked;
+mod worktree;
+
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
+pub use self::worktree::{DeviceCheckout, remove_leftovers};
 use super::Checkout;
-use crate::memory::Location;
 use crate::os::process::keeper;
 
 /// The variable that names a trainer's card.
@@ -41,39 +49,11 @@ impl Device {
 
     /// A shell command that runs on this device.
     pub fn shell(&self, script: &str) -> Command {
-        let mut command = keeper::shell(script, None);
+        let mut command = match &self.own {
+            Some(own) => own.shell(script),
+            None => keeper::shell(script, None),
+        };
         command.current_dir(&self.folder).envs(self.name.as_ref().map(|name| (VARIABLE, name)));
         command
-    }
-}
-
-/// A linked worktree that sees the user's data and environment. It is removed when it is dropped.
-pub struct DeviceCheckout {
-    pub checkout: Checkout,
-}
-
-impl DeviceCheckout {
-    fn create(user: &Checkout, slot: usize) -> Result<Self> {
-        let place = user.repository.git_dir.join("duse-devices").join(slot.to_string());
-        let root = place.join(user.root().file_name().unwrap_or("work".as_ref()));
-        let _ = fs::remove_dir_all(&place);
-        let add = ["worktree", "add", "--quiet", "--force", "--detach", &root.to_string_lossy()];
-        user.repository.git.run(&add)?;
-        let checkout = Checkout::open(&Location::near(&root.join(user.prefix())))?;
-        Ok(Self { checkout })
-    }
-
-    /// Makes the tracked files those of a commit, and takes out what an earlier run has left.
-    pub fn reset(&self, commit: &str) -> Result<()> {
-        let git = &self.checkout.repository.git;
-        git.run(&["reset", "--quiet", "--hard", commit])?;
-        git.run(&["clean", "-fdq"]).map(drop)
-    }
-}
-
-impl Drop for DeviceCheckout {
-    fn drop(&mut self) {
-        let root = self.checkout.root().to_string_lossy();
-        let _ = self.checkout.repository.git.run(&["worktree", "remove", "--force", &root]);
     }
 }
