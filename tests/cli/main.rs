@@ -17,6 +17,8 @@ mod common;
 mod completions;
 mod definitions;
 mod devices;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod device_checkouts;
 mod diagnosis;
 mod docs;
 mod doctor;

@@ -15,6 +15,7 @@ pub mod seed;
 mod settle;
 pub mod starting;
 mod trainer;
+pub(super) mod user_reads;
 pub mod wait;
 
 use std::sync::Arc;

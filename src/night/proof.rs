@@ -1,0 +1,170 @@
+//! Shows, before any result counts, that a device's checkout runs its own code.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::NightContext;
+use super::checkout::baseline;
+use super::checkout::device::{Device, DeviceCheckout, references, remove_leftovers};
+use super::experiment::measure::{Measurement, foreign_code_error};
+use super::experiment::{plan, seed, user_reads};
+use crate::memory::{Memory, Outcome, Private};
+use crate::os::files::shown;
+use crate::os::system::OpenedFiles;
+use crate::os::{device, slurm};
+use crate::support::error::problem;
+use crate::support::numbers::{number, some_of};
+use crate::support::sync::catch_panic;
+
+/// What the code is replaced with. It is an error in every language.
+const SPOILT: &str = ")( duse has spoilt this file, to see that the trainer reads it\n";
+/// How long a trainer gets to fail on spoilt code. One that takes longer has shown nothing.
+const TIME_TO_FAIL: Duration = Duration::from_secs(10);
+/// A result within this share of a recorded one is taken to come from whole code.
+const LIKE_A_RESULT: f64 = 0.25;
+/// What the trainer gets as `DUSE_ID`.
+const NAME: &str = "proof";
+
+/// The quick part of the proof, for the commit that the device's checkout has. The rest is in
+/// `Measurement::run`, which watches what a whole run reads.
+pub fn prove(cx: NightContext<'_>, memory: &Memory, device: &Device) -> Result<()> {
+    let Some(own) = &device.own else { return Ok(()) };
+    // `try` may have been given the command that the settings lack.
+    let mut setups = memory.records.iter().rev().filter_map(|own| own.training.setup.as_ref());
+    let last_used = setups.next().filter(|_| memory.settings.command.is_none());
+    let command = &baseline::command(&memory.settings, last_used.map(|own| &*own.command))?;
+    references::check(own, command)?;
+
+    let (root, mut code) = (own.checkout.root(), own.users_code());
+    code.retain(|path| is_own_file(root, path));
+    if code.is_empty() {
+        return Ok(());
+    }
+    let run = || {
+        for file in code.iter().map(|path| root.join(path)) {
+            fs::write(&file, SPOILT).with_context(|| format!("cannot write {}", shown(&file)))?;
+        }
+        let opened = OpenedFiles::in_folders(&user_reads::folders_of(root, &code));
+        let (log, began) = (&own.scratch_log(), Instant::now());
+        let run = Measurement {
+            command,
+            device,
+            name: NAME,
+            seed: seed::USUAL,
+            log,
+            timeout: TIME_TO_FAIL,
+        };
+        // A job in Slurm's queue has no time limit of its own.
+        let outcome = run.run_until(cx, memory, &mut || began.elapsed() > TIME_TO_FAIL)?;
+        let opened = opened.map(|opened| opened.take()).unwrap_or_default();
+        anyhow::Ok((outcome.value, code.iter().any(|path| opened.contains(&root.join(path)))))
+    };
+    let (ran, foreign) = (run(), own.foreign_code());
+    own.reset("HEAD")?;
+    let (value, has_read_own) = ran?;
+    cx.cancel.check()?;
+    ensure!(foreign.is_empty(), foreign_code_error(&foreign));
+    let is_like_a_result = |value: &f64| {
+        let mut known = memory.records.iter().filter_map(|record| record.value);
+        known.any(|known| (value - known).abs() <= LIKE_A_RESULT * known.abs())
+    };
+    if let Some(value) = value.filter(|value| !has_read_own && is_like_a_result(value)) {
+        bail!(problem(
+            format!(
+                "a checkout does not run its own code: with that spoilt, `{command}` still gave {}",
+                number(value)
+            ),
+            "have the command run, or build, the code of the folder that it starts in",
+        ));
+    }
+    Ok(())
+}
+
+/// Whether writing to a path changes a file of the checkout's, and none behind a link.
+fn is_own_file(root: &Path, path: &str) -> bool {
+    let file = root.join(path);
+    file.is_file() && file.canonicalize().is_ok_and(|real| real == file)
+}
+
+/// A proven checkout of HEAD for each named card. The caller holds the worktree's lock, and has
+/// measured the baseline.
+pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
+    let command = &baseline::command(&memory.settings, None)?;
+    device::ensure_alike(names, slurm::is_job(command))?;
+    remove_leftovers(cx.checkout);
+    let create = |(slot, name): (usize, &String)| {
+        Device::with_checkout(cx.checkout, Some(name.clone()), slot)
+    };
+    let devices = names.iter().enumerate().map(create).collect::<Result<Vec<_>>>()?;
+    on_each(&devices, |_, device| prove(cx, memory, device))?;
+
+    let timeout = Duration::from_secs_f64(plan::timeout_seconds(&memory.settings, None));
+    let log = |slot: usize| cx.store.path(Private::Logs).join(format!("{NAME}-{slot}.log"));
+    let checkouts = || devices.iter().filter_map(|device| device.own.as_ref());
+    let run_all = || {
+        let began = file_clock(&log(0))?;
+        let outcomes = on_each(&devices, |slot, device| {
+            let name = &format!("{NAME}-{slot}");
+            Measurement { command, device, name, seed: seed::USUAL, log: &log(slot), timeout }
+                .run(cx, memory)
+        })?;
+        cx.cancel.check()?;
+        let had_shared = checkouts().filter(|own| own.unshare_written(began)).count() > 0;
+        checkouts().try_for_each(|own| own.reset("HEAD"))?;
+        anyhow::Ok((outcomes, had_shared))
+    };
+    let (mut outcomes, had_shared) = run_all()?;
+    if had_shared {
+        (outcomes, _) = run_all()?;
+    }
+    for (slot, (own, outcome)) in checkouts().zip(outcomes).enumerate() {
+        ensure!(outcome.state.is_none(), no_result(&names[slot], own, outcome, &log(slot)));
+    }
+    Ok(devices)
+}
+
+/// The time now by the clock of a file's disk, which may be a server's.
+fn file_clock(file: &Path) -> Result<SystemTime> {
+    let touch = || {
+        fs::create_dir_all(file.parent().unwrap_or(file))?;
+        fs::File::create(file)?.metadata()?.modified()
+    };
+    touch().with_context(|| format!("cannot write {}", shown(file)))
+}
+
+/// Does some work for all devices at once.
+fn on_each<T: Send>(
+    devices: &[Device],
+    work: impl Fn(usize, &Device) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let start =
+            |(slot, device)| scope.spawn(move || catch_panic("the proof", || work(slot, device)));
+        let threads = Vec::from_iter(devices.iter().enumerate().map(start));
+        threads.into_iter().map(|thread| thread.join().expect("a panic is caught")).collect()
+    })
+}
+
+fn no_result(name: &str, own: &DeviceCheckout, outcome: Outcome, log: &Path) -> anyhow::Error {
+    let left_out = own.left_out();
+    let lacks = if left_out.is_empty() {
+        String::new()
+    } else {
+        format!(". The checkout lacks {}, taken for the trainer's outputs", some_of(&left_out))
+    };
+    problem(
+        format!(
+            "the baseline's code gave no result on device {name}, in a checkout of its own: {}{lacks}",
+            outcome.reason.unwrap_or_default()
+        ),
+        format!(
+            "see {}. The card has to work, and trainers that run at once cannot share a port or a \
+             file outside the repository",
+            shown(log)
+        ),
+    )
+}
