@@ -8,13 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::NightContext;
 use super::checkout::baseline;
-use super::checkout::device::{Device, DeviceCheckout, references, remove_leftovers};
+use super::checkout::device::{Device, DeviceCheckout, references};
 use super::experiment::measure::{Measurement, foreign_code_error};
 use super::experiment::{plan, seed, user_reads};
 use crate::memory::{Memory, Outcome, Private};
 use crate::os::files::shown;
 use crate::os::system::OpenedFiles;
-use crate::os::{device, slurm};
 use crate::support::error::problem;
 use crate::support::numbers::{number, some_of};
 use crate::support::sync::catch_panic;
@@ -93,8 +92,6 @@ fn is_own_file(root: &Path, path: &str) -> bool {
 /// measured the baseline.
 pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
     let command = &baseline::command(&memory.settings, None)?;
-    device::ensure_alike(names, slurm::is_job(command))?;
-    remove_leftovers(cx.checkout);
     let create = |(slot, name): (usize, &String)| {
         Device::with_checkout(cx.checkout, Some(name.clone()), slot)
     };

@@ -30,7 +30,7 @@ pub fn use_cards(names: &[String], are_labels: bool) -> Result<()> {
 }
 
 /// Fails unless the names are those of different cards of one kind, whose results compare.
-pub fn ensure_alike(names: &[String], are_labels: bool) -> Result<()> {
+fn ensure_alike(names: &[String], are_labels: bool) -> Result<()> {
     let way_out = "name each card once, as in `--devices 0,1`";
     let card = |name: &String| if are_labels { name.clone() } else { identity(name) };
     for (index, name) in names.iter().enumerate() {

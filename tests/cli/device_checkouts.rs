@@ -1,42 +1,20 @@
-//! A device's checkout and its proof, through the library.
+//! A device's checkout and its proof.
 
-use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
-use duse::memory::{Location, Store};
+use duse::memory::Location;
 use duse::night::checkout::device::redirect::Redirect;
 use duse::night::checkout::device::{Device, DeviceCheckout, remove_leftovers};
 use duse::night::checkout::{Checkout, Edit};
-use duse::night::experiment::measure::Measurement;
-use duse::night::{NightContext, proof};
-use duse::record::event::Events;
-use duse::support::cancel::Cancel;
 
-use crate::common::{DUSE, Folder};
-
-/// The library starts its own program again as a trainer's keeper. Here that is the test program,
-/// which hands over to duse before its `main` runs.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BECOME_KEEPER: extern "C" fn() = {
-    extern "C" fn hand_over() {
-        use std::os::unix::process::CommandExt;
-        if std::env::args_os().next().is_some_and(|name| name == "keeper") {
-            panic!("{}", std::process::Command::new(DUSE).args(std::env::args_os().skip(1)).exec());
-        }
-    }
-    hand_over
-};
+use crate::common::{Folder, Ran};
 
 /// Makes a file that is too large to be copied.
 const LARGE: &str = "large() { mkdir -p $(dirname $1); head -c 2000000 /dev/zero > $1; }";
 
 struct Lab {
     folder: Folder,
-    store: Store,
     user: Checkout,
-    cancel: Cancel,
 }
 
 impl Lab {
@@ -51,51 +29,35 @@ impl Lab {
         let commit = "git add -A; git commit -qm start; duse try -m baseline";
         folder.sh(&format!("set -e; {LARGE}; git init -q; {setup}\n{init}; {commit}")).exits(0);
         assert_eq!(folder.last_record()["status"], "keep", "{}", folder.last_record());
-        let location = Location::near(&folder.path);
-        let user = Checkout::open(&location).unwrap();
-        Self {
-            folder,
-            store: Store::new(location, Events::default()),
-            user,
-            cancel: Cancel::default(),
-        }
+        Self { user: Checkout::open(&Location::near(&folder.path)).unwrap(), folder }
     }
 
     fn shell(trainer: &str, setup: &str) -> Self {
         Self::new("sh train.sh", &format!("set -e; {trainer}; echo val_bpb: $V"), setup)
     }
 
-    fn cx(&self) -> NightContext<'_> {
-        NightContext { store: &self.store, checkout: &self.user, cancel: &self.cancel }
-    }
-
     fn device(&self) -> Device {
         Device::with_checkout(&self.user, Some("0".to_owned()), 0).unwrap()
     }
 
-    fn prepare(&self, names: &str) -> anyhow::Result<Vec<Device>> {
-        let names = Vec::from_iter(names.split(',').map(str::to_owned));
-        proof::prepare(self.cx(), &self.store.read().unwrap(), &names)
+    /// A night of one experiment, whose edit a script makes.
+    fn night(&self, devices: &str, edit: &str) -> Ran {
+        self.folder.install("agent", edit);
+        self.folder.run(&format!("loop --agent agent --max 1 --retries 0 --devices {devices}"))
     }
 
     #[track_caller]
     fn refuses(&self, words: &str) {
-        let error = self.prepare("0").err().expect("a refusal").to_string();
-        assert!(error.contains(words), "{error}");
+        self.night("0,1", "touch ~/asked").exits(1).says(words);
+        assert!(!self.folder.has("../asked"));
         assert_eq!(self.folder.sh("git worktree list").stdout.lines().count(), 1);
     }
 
-    /// The result of a device's checkout once a script has edited it.
+    /// The result of an edit in a device's checkout.
     #[track_caller]
-    fn value_after(&self, device: &Device, edit: &str) -> f64 {
-        own(device).reset("HEAD").unwrap();
-        self.in_checkout(device, edit);
-        let (memory, log) = (self.store.read().unwrap(), &own(device).scratch_log());
-        let (command, timeout) =
-            (memory.settings.command.as_ref().unwrap(), Duration::from_secs(60));
-        let run = Measurement { command, device, name: "test", seed: 1, log, timeout };
-        let outcome = run.run(self.cx(), &memory).unwrap();
-        outcome.value.unwrap_or_else(|| panic!("{}", fs::read_to_string(log).unwrap()))
+    fn value_after(&self, edit: &str) -> f64 {
+        self.night("0,1", edit).exits(0);
+        self.folder.last_record()["val_bpb"].as_f64().unwrap()
     }
 
     #[track_caller]
@@ -108,8 +70,7 @@ impl Lab {
 
     /// Every file of the user's, with a hash of its content.
     fn files(&self) -> String {
-        let find =
-            "find . ../beside -name .git -prune -o -name .duse -prune -o -type f -exec cksum {} +";
+        let find = r"find . ../beside \( -name .git -o -name .duse -o -name '*.json' -o -name '*.tsv' \) -prune -o -type f -exec cksum {} +";
         self.folder.sh(&format!("{find} | sort")).stdout
     }
 }
@@ -132,20 +93,16 @@ fn a_checkout_sees_the_inputs_and_shares_no_output() {
         git init -q sub; (cd sub; touch lib.sh; git add .; git commit -qm lib)
         echo MINE=0 > mine.sh; git add mine.sh; git update-index --skip-worktree mine.sh; echo MINE=1 > mine.sh";
     let lab = Lab::shell(trainer, setup);
-    lab.folder.ok("try --repeat");
+    lab.folder.sh("duse try --repeat && duse try --repeat").exits(0);
     let before = lab.files();
-    let devices = lab.prepare("0,1").unwrap();
     let fresh = "test -z \"$(ls out)\"; test -L data/big.bin; test -L download/model.bin
         ls checkpoints; git status --porcelain -uno; duse --json show 1 > /dev/null";
-    assert_eq!(lab.in_checkout(&devices[0], fresh), "pretrained.pt\n");
-    assert_eq!(lab.value_after(&devices[0], "echo V=1 > cfg.sh"), 1.0);
-    assert_eq!(lab.value_after(&devices[1], "echo V=3 > cfg.sh"), 3.0);
-    assert_eq!(
-        lab.in_checkout(&devices[0], "head -qn 1 model.pt state.bin scratch/a"),
-        "1\n1\n1\n"
-    );
+    assert_eq!(lab.in_checkout(&lab.device(), fresh), "pretrained.pt\n");
+    let edit =
+        "echo 'V=3; trap \"head -qn 1 model.pt state.bin scratch/a > ~/written\" EXIT' > cfg.sh";
+    assert_eq!(lab.value_after(edit), 3.0);
+    assert_eq!(lab.folder.read("../written"), "3\n3\n3\n");
     assert_eq!(lab.folder.sh("head -n 1 ../scratch/a").stdout, "2\n");
-    drop(devices);
     assert_eq!(lab.files(), before);
 }
 
@@ -205,13 +162,10 @@ fn leftovers_go_and_the_users_worktrees_stay() {
 
 #[test]
 fn a_file_that_turns_out_to_be_written_is_shared_no_more() {
-    let trainer = ". ./cfg.sh; [ ! -e ../on ] || echo $V >> table.bin";
+    let trainer = ". ./cfg.sh; [ -d .git ] || echo $V >> table.bin";
     let lab = Lab::shell(trainer, "large table.bin; echo table.bin > .gitignore");
-    lab.folder.set("../on", "");
-    let devices = lab.prepare("0").unwrap();
-    let before = lab.files();
-    assert_eq!(lab.value_after(&devices[0], "echo V=1 > cfg.sh"), 1.0);
-    assert_eq!(lab.files(), before);
+    assert_eq!(lab.value_after("echo V=3 > cfg.sh"), 3.0);
+    assert!(!lab.folder.read("table.bin").contains('3'));
 }
 
 #[test]
@@ -221,7 +175,7 @@ fn the_command_and_links_are_pointed_at_the_checkout() {
     let trainer =
         "# As in ROOT/cfg.sh\n. env/lib; A=$V; . $CFG; cat ROOT/env/data; echo val_bpb: $((A + V))";
     let lab = Lab::new("cd ROOT && CFG=ROOT/cfg.sh sh ROOT/train.sh", trainer, setup);
-    assert_eq!(lab.value_after(&lab.prepare("0").unwrap()[0], "echo V=3 > cfg.sh"), 6.0);
+    assert_eq!(lab.value_after("echo V=3 > cfg.sh"), 6.0);
 
     let (redirect, root) = (Redirect::new(&lab.user, Path::new("/own")), lab.folder.path.display());
     lab.folder.sh("ln -s work ../alias").exits(0);
@@ -267,11 +221,10 @@ fn a_trainer_that_reads_part_of_the_users_code_is_refused() {
 #[test]
 fn an_editor_that_reads_the_users_code_is_not_the_trainer() {
     let editor =
-        "if [ -e ../editor ]; then cat $(cat ../editor)/cfg.sh; rm $(cat ../editor)/../editor; fi";
-    let lab = Lab::shell(&format!(". ./cfg.sh; {editor}"), "");
-    lab.folder.sh("pwd > ../editor").exits(0);
-    assert_eq!(lab.prepare("0").unwrap().len(), 1);
-    assert!(!lab.folder.has("../editor"));
+        "[ -d .git ] || [ $DUSE_ID != proof-0 ] || ! mkdir ~/opened || cat $(cat ../editor)/cfg.sh";
+    let lab = Lab::shell(&format!(". ./cfg.sh; {editor}"), "pwd > ../editor");
+    assert_eq!(lab.value_after("echo V=3 > cfg.sh"), 3.0);
+    assert!(lab.folder.has("../opened"));
 }
 
 #[test]
@@ -280,18 +233,15 @@ fn a_tool_may_look_for_a_package_in_the_folders_above() {
         "(while [ $PWD != / ]; do cat pyproject.toml || true; cd ..; done) > /dev/null 2>&1";
     let trainer = format!(". ./cfg.sh; {search}; V=$((V + ${{UV_NO_SYNC:-0}}))");
     let lab = Lab::shell(&trainer, "touch pyproject.toml; mkdir .venv");
-    assert_eq!(lab.value_after(&lab.prepare("0").unwrap()[0], "true"), 3.0);
+    assert_eq!(lab.value_after("echo >> cfg.sh"), 3.0);
 }
 
 #[test]
 fn a_device_that_gives_no_result_or_is_listed_twice_is_named() {
     let lab = Lab::shell(". ./cfg.sh; [ \"$CUDA_VISIBLE_DEVICES\" != 1 ]", "");
-    for (names, words) in
-        [("0,1", "no result on device 1"), ("0,1,0", "0 is listed twice"), ("0,", "no name")]
-    {
-        let error = lab.prepare(names).err().unwrap().to_string();
-        assert!(error.contains(words), "{error}");
-    }
+    lab.refuses("no result on device 1");
+    lab.night("0,1,0", "").exits(2).says("0 is listed twice");
+    lab.night("0,", "").exits(2).says("--devices");
 }
 
 /// A venv that finds `by_path` through a `.pth` file and `by_finder` through a finder, as the two
@@ -321,17 +271,12 @@ fn an_editable_install_imports_the_checkouts_code() {
         "",
         EDITABLE,
     );
-    let device = &lab.prepare("0").unwrap()[0];
     let edit = "echo 'V = 3' > src/by_path/__init__.py; echo 'SCALE = 2' > src/sitecustomize.py
         echo 'from .new import V' > by_finder_source/part.py; echo 'V = 4' > by_finder_source/new.py";
-    assert_eq!(lab.value_after(device, edit), 14.0);
-    assert_eq!(own(device).foreign_code(), [""; 0]);
+    assert_eq!(lab.value_after(edit), 14.0);
 
-    let reads = "import os; open(os.path.realpath('.venv') + '/../train.py')";
-    let mut python = device.shell(&format!(".venv/bin/python -c \"{reads}\""));
-    let finished = duse::os::process::keeper::KeptChild::spawn(&mut python);
-    crate::common::eventually(|| own(device).foreign_code() == ["train.py"]);
-    drop(finished);
+    let reads = "echo \"import os; open(os.path.realpath('.venv') + '/../train.py')\" >> train.py";
+    lab.night("0,1", reads).exits(1).says("unfinished").says("read train.py from your folder");
 }
 
 #[test]

@@ -16,9 +16,8 @@ mod code_changes;
 mod common;
 mod completions;
 mod definitions;
-mod devices;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod device_checkouts;
+mod devices;
 mod diagnosis;
 mod docs;
 mod doctor;

@@ -64,7 +64,9 @@ fn no_turn_begins_whose_run_would_not_fit() {
 
     // While one run is under way, the hour has no room for a second.
     let look = "grep -c dimension .duse/loops/*.json > ~/turns_in_flight";
-    folder.during_run(&format!("{AWAIT}; await 'grep -q run.:4 .duse/loops/*.json'; {look}; kill -INT $(cat ~/loop)"));
+    folder.during_run(&format!(
+        "{AWAIT}; await 'grep -q run.:4 .duse/loops/*.json'; {look}; kill -INT $(cat ~/loop)"
+    ));
     folder.sh("echo $$ > ~/loop; exec duse loop --agent agent --hours 1").says("interrupted");
     assert_eq!(
         (folder.line("../turns_in_flight").as_str(), folder.read("../turns").len()),

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use crate::support::text::{is_among, words};
 
+/// The folder in which Python keeps its compiled modules.
+pub const BYTECODE: &str = "__pycache__";
 pub const PROGRAM_EXTENSIONS: &str = "py pyx sh bash zsh sbatch slurm c cc cpp cxx cu cuh h hpp \
     hip metal cl rs go jl lua r js mjs ts java scala swift zig mojo rb pl f90 cmake mk";
 pub const CONFIG_EXTENSIONS: &str = "yaml yml toml ini cfg conf gin jsonnet env";

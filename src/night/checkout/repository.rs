@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::answers::Answers;
+use super::file_kind::BYTECODE;
 use crate::os::files::shown;
 use crate::os::git::Git;
 use crate::support::error::problem;
@@ -367,10 +368,10 @@ impl Repository {
 
     /// Python takes a module for unchanged if it has the size and the second that its bytecode names,
     /// as two values of a knob may.
-    pub fn remove_bytecode(&self, paths: &[String]) {
+    fn remove_bytecode(&self, paths: &[String]) {
         for file in paths.iter().filter(|path| path.ends_with(".py")).map(|own| self.root.join(own))
         {
-            let cached = fs::read_dir(file.with_file_name("__pycache__")).into_iter().flatten();
+            let cached = fs::read_dir(file.with_file_name(BYTECODE)).into_iter().flatten();
             for entry in cached.flatten().map(|entry| entry.path()) {
                 let module = entry.with_extension("").with_extension("py");
                 if module.file_name() == file.file_name() {

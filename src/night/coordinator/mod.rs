@@ -36,6 +36,7 @@ use super::experiment::lock_worktree;
 use super::proposal::agent::AgentProposer;
 use super::proposal::tuner::KnobTuner;
 use super::verify::{self, VerifyOptions};
+use crate::os::{device, slurm};
 use crate::record::Record;
 use crate::record::event::Event;
 use crate::support::error::misuse;
@@ -114,6 +115,8 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
         let slots = Slots::new(cx.checkout, &options.devices);
         let mut clock = Clock::start(options.duration, slots.all.len(), options.verify_runs);
         let (mut opener, mut tuner) = (RunOpener::new(cx)?, KnobTuner::new(rand::random()));
+        let command = cx.store.read()?.settings.command.unwrap_or_default();
+        device::use_cards(&options.devices, slurm::is_job(&command))?;
         let (memory, _) = opener.look(true, &[])?;
         ensure!(
             agent.is_some()

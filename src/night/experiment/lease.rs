@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::plan::RunPlan;
 use crate::memory::{Memory, Private, Store};
-use crate::night::checkout::{Checkout, StateFile};
+use crate::night::checkout::{Checkout, StateFile, device};
 use crate::os::files::{read_bytes, read_text, replace_file, shown};
 use crate::os::lock::Lock;
 use crate::os::machine;
@@ -147,7 +147,11 @@ pub fn lock_worktree(store: &Store, checkout: &Checkout) -> Result<Lock> {
     let began = Instant::now();
     Lock::acquire_unless(&checkout.state.path(StateFile::Lock), || began.elapsed() > BRIEF_HOLD)?
         .filter(|_| is_free)
-        .inspect(|_| checkout.repository.clear_own_indexes())
+        .inspect(|_| {
+            // No other duse can be using what a killed one has left.
+            checkout.repository.clear_own_indexes();
+            device::remove_leftovers(checkout);
+        })
         .ok_or_else(|| {
             problem(
                 "an experiment or a loop is already running in this worktree",

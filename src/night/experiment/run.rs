@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::lease::RunLease;
+use super::measure::foreign_code_error;
 use super::plan::RunPlan;
 use super::trainer::{Run, Trainer, TrainerEnd, last_lines};
 use super::{outcome, seed};
 use crate::decide::gate::{Gate, GateMode, GateOptions};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
-use crate::night::checkout::device::Device;
+use crate::night::checkout::device::{Device, DeviceCheckout};
 use crate::night::checkout::watch::{Changes, Watch};
 use crate::night::checkout::{hidden, protection};
 use crate::os::process::Ending;
@@ -103,6 +104,10 @@ pub fn run(
         cx.store.retry_write(|| runner.changes(has_finished), || !cx.cancel.is_cancelled())?;
     if let Some(reason) = changes.reason_for_no_verdict(baseline.is_none()) {
         outcome = outcome::without_verdict(outcome, reason);
+    }
+    let foreign = device.own.as_ref().map(DeviceCheckout::foreign_code).unwrap_or_default();
+    if !foreign.is_empty() {
+        outcome = outcome::without_verdict(outcome, foreign_code_error(&foreign).to_string());
     }
     remarks.extend(file_remarks(cx, plan, &changes)?);
     if let Some(why) = mode.reason().filter(|_| gated.is_some())

@@ -12,7 +12,7 @@ use super::evidence::{Age, Evidence};
 use super::mirror::{Plan, Share};
 use super::tracked::Tracked;
 use crate::night::checkout::Checkout;
-use crate::night::checkout::file_kind::{self, FileKind};
+use crate::night::checkout::file_kind::{self, BYTECODE, FileKind};
 
 /// The most bytes of a file that is copied as a rule, and of all such files.
 const SMALL_FILE: u64 = 1 << 20;
@@ -27,7 +27,6 @@ const MOST_SEARCHED: usize = 20_000;
 const DEEPEST: usize = 12;
 /// How many folders above the repository a relative path can reach.
 pub const LEVELS_ABOVE: usize = 3;
-const BYTECODE: &str = "__pycache__";
 
 /// What a folder holds, at any depth.
 #[derive(Clone, Copy)]
