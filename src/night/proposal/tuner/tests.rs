@@ -4,8 +4,8 @@ use std::fs;
 use tempfile::TempDir;
 
 use super::*;
-use crate::memory::Location;
 use crate::memory::settings::Settings;
+use crate::memory::{Change, Location, Outcome, Refunds};
 use crate::os::git::Git;
 use crate::record::{Metric, State};
 
@@ -42,15 +42,18 @@ impl Night {
     }
 
     fn record(&mut self, edit: &Edit, state: State) {
-        let mut record = Record::new(self.memory.next_id());
-        record.set_state(state);
-        record.parent = Some(self.baseline).filter(|id| *id > 0);
-        record.value = state.is_complete().then_some(if state == State::Keep { 1.0 } else { 2.0 });
+        let parent = Some(self.baseline).filter(|id| *id > 0);
+        let id = self.memory.open(Change { parent, ..Change::default() }).unwrap();
+        let value = state.is_complete().then_some(if state == State::Keep { 1.0 } else { 2.0 });
+        if state != State::Running {
+            let outcome = Outcome { state: Some(state), value, ..Outcome::default() };
+            self.memory.close(id, outcome, Refunds::Always).unwrap();
+        }
+        let record = self.memory.get_mut(id).unwrap();
         let repository = &self.checkout.repository;
         record.training.commit = Some(edit.commit(repository, &edit.base, "edit").unwrap());
         record.training.patch_id = Some(patch::id(&edit.patch(repository).unwrap()));
         self.baseline = if state == State::Keep { record.id } else { self.baseline };
-        self.memory.records.push(record);
     }
 
     fn record_by_hand(&mut self, path: &str, text: &str, state: State) {
@@ -156,9 +159,8 @@ fn what_other_code_showed_still_counts_and_so_does_a_stopped_run() {
         let mut night = Night::new(&[("a.py", &with(5)), ("b.py", "")]);
         for value in stopped {
             night.record_by_hand("a.py", &with(value), State::Aborted);
-            let record = night.memory.records.last_mut().unwrap();
             let gap = 0.05 * f64::from(value.abs_diff(5));
-            (record.baseline, record.training.gate_gap) = (Some(1.0), Some(gap));
+            night.memory.records.last_mut().unwrap().training.gate_gap = Some(gap);
         }
         night.record_by_hand("b.py", "more\n", State::Keep);
         let delta = night.propose(&mut KnobTuner::new(1)).unwrap().delta;
