@@ -11,14 +11,14 @@ use super::surrogate::Place;
 /// The distance along a knob's list at which its effects are half alike.
 const REACH: f64 = 0.6;
 /// The share of a knob's effect that is not smooth.
-const ROUGHNESS: f64 = 0.05;
+const ROUGHNESS: f64 = 0.02;
 /// How far apart any two words of a list are.
 const WORDS_APART: f64 = 0.7;
 /// What turning one knob through its whole list is presumed to lose, since the baseline works.
-const PRESUMED_LOSS: f64 = 0.5;
-/// The variances that are presumed of the knobs' effects together, and of the other parts.
-const EFFECTS: f64 = 1.0;
-const INTERACTION: f64 = 0.3;
+const PRESUMED_LOSS: f64 = 1.0;
+/// The presumed variances: of a knob's effect, times the root of their number, and of the other parts.
+const EFFECTS: f64 = 0.6;
+const INTERACTION: f64 = 0.15;
 const OF_THE_CODE: f64 = 0.1;
 /// How many runs those presumptions are worth, and how often they are revised.
 const PRESUMED_RUNS: f64 = 1.0;
@@ -27,6 +27,10 @@ const REVISIONS: usize = 3;
 const LEVEL: f64 = 4.0;
 const LEAST_NOISE: f64 = 0.003;
 const UNMEASURED: f64 = 0.1;
+/// The unit of a distance from the best is their median, and at least this many times the noise.
+const NOISES_IN_UNIT: f64 = 3.0;
+/// No run counts as further behind than this.
+const MOST_UNITS: f64 = 20.0;
 
 /// How a run ended. A cost is the metric on a scale where lower is better.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -183,8 +187,6 @@ fn scored(runs: &[Observation], noise: f64) -> (Vec<f64>, Vec<f64>, f64) {
     let scores = runs.iter().map(|run| behind(run).map_or(worst, score));
     (scores.collect(), runs.iter().map(variance).collect(), margin)
 }
-const NOISES_IN_UNIT: f64 = 3.0;
-const MOST_UNITS: f64 = 20.0;
 
 /// The variances after one step towards the likeliest, by the update of MacKay (1992).
 fn revised(
