@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Whole nights by the clock on the CPU example: experiments an hour, and the verified gain.
+
+With a scripted agent (see night_agent.py) the procedures are `stock`, which is one run after
+another with no gate, an `earlier` duse, this one's `loop`, and that with its tuner, `loop+tuner`.
+Without an agent they are `tuner` and `optuna`. The verified gain is the fall in val_bpb from the
+first code to the final one, on the same fresh seeds.
+
+Each night is added to the results file as it ends, and one that is there is not run again.
+Needs Linux and git, and Optuna for its own nights.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import asdict
+from pathlib import Path
+
+from night_lab import FIRST_CODE, open_lab
+from night_procedures import Night, loop, optuna_night, stock
+from night_table import Row, tables
+
+WITH_AGENT = ["stock", "earlier", "loop", "loop+tuner"]
+PROCEDURES = [*WITH_AGENT, "tuner", "optuna"]
+
+
+def measure_first_code(budget: float, fresh: int) -> Row:
+    with open_lab(budget) as lab:
+        lab.train()
+        began = time.monotonic()
+        first = lab.fresh_results(FIRST_CODE, fresh)
+        if None in first:
+            sys.exit(f"the example fails:\n{(lab.root / 'log').read_text()[-2000:]}")
+        return {"first": first, "run": (time.monotonic() - began) / fresh}
+
+
+def run_night(night: Night, start: Row, args: argparse.Namespace) -> Row:
+    with open_lab(night.budget) as lab:
+        # Python compiles prepare.py once, and that is no part of a night.
+        lab.run(sys.executable, "-c", "import prepare")
+        began = time.monotonic()
+        match night.procedure:
+            case "stock":
+                verdicts = stock(lab, night, start["run"])
+            case "optuna":
+                verdicts = optuna_night(lab, night, start["run"])
+            case "earlier":
+                verdicts = loop(lab, night, start["run"], args.earlier.resolve(), [])
+            case _:
+                flags = ["--verify-runs", "0"] + ["--no-tune"] * (night.procedure == "loop")
+                verdicts = loop(lab, night, start["run"], args.duse.resolve(), flags)
+        clock = {"elapsed": time.monotonic() - began, "busy": lab.busy_seconds}
+        final = lab.fresh_results(lab.run("git", "show", "HEAD:train.py"), args.fresh)
+        return asdict(night) | start | clock | {"verdicts": verdicts, "final": final}
+
+
+def take_core(cores: "multiprocessing.SimpleQueue[int]") -> None:
+    os.sched_setaffinity(0, {cores.get()})
+
+
+def run_missing(done: list[Row], args: argparse.Namespace) -> bool:
+    """Runs the nights that the results lack, and gives whether all of them ended well."""
+    wanted = [
+        Night(procedure, turn, seed, args.seconds, args.budget)
+        for seed in args.seeds
+        for procedure in args.procedures
+        for turn in (args.turns if procedure in WITH_AGENT else [None])
+    ]
+    nights = [own for own in wanted if not any(asdict(own).items() <= row.items() for row in done)]
+    if not nights:
+        return True
+    alike = [row for row in done if row["budget"] == args.budget]
+    if alike and len(alike[0]["first"]) == args.fresh:
+        start = {key: alike[0][key] for key in ["first", "run"]}
+    else:
+        start = measure_first_code(args.budget, args.fresh)
+    minutes = -(-len(nights) // args.jobs) * (args.seconds + (args.fresh + 1) * start["run"]) / 60
+    print(f"{len(nights)} nights take about {minutes:.0f} min", file=sys.stderr)
+    cores: multiprocessing.SimpleQueue[int] = multiprocessing.SimpleQueue()
+    for core in sorted(os.sched_getaffinity(0))[: args.jobs]:
+        cores.put(core)
+    with ProcessPoolExecutor(args.jobs, initializer=take_core, initargs=(cores,)) as pool:
+        running = {pool.submit(run_night, night, start, args): night for night in nights}
+        for ended in as_completed(running):
+            print(f"{running[ended]}: {ended.exception() or 'done'}", file=sys.stderr)
+            if not ended.exception():
+                done.append(ended.result())
+                with args.results.open("a") as file:
+                    print(json.dumps(done[-1]), file=file)
+    return not any(ended.exception() for ended in running)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("results", type=Path, help="a file of JSON lines")
+    add("--duse", type=Path, default=Path("target/release/duse"))
+    add("--earlier", type=Path, help="an earlier duse, whose loop is compared")
+    add("--procedures", nargs="*", choices=PROCEDURES, help="none only prints the tables")
+    add("--turns", nargs="+", type=float, default=[0.1, 0.3, 1.0], help="as shares of a run")
+    add("--seeds", nargs="+", type=int, default=[1], help="one night for each")
+    add("--seconds", type=float, default=120, help="the length of a night")
+    add("--budget", type=float, default=2, help="the seconds that a run trains")
+    add("--fresh", type=int, default=5, help="the seeds that a gain is verified on")
+    add("--jobs", type=int, default=1, help="nights at once, each on a core of its own")
+    args = parser.parse_args()
+    if args.procedures is None:
+        args.procedures = ["stock", *["earlier"] * bool(args.earlier), "loop", "tuner", "optuna"]
+    if "earlier" in args.procedures and not args.earlier:
+        parser.error("the procedure `earlier` needs --earlier")
+    if args.fresh < 2:
+        parser.error("an interval needs --fresh 2 or more")
+    if not 1 <= args.jobs <= len(os.sched_getaffinity(0)):
+        parser.error("--jobs goes from 1 to the number of cores")
+    lines = args.results.read_text().splitlines() if args.results.exists() else []
+    done = [json.loads(line) for line in lines]
+    is_complete = run_missing(done, args)
+    print(tables(done, PROCEDURES))
+    sys.exit(0 if is_complete else 1)
+
+
+if __name__ == "__main__":
+    main()
