@@ -1,6 +1,6 @@
 //! A record or a rescue entry in one line, for briefs, commit messages and tables.
 
-use crate::record::{Metric, Record, RescueEntry, Uses};
+use crate::record::{Comparison, Metric, Record, RescueEntry, Uses, Verification};
 use crate::support::numbers::{self, ABSENT};
 use crate::support::text::one_line;
 
@@ -47,6 +47,39 @@ pub fn headline(metric: &Metric, record: &Record) -> String {
     }
     if record.kernel.speedup.is_some() {
         text += &format!(", speedup {}", numbers::speedup(record.kernel.speedup));
+    }
+    text
+}
+
+/// The answer of `duse verify`, as one whole sentence.
+pub fn verification(metric: &Metric, verification: &Verification) -> String {
+    let total = &verification.total;
+    if total.pairs.is_empty() {
+        return "Nothing to confirm: the night's best code is its first.".to_owned();
+    }
+    let verdict = if total.confirmed { "Confirmed" } else { "Not confirmed" };
+    let mut text = format!("{verdict}: {} {}", metric.name, comparison(metric, total));
+    if verification.ignores_seed {
+        text += "; every seed gave the same values, so the trainer may ignore its seed";
+    }
+    text + "."
+}
+
+/// A gain on fresh runs, with its interval and the runs that it rests on.
+pub fn comparison(metric: &Metric, comparison: &Comparison) -> String {
+    let (gain, pairs) = (|gain| metric.format_gain(gain), comparison.complete_pairs());
+    let mut text = match comparison {
+        Comparison { low: None, .. } => "has too few pairs of fresh runs".to_owned(),
+        Comparison { gain: mean, low, high, .. } => format!(
+            "gains {} (95% interval {} to {}) over {pairs} pairs of fresh runs",
+            gain(Some(*mean)),
+            gain(*low),
+            gain(*high)
+        ),
+    };
+    if comparison.failures() > 0 {
+        let (failures, seeds) = (comparison.failures(), comparison.pairs.len());
+        text += &format!(", and the newer code failed on {failures} of {seeds} seeds");
     }
     text
 }

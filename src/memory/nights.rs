@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Memory;
-use crate::record::{Night, Record};
+use crate::record::{Night, Record, Verification};
 use crate::support::error::problem;
 use crate::support::text::now;
 
@@ -62,6 +62,18 @@ impl Memory {
 
     pub fn records_of_night(&self, id: u64) -> impl Iterator<Item = &Record> {
         self.records_by_night().filter(move |(night, _)| *night == id).map(|(_, record)| record)
+    }
+
+    /// The ids of a night's keeps and baselines.
+    pub fn keeps_of_night(&self, id: u64) -> Vec<u64> {
+        let keeps = self.records_of_night(id).filter(|record| record.is_measured_keep());
+        keeps.map(|record| record.id).collect()
+    }
+
+    /// What fresh runs said of a night, unless its keeps have changed since.
+    pub fn verification_of(&self, night: u64) -> Option<&Verification> {
+        let verification = self.night(night)?.verification.as_ref();
+        verification.filter(|own| own.keeps == self.keeps_of_night(night))
     }
 
     /// The night that the user has named, or else that of the newest record.

@@ -11,6 +11,7 @@ mod night;
 mod rescue;
 mod setup;
 mod state;
+mod verification;
 
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
@@ -23,6 +24,7 @@ pub use self::night::{Night, Spending, TurnCost};
 pub use self::rescue::{RescueEntry, Uses, stored_id};
 pub use self::setup::{Noise, Setup};
 pub use self::state::{State, StateKeys, Status};
+pub use self::verification::{Comparison, KeepComparison, Pair, Verification};
 use crate::support::numbers::{self, ABSENT};
 
 /// One experiment. Keys that are not listed here are allowed, and survive every rewrite.

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Verification;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Night {
@@ -18,6 +20,8 @@ pub struct Night {
     pub pinned: Vec<String>,
     pub banned: Vec<String>,
     pub spent: Spending,
+    /// The last answer of `duse verify`, which a later keep or drop outdates.
+    pub verification: Option<Verification>,
 }
 
 /// What the loops of a night have used.
