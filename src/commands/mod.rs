@@ -29,6 +29,7 @@ mod restore;
 mod run;
 mod select;
 mod show;
+mod status;
 mod submit;
 mod r#try;
 mod ucb;
@@ -60,6 +61,7 @@ enum Command {
     Wait(wait::Args),
     Restore(restore::Args),
     Loop(r#loop::Args),
+    Status(status::Args),
     Report(report::Args),
     Log(log::Args),
     Ucb(ucb::Args),
@@ -113,6 +115,7 @@ impl Command {
             Command::Wait(args) => wait::run(cx, args),
             Command::Restore(args) => restore::run(cx, args),
             Command::Loop(args) => r#loop::run(cx, args),
+            Command::Status(args) => status::run(cx, args),
             Command::Report(args) => report::run(cx, args),
             Command::Log(args) => log::run(cx, args),
             Command::Ucb(args) => ucb::run(cx, args),

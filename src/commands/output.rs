@@ -73,7 +73,7 @@ pub fn exit_on_usage(mut error: clap::Error) -> ! {
 }
 
 /// Writes to stdout. A reader that has closed the pipe wants no more, which is no error.
-fn print(text: &str) -> io::Result<()> {
+pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -23,6 +23,7 @@ mod timing;
 mod upgrade;
 mod view;
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -203,6 +204,12 @@ impl Memory {
         self.best(usize::MAX)
     }
 
+    /// Those of `ranked` that are among some records.
+    pub fn ranked_among(&self, records: &[&Record]) -> Vec<&Record> {
+        let ids = HashSet::<u64>::from_iter(records.iter().map(|record| record.id));
+        self.ranked().into_iter().filter(|record| ids.contains(&record.id)).collect()
+    }
+
     /// The first `count` of `ranked`, for which the others are not sorted.
     pub fn best(&self, count: usize) -> Vec<&Record> {
         let cost = |record| Some((self.metric.cost(Record::measured(record)?), record));
@@ -241,6 +248,11 @@ impl Memory {
         let path = folder.file(name);
         self.attachments.push((path.clone(), bytes));
         path
+    }
+
+    /// The same for an entry of `.duse/` that is a file itself.
+    pub fn attach_as(&mut self, entry: Private, bytes: Vec<u8>) {
+        self.attachments.push((entry.relative(), bytes));
     }
 
     /// A file that duse stored and still has. A record from elsewhere cannot name any other.

@@ -27,10 +27,15 @@ impl Memory {
         if let Some(night) = self.open_night(branch) {
             return night.id;
         }
-        let of_records = self.records.iter().filter_map(|record| record.training.night);
-        let id = self.nights.iter().map(|night| night.id).chain(of_records).max().unwrap_or(0) + 1;
+        let id = self.next_night();
         self.nights.push(Night { id, branch: branch.map(str::to_owned), ..Night::default() });
         id
+    }
+
+    /// The number of the next night to begin.
+    pub fn next_night(&self) -> u64 {
+        let of_records = self.records.iter().filter_map(|record| record.training.night);
+        self.nights.iter().map(|night| night.id).chain(of_records).max().unwrap_or(0) + 1
     }
 
     pub fn night(&self, id: u64) -> Option<&Night> {

@@ -116,6 +116,11 @@ impl Curve {
             .collect()
     }
 
+    /// Each loss of a kind, after its step.
+    pub fn over_steps(&self, kind: Kind) -> Vec<(f64, f64)> {
+        self.of_kind(kind).filter_map(|point| Some((point.at.step?, point.loss))).collect()
+    }
+
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Point> {
         self.points.iter().filter(move |point| point.kind == kind)
     }

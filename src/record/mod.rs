@@ -130,6 +130,11 @@ impl Record {
         self.state == State::Discard && self.training.repeat_of.is_some()
     }
 
+    /// Whether it beat its baseline, and was discarded because another keep had replaced that.
+    pub fn is_overtaken(&self) -> bool {
+        self.state == State::Discard && self.training.overtaken == Some(true)
+    }
+
     /// Whether it is a keep whose gain is far beyond any before it.
     pub fn is_suspect(&self) -> bool {
         self.state == State::Keep && self.training.suspect_gain == Some(true)
@@ -170,6 +175,22 @@ impl Record {
         ]
         .into_iter()
         .flatten()
+    }
+
+    /// Its own id, and every id by which it names another record.
+    pub fn ids_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        let others = [
+            &mut self.parent,
+            &mut self.compared_with,
+            &mut self.selection,
+            &mut self.recombines,
+            &mut self.training.follows,
+            &mut self.training.rerun_of,
+            &mut self.training.repeat_of,
+            &mut self.kernel.family,
+            &mut self.kernel.trial_of,
+        ];
+        [&mut self.id].into_iter().chain(others.into_iter().flatten())
     }
 
     pub fn number(&self, key: &str) -> Option<f64> {

@@ -60,6 +60,14 @@ pub struct KeepComparison {
     pub against_parent: bool,
 }
 
+impl Verification {
+    /// Every id by which it names a record.
+    pub fn ids_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        let each = self.each.iter_mut().map(|keep| &mut keep.id);
+        self.keeps.iter_mut().chain(&mut self.first).chain(&mut self.best).chain(each)
+    }
+}
+
 impl Pair {
     /// The values before and after, if both runs gave one.
     pub fn values(&self) -> Option<(f64, f64)> {

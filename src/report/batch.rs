@@ -16,7 +16,7 @@ use crate::support::numbers::{self, ABSENT, counted};
 use crate::support::table::table;
 use crate::support::text::{excerpt, one_line, shell_word};
 
-const TEMPLATE: &str = concat!(include_str!("parts.html"), include_str!("batch.html"));
+const TEMPLATE: &str = concat!(include_str!("head.html"), include_str!("batch.html"));
 
 /// One task in a table.
 #[derive(serde::Serialize)]

@@ -26,7 +26,10 @@ pub fn by_dimension(memory: &Memory, records: &[&Record]) -> Vec<Totals> {
         .iter()
         .map(|dimension| (Some(dimension.name.as_str()), Totals::default()))
         .collect();
-    let counts = |own: &&&Record| own.state().is_try() && !own.is_repeat() && !own.is_trial();
+    // An overtaken win counts by the run that repeats its change.
+    let counts = |own: &&&Record| {
+        own.state().is_try() && !own.is_repeat() && !own.is_trial() && !own.is_overtaken()
+    };
     for record in records.iter().filter(counts) {
         let name = record.dimension.as_deref();
         let name = name

@@ -4,12 +4,11 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-const WIDTH: f64 = 920.0;
-const HEIGHT: f64 = 340.0;
+/// The width and the height of a chart across the page, and of one across half of it.
+pub const FULL: (f64, f64) = (920.0, 340.0);
+pub const HALF: (f64, f64) = (430.0, 220.0);
 const LEFT: f64 = 72.0;
-const RIGHT: f64 = WIDTH - 16.0;
 const TOP: f64 = 14.0;
-const BOTTOM: f64 = HEIGHT - 44.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scale {
@@ -110,6 +109,11 @@ pub struct Chart {
 
 impl Chart {
     pub fn new(x: Scale, x_label: &str, y: Scale, y_label: &str) -> Self {
+        Self::of_size(FULL, x, x_label, y, y_label)
+    }
+
+    pub fn of_size(size: (f64, f64), x: Scale, x_label: &str, y: Scale, y_label: &str) -> Self {
+        let (right, bottom) = (size.0 - 16.0, size.1 - 44.0);
         let ticks = |scale: Scale, start: f64, end: f64| {
             let tick = |(share, label): (f64, String)| Tick {
                 at: format!("{:.1}", start + share * (end - start)),
@@ -119,11 +123,11 @@ impl Chart {
         };
         Self {
             scales: (x, y),
-            frame: [LEFT, TOP, RIGHT, BOTTOM, WIDTH, HEIGHT],
+            frame: [LEFT, TOP, right, bottom, size.0, size.1],
             x_label: x_label.to_owned(),
             y_label: y_label.to_owned(),
-            x_ticks: ticks(x, LEFT, RIGHT),
-            y_ticks: ticks(y, BOTTOM, TOP),
+            x_ticks: ticks(x, LEFT, right),
+            y_ticks: ticks(y, bottom, TOP),
             layers: Vec::new(),
         }
     }
@@ -141,12 +145,13 @@ impl Chart {
         strokes: impl IntoIterator<Item = Vec<(f64, f64)>>,
         link: Option<Link>,
     ) {
+        let [_, _, right, bottom, ..] = self.frame;
         let mut path = String::new();
         for stroke in strokes {
             let reach = if stroke.len() == 1 { (0.015, 0.985) } else { (-20.0, 20.0) };
             for (index, (x, y)) in stroke.iter().enumerate() {
-                let x = LEFT + self.scales.0.share(*x) * (RIGHT - LEFT);
-                let y = BOTTOM + self.scales.1.share(*y).clamp(reach.0, reach.1) * (TOP - BOTTOM);
+                let x = LEFT + self.scales.0.share(*x) * (right - LEFT);
+                let y = bottom + self.scales.1.share(*y).clamp(reach.0, reach.1) * (TOP - bottom);
                 let _ = write!(path, "{}{x:.1} {y:.1}", if index == 0 { 'M' } else { 'L' });
             }
             if stroke.len() == 1 {

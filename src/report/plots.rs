@@ -1,6 +1,8 @@
 //! The reports' charts.
 
-use super::chart::{Chart, Link, Scale};
+use super::chart::{Chart, FULL, HALF, Link, Scale};
+use super::status::Losses;
+use super::wording::verdict;
 use crate::memory::Memory;
 use crate::record::curve::Kind;
 use crate::record::{Record, State};
@@ -24,7 +26,7 @@ fn link(memory: &Memory, record: &Record) -> Option<Link> {
     let title = format!(
         "#{} {}{}: {}",
         record.id,
-        record.label(),
+        verdict(record),
         value.unwrap_or_default(),
         one_line(&record.delta, 120)
     );
@@ -51,18 +53,18 @@ fn value_label(memory: &Memory) -> String {
 }
 
 /// Every result in order, under the line of the best so far.
-pub fn progress(memory: &Memory) -> Option<Chart> {
-    draw_progress(memory, MOST_LINKED)
+pub fn progress(memory: &Memory, records: &[&Record]) -> Option<Chart> {
+    draw_progress(memory, records, MOST_LINKED)
 }
 
 /// The same for a page that does not list the records.
 pub fn progress_without_links(memory: &Memory) -> Option<Chart> {
-    draw_progress(memory, 0)
+    draw_progress(memory, &Vec::from_iter(&memory.records), 0)
 }
 
-fn draw_progress(memory: &Memory, most_linked: usize) -> Option<Chart> {
+fn draw_progress(memory: &Memory, records: &[&Record], most_linked: usize) -> Option<Chart> {
     let metric = &memory.metric;
-    let ranked = memory.ranked();
+    let ranked = memory.ranked_among(records);
     let worst = ranked.last()?.value?;
     let y = if metric.is_kernel_time() {
         Scale::logarithmic(ranked.iter().filter_map(|record| record.value))
@@ -73,12 +75,12 @@ fn draw_progress(memory: &Memory, most_linked: usize) -> Option<Chart> {
         });
         Scale::linear(shown.filter_map(|(_, record)| record.value))
     };
-    let ids = memory.records.iter().map(|record| record.id as f64);
+    let ids = records.iter().map(|record| record.id as f64);
     let x_label = if metric.is_kernel_time() { "candidate" } else { "experiment" };
     let mut chart = Chart::new(Scale::counting(ids), x_label, y, &value_label(memory));
 
     let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
-    for record in &memory.records {
+    for record in records {
         let (x, kept) =
             (record.id as f64, record.measured().filter(|_| record.state() == State::Keep));
         let starts_anew = record.baseline.is_none() && !metric.is_kernel_time();
@@ -106,12 +108,15 @@ fn draw_progress(memory: &Memory, most_linked: usize) -> Option<Chart> {
         (State::Crash, _) => "dot crash",
         (_, None) => "dot aborted",
         (State::Keep, _) => "dot keep",
+        _ if record.is_overtaken() => "dot overtaken",
         (_, Some(value)) if chart.shows(value) => "dot discard",
         _ => "dot beyond",
     };
-    let classes: Vec<&str> = memory.records.iter().map(class_of).collect();
-    for class in ["dot beyond", "dot discard", "dot aborted", "dot crash", "dot keep"] {
-        let members = memory.records.iter().zip(&classes).filter(|(_, own)| **own == class);
+    let classes: Vec<&str> = records.iter().copied().map(class_of).collect();
+    for class in
+        ["dot beyond", "dot discard", "dot aborted", "dot crash", "dot overtaken", "dot keep"]
+    {
+        let members = records.iter().copied().zip(&classes).filter(|(_, own)| **own == class);
         let points = members
             .map(|(record, _)| (record, (record.id as f64, record.measured().unwrap_or(edge))));
         dots(&mut chart, memory, class, points.collect(), most_linked);
@@ -120,11 +125,11 @@ fn draw_progress(memory: &Memory, most_linked: usize) -> Option<Chart> {
 }
 
 /// The newest loss curves, each ending in a dot if the gate stopped it.
-pub fn curves(memory: &Memory) -> Option<Chart> {
+pub fn curves(memory: &Memory, records: &[&Record]) -> Option<Chart> {
     let load = |record| Some((record, memory.curve_of(record).ok()??));
-    let curves: Vec<(&Record, _)> = memory
-        .records
+    let curves: Vec<(&Record, _)> = records
         .iter()
+        .copied()
         .rev()
         .filter(|own| own.state().is_try())
         .filter_map(load)
@@ -136,35 +141,15 @@ pub fn curves(memory: &Memory) -> Option<Chart> {
     let by_time = curves.iter().any(|(_, curve)| !curve.over_time(kind, 1.0).is_empty());
     let mut series = Vec::new();
     for (record, curve) in curves.iter().rev() {
-        let points: Vec<(f64, f64)> = match by_time {
-            true => curve
-                .over_time(kind, memory.settings.budget())
-                .into_iter()
-                .map(|(share, loss)| (100.0 * share, loss))
-                .collect(),
-            false => {
-                curve.of_kind(kind).filter_map(|point| Some((point.at.step?, point.loss))).collect()
-            }
+        let points = match by_time {
+            true => curve.over_time(kind, memory.settings.budget()),
+            false => curve.over_steps(kind),
         };
-        let stride = points.len().div_ceil(POINTS_PER_CURVE).max(1);
-        let thinned: Vec<(f64, f64)> =
-            points.iter().step_by(stride).chain(points.last()).copied().collect();
+        let thinned = thinned(&points, by_time);
         series.extend((!thinned.is_empty()).then_some((*record, thinned)));
     }
-    let points = || series.iter().flat_map(|(_, points)| points);
-    let end = points().map(|(x, _)| *x).reduce(f64::max)?;
-    // The steep start, and a run that blew up, would hide the differences that matter.
-    let mut losses: Vec<f64> =
-        points().filter(|(x, _)| *x >= 0.1 * end).map(|(_, loss)| *loss).collect();
-    losses.sort_by(f64::total_cmp);
-    losses.truncate(losses.len() - losses.len() / 100);
-    let x_label = if by_time { "% of the budget" } else { "step" };
-    let mut chart = Chart::new(
-        Scale::linear([0.0, end]),
-        x_label,
-        Scale::linear(losses),
-        &format!("{} loss", kind.as_str()),
-    );
+    let points = Vec::from_iter(series.iter().flat_map(|(_, points)| points.iter().copied()));
+    let mut chart = loss_chart(FULL, &points, &[], kind, by_time)?;
     series.sort_by_key(|(record, _)| {
         (record.state() == State::Keep, record.state() == State::Aborted)
     });
@@ -180,6 +165,45 @@ pub fn curves(memory: &Memory) -> Option<Chart> {
         chart.draw("dot aborted", stop.map(|point| vec![point]), link(memory, record));
     }
     Some(chart)
+}
+
+/// A running experiment's losses so far, over its baseline's.
+pub fn live_curve(losses: &Losses) -> Option<Chart> {
+    let Losses { kind, is_by_time, .. } = *losses;
+    let [own, baseline] = [&losses.own, &losses.baseline].map(|all| thinned(all, is_by_time));
+    let newest = Vec::from_iter(own.last().copied());
+    let mut chart = loss_chart(HALF, &[&own[..], &baseline].concat(), &newest, kind, is_by_time)?;
+    chart.draw("curve discard", [baseline], None);
+    chart.draw("curve live", [own], None);
+    chart.draw("dot live", [newest], None);
+    Some(chart)
+}
+
+/// Some of a curve's points with its last, and with a share of the budget as a percentage.
+fn thinned(points: &[(f64, f64)], by_time: bool) -> Vec<(f64, f64)> {
+    let stride = points.len().div_ceil(POINTS_PER_CURVE).max(1);
+    let factor = if by_time { 100.0 } else { 1.0 };
+    points.iter().step_by(stride).chain(points.last()).map(|(x, y)| (factor * x, *y)).collect()
+}
+
+/// Empty axes for losses. They hold most of the `points`, and all that are `in_sight`.
+fn loss_chart(
+    size: (f64, f64),
+    points: &[(f64, f64)],
+    in_sight: &[(f64, f64)],
+    kind: Kind,
+    by_time: bool,
+) -> Option<Chart> {
+    let end = points.iter().map(|(x, _)| *x).reduce(f64::max)?;
+    // The steep start, and a run that blew up, would hide the differences that matter.
+    let mut losses: Vec<f64> =
+        points.iter().filter(|(x, _)| *x >= 0.1 * end).map(|(_, loss)| *loss).collect();
+    losses.sort_by(f64::total_cmp);
+    losses.truncate(losses.len() - losses.len() / 100);
+    losses.extend(in_sight.iter().map(|(_, loss)| *loss));
+    let x_label = if by_time { "% of the budget" } else { "step" };
+    let y_label = format!("{} loss", kind.as_str());
+    Some(Chart::of_size(size, Scale::linear([0.0, end]), x_label, Scale::linear(losses), &y_label))
 }
 
 /// A kernel search's family tree, with the best kernel's ancestry drawn through it.

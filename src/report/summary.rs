@@ -1,16 +1,33 @@
 //! A memory in a few numbers.
 
+use std::path::Path;
+
+use anyhow::Result;
 use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
+use super::night::NightSummary;
 use crate::memory::describe::{UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, View};
 use crate::record::{Metric, Noise, Record, State};
 use crate::search::task_info::TaskInfo;
 use crate::support::numbers::counted;
 
+/// Which records a report is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    LatestNight,
+    Night(u64),
+    Everything,
+}
+
 #[derive(Serialize)]
 pub struct MemorySummary<'a> {
+    /// The records that it sums up, and their night if they are of one.
+    #[serde(skip)]
+    pub records: Vec<&'a Record>,
+    #[serde(skip)]
+    pub night: Option<NightSummary>,
     #[serde(flatten)]
     metric: &'a Metric,
     /// What a search's kernels were measured for.
@@ -64,7 +81,25 @@ impl UnenforcedStops {
 
 impl<'a> MemorySummary<'a> {
     pub fn of(memory: &'a Memory) -> Self {
-        let records: Vec<&Record> = memory.records.iter().collect();
+        Self::of_records(memory, memory.records.iter().collect(), None)
+    }
+
+    /// The summary of a night. A memory that has only records from before any is summed up whole.
+    pub fn within(memory: &'a Memory, scope: Scope) -> Result<Self> {
+        let id = match scope {
+            Scope::Everything => return Ok(Self::of(memory)),
+            Scope::LatestNight => memory.named_night(None)?,
+            Scope::Night(id) => memory.named_night(Some(id))?,
+        };
+        let night = (id > 0).then(|| NightSummary::of(memory, id));
+        Ok(Self::of_records(memory, memory.records_of_night(id).collect(), night))
+    }
+
+    fn of_records(
+        memory: &'a Memory,
+        records: Vec<&'a Record>,
+        night: Option<NightSummary>,
+    ) -> Self {
         let count = |state| records.iter().filter(|record| record.state() == state).count();
         let hours = |seconds: &dyn Fn(&Record) -> Option<f64>| {
             records.iter().filter_map(|record| seconds(record)).fold(0.0, |sum, own| sum + own)
@@ -72,8 +107,12 @@ impl<'a> MemorySummary<'a> {
         };
         let spared = || records.iter().filter(|record| record.training.would_stop_at.is_some());
         let task = TaskInfo::of(memory);
-        let best =
-            task.as_ref().and_then(|task| task.leader(memory)).or_else(|| memory.best_keep());
+        let best_keep =
+            || memory.ranked_among(&records).into_iter().find(|own| own.state() == State::Keep);
+        let best = match &night {
+            Some(night) => night.best.and_then(|best| memory.get(best.id).ok()),
+            None => task.as_ref().and_then(|task| task.leader(memory)).or_else(best_keep),
+        };
         Self {
             metric: &memory.metric,
             task,
@@ -99,6 +138,8 @@ impl<'a> MemorySummary<'a> {
             },
             dimensions: by_dimension(memory, &records),
             rescue_entries: memory.rescue.len(),
+            night,
+            records,
         }
     }
 
@@ -115,7 +156,20 @@ impl<'a> MemorySummary<'a> {
         }
     }
 
+    /// The name of the search's task, or else of the memory's folder.
+    pub fn title(&self, memory: &Memory) -> String {
+        self.task.as_ref().map_or_else(|| name_of(&memory.folder), |task| task.name.clone())
+    }
+
     pub fn sentence(&self, memory: &Memory) -> String {
+        if let Some(night) = &self.night {
+            let lines = [
+                Some(format!("night {}: {}", night.id, night.sentence())),
+                self.spared.sentence(),
+                night.spending_line(),
+            ];
+            return Vec::from_iter(lines.into_iter().flatten()).join("\n");
+        }
         let unit = if memory.metric.is_kernel_time() { " us" } else { "" };
         let value = |value| memory.metric.format_value(value) + unit;
         let best = self.best.as_ref().map(|View(_, best)| {
@@ -139,6 +193,10 @@ impl<'a> MemorySummary<'a> {
             suspect.unwrap_or_default()
         )
     }
+}
+
+pub fn name_of(folder: &Path) -> String {
+    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// What the baseline took beyond an aborted run, else the part of the budget that was left.

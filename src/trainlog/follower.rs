@@ -13,6 +13,8 @@ pub struct Follower {
     metrics: Option<Followed<MetricsReader>>,
     pub job: JobClock,
     grew: bool,
+    /// Whether it began with the run, so that its clock says when a line was written.
+    is_timing: bool,
 }
 
 /// A file that need not exist yet, and that a new run may start over, with its reader.
@@ -50,7 +52,13 @@ impl Follower {
             log: Followed::new(log, reader),
             job: JobClock::start(),
             grew: false,
+            is_timing: true,
         }
+    }
+
+    /// The same for a run that began earlier. It takes all times from the log.
+    pub fn joining_late(log: &Path, metrics: Option<&Path>, reader: LogReader) -> Self {
+        Self { is_timing: false, ..Self::new(log, metrics, reader) }
     }
 
     /// Reads what is new, and says whether there was anything.
@@ -85,6 +93,6 @@ impl Follower {
     }
 
     fn clock(&self) -> Option<f64> {
-        Some(self.job.elapsed().as_secs_f64())
+        self.is_timing.then(|| self.job.elapsed().as_secs_f64())
     }
 }

@@ -3,7 +3,9 @@ use serde_json::json;
 use crate::common::{Folder, write_sum_task};
 use crate::night::PAUSE;
 
-const HOSTILE: &str = "</title></pre><script>document.title=1</script><img src=x>{{ 7 * 7 }}";
+pub const HOSTILE: &str = "</title></pre><script>document.title=1</script><img src=x>{{ 7 * 7 }}";
+pub const CHROMIUM: &str = "chromium --headless --disable-gpu --no-first-run --disable-background-networking \
+    --disable-component-update --disable-sync --user-data-dir=../profile $([ $(id -u) = 0 ] && echo --no-sandbox)";
 
 fn night() -> Folder {
     let folder = Folder::night();
@@ -148,11 +150,7 @@ fn a_browser_lays_the_page_out_and_shows_the_text_as_typed() {
         "probe.html",
         folder.read("duse-report.html").replace("Content-Security-Policy", "x") + probe,
     );
-    let flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync";
-    let as_root = "$([ $(id -u) = 0 ] && echo --no-sandbox)";
-    let ran = folder.sh(&format!(
-        "chromium {flags} {as_root} --user-data-dir=../profile --dump-dom probe.html"
-    ));
+    let ran = folder.sh(&format!("{CHROMIUM} --dump-dom probe.html"));
     ran.exits(0).says(&format!("<body>1,{},true,2</body>", HOSTILE.len()));
 }
 

@@ -1,0 +1,35 @@
+//! Words that the pages, the Markdown and the status share.
+
+use crate::memory::describe::comparison;
+use crate::record::{Metric, Record, TurnCost, Verification};
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        3600.0.. => format!("{:.1} hours", seconds / 3600.0),
+        90.0.. => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.0} s", seconds.max(0.0)),
+    }
+}
+
+/// An agent's time, with its tokens and their cost as far as they are known.
+pub fn turn_cost(&TurnCost { seconds, input_tokens, output_tokens, cost }: &TurnCost) -> String {
+    let mut text = duration(seconds);
+    if input_tokens > 0 || output_tokens > 0 {
+        text += &format!(", {input_tokens} tokens in and {output_tokens} out");
+    }
+    text.extend(cost.map(|cost| format!(", at a cost of {cost:.2}")));
+    text
+}
+
+/// A record's state, with a word of its own for a win that had to be run again.
+pub fn verdict(record: &Record) -> &'static str {
+    if record.is_overtaken() { "overtaken" } else { record.label() }
+}
+
+/// What `verify --each` says of one keep.
+pub fn part_in_gain(metric: &Metric, verification: &Verification, id: u64) -> Option<String> {
+    let each = verification.each.iter().find(|each| each.id == id)?;
+    let verdict = if each.comparison.confirmed { "Confirmed" } else { "Not confirmed" };
+    let against = if each.against_parent { ", against its parent" } else { "" };
+    Some(format!("{verdict}{against}: it {}", comparison(metric, &each.comparison)))
+}
