@@ -1,17 +1,19 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::flags::direction::DirectionFlags;
 use super::{Answer, Context};
-use crate::import::{ImportOptions, Imported, Results, SkipReason};
+use crate::import::archive::{Archive, is_archive};
+use crate::import::{ImportOptions, Results, SkipReason};
+use crate::memory::Memory;
 use crate::record::Metric;
 use crate::support::numbers::counted;
 
 const LINES_SHOWN: usize = 12;
 
-/// Add the experiments of a results.tsv, a CSV file or a pi-autoresearch log
+/// Add the experiments of a results.tsv, a CSV file, a pi-autoresearch log or a `duse export`
 ///
 /// Rows that are already in the memory are left out, so a growing file can be imported again.
 #[derive(Debug, clap::Args)]
@@ -26,14 +28,17 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct Report<'a, T> {
     #[serde(flatten)]
-    imported: &'a Imported,
+    imported: &'a T,
     #[serde(flatten)]
     metric: &'a Metric,
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
+    if is_archive(&args.file) {
+        return import_archive(cx, &args.file);
+    }
     let store = cx.store()?;
     let (metric, higher_is_better) = (args.metric, args.direction.given());
     let options = ImportOptions { metric, higher_is_better, ..ImportOptions::of(&store.read()?) };
@@ -41,8 +46,6 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
         let report = results.add_to(memory)?;
-        let displaced =
-            keep_before.zip(memory.last_keep()).filter(|(before, now)| *before != now.id);
         cx.answer(&Report { imported: &report, metric: results.metric() }, || {
             let mut text = format!(
                 "imported {} of {}, {} with a dimension; {} already present\n",
@@ -70,14 +73,41 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                     lines[..lines.len() - more].join(", ")
                 );
             }
-            if let Some((before, now)) = displaced {
-                text += &format!(
-                    "`duse log` now compares with #{}, and no longer with #{before}; for other \
-                     code, log a --new-baseline first\n",
-                    now.id
-                );
-            }
+            text.extend(displaced_baseline(memory, keep_before));
             text + &cx.next("list")
         })
+    })
+}
+
+fn import_archive(cx: &Context, file: &Path) -> Result<Answer> {
+    cx.warn_unused(&["metric", "higher_is_better", "lower_is_better"], "on an exported memory");
+    let archive = Archive::read(file)?;
+    cx.store()?.update(|memory| {
+        let keep_before = memory.last_keep().map(|record| record.id);
+        let merged = archive.add_to(memory)?;
+        cx.answer(&Report { imported: &merged, metric: &archive.metric }, || {
+            let mut text = format!(
+                "imported {} of {}; {} already present\n",
+                counted(merged.imported, "record"),
+                memory.metric.describe(),
+                merged.already_present
+            );
+            if let Some((old, new)) = merged.renumbered.first_key_value() {
+                text += &format!("they have new ids: #{old} is now #{new}, and --json lists all\n");
+            }
+            text.extend(displaced_baseline(memory, keep_before));
+            text + &cx.next("report")
+        })
+    })
+}
+
+/// A warning, if an imported keep has become the newest one.
+fn displaced_baseline(memory: &Memory, before: Option<u64>) -> Option<String> {
+    let (before, now) = (before?, memory.last_keep()?.id);
+    (before != now).then(|| {
+        format!(
+            "`duse log` now compares with #{now}, and no longer with #{before}; for other code, \
+             log a --new-baseline first\n"
+        )
     })
 }

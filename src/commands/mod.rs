@@ -8,6 +8,7 @@ mod context;
 mod doctor;
 mod eval;
 mod example;
+mod export;
 mod extract;
 mod flags;
 mod gate;
@@ -75,6 +76,7 @@ enum Command {
     Metric(metric::Args),
     Remove(remove::Args),
     Import(import::Args),
+    Export(export::Args),
     Reset(reset::Args),
     Run(Box<run::Args>),
     Eval(eval::Args),
@@ -129,6 +131,7 @@ impl Command {
             Command::Metric(args) => metric::run(cx, args),
             Command::Remove(args) => remove::run(cx, args),
             Command::Import(args) => import::run(cx, args),
+            Command::Export(args) => export::run(cx, args),
             Command::Reset(args) => reset::run(cx, args),
             Command::Run(args) => run::run(cx, *args),
             Command::Eval(args) => eval::run(cx, args),

@@ -1,6 +1,7 @@
 //! From other tools' experiment logs to records.
 
 mod adopt;
+pub mod archive;
 mod columns;
 mod direction;
 mod guess;

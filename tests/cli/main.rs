@@ -23,6 +23,7 @@ mod docs;
 mod doctor;
 mod durability;
 mod eval;
+mod export;
 mod faults;
 mod gains;
 mod gate;
