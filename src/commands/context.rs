@@ -12,7 +12,7 @@ use crate::night::experiment::recovery;
 use crate::os::files::shown;
 use crate::record::Record;
 use crate::record::event::{Event, Events};
-use crate::report::records::{experiment_account, verdict};
+use crate::report::records::verdict;
 use crate::support::error::Exit;
 use crate::support::text::{printable, shell_word};
 
@@ -122,14 +122,6 @@ impl Context {
     /// The record, or its verdict and the command that follows.
     pub fn answer_record(&self, memory: &Memory, record: &Record, next: &str) -> Result<Answer> {
         self.answer(&View(memory, record), || verdict(&memory.report_of(record)) + &self.next(next))
-    }
-
-    /// What `try` and `wait` say of a finished experiment.
-    pub fn answer_experiment(&self, memory: &Memory, id: u64) -> Result<Answer> {
-        let record = memory.get(id)?;
-        self.answer(&View(memory, record), || {
-            experiment_account(&memory.report_of(record)) + &self.next("brief")
-        })
     }
 
     /// The closing line of a text answer. It names the memory if the user had to.

@@ -5,12 +5,13 @@ use super::flags::direction::DirectionFlags;
 use super::flags::values;
 use super::{Answer, Context, metric};
 use crate::import::read_stock_file;
-use crate::memory::STOCK_FILE;
+use crate::memory::{Private, STOCK_FILE, settings};
 use crate::night::checkout::Checkout;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
-use crate::record::Metric;
+use crate::record::{Metric, ProjectKind};
 use crate::support::numbers::counted;
+use crate::support::text::one_line;
 
 /// Prepare a repository: duse.toml, the instructions in program.md, and the agent skill
 ///
@@ -18,14 +19,21 @@ use crate::support::numbers::counted;
 /// then on. It is safe to repeat.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The shell command that trains once [default: from train.py]
+    /// The shell command of one experiment [default: from train.py]
     #[arg(long, value_parser = values::text)]
     command: Option<String>,
-    /// The name under which the trainer prints its result [default: val_bpb]
+    /// The name under which the command prints its result [default: val_bpb]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
     #[command(flatten)]
     direction: DirectionFlags,
+    /// What you want of the experiments, which every brief then says
+    #[arg(long, value_name = "TEXT", value_parser = settings::checked_goal, allow_hyphen_values = true)]
+    goal: Option<String>,
+    /// The kind of project, whose dimensions replace any in duse.toml [default: by the metric's
+    /// name, and listed dimensions stay]
+    #[arg(long, value_parser = values::choice::<ProjectKind>(), ignore_case = true)]
+    kind: Option<ProjectKind>,
     /// The training time of one experiment [default: TIME_BUDGET in prepare.py, else 300]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds, visible_alias = "budget")]
     budget_seconds: Option<f64>,
@@ -33,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     protected: Vec<String>,
     /// Prepare for an agent that writes kernels, instead
-    #[arg(long, conflicts_with_all = ["command", "metric", "direction", "budget_seconds", "protected"])]
+    #[arg(long, conflicts_with_all = ["command", "kind", "metric", "direction", "budget_seconds", "protected"])]
     kernel: bool,
 }
 
@@ -62,11 +70,27 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let options = InitOptions {
         kernel: args.kernel,
         command: args.command,
+        goal: args.goal,
+        kind: args.kind.unwrap_or_else(|| init::likely_kind(&folder, &memory)),
+        is_kind_given: args.kind.is_some(),
         metric: memory.metric,
         budget_seconds: args.budget_seconds,
         protected: args.protected,
     };
-    let written = init::write(&init::files(&folder, &store.location.settings_file, &options)?)?;
+    let changes = init::changes(&folder, &store.location.settings_file, &options)?;
+    let save = |(name, bytes): &(&str, Vec<u8>)| {
+        store.create()?;
+        Ok((name.to_string(), shown(&store.save_dated(Private::Replaced, name, bytes)?)))
+    };
+    let saved = changes.replaced.iter().map(save).collect::<Result<Vec<_>>>()?;
+    let written = init::write(&changes.files)?;
+    if !saved.is_empty() && !changes.own_steps.is_empty() {
+        cx.reporter.warn(format_args!(
+            "program.md still has your own text under \"{}\". Delete any step there that runs, logs \
+             or commits an experiment",
+            changes.own_steps.join("\", \"")
+        ));
+    }
     if let Some(checkout) = &checkout {
         checkout.hide_memory_from_git()?;
     }
@@ -91,6 +115,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let written: Vec<String> = written.iter().map(|path| shown(path)).collect();
     let json = json!({
         "written": written,
+        "saved": Vec::from_iter(saved.iter().map(|(_, path)| path)),
+        "goal": settings.goal,
+        "kind": (!args.kernel).then_some(<&str>::from(options.kind)),
         "imported": imported.imported,
         "skipped": imported.skipped,
         "command": settings.command,
@@ -103,6 +130,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         } else {
             format!("wrote {}\n", written.join(", "))
         };
+        for (name, path) in &saved {
+            let lost =
+                if name == settings::FILE { "other dimensions" } else { "autoresearch's steps" };
+            text += &format!("the {name} with {lost} is now {path}\n");
+        }
         if is_new {
             text += &format!(
                 "imported {} from {}\n",
@@ -110,6 +142,9 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
                 shown(&stock_file)
             );
         }
+        text.extend(
+            settings.goal.iter().map(|goal| format!("the goal: {}\n", one_line(goal, 200))),
+        );
         text += &about_metric;
         let Some(command) = settings.command.as_ref().filter(|_| !args.kernel) else {
             return text + &cx.next("select --start");
@@ -119,10 +154,23 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         } else {
             settings.protected.join(", ")
         };
+        let budget = options
+            .kind
+            .is_training()
+            .then(|| format!(" with a budget of {} s", settings.budget()));
         text += &format!(
-            "an experiment runs `{command}` with a budget of {} s; protected: {protected}\n",
-            settings.budget()
+            "an experiment runs `{command}`{}; protected: {protected}\n",
+            budget.unwrap_or_default()
         );
+        if options.kind != ProjectKind::LanguageModel {
+            let names = Vec::from_iter(
+                settings.dimensions.iter().flat_map(|own| own.iter()).map(|own| own.name.as_str()),
+            );
+            text += &format!(
+                "the dimensions, which --kind replaces: {}\n",
+                one_line(&names.join(", "), 300)
+            );
+        }
         if !written.is_empty() {
             text += "commit these files, so that every branch and worktree has them\n";
         }

@@ -23,7 +23,7 @@ pub struct Args {
     /// Only this status; several may be given, with commas
     #[arg(short, long, value_delimiter = ',', ignore_case = true)]
     status: Vec<StatusFlag>,
-    /// Only records whose description or reason holds this text, in any letter case
+    /// Only records whose description, reason, hypothesis or lesson holds this text, in any letter case
     #[arg(short, long, visible_alias = "grep", allow_hyphen_values = true)]
     text: Option<String>,
     /// Only the newest N [default: 20 in the table, all in JSON and TSV]
@@ -52,6 +52,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             [&record.delta]
                 .into_iter()
                 .chain(&record.reason)
+                .chain(&record.training.hypothesis)
+                .chain(&record.lesson)
                 .any(|own| own.to_lowercase().contains(text))
         };
         dimension.as_ref().is_none_or(|dimension| record.is_in(dimension))

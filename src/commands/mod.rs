@@ -19,6 +19,7 @@ mod list;
 mod log;
 mod r#loop;
 mod metric;
+mod note;
 mod output;
 mod pass;
 mod remove;
@@ -31,6 +32,7 @@ mod run;
 mod select;
 mod show;
 mod status;
+mod steer;
 mod submit;
 mod r#try;
 mod ucb;
@@ -64,6 +66,8 @@ enum Command {
     Loop(r#loop::Args),
     Status(status::Args),
     Report(report::Args),
+    Note(note::Args),
+    Steer(steer::Args),
     Log(log::Args),
     Ucb(ucb::Args),
     Pass(pass::Args),
@@ -119,6 +123,8 @@ impl Command {
             Command::Loop(args) => r#loop::run(cx, args),
             Command::Status(args) => status::run(cx, args),
             Command::Report(args) => report::run(cx, args),
+            Command::Note(args) => note::run(cx, args),
+            Command::Steer(args) => steer::run(cx, args),
             Command::Log(args) => log::run(cx, args),
             Command::Ucb(args) => ucb::run(cx, args),
             Command::Pass(args) => pass::run(cx, args),

@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::flags::values;
-use super::{Answer, Context};
+use super::{Answer, Context, brief};
 use crate::memory::View;
 use crate::night::NightContext;
 use crate::night::checkout::Checkout;
@@ -11,13 +11,15 @@ use crate::night::experiment::plan::{self, RunRequest};
 use crate::night::experiment::recovery::{DeadEdit, clear_dead};
 use crate::night::experiment::refusal::Refusal;
 use crate::night::experiment::{Experiment, lock_worktree, starting};
+use crate::night::steering::Steering;
 use crate::os::process::detach::{Side, detach};
 use crate::os::signals;
 
 /// Run the edit as one experiment: gate it, record it, then commit or undo it
 ///
 /// The edit is every uncommitted change to tracked or staged code, or else the one commit since the
-/// baseline. Without -d, this measures a baseline.
+/// baseline. Without -d, this measures a baseline. Unless it goes to a terminal, the verdict ends
+/// with the next brief.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The kind of change
@@ -26,6 +28,12 @@ pub struct Args {
     /// What was changed
     #[arg(short = 'm', long, required_unless_present = "repeat", value_parser = values::text, allow_hyphen_values = true)]
     delta: Option<String>,
+    /// Why the change should help
+    #[arg(long, value_name = "TEXT", value_parser = values::text, allow_hyphen_values = true)]
+    hypothesis: Option<String>,
+    /// What the results so far have taught, for later briefs
+    #[arg(long, value_name = "TEXT", value_parser = values::text, allow_hyphen_values = true)]
+    lesson: Option<String>,
     /// Compare with nothing, and make this the baseline
     #[arg(long)]
     new_baseline: bool,
@@ -74,13 +82,19 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         keep_if_equal: args.keep_if_equal,
         no_gate: args.no_gate,
         again: args.again,
+        hypothesis: args.hypothesis,
+        lesson: args.lesson,
         ..RunRequest::default()
     };
-    // The check comes first, so that what a formatter changes is part of the edit.
-    if let Some(check) = Check::of(&store.read()?.settings).filter(|_| request.dimension.is_some())
-        && let Some(failure) = check.run(&Device::in_users_folder(checkout, None), night.cancel)?
-    {
-        return Err(failure.into_error());
+    if let Some(dimension) = &request.dimension {
+        let memory = store.read()?;
+        Steering::here(store).ensure_not_banned(&memory, dimension)?;
+        // The check comes before the plan, so that what a formatter changes is part of the edit.
+        if let Some(check) = Check::of(&memory.settings)
+            && let Some(failure) = check.run(&Device::in_users_folder(checkout, None), night.cancel)?
+        {
+            return Err(failure.into_error());
+        }
     }
     let plan = plan::plan(night, &store.read()?, request)?.map_err(Refusal::into_error)?;
     if plan.baseline.is_none() {
@@ -102,5 +116,5 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         }
     }
     experiment.complete(night)?;
-    cx.answer_experiment(&store.read()?, id)
+    brief::after_verdict(cx, store, id)
 }

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::flags::values;
 use super::{Answer, Context};
-use crate::decide;
 use crate::decide::dimension::DimensionChoice;
 use crate::memory::Memory;
-use crate::memory::describe::rescue_line;
+use crate::memory::describe::{pass_line, pins_and_bans, rescue_line};
+use crate::night::steering::Steering;
 use crate::policy::dimension::{Arm, Reward, Rule};
 use crate::record::{RescueEntry, Uses};
 use crate::report::records::RescueView;
@@ -15,6 +15,7 @@ use crate::report::scores::dimension_table;
 use crate::support::text::shell_word;
 
 const RESCUES_SHOWN: usize = 10;
+const PASSES_SHOWN: usize = 5;
 
 /// Score the dimensions by UCB1, and choose the next kind of change
 #[derive(Debug, Default, clap::Args)]
@@ -35,11 +36,12 @@ struct NamedArm<'a> {
 }
 
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
-    answer(cx, &cx.store()?.read()?, &args)
+    let store = cx.store()?;
+    answer(cx, &store.read()?, &Steering::here(&store), &args)
 }
 
-pub fn answer(cx: &Context, memory: &Memory, args: &Args) -> Result<Answer> {
-    let choice = decide::dimension::choose(memory, Rule::new(args.reward, args.exploration_coef));
+pub fn answer(cx: &Context, memory: &Memory, steering: &Steering, args: &Args) -> Result<Answer> {
+    let choice = steering.choose(memory, Rule::new(args.reward, args.exploration_coef));
     let arms = choice.dimensions.iter().zip(&choice.scores.arms);
     let rescue: Vec<&RescueEntry> =
         memory.rescue.iter().filter(|entry| entry.is_in(choice.selected())).collect();
@@ -49,6 +51,9 @@ pub fn answer(cx: &Context, memory: &Memory, args: &Args) -> Result<Answer> {
         "total": choice.scores.total,
         "rule": choice.rule,
         "dimensions": arms.map(|(dimension, arm)| NamedArm { name: &dimension.name, arm }).collect::<Vec<_>>(),
+        "pinned": choice.night.pinned,
+        "banned": choice.night.banned,
+        "passes": memory.passes,
         "rescue": rescue.iter().map(|entry| RescueView::of(&uses, entry)).collect::<Vec<_>>(),
     });
     cx.answer(&json, || text(cx, memory, &choice, &rescue, &uses))
@@ -61,7 +66,9 @@ fn text(
     rescue: &[&RescueEntry],
     uses: &Uses<'_>,
 ) -> String {
-    let mut text = dimension_table(choice);
+    let mut text = dimension_table(choice) + &pins_and_bans(&choice.night, usize::MAX);
+    let passes = &memory.passes[memory.passes.len().saturating_sub(PASSES_SHOWN)..];
+    text.extend(passes.iter().map(|pass| pass_line(pass, 200)));
     let older = rescue.len().saturating_sub(RESCUES_SHOWN);
     if older > 0 {
         text += &format!("rescue: {older} older entries are in `duse rescue list`\n");

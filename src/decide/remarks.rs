@@ -22,25 +22,33 @@ pub struct LogFacts<'a> {
     pub was_buffered: bool,
 }
 
-/// Adds the remarks to a record that has just been closed.
+/// Adds the remarks to a record that has just been closed. Where nothing is trained, neither they nor
+/// its reason speak of a trainer.
 pub fn add(memory: &mut Memory, id: u64, log: Option<LogFacts<'_>>) -> Result<()> {
     let (record, metric) = (memory.get(id)?, &memory.metric);
     let is_keep = record.state() == State::Keep;
+    let is_training = memory.project_kind().is_training();
     let mut remarks = Vec::new();
     match log {
         _ if !is_keep || record.baseline.is_some() => {}
-        Some(log) => {
+        Some(log) if is_training || !log.curve.is_empty() => {
             remarks.push(what_was_read(metric, log.curve));
             remarks.extend(gate_advice(log, memory.settings.budget()));
         }
-        None if metric.kind() == MetricKind::Other => {
+        _ if metric.kind() == MetricKind::Other => {
             remarks.push(format!("the metric is {}", metric.describe()))
         }
-        None => {}
+        _ => {}
     }
-    remarks.extend(log.and_then(|log| rounded_tie(record, log.digits?)));
+    remarks.extend(log.and_then(|log| rounded_tie(record, log.digits?, is_training)));
     remarks.extend(metric.doubt_of_direction().filter(|_| is_keep));
-    memory.get_mut(id)?.training.add_remarks(remarks);
+    let record = memory.get_mut(id)?;
+    record.training.add_remarks(remarks);
+    if let Some(rest) = record.reason.as_ref().and_then(|own| own.strip_prefix("the trainer "))
+        && !is_training
+    {
+        record.reason = Some(format!("the command {rest}"));
+    }
     Ok(())
 }
 
@@ -89,11 +97,14 @@ fn gate_advice(log: LogFacts<'_>, budget_seconds: f64) -> Option<String> {
     Some(format!("the gate cannot stop a run that trails: {cause}"))
 }
 
-fn rounded_tie(record: &Record, digits: usize) -> Option<String> {
+fn rounded_tie(record: &Record, digits: usize, is_training: bool) -> Option<String> {
     let (value, gain) = record.value.zip(record.improvement)?;
     // The value to beat may be a mean, which is then less than half a digit away.
     let last_digit = 10_f64.powf(value.abs().log10().floor() + 1.0 - digits as f64);
     (digits <= FEW_DIGITS && !record.is_repeat() && gain.abs() < last_digit / 2.0).then(|| {
+        if !is_training {
+            return "a tie in the few digits that the command prints, which may hide a gain. Print more".to_owned();
+        }
         format!(
             "a tie in the few digits that the trainer prints, which may hide a gain. Print more: \
              `print(trainer.evaluate())` in Hugging Face, `trainer.validate(model, loader)` in \

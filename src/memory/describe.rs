@@ -1,6 +1,7 @@
 //! A record or a rescue entry in one line, for briefs, commit messages and tables.
 
-use crate::record::{Comparison, Metric, Record, RescueEntry, Uses, Verification};
+use super::Pass;
+use crate::record::{Comparison, Metric, Night, Record, RescueEntry, Uses, Verification};
 use crate::support::numbers::{self, ABSENT};
 use crate::support::text::one_line;
 
@@ -88,6 +89,22 @@ pub fn comparison(metric: &Metric, comparison: &Comparison) -> String {
 pub fn dimension(record: &Record) -> String {
     let mark = if record.import.dimension_guessed == Some(true) { "?" } else { "" };
     format!("{}{mark}", one_line(record.dimension.as_deref().unwrap_or(ABSENT), 30))
+}
+
+/// A line for a night's pins and one for its bans, if it has any.
+pub fn pins_and_bans(night: &Night, width: usize) -> String {
+    [("pinned", &night.pinned), ("banned", &night.banned)]
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(word, names)| format!("{word} tonight: {}\n", one_line(&names.join(", "), width)))
+        .collect()
+}
+
+/// A pass, with its reason if it has one.
+pub fn pass_line(pass: &Pass, width: usize) -> String {
+    let why = pass.why.as_ref().map(|why| format!(": {}", one_line(why, width)));
+    let dimension = one_line(&pass.dimension, 30);
+    format!("passed after #{} [{dimension}]{}\n", pass.after, why.unwrap_or_default())
 }
 
 /// The newest few uses of an entry, and how they went.

@@ -10,12 +10,14 @@ mod lifecycle;
 mod limits;
 mod location;
 mod nights;
+mod notes;
 mod paths;
 mod recovery;
 mod repeats;
 mod selection;
 pub mod settings;
 mod staged_write;
+mod steering;
 pub mod stock_file;
 mod store;
 mod stored;
@@ -33,6 +35,7 @@ pub use self::amend::Amendment;
 pub use self::family::{Families, Family, one_per_family};
 pub use self::lifecycle::{Baseline, Change, Outcome, Source};
 pub use self::location::Location;
+pub use self::notes::Note;
 pub use self::paths::{EXPERIMENTS, PRIVATE, Private, REPORT_FILE, RESCUE_POOL, STOCK_FILE};
 pub use self::selection::Refunds;
 use self::settings::Settings;
@@ -42,7 +45,7 @@ pub use self::view::View;
 use crate::os::files::{decode_lossy, read_bytes, read_text, shown};
 use crate::record::curve::Curve;
 use crate::record::event::RecordReport;
-use crate::record::{Dimensions, Metric, Night, Record, RescueEntry, State, Uses};
+use crate::record::{Dimensions, Metric, Night, ProjectKind, Record, RescueEntry, State, Uses};
 use crate::support::error::problem;
 use crate::support::text::now;
 use crate::trainlog::LogReader;
@@ -54,6 +57,8 @@ pub struct Pass {
     /// The newest record's id at the time, which places the pass in the history.
     pub after: u64,
     pub why: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lesson: Option<String>,
     pub timestamp: String,
 }
 
@@ -68,6 +73,7 @@ pub struct Memory {
     pub records: Vec<Record>,
     pub rescue: Vec<RescueEntry>,
     pub passes: Vec<Pass>,
+    pub notes: Vec<Note>,
     pub nights: Vec<Night>,
     /// Whether every write also rewrites `results.tsv`.
     pub keeps_stock_file: bool,
@@ -87,6 +93,7 @@ impl Memory {
             records: Vec::new(),
             rescue: Vec::new(),
             passes: Vec::new(),
+            notes: Vec::new(),
             nights: Vec::new(),
             keeps_stock_file: false,
             attachments: Vec::new(),
@@ -97,6 +104,11 @@ impl Memory {
 
     pub fn dimensions(&self) -> Dimensions {
         self.settings.dimensions.clone().unwrap_or_else(|| Dimensions::default_for(&self.metric))
+    }
+
+    /// What the settings say that the command does, or else the metric's name.
+    pub fn project_kind(&self) -> ProjectKind {
+        self.settings.kind.unwrap_or_else(|| ProjectKind::of(&self.metric))
     }
 
     /// A reader for the logs of this memory's trainer.
@@ -237,9 +249,20 @@ impl Memory {
         Uses::among(&self.records)
     }
 
-    pub fn pass(&mut self, dimension: &str, why: Option<String>) -> Result<()> {
+    pub fn pass(
+        &mut self,
+        dimension: &str,
+        why: Option<String>,
+        lesson: Option<String>,
+    ) -> Result<()> {
         let dimension = self.dimensions().resolve(dimension)?;
-        self.passes.push(Pass { dimension, after: self.next_id() - 1, why, timestamp: now() });
+        self.passes.push(Pass {
+            dimension,
+            after: self.next_id() - 1,
+            why,
+            lesson,
+            timestamp: now(),
+        });
         Ok(())
     }
 

@@ -19,6 +19,8 @@ pub enum Private {
     Header,
     /// The dimensions that an agent had no idea for.
     Passes,
+    /// The user's advice to the agent.
+    Notes,
     /// What is known of each night as a whole.
     Nights,
     /// What each running loop is doing.
@@ -63,9 +65,10 @@ pub enum Private {
 
 impl Private {
     /// What `reset` moves to the archive, beside the two JSON files.
-    pub(super) const ARCHIVED: [Self; 9] = [
+    pub(super) const ARCHIVED: [Self; 10] = [
         Self::Header,
         Self::Passes,
+        Self::Notes,
         Self::Nights,
         Self::Sources,
         Self::Curves,
@@ -82,6 +85,7 @@ impl Private {
             Self::Gitignore => ".gitignore",
             Self::Header => "state.json",
             Self::Passes => "passes.json",
+            Self::Notes => "notes.json",
             Self::Nights => "nights.json",
             Self::Loops => "loops",
             Self::Sources => "sources",

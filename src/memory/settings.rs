@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::storable_metric;
 use crate::os::files::{read_text, read_toml, shown};
-use crate::record::{Dimensions, Metric, direction};
+use crate::record::{Dimensions, Metric, ProjectKind, direction};
 use crate::trainlog::Patterns;
 
 pub const FILE: &str = "duse.toml";
@@ -18,6 +18,10 @@ const DEFAULT_BUDGET_SECONDS: f64 = 300.0;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// What the user wants of the night, for the agent.
+    #[serde(deserialize_with = "goal")]
+    pub goal: Option<String>,
+    pub kind: Option<ProjectKind>,
     #[serde(deserialize_with = "metric_name")]
     pub metric: Option<String>,
     pub higher_is_better: Option<bool>,
@@ -95,6 +99,21 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D:
         seconds if seconds > 0.0 && seconds <= LONGEST_SECONDS => Ok(Some(seconds)),
         _ => Err(de::Error::custom("expected a number of seconds above 0, and at most a year")),
     }
+}
+
+/// The most characters of a goal, which every brief holds.
+const LONGEST_GOAL: usize = 500;
+
+pub fn checked_goal(text: &str) -> Result<String, String> {
+    let goal = text.trim();
+    let fits = (1..=LONGEST_GOAL).contains(&goal.chars().count());
+    fits.then(|| goal.to_owned()).ok_or_else(|| {
+        format!("expected 1 to {LONGEST_GOAL} characters; a longer account belongs in program.md")
+    })
+}
+
+fn goal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    checked_goal(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
 }
 
 fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

@@ -15,7 +15,8 @@ use super::settings::{self, Settings};
 use super::staged_write::{StagedWrite, unwritable};
 use super::stored::{StoredForm, stray_metric};
 use super::{
-    EXPERIMENTS, Location, Memory, PRIVATE, Private, RESCUE_POOL, STOCK_FILE, git_clean, stock_file,
+    EXPERIMENTS, Location, Memory, Note, PRIVATE, Private, RESCUE_POOL, STOCK_FILE, git_clean,
+    stock_file,
 };
 use crate::os::cluster_lock::{self, ClusterLock};
 use crate::os::files::{claim_dated_path, read_bytes_if_present, replace_file, shown};
@@ -46,6 +47,7 @@ struct Found {
     rescue_pool: Version,
     header: Option<Header>,
     passes: usize,
+    notes: Vec<Note>,
     nights: Vec<Night>,
 }
 
@@ -247,6 +249,7 @@ impl Store {
             self.rescue_pool().parse(&rescue_pool, |text| serde_json::from_str(text))?;
         memory.keeps_stock_file = self.keeps_stock_file();
         memory.passes = self.read_private(Private::Passes)?.unwrap_or_default();
+        memory.notes = self.read_private(Private::Notes)?.unwrap_or_default();
         memory.nights = self.read_private(Private::Nights)?.unwrap_or_default();
         let is_named_anew = header.as_ref().is_none_or(|own| own.metric.name != wanted.name);
         if memory.metric.name != wanted.name {
@@ -272,7 +275,8 @@ impl Store {
             self.check_for_stray_metric(&memory)?;
         }
         let (passes, nights) = (memory.passes.len(), memory.nights.clone());
-        Ok((memory, Found { experiments, rescue_pool, header, passes, nights }))
+        let notes = memory.notes.clone();
+        Ok((memory, Found { experiments, rescue_pool, header, passes, notes, nights }))
     }
 
     /// Fails if the settings ask for a metric that the stored results rule out.
@@ -370,6 +374,9 @@ impl Store {
         }
         if memory.passes.len() != found.passes {
             staged.stage(&self.path(Private::Passes), &pretty(&memory.passes, 0)?)?;
+        }
+        if memory.notes != found.notes {
+            staged.stage(&self.path(Private::Notes), &pretty(&memory.notes, 0)?)?;
         }
         if memory.nights != found.nights {
             staged.stage(&self.path(Private::Nights), &pretty(&memory.nights, 0)?)?;

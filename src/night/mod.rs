@@ -14,6 +14,7 @@ pub mod notification;
 pub mod proof;
 pub mod proposal;
 pub mod verify;
+pub mod steering;
 
 use self::checkout::Checkout;
 use crate::memory::Store;

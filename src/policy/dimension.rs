@@ -7,6 +7,8 @@ use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
 const RECENCY: f64 = 0.6;
 /// The count that an untried dimension is given, since its bonus would be infinite at 0.
 pub const UNTRIED: f64 = 0.5;
+/// The runs elsewhere for which a dimension rests, for each of its passes in a row.
+const REST: usize = 5;
 
 #[derive(
     Clone,
@@ -64,6 +66,8 @@ pub enum Try {
         improvement: f64,
     },
     Pass,
+    /// An agent is at work on it, so it has gained nothing yet.
+    Claim,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -75,6 +79,10 @@ pub struct Arm {
     pub reward: f64,
     pub bonus: f64,
     pub score: f64,
+    /// The runs that are still to come before a passed dimension is selected again.
+    pub rest: usize,
+    /// Whether the night's pins and bans rule it out.
+    pub excluded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -93,11 +101,53 @@ pub fn score(histories: &[Vec<Try>], rule: Rule) -> Scores {
         arm.bonus = rule.exploration_coef * ((total.max(1) as f64).ln() / n).sqrt();
         arm.score = arm.reward + arm.bonus;
     }
-    let best_first = |&one: &usize, &other: &usize| {
-        arms[other].score.total_cmp(&arms[one].score).then(arms[one].n.cmp(&arms[other].n))
-    };
-    let selected = (0..arms.len()).min_by(best_first).unwrap_or(0);
-    Scores { selected, total, arms }
+    Scores { selected: best(&arms).unwrap_or(0), total, arms }
+}
+
+/// Selects among the `allowed` dimensions. `history` holds each try after its dimension's index,
+/// oldest first. Under the scaled reward a passed dimension rests, and if all do, the one that was
+/// passed longest ago has its turn.
+pub fn select(history: &[(usize, Try)], allowed: &[bool], rule: Rule) -> Scores {
+    let mut histories = vec![Vec::new(); allowed.len()];
+    let (mut runs, mut passes) = (0, vec![Passes::default(); allowed.len()]);
+    for (place, &(index, attempt)) in history.iter().enumerate() {
+        histories[index].push(attempt);
+        match attempt {
+            Try::Pass if rule.reward == Reward::Scaled => {
+                let in_a_row = passes[index].in_a_row + 1;
+                passes[index] =
+                    Passes { in_a_row, last: place, rest_until: runs + REST * in_a_row };
+            }
+            Try::Pass | Try::Claim => {}
+            Try::Run { .. } | Try::Unclear { .. } => {
+                (runs, passes[index]) = (runs + 1, Passes::default());
+            }
+        }
+    }
+    let Scores { total, mut arms, .. } = score(&histories, rule);
+    for ((arm, passes), is_allowed) in arms.iter_mut().zip(&passes).zip(allowed) {
+        (arm.rest, arm.excluded) = (passes.rest_until.saturating_sub(runs), !is_allowed);
+    }
+    let longest_ago =
+        || (0..arms.len()).filter(|index| allowed[*index]).min_by_key(|index| passes[*index].last);
+    Scores { selected: best(&arms).or_else(longest_ago).unwrap_or(0), total, arms }
+}
+
+/// A dimension's passes since its last run.
+#[derive(Clone, Copy, Default)]
+struct Passes {
+    in_a_row: usize,
+    /// The newest one's place in the history.
+    last: usize,
+    /// The number of all runs at which the rest ends.
+    rest_until: usize,
+}
+
+/// The highest score that may be selected. Ties go to the least tried, and then to the first.
+fn best(arms: &[Arm]) -> Option<usize> {
+    let open = arms.iter().enumerate().filter(|(_, arm)| arm.rest == 0 && !arm.excluded);
+    open.min_by(|(_, one), (_, other)| other.score.total_cmp(&one.score).then(one.n.cmp(&other.n)))
+        .map(|(index, _)| index)
 }
 
 fn summarise(tries: &[Try], reward: Reward) -> Arm {
@@ -159,6 +209,27 @@ mod tests {
     fn ties_go_to_the_least_tried_then_to_the_first() {
         assert_eq!(score(&[vec![], vec![]], Rule::default()).selected, 0);
         assert_eq!(score(&[vec![run(0.0)], vec![], vec![]], Rule::default()).selected, 1);
+    }
+
+    #[test]
+    fn one_pass_leaves_a_dimension_that_has_paid_until_it_has_rested() {
+        let selected = |history: &[_]| select(history, &[true; 3], Rule::default()).selected;
+        let mut history = vec![(0, run(0.1)), (0, Try::Pass)];
+        for _ in 0..REST {
+            assert_ne!(selected(&history), 0);
+            history.push((selected(&history), run(-0.1)));
+        }
+        assert_eq!(selected(&history), 0);
+    }
+
+    #[test]
+    fn passes_in_a_row_go_round_the_allowed_dimensions() {
+        let mut history = vec![(2, run(0.1)), (1, run(0.1))];
+        for expected in [1, 2, 0, 1, 2, 0] {
+            let selected = select(&history, &[true, true, true, false], Rule::default()).selected;
+            assert_eq!(selected, expected);
+            history.push((selected, Try::Pass));
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::Metric;
+use super::{Metric, ProjectKind};
 use crate::support::error::problem;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,9 @@ pub struct Dimension {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "IndexMap<String, String>")]
 pub struct Dimensions(Vec<Dimension>);
+
+/// The dimension of the tuner's records in a night. It need not be among a memory's dimensions.
+pub const TUNING: &str = "tuning";
 
 const TRAINING: [(&str, &str); 7] = [
     ("optimizer", "the update rule and its settings: learning rates, momentum, decay, clipping"),
@@ -34,8 +37,32 @@ const FURTHER: [(&str, &str); 4] = [
     ("initialization", "the weights' starting values and scales"),
     ("embeddings", "token and value embeddings, their gates, and weight tying"),
     ("efficiency", "the same model in less time: kernels, precision, compilation, data loading"),
-    ("other", "whatever fits no other dimension"),
+    OTHER,
 ];
+
+/// What other machine learning has in place of a language model's own dimensions.
+const LEARNING: [(&str, &str); 6] = [
+    ("architecture", "the kind of model, and its shape and size"),
+    ("regularization", "whatever keeps the model from overfitting: dropout, penalties, pruning"),
+    ("batching", "examples per step, accumulation, and how batches are drawn"),
+    ("data", "which examples are learned from, their cleaning and their augmentation"),
+    ("features", "how the inputs are encoded, scaled, combined and selected"),
+    ("objective", "the loss that is minimised, its weights and its targets"),
+];
+
+const SPEED: [(&str, &str); 9] = [
+    ("algorithm", "another way to get the same result with less work"),
+    ("data structures", "containers, indexes, and how data lies in memory"),
+    ("allocation", "fewer allocations and copies, and buffers that are reused"),
+    ("caching", "not doing the same work twice within one run"),
+    ("hot loops", "less work for each item: branches, calls, vectorisation"),
+    ("concurrency", "threads, processes, and less waiting for locks"),
+    ("io", "fewer and larger reads, writes, queries and system calls"),
+    ("build", "compiler flags, runtime settings and start-up"),
+    OTHER,
+];
+
+const OTHER: (&str, &str) = ("other", "whatever fits no other dimension");
 
 const KERNEL: [(&str, &str); 7] = [
     ("tiling", "block sizes and loop order, so that data is reused while it is close"),
@@ -55,6 +82,20 @@ impl Dimensions {
     }
 
     /// The dimensions that `init` writes.
+    pub fn for_kind(kind: ProjectKind) -> Self {
+        match kind {
+            ProjectKind::LanguageModel => Self::extended(),
+            ProjectKind::Ml => {
+                let [optimizer, _, _, normalization, schedule, ..] = TRAINING;
+                let [initialization, _, efficiency, _] = FURTHER;
+                let shared = [normalization, schedule, initialization, efficiency, OTHER];
+                Self::of(&[&[optimizer][..], &LEARNING, &shared].concat())
+            }
+            ProjectKind::Speed => Self::of(&SPEED),
+        }
+    }
+
+    /// Those for a language model.
     pub fn extended() -> Self {
         Self::of(&[&TRAINING[..], &FURTHER].concat())
     }

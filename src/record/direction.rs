@@ -18,6 +18,9 @@ const LOSSES: &str = "loss valloss error errors err";
 const TIMES: &str = "s sec secs second seconds ms us µs ns min minute minutes hour hours";
 /// Less of these is better, unless an unknown word says otherwise, as in `survival_time`.
 const COSTS: &str = "time runtime duration elapsed cycles cost memory mem vram rss bytes kb mb gb";
+/// The words that name a speed without a unit.
+const SPEEDS: &str = "latency throughput runtime duration elapsed cycles speed speedup bandwidth \
+    qps rps tps fps gbps gflops tflops ttft tpot";
 /// More of these in a given time is better.
 const WORK: &str = "tok toks token tokens it iter iters iterations step steps sample samples img \
     imgs images examples req requests queries frames ops items words rows batches sequences \
@@ -49,6 +52,16 @@ pub fn higher_is_better(name: &str) -> Option<bool> {
         [.., work, "s" | "sec"] if is_among(WORK, work) && !is_among(NEUTRAL, work) => Some(true),
         _ => by_last_word(amount).or_else(|| is_cost(amount).then_some(false)),
     }
+}
+
+/// Whether a name is that of a time, or of work in a given time.
+pub fn is_speed(name: &str) -> bool {
+    let words = words_of(name);
+    let words = Vec::from_iter(words.iter().map(String::as_str));
+    let is_unit = |word: &&str| is_among(TIMES, word) && !is_among("min", word);
+    let has_unit = words.last().is_some_and(is_unit)
+        || words.windows(2).any(|pair| is_unit(&pair[0]) && pair[1] == "per");
+    has_unit || has(&words, SPEEDS) || (has(&words, "time") && is_cost(&words))
 }
 
 /// The word for a direction.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Verification;
+use super::{TUNING, Verification, same_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +22,20 @@ pub struct Night {
     pub spent: Spending,
     /// The last answer of `duse verify`, which a later keep or drop outdates.
     pub verification: Option<Verification>,
+}
+
+impl Night {
+    pub fn bans(&self, dimension: &str) -> bool {
+        self.banned.iter().any(|own| same_name(own, dimension))
+    }
+
+    /// Whether duse may choose a dimension. Pins are for the agent, so only a ban stops the tuner.
+    pub fn allows(&self, dimension: &str) -> bool {
+        let is_wanted = self.pinned.is_empty()
+            || same_name(dimension, TUNING)
+            || self.pinned.iter().any(|own| same_name(own, dimension));
+        is_wanted && !self.bans(dimension)
+    }
 }
 
 /// What the loops of a night have used.

@@ -10,8 +10,10 @@ use crate::support::table::table;
 use crate::support::text::one_line;
 
 pub fn dimension_table(choice: &DimensionChoice) -> String {
-    let DimensionChoice { dimensions, rule, scores } = choice;
-    let row = |(dimension, arm): (&Dimension, &Arm)| {
+    let DimensionChoice { dimensions, rule, scores, .. } = choice;
+    let row = |(index, (dimension, arm)): (usize, (&Dimension, &Arm))| {
+        let mark =
+            if index == scores.selected { Some("<- selected") } else { choice.hindrance(index) };
         [
             one_line(&dimension.name, 30),
             arm.n.to_string(),
@@ -19,7 +21,7 @@ pub fn dimension_table(choice: &DimensionChoice) -> String {
             number(arm.reward),
             number(arm.bonus),
             number(arm.score),
-            if dimension.name == choice.selected() { "<- selected" } else { "" }.to_owned(),
+            mark.unwrap_or_default().to_owned(),
         ]
     };
     let reward = match rule.reward {
@@ -33,7 +35,7 @@ pub fn dimension_table(choice: &DimensionChoice) -> String {
         scores.total,
         table(
             ["dimension", ">n", ">mean gain", ">reward", ">bonus", ">score", ""],
-            dimensions.iter().zip(&scores.arms).map(row)
+            dimensions.iter().zip(&scores.arms).enumerate().map(row)
         ),
         one_line(&selected.name, 100),
         one_line(&selected.covers, 200),

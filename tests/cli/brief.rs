@@ -35,3 +35,45 @@ fn it_fits_whatever_the_memory_holds() {
         folder.ok("brief").says("best: #1").says("rescue from #1").says("recent:\n#492").stdout;
     assert!(brief.chars().count() <= 6000, "{}", brief.chars().count());
 }
+
+#[test]
+fn notes_and_the_goal_are_whole_in_the_fullest_brief() {
+    let folder = Folder::new();
+    let (long, goal, note) = ("a long story ".repeat(40), "g".repeat(500), "n".repeat(1990));
+    folder.write("duse.toml", format!("goal = \"{goal}\"\n"));
+    let record = |id: u32| {
+        let (status, value) = if id > 60 { ("running", None) } else { ("keep", Some(100 - id)) };
+        json!({"id": id, "parent": id - 1, "dimension": "optimizer", "delta": long, "reason": long,
+            "hypothesis": long, "lesson": format!("{id} {long}"), "val_bpb": value, "baseline_bpb": 100, "status": status})
+    };
+    folder.write("experiments.json", json!(Vec::from_iter((1..80).map(record))).to_string());
+    folder.sh(&format!("duse note {note} && duse steer --pin optimizer")).exits(0);
+    let brief = folder.ok("brief").says(&goal).says(&note).says("- 79 a long").says("#79 running");
+    assert!(brief.stdout.chars().count() <= 6000, "{}", brief.stdout);
+}
+
+#[test]
+fn the_tuner_is_summed_up_and_a_rerun_counts_in_place_of_an_overtaken_win() {
+    let folder = Folder::new();
+    let record = |id: u32, dimension: &str, status: &str, gain: f64| {
+        json!({"id": id, "parent": 1, "dimension": dimension, "delta": dimension, "status": status,
+            "val_bpb": 2.0 - gain, "baseline_bpb": 2, "improvement": gain})
+    };
+    let mut records = vec![
+        json!({"id": 1, "val_bpb": 2, "status": "keep"}),
+        record(2, "tuning", "keep", 0.1),
+        record(3, "schedule", "discard", 0.2),
+        record(4, "schedule", "keep", 0.2),
+    ];
+    records[2]["overtaken"] = json!(true);
+    (records[3]["rerun_of"], records[3]["parent"]) = (json!(3), json!(2));
+    records.extend((5..200).map(|id| record(id, "tuning", "discard", -0.1)));
+    folder.write("experiments.json", json!(records).to_string());
+    let brief = folder
+        .ok("brief")
+        .says("tuner: 196 runs, not listed below; 1 kept in this code, for +0.100000. It tunes")
+        .says("#3 won, run again +0.200000 [schedule]");
+    assert!(!brief.stdout.contains("stall") && !brief.stdout.contains("[tuning]"));
+    let schedule = &folder.json("ucb")["dimensions"][4];
+    assert_eq!((&schedule["n"], &schedule["reward"]), (&json!(1), &json!(1.0)));
+}

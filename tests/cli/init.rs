@@ -56,3 +56,44 @@ fn another_repository_needs_a_flag_or_two() {
     folder.ok("init --budget-seconds 2.5");
     insta::assert_snapshot!(folder.read("duse.toml"));
 }
+
+#[test]
+fn a_stock_line_is_taken_out_of_program_md_and_the_old_file_is_saved() {
+    let folder = stock_checkout();
+    let old = "# Mine\n\n## Logging results\n\n```\ncommit\tval_bpb\tmemory_gb\tstatus\tdescription\n```\n";
+    folder.write("program.md", old);
+    let saved = folder.json("init")["saved"][0].as_str().unwrap().to_owned();
+    assert_eq!(folder.read(&saved), old);
+    assert!(folder.read("program.md").starts_with("# Mine\n\n<!-- duse: begin"));
+    folder.ok("init").says("already set up");
+}
+
+#[test]
+fn a_programs_speed_gets_its_own_dimensions_and_no_talk_of_training() {
+    let folder = Folder::new();
+    folder.write("bench.sh", "echo seconds: 2.5\n");
+    folder.git("init -q");
+    let init = "init --command 'sh bench.sh' --metric seconds --goal 'parse faster'";
+    let said = folder
+        .sh(&format!(
+            "set -e; duse {init}; git add -A; git commit -qm start; duse try -m baseline\n\
+             echo '# same' >> bench.sh; duse try -d caching -m tie\n\
+             echo 'exit 3' >> bench.sh; duse try -d io -m crash\n\
+             cat duse.toml program.md .claude/skills/duse/SKILL.md"
+        ))
+        .exits(0)
+        .says("goal: parse faster")
+        .says("the command exited with code 3")
+        .says("selected: algorithm");
+    let said = (said.stdout + &said.stderr).to_lowercase();
+    for word in ["train", "loss", "model", "budget", "optimizer", "architecture", "learning"] {
+        assert!(!said.contains(word), "{word}: {said}");
+    }
+    folder.write("duse.toml", folder.read("duse.toml") + "mine = \"my own\"\n");
+    folder.ok("init").says("already set up");
+    let saved = folder.json("init --kind ml")["saved"][0].as_str().unwrap().to_owned();
+    assert!(
+        folder.read(&saved).contains("my own") && folder.read("duse.toml").contains("features")
+    );
+    folder.ok("init").says("already set up");
+}

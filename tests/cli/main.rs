@@ -60,6 +60,7 @@ mod services;
 mod shared_worktree;
 mod slurm;
 mod status;
+mod steering;
 mod submit;
 mod r#try;
 mod tuning;

@@ -26,22 +26,23 @@ impl Drop for Claim {
     }
 }
 
-/// Chooses a dimension and claims it. The memory that it gives counts the other claims as passes.
-pub fn choose_dimension(store: &Store) -> Result<(Memory, DimensionChoice, Claim)> {
+/// Chooses a dimension that the night allows, and claims it.
+pub fn choose_dimension(store: &Store, night: u64) -> Result<(Memory, DimensionChoice, Claim)> {
     let folder = store.path(Private::Claims);
     let unwritable = || format!("cannot write in {}", shown(&folder));
     fs::create_dir_all(&folder).with_context(unwritable)?;
     let _turn = Lock::acquire(&folder.with_extension("lock"), Duration::from_secs(120))?;
-    let mut memory = store.read()?;
+    let memory = store.read()?;
+    let mut claimed = Vec::new();
     for entry in fs::read_dir(&folder)?.flatten() {
         if Lock::try_acquire(&entry.path())?.is_some() {
             let _ = fs::remove_file(entry.path());
-        } else if let Ok(dimension) = fs::read_to_string(entry.path()) {
-            // Another worktree may have dimensions that this one lacks.
-            let _ = memory.pass(&dimension, None);
+        } else {
+            claimed.extend(fs::read_to_string(entry.path()));
         }
     }
-    let choice = decide::dimension::choose(&memory, Rule::default());
+    let choice =
+        decide::dimension::choose_in(&memory, Rule::default(), memory.night(night), &claimed);
     let file = folder.join(format!("{:016x}", rand::random::<u64>()));
     fs::write(&file, choice.selected()).with_context(unwritable)?;
     let held = Lock::acquire(&file, Duration::ZERO)?;
