@@ -5,4 +5,5 @@ pub mod gate;
 pub mod parent;
 pub mod remarks;
 pub mod rescue;
+mod rescue_advice;
 pub mod unsupervised;

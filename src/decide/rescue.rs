@@ -2,35 +2,41 @@
 
 use anyhow::Result;
 
+use super::rescue_advice;
 use crate::memory::Memory;
 use crate::policy::lead;
 use crate::record::curve::Curve;
-use crate::record::{Record, RescueEntry, State};
+use crate::record::{Record, RescueEntry, State, TUNING};
+use crate::support::numbers::some_of;
 use crate::support::text::one_line;
 
 /// The least gain on one case that counts, beside the uncertainty of the two times.
 const LEAST_CASE_GAIN: f64 = 0.05;
+/// The most other small gains that an entry proposes to add to its own.
+const PARTNERS: usize = 3;
 
-/// Adds an entry for a discarded run that showed promise.
+/// Adds an entry for a discarded run that showed promise. The tuner needs none.
 pub fn add_if_promising(memory: &mut Memory, id: u64, curve: Option<&Curve>) -> Result<()> {
     let record = memory.get(id)?;
-    let Some(dimension) = record.dimension.clone().filter(|_| record.is_within_noise()) else {
-        return curve.map_or(Ok(()), |curve| add_if_it_led(memory, id, curve));
+    let has_lost =
+        matches!(record.state(), State::Discard | State::Aborted) && !record.is_overtaken();
+    let is_tuners = record.is_in(TUNING) && memory.dimensions().position(TUNING).is_none();
+    let Some(dimension) = record.dimension.clone().filter(|_| has_lost && !is_tuners) else {
+        return Ok(());
     };
-    let mechanism = format!(
-        "gained {}, within the noise of {}: {}",
-        memory.metric.format_value(record.improvement),
-        memory.metric.format_value(record.noise),
-        one_line(&record.delta, 200),
-    );
-    let reuse_signal = "try it together with other small gains, whose sum may show".to_owned();
-    memory.rescue.push(RescueEntry {
+    let promise = if record.is_within_noise() {
+        Some(small_gain(memory, record))
+    } else {
+        curve.and_then(|curve| passing_lead(memory, record, curve))
+    };
+    let entry = promise.map(|(facts, reuse_signal)| RescueEntry {
         from_experiment: id,
         dimension,
-        mechanism,
+        mechanism: format!("{}: {facts}", one_line(&record.delta, 80)),
         reuse_signal,
         ..RescueEntry::default()
     });
+    memory.rescue.extend(entry);
     Ok(())
 }
 
@@ -48,45 +54,65 @@ pub fn add_for_overtaken(memory: &mut Memory, id: u64) -> Result<()> {
     Ok(())
 }
 
-/// Adds an entry for a discarded run that was ahead of its baseline for a while.
-fn add_if_it_led(memory: &mut Memory, id: u64, curve: &Curve) -> Result<()> {
-    let record = memory.get(id)?;
-    let has_lost = matches!(record.state(), State::Discard | State::Aborted);
-    let Some(dimension) = record.dimension.clone().filter(|_| has_lost) else {
-        return Ok(());
-    };
-    let baseline = memory.baseline_of(record).and_then(|own| memory.curve_of(own).ok()?);
-    let Some(lead) = baseline.and_then(|own| lead::find(curve, &own, memory.settings.budget()))
-    else {
-        return Ok(());
-    };
-    let reuse_signal = match (lead.from, lead.to) {
-        (_, 0.9..) => {
-            "it ended ahead on loss and still lost: pair it with something that helps it generalise or fit the limits"
-        }
-        (..0.15, _) => {
-            "it learns faster at first: use it early in the run only, or with a longer or lower-ending cool-down"
-        }
-        _ => {
-            "it gains in the middle of the run: use it there only, or tune the end of the schedule for it"
-        }
-    };
-    let mechanism = format!(
-        "led the baseline's {} loss by {:.1}% from {:.0}% to {:.0}% of the budget: {}",
+/// The facts and the reuse signal of a gain within the noise.
+fn small_gain(memory: &Memory, record: &Record) -> (String, String) {
+    let value = |value| memory.metric.format_value(value);
+    let facts = format!(
+        "gained {}, within the noise of {}",
+        value(record.improvement),
+        value(record.noise)
+    );
+    let uses = memory.rescue_uses();
+    let unused = memory.rescue.iter().rev().filter(|entry| uses.of(entry).is_empty());
+    let others = unused.filter_map(|entry| memory.get(entry.from_experiment).ok());
+    // Two changes in one dimension often set the same value, so they would not add up.
+    let others = others.filter(|own| {
+        own.is_within_noise()
+            && own.dimension != record.dimension
+            && own.training.setup == record.training.setup
+    });
+    let others = Vec::from_iter(others.take(PARTNERS));
+    let change = one_line(&record.delta, 60);
+    if others.is_empty() {
+        let missing = value(record.noise.zip(record.improvement).map(|(noise, gain)| noise - gain));
+        return (
+            facts,
+            format!(
+                "it is {missing} short of a keep: go further than \"{change}\", or add the next small gain to it"
+            ),
+        );
+    }
+    let sum = others.iter().chain([&record]).filter_map(|own| own.improvement).sum();
+    let ids = some_of(&Vec::from_iter(others.iter().map(|own| format!("#{}", own.id))));
+    (
+        facts,
+        format!("try \"{change}\" together with {ids}: their gains add up to {}", value(Some(sum))),
+    )
+}
+
+/// The same of a run that was ahead of its baseline for a while.
+fn passing_lead(memory: &Memory, record: &Record, curve: &Curve) -> Option<(String, String)> {
+    let (baseline, budget) =
+        (memory.curve_of(memory.baseline_of(record)?).ok()??, memory.settings.budget());
+    let lead = lead::find(curve, &baseline, budget)?;
+    let mut facts = format!(
+        "led the baseline's {} loss by {:.1}% from {:.0}% to {:.0}% of the budget",
         lead.kind.as_str(),
         100.0 * lead.mean,
         100.0 * lead.from,
         100.0 * lead.to,
-        one_line(&record.delta, 200),
     );
-    memory.rescue.push(RescueEntry {
-        from_experiment: id,
-        dimension,
-        mechanism,
-        reuse_signal: reuse_signal.to_owned(),
-        ..RescueEntry::default()
+    let steps =
+        curve.steps_against(&baseline, budget).filter(|(own, theirs)| own.min(*theirs) > 0.0);
+    facts.extend(steps.map(|(own, theirs)| format!(", made {own} steps to its {theirs}")));
+    facts.extend(match (record.improvement, record.training.stopped_at) {
+        (Some(gain), _) => {
+            Some(format!(", and ended at {}", memory.metric.format_gain(Some(gain))))
+        }
+        (None, share) => share.map(|share| format!(", and was stopped at {:.0}%", 100.0 * share)),
     });
-    Ok(())
+    let pace = steps.map(|(own, theirs)| own / theirs);
+    Some((facts, rescue_advice::after_lead(record, &lead, pace)))
 }
 
 /// Adds an entry for a discarded kernel that clearly beat its parent on some case.

@@ -121,6 +121,14 @@ impl Curve {
         self.of_kind(kind).filter_map(|point| Some((point.at.step?, point.loss))).collect()
     }
 
+    /// Its last step, and the one that another run had reached by then.
+    pub fn steps_against(&self, other: &Self, budget_seconds: f64) -> Option<(f64, f64)> {
+        let place = |point: &Point| Some((point.at.share_of(budget_seconds)?, point.at.step?));
+        let (share, steps) = self.points.iter().rev().find_map(place)?;
+        let so_far = other.points.iter().filter_map(place).take_while(|(own, _)| *own <= share);
+        Some((steps, so_far.last()?.1))
+    }
+
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Point> {
         self.points.iter().filter(move |point| point.kind == kind)
     }

@@ -35,7 +35,7 @@ pub fn verdict(RecordReport { metric, record, rescued, .. }: &RecordReport<'_>) 
     );
     let suspect = record.is_suspect().then(|| suspect_gains(&[record.id])).flatten();
     text.extend(suspect.map(|warning| format!("check: {warning}\n")));
-    text.extend(rescued.map(|mechanism| format!("rescued: {}\n", one_line(mechanism, 160))));
+    text.extend(rescued.map(|mechanism| format!("rescued: {}\n", one_line(mechanism, 240))));
     text
 }
 

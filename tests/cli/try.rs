@@ -144,6 +144,7 @@ fn a_discard_that_led_for_a_while_is_rescued_and_its_reuse_is_followed() {
     folder
         .ok("try -d schedule -m 'no warm-up'")
         .says("led the baseline's training loss by 3.0% from 1% to 40% of the budget");
+    folder.ok("rescue list").says("keep the schedule of \"no warm-up\" up to 40% of the budget");
     folder.ok("restore 2");
     folder.edit(0.99, "EARLY=0.97");
     folder.ok(TRY);

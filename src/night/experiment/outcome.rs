@@ -4,7 +4,7 @@ use super::trainer::{Run, TrainerEnd};
 use crate::memory::Outcome;
 use crate::os::process::Ending;
 use crate::record::State;
-use crate::record::curve::{Curve, Point};
+use crate::record::curve::Curve;
 use crate::support::numbers::number;
 
 /// A win is flagged if it took this many times as long as its baseline, and a second more.
@@ -106,10 +106,7 @@ pub fn overrun(seconds: f64, baseline_seconds: f64) -> Option<String> {
 /// A remark on a run that made markedly fewer steps than its baseline. Under a time budget, a busy
 /// or throttled machine looks just like a bad idea.
 pub fn slowness(curve: &Curve, baseline: &Curve, budget_seconds: f64) -> Option<String> {
-    let place = |point: &Point| Some((point.at.share_of(budget_seconds)?, point.at.step?));
-    let (share, steps) = curve.points.iter().rev().find_map(place)?;
-    let (_, their_steps) =
-        baseline.points.iter().filter_map(place).take_while(|(own, _)| *own <= share).last()?;
+    let (steps, their_steps) = curve.steps_against(baseline, budget_seconds)?;
     (steps < MARKEDLY_FEWER * their_steps).then(|| {
         format!("it made {steps} steps where the baseline made {their_steps}. If the edit should not slow a step, the machine was busy")
     })
