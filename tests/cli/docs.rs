@@ -94,6 +94,13 @@ fn the_commands_in_program_md_run_and_their_files_fit_the_schemas() {
 }
 
 #[test]
+fn the_commands_in_the_steering_guide_run() {
+    let folder = Folder::new();
+    folder.sh(&commands_in("docs/steering.md")).exits(0).says("banned tonight: architecture");
+    assert_eq!(column(folder.json("note").as_array().unwrap(), "id"), json!([2]));
+}
+
+#[test]
 fn the_commands_in_the_search_guide_run() {
     let folder = Folder::new();
     folder.sh(&commands_in("docs/kernel-search.md")).exits(0);
