@@ -13,7 +13,6 @@ pub mod init;
 pub mod notification;
 pub mod proof;
 pub mod proposal;
-pub mod verify;
 pub mod steering;
 
 use self::checkout::Checkout;
