@@ -32,12 +32,15 @@ pub fn run(cx: &Context, Args { id }: Args) -> Result<Answer> {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             store.save_dated(Private::Replaced, &name, &read_bytes(&file)?)?;
         }
+        let artifacts = store.set_artifacts_aside(id)?;
         if record.state() == State::Keep && record.training.setup.is_some() {
             cx.reporter.warn(STILL_COMMITTED);
         }
 
         cx.answer(&View(memory, &record), || {
-            format!("removed #{id}; a copy is in {}\n", shown(&copy))
+            let moved =
+                artifacts.map(|path| format!(", and its artifacts are in {}", shown(&path)));
+            format!("removed #{id}; a copy is in {}{}\n", shown(&copy), moved.unwrap_or_default())
         })
     })
 }

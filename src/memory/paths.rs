@@ -33,6 +33,8 @@ pub enum Private {
     Logs,
     /// Each experiment's edit.
     Patches,
+    /// What each keep's trainer saved, and what the running ones are saving.
+    Artifacts,
     /// The plan, lock and progress of each supervised run.
     Leases,
     /// A sign for each folder in which a `try` has begun and has no record.
@@ -74,6 +76,7 @@ impl Private {
         Self::Curves,
         Self::Logs,
         Self::Patches,
+        Self::Artifacts,
         Self::Leases,
         Self::Task,
     ];
@@ -92,6 +95,7 @@ impl Private {
             Self::Curves => "curves",
             Self::Logs => "logs",
             Self::Patches => "patches",
+            Self::Artifacts => "artifacts",
             Self::Leases => "supervisors",
             Self::Starts => "starts",
             Self::Claims => "claims",

@@ -92,6 +92,15 @@ impl Store {
         replace_file(&path, bytes).map(|()| path)
     }
 
+    /// Moves the artifacts of a record, whose id another may take, among the replaced files.
+    pub fn set_artifacts_aside(&self, id: u64) -> Result<Option<PathBuf>> {
+        let folder = self.path(Private::Artifacts).join(id.to_string());
+        let (replaced, suffix) = (self.path(Private::Replaced), format!("-artifacts-{id}"));
+        let move_there =
+            |path: &Path| fs::create_dir(path).and_then(|()| fs::rename(&folder, path));
+        folder.is_dir().then(|| claim_dated_path(&replaced, "", &suffix, move_there)).transpose()
+    }
+
     fn experiments(&self) -> GuardedFile<'_> {
         GuardedFile::new(self.folder(), EXPERIMENTS, &self.events)
     }

@@ -109,6 +109,7 @@ optional_keys!(
     maybe_suspended in training,
     patch in training,
     log in training,
+    artifacts in training,
     source in kernel,
     cases in kernel,
     family in kernel,

@@ -62,6 +62,8 @@ pub struct TrainingDetails {
     pub patch: Option<String>,
     /// The trainer's stored output, relative to the memory's folder.
     pub log: Option<String>,
+    /// The folder with what a keep's trainer saved in `DUSE_ARTIFACTS`, relative to the memory's.
+    pub artifacts: Option<String>,
     /// The stored loss curve, relative to the memory's folder.
     pub curve: Option<String>,
 }

@@ -163,9 +163,15 @@ impl Record {
 
     /// The paths of what is stored beside the record.
     pub fn files(&self) -> impl Iterator<Item = &String> {
-        [&self.kernel.source, &self.training.curve, &self.training.patch, &self.training.log]
-            .into_iter()
-            .flatten()
+        [
+            &self.kernel.source,
+            &self.training.curve,
+            &self.training.patch,
+            &self.training.log,
+            &self.training.artifacts,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn files_mut(&mut self) -> impl Iterator<Item = &mut String> {
@@ -174,6 +180,7 @@ impl Record {
             &mut self.training.curve,
             &mut self.training.patch,
             &mut self.training.log,
+            &mut self.training.artifacts,
         ]
         .into_iter()
         .flatten()

@@ -2,6 +2,7 @@
 
 mod agents;
 mod amend;
+mod artifacts;
 mod backward;
 mod bad_input;
 mod baselines;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use super::outcome;
 use super::plan::RunPlan;
 use super::run::RunResult;
 use super::settle::{self, Occasion};
+use super::{artifacts, outcome};
 use crate::decide::remarks::{self, LogFacts};
 use crate::decide::rescue;
 use crate::memory::describe::headline;
@@ -37,6 +37,7 @@ pub fn integrate(
             } else if has_won {
                 commit_keep(memory, cx.checkout, plan, id)?;
                 note_files(memory, id, result)?;
+                artifacts::note(memory, id)?;
                 flag_overrun(memory, id)?;
                 flag_outlier(memory, id)?;
             }

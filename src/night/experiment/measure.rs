@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::outcome;
 use super::trainer::Trainer;
 use super::user_reads::UserReads;
+use super::{artifacts, outcome};
 use crate::memory::{Memory, Outcome};
 use crate::night::NightContext;
 use crate::night::checkout::device::Device;
@@ -70,6 +70,7 @@ impl Measurement<'_> {
             name: self.name,
             seed: self.seed,
             log: self.log,
+            artifacts: &artifacts::Temporary::new(cx.store)?.folder,
             reader: memory.log_reader(),
             timeout: self.timeout,
             cancel: cx.cancel,

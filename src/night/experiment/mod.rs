@@ -1,6 +1,7 @@
 //! One supervised experiment: plan it, open its record, run the trainer, and integrate the result.
 
 pub mod check;
+mod artifacts;
 mod comparison;
 mod fault;
 mod integrate;
@@ -184,6 +185,7 @@ impl Experiment {
     ) -> Result<Record> {
         let record = integrate::integrate(cx, &self.plan, self.lease.id, result, is_overtaken)
             .inspect_err(|error| self.lease.note_failure(error))?;
+        artifacts::remove_unless_kept(cx.store, &record);
         self.release(cx);
         Ok(record)
     }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::artifacts;
 use super::lease::{RunLease, lock_worktree};
 use super::plan::RunPlan;
 use super::settle::{self, Occasion};
@@ -21,6 +22,7 @@ pub enum DeadEdit {
 
 /// Brings git and the memory into agreement, for a command that does not own the worktree.
 pub fn recover(store: &Store) -> Result<()> {
+    artifacts::remove_abandoned(store);
     if RunLease::all(store).iter().all(RunLease::is_alive) {
         return Ok(());
     }
@@ -48,6 +50,7 @@ fn clear(
     checkout: Option<&Checkout>,
     dead_edit: DeadEdit,
 ) -> Result<()> {
+    artifacts::remove_abandoned(store);
     for lease in leases {
         let plan = lease.plan();
         let is_in = |own: &&Checkout| plan.as_ref().is_some_and(|plan| plan.worktree == own.root());
@@ -63,6 +66,7 @@ fn clear(
             store.events.emit(Event::RunAbandoned { id: lease.id });
         }
         let memory = store.read()?;
+        memory.get(lease.id).iter().for_each(|own| artifacts::remove_unless_kept(store, own));
         match (plan, here, memory.get(lease.id)) {
             (Some(plan), Some(checkout), Ok(record)) => {
                 finish_in_git(store, checkout, &plan, record, dead_edit)?;

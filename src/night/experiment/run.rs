@@ -9,7 +9,7 @@ use super::lease::RunLease;
 use super::measure::foreign_code_error;
 use super::plan::RunPlan;
 use super::trainer::{Run, Trainer, TrainerEnd, last_lines};
-use super::{outcome, seed};
+use super::{artifacts, outcome, seed};
 use crate::decide::gate::{Gate, GateMode, GateOptions};
 use crate::memory::{Memory, Outcome, Private};
 use crate::night::NightContext;
@@ -157,6 +157,9 @@ impl Runner<'_> {
     ) -> Result<Run> {
         let Self { cx, plan, lease, device, .. } = *self;
         let log = &self.log(log_suffix);
+        // A second run must not overwrite the checkpoint of the first.
+        let second = (!log_suffix.is_empty()).then(|| artifacts::Temporary::new(cx.store));
+        let (second, first) = (second.transpose()?, artifacts::folder(cx.store, lease.id));
         let mut last_told: Option<Instant> = None;
         let on_progress = &mut |job: &JobClock, curve: &Curve| {
             if last_told.is_none_or(|told| told.elapsed() >= PROGRESS_INTERVAL) {
@@ -176,6 +179,7 @@ impl Runner<'_> {
                 name: &lease.id.to_string(),
                 seed,
                 log,
+                artifacts: second.as_ref().map_or(&first, |own| &own.folder),
                 reader: self.reader.clone(),
                 timeout: Duration::from_secs_f64(plan.timeout_seconds),
                 cancel: cx.cancel,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::fault::{self, MachineFault};
-use super::seed;
+use super::{artifacts, seed};
 use crate::night::checkout::device::Device;
 use crate::os::files::{decode_lossy, shown};
 use crate::os::process::Ending;
@@ -39,6 +39,8 @@ pub struct Trainer<'a> {
     pub name: &'a str,
     pub seed: u64,
     pub log: &'a Path,
+    /// The folder for its checkpoint, which is emptied first.
+    pub artifacts: &'a Path,
     pub reader: LogReader,
     pub timeout: Duration,
     pub cancel: &'a Cancel,
@@ -98,6 +100,7 @@ impl Trainer<'_> {
         command
             .env("DUSE_ID", self.name)
             .env(seed::VARIABLE, self.seed.to_string())
+            .env(artifacts::VARIABLE, artifacts::prepare(self.artifacts)?)
             .env(METRICS_VARIABLE, &metrics)
             .env("PYTHONUNBUFFERED", "1")
             .env("SLURM_UNBUFFEREDIO", "1")
