@@ -85,7 +85,7 @@ fn history(memory: &Memory) -> Vec<(&str, Try)> {
 }
 
 fn try_of(record: &Record, families: &Families<'_>) -> Try {
-    let improvement = record.improvement.unwrap_or(0.0);
+    let improvement = record.improvement.filter(|_| !record.is_dropped()).unwrap_or(0.0);
     if let Some(improvement) = families.gain_after_tuning(record) {
         Try::Run { improvement, kept: families.has_gained(record) }
     } else if record.is_overtaken() {

@@ -62,7 +62,7 @@ fn history(memory: &Memory, options: GateOptions<'_>) -> History {
         Vec::from_iter(all.take(MOST_PAST_RUNS))
     };
     let winners = finished(&Record::is_measured_keep);
-    let losers = finished(&|own| !own.is_measured_keep() && !own.is_repeat());
+    let losers = finished(&|own| !own.is_measured_keep() && !own.is_repeat() && !own.is_dropped());
     let repeats = finished(&|own| {
         own.is_repeat() && keep.is_none_or(|keep| keep.training.setup == own.training.setup)
     });

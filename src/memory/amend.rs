@@ -41,11 +41,24 @@ impl Memory {
             let given = match wanted {
                 Some(State::Discard) if state == State::Aborted && value.is_none() => Some(state),
                 Some(wanted) => Some(wanted),
+                None if record.is_dropped() => Some(state),
                 None => Some(state).filter(|_| value.is_none() && !has_result),
             };
             self.judge(&mut record, given)?;
         }
         *self.get_mut(id)? = record;
+        self.restore_if_kept_again(id)
+    }
+
+    /// Takes back the marks of a drop whose record is a keep again.
+    fn restore_if_kept_again(&mut self, id: u64) -> Result<()> {
+        let record = self.get_mut(id)?;
+        if record.state() == State::Keep && record.training.dropped_by.take().is_some() {
+            for held in self.records.iter_mut().map(|own| &mut own.training.holds_dropped) {
+                held.iter_mut().for_each(|ids| ids.retain(|own| *own != id));
+                held.take_if(|ids| ids.is_empty());
+            }
+        }
         Ok(())
     }
 

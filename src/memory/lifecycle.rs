@@ -84,6 +84,7 @@ impl Memory {
         (record.parent, record.recombines) = (change.parent, change.recombines);
         record.generation =
             Some(parent.map_or(0, |parent| parent.generation.unwrap_or(0).saturating_add(1)));
+        record.training.holds_dropped = parent.and_then(|own| own.training.holds_dropped.clone());
         let id = record.id;
         self.records.push(record);
         Ok(id)

@@ -3,6 +3,7 @@
 mod amend;
 pub mod describe;
 mod direction;
+mod dropping;
 mod family;
 mod git_clean;
 mod header;
@@ -197,7 +198,7 @@ impl Memory {
     }
 
     pub fn last_keep(&self) -> Option<&Record> {
-        self.records.iter().rfind(|record| record.is_measured_keep())
+        self.records.iter().rfind(|own| own.is_measured_keep() && own.valid_value().is_some())
     }
 
     /// The id and the reason of the newest verdict that has a reason.
@@ -211,7 +212,7 @@ impl Memory {
         self.ranked().into_iter().find(|record| record.state() == State::Keep)
     }
 
-    /// Every record with a measured value, best first; equal values stay in the order logged.
+    /// Every record with a valid value, best first; equal values stay in the order logged.
     pub fn ranked(&self) -> Vec<&Record> {
         self.best(usize::MAX)
     }
@@ -224,7 +225,7 @@ impl Memory {
 
     /// The first `count` of `ranked`, for which the others are not sorted.
     pub fn best(&self, count: usize) -> Vec<&Record> {
-        let cost = |record| Some((self.metric.cost(Record::measured(record)?), record));
+        let cost = |record| Some((self.metric.cost(Record::valid_value(record)?), record));
         let mut ranked: Vec<(f64, &Record)> = self.records.iter().filter_map(cost).collect();
         if count < ranked.len() {
             let mut costs = Vec::from_iter(ranked.iter().map(|(cost, _)| *cost));
@@ -293,6 +294,11 @@ impl Memory {
             Some((_, bytes)) => Some(decode_lossy(bytes).0.into_owned()),
             None => read_text(&self.stored_file(path)?).ok(),
         }
+    }
+
+    /// A record's stored edit.
+    pub fn patch_of(&self, record: &Record) -> Option<Vec<u8>> {
+        read_bytes(&self.stored_file(record.training.patch.as_ref()?)?).ok()
     }
 
     pub fn curve_of(&self, record: &Record) -> Result<Option<Curve>> {

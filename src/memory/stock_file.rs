@@ -19,7 +19,7 @@ pub fn render<'a>(
         "description",
     ])?;
     for record in records.into_iter().filter(|record| record.state().has_verdict()) {
-        let value = match record.measured() {
+        let value = match record.valid_value() {
             Some(value) => Some(format!("{value:.6}"))
                 .filter(|text| text.parse() == Ok(value))
                 .unwrap_or(value.to_string()),

@@ -74,6 +74,8 @@ optional_keys!(
     hidden_inputs in training,
     limits in training,
     suspect_gain in training,
+    dropped_by in training,
+    holds_dropped in training,
     parent,
     compared_with,
     generation,

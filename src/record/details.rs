@@ -37,6 +37,10 @@ pub struct TrainingDetails {
     pub limits: Option<BTreeMap<String, f64>>,
     /// True on a keep whose gain is far beyond any before it.
     pub suspect_gain: Option<bool>,
+    /// On a discard that was a keep, the git commit by which `drop` took its change out.
+    pub dropped_by: Option<String>,
+    /// The ids of the dropped keeps whose changes its code held, which makes its value no best.
+    pub holds_dropped: Option<Vec<u64>>,
     /// The share of the budget at which the gate stopped the run.
     pub stopped_at: Option<f64>,
     /// How far an aborted run's loss was above the baseline's, as a share of that.

@@ -142,6 +142,16 @@ impl Record {
         self.state == State::Keep && self.training.suspect_gain == Some(true)
     }
 
+    /// Whether it was a keep, and `drop` has taken its change out.
+    pub fn is_dropped(&self) -> bool {
+        self.state == State::Discard && self.training.dropped_by.is_some()
+    }
+
+    /// Its measured value, unless a change that was dropped had a part in that.
+    pub fn valid_value(&self) -> Option<f64> {
+        self.measured().filter(|_| self.training.holds_dropped.is_none())
+    }
+
     /// Whether the tuner made it of a model's kernel. Such a record is no part of the search's budget.
     pub fn is_trial(&self) -> bool {
         self.kernel.trial_of.is_some()
@@ -220,6 +230,7 @@ impl Record {
             State::Running => "running",
             State::Keep => "keep",
             State::Discard if self.is_repeat() => "repeat",
+            State::Discard if self.is_dropped() => "dropped",
             State::Discard => "discard",
             State::Aborted => "aborted",
             State::Crash => "crash",

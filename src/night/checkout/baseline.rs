@@ -124,6 +124,22 @@ pub fn nearest_keep<'a>(
     Ok(commits.find_map(|(commit, tree)| Some((*by_tree.get(tree)?, commit.to_owned()))))
 }
 
+/// The keep that a commit's line of keeps ends in, under whatever conditions it was measured: the one
+/// with that code, or else the nearest in HEAD's history.
+pub fn line_end<'a>(
+    checkout: &Checkout,
+    memory: &'a Memory,
+    commit: &str,
+) -> Result<Option<&'a Record>> {
+    let command = memory.settings.command.as_deref().unwrap_or_default();
+    let (keeps, wanted) =
+        (keeps_with_trees(checkout, memory, None)?, checkout.repository.tree_of(commit)?);
+    match with_code_of(Code { checkout, command }, &keeps, &wanted, |_| true)? {
+        None => Ok(nearest_keep(checkout, memory, None)?.map(|(keep, _)| keep)),
+        found => Ok(found),
+    }
+}
+
 /// The supervised keeps, newest first, each with the tree that it measured.
 fn keeps_with_trees<'a>(
     checkout: &Checkout,

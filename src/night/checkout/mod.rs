@@ -16,6 +16,7 @@ pub mod pin;
 pub mod protection;
 mod repository;
 pub mod restore;
+pub mod reversal;
 mod state;
 pub mod undo;
 pub mod watch;

@@ -139,7 +139,11 @@ impl Repository {
 
     /// The paths at which the index differs from HEAD.
     pub fn staged(&self) -> Result<Vec<String>> {
-        self.git.paths(&["diff-index", "--cached", "--name-only", "-z", "HEAD", "--"])
+        self.staged_against("HEAD")
+    }
+
+    pub fn staged_against(&self, tree: &str) -> Result<Vec<String>> {
+        self.git.paths(&["diff-index", "--cached", "--name-only", "-z", tree, "--"])
     }
 
     /// The tracked files of submodules that have uncommitted changes.
@@ -329,6 +333,21 @@ impl Repository {
             apply(&["--3way"])?;
         }
         git.run(&["write-tree"])
+    }
+
+    /// The tree that a patch turns into this one.
+    pub fn unpatched(&self, tree: &str, patch: &[u8]) -> Result<String> {
+        let git = self.own_index(false)?;
+        git.run(&["read-tree", tree])?;
+        git.feed(&["apply", "--cached", "--whitespace=nowarn", "--reverse"], patch)?;
+        git.run(&["write-tree"])
+    }
+
+    /// The files that a patch changes.
+    pub fn paths_of(&self, patch: &[u8]) -> Result<Vec<String>> {
+        let listing = String::from_utf8(self.git.feed(&["apply", "--numstat", "-z"], patch)?)?;
+        let path = |entry: &str| Some(entry.splitn(3, '\t').nth(2)?.to_owned());
+        Ok(listing.split('\0').filter_map(path).collect())
     }
 
     /// Makes a commit on top of `parent`, and moves no branch.

@@ -24,11 +24,7 @@ pub fn restore(checkout: &Checkout, memory: &Memory, id: u64) -> Result<Vec<Stri
 
     let patch = read_bytes(&file)?;
     let repository = &checkout.repository;
-    let listing = String::from_utf8(repository.git.feed(&["apply", "--numstat", "-z"], &patch)?)?;
-    let touched: Vec<String> = listing
-        .split('\0')
-        .filter_map(|entry| Some(entry.splitn(3, '\t').nth(2)?.to_owned()))
-        .collect();
+    let touched = repository.paths_of(&patch)?;
     // An untracked file in the patch's way takes part in the merge, and so is not overwritten.
     let now = checkout.snapshot(&touched)?;
     let restored = repository.patched(&now, &patch).map_err(|cause| {

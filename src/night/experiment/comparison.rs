@@ -34,8 +34,9 @@ pub fn for_experiment<'a>(
         return Ok((found, uncommitted));
     }
     baseline::ensure_not_taken_back(checkout.code(setup), memory)?;
-    if let Some(parent) =
-        repository.parent_of(head).filter(|_| uncommitted.is_empty() && !is_repeat)
+    if let Some(parent) = repository
+        .parent_of(head)
+        .filter(|_| uncommitted.is_empty() && !is_repeat && !memory.is_drop(head))
         && let Some(found) = baseline::of_commit(checkout, memory, setup, &parent)?
     {
         let mut paths = checkout.code(setup).differences(&parent, head)?;

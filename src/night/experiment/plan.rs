@@ -323,6 +323,9 @@ fn repetition(
     if request.again {
         return None;
     }
+    if let Some(refusal) = refusal::of_dropped(memory, patch, restored) {
+        return Some(refusal);
+    }
     let included =
         (!is_placed).then(|| refusal::included_keep(&checkout.repository, memory, patch, baseline));
     if let Some(keep) = included.flatten().filter(|keep| restored != Some(*keep)) {

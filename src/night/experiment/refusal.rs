@@ -37,6 +37,11 @@ pub enum Refusal {
     },
     /// It holds the whole change of a keep that has left the branch, and would get that keep's gain.
     IncludesKeep(u64),
+    /// It brings back the change of a keep that was dropped.
+    Dropped {
+        id: u64,
+        why: String,
+    },
 }
 
 impl Refusal {
@@ -73,6 +78,9 @@ impl Refusal {
             Self::IncludesKeep(id) => {
                 format!("this edit holds all of #{id}, and would be credited with its gain")
             }
+            Self::Dropped { id, why } => {
+                format!("this edit brings back #{id}, which was dropped: {why}")
+            }
         }
     }
 
@@ -94,12 +102,27 @@ impl Refusal {
             Self::Repeats { .. } => {
                 "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
             }
+            Self::Dropped { .. } => {
+                "undo it with `git checkout HEAD -- FILE`, and try something else"
+            }
             Self::IncludesKeep(_) => {
                 "commit that change by itself, or take it out of the edit; --again tries both as one"
             }
         };
         problem(self.describe(), hint)
     }
+}
+
+/// Refuses a patch that makes the whole change of a dropped keep, unless that was `restored`.
+pub fn of_dropped(memory: &Memory, patch: &[u8], restored: Option<u64>) -> Option<Refusal> {
+    let patch_id = patch::id(patch);
+    let is_back = |keep: &&Record| {
+        keep.training.patch_id.as_ref() == Some(&patch_id)
+            || memory.patch_of(keep).is_some_and(|own| patch::extends(patch, &own))
+    };
+    let keep = memory.dropped().filter(|own| Some(own.id) != restored).find(is_back)?;
+    let why = one_line(keep.reason.as_deref().unwrap_or_default(), 200);
+    Some(Refusal::Dropped { id: keep.id, why })
 }
 
 /// The newest try of the same edit under the same conditions.
