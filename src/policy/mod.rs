@@ -8,6 +8,7 @@ pub mod knob_model;
 pub mod lead;
 pub mod noise;
 pub mod outlier;
+pub mod paired;
 pub mod parent;
 pub mod plateau;
 pub mod roofline;
