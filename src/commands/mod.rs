@@ -6,6 +6,7 @@ mod brief;
 mod completions;
 mod context;
 mod doctor;
+mod drop;
 mod eval;
 mod example;
 mod export;
@@ -36,6 +37,7 @@ mod steer;
 mod submit;
 mod r#try;
 mod ucb;
+mod verify;
 mod wait;
 
 use std::process::ExitCode;
@@ -65,6 +67,8 @@ enum Command {
     Restore(restore::Args),
     Loop(r#loop::Args),
     Status(status::Args),
+    Verify(verify::Args),
+    Drop(drop::Args),
     Report(report::Args),
     Note(note::Args),
     Steer(steer::Args),
@@ -122,6 +126,8 @@ impl Command {
             Command::Restore(args) => restore::run(cx, args),
             Command::Loop(args) => r#loop::run(cx, args),
             Command::Status(args) => status::run(cx, args),
+            Command::Verify(args) => verify::run(cx, args),
+            Command::Drop(args) => drop::run(cx, args),
             Command::Report(args) => report::run(cx, args),
             Command::Note(args) => note::run(cx, args),
             Command::Steer(args) => steer::run(cx, args),

@@ -56,7 +56,7 @@ pub fn headline(metric: &Metric, record: &Record) -> String {
 pub fn verification(metric: &Metric, verification: &Verification) -> String {
     let total = &verification.total;
     if total.pairs.is_empty() {
-        return "Nothing to confirm: the night's best code is its first.".to_owned();
+        return "Nothing to confirm: the night has kept no change to its first code.".to_owned();
     }
     let verdict = if total.confirmed { "Confirmed" } else { "Not confirmed" };
     let mut text = format!("{verdict}: {} {}", metric.name, comparison(metric, total));

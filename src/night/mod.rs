@@ -8,12 +8,14 @@ pub mod activity;
 pub mod brief;
 pub mod checkout;
 pub mod coordinator;
+pub mod drop;
 pub mod experiment;
 pub mod init;
 pub mod notification;
 pub mod proof;
 pub mod proposal;
 pub mod steering;
+pub mod verify;
 
 use self::checkout::Checkout;
 use crate::memory::Store;

@@ -121,6 +121,19 @@ pub enum Event<'a> {
         is_undone: bool,
         remarks: &'a [String],
     },
+    /// `verify` begins to run so many codes on each of so many seeds.
+    VerifyStarted {
+        night: u64,
+        codes: usize,
+        seeds: usize,
+    },
+    /// One of its runs has a value, or has failed for a reason.
+    VerifyRunEnded {
+        metric: &'a Metric,
+        code: &'a str,
+        seed: u64,
+        result: Result<f64, &'a str>,
+    },
 
     // The search.
     /// A search begins. `finished` holds what an earlier start of it has a verdict on.

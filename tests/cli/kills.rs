@@ -8,7 +8,7 @@ use crate::common::Folder;
 
 /// A `git` that counts how often the state on disk has changed since its last call, and kills its
 /// caller when that count is `$STEP`.
-const KILLING_GIT: &str = r#"PATH=${PATH#*:}
+pub const KILLING_GIT: &str = r#"PATH=${PATH#*:}
 if [ -n "$STEP" ]; then
     state=$(cd ~/work; { cat *.sh experiments.json .git/index .git/refs/heads/* .git/duse-latest .git/duse-untracked; ls .git/refs/duse/* .duse/supervisors; } 2> /dev/null | cksum)
     [ "$state" = "$(tail -1 ~/states 2> /dev/null)" ] || echo "$state" >> ~/states

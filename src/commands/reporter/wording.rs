@@ -127,6 +127,13 @@ pub fn of(event: Event<'_>) -> Option<String> {
             };
             remarks.iter().fold(done, |text, remark| format!("{text}\nnote: {remark}"))
         }
+        Event::VerifyStarted { night, codes, seeds } => {
+            format!("verifying night {night}: {} on {seeds} seeds", counted(codes * seeds, "run"))
+        }
+        Event::VerifyRunEnded { metric, code, seed, result } => match result {
+            Ok(value) => format!("seed {seed}, {code}: {}", metric.format_value(Some(value))),
+            Err(reason) => format!("seed {seed}, {code}: {reason}"),
+        },
 
         Event::SearchStarted { name, folder, budget, seed, .. } => {
             format!(

@@ -80,7 +80,8 @@ impl Measurement<'_> {
             has_code_changed: &mut || Ok(stop()),
         }
         .run()?;
-        Ok(outcome::of_run(&run, false, cx.cancel.is_cancelled()))
+        let outcome = outcome::of_run(&run, false, cx.cancel.is_cancelled());
+        Ok(outcome::handicap(&run).into_iter().fold(outcome, outcome::without_verdict))
     }
 }
 
