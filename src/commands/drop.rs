@@ -21,7 +21,7 @@ const MEASURE: &str = "try --new-baseline -m baseline";
 /// Take one keep's change out by a new commit, and measure the code that remains
 ///
 /// The keep becomes a discard, and its edit is refused from then on. Later keeps and uncommitted
-/// work stay. On a conflict, nothing changes.
+/// work stay. On a conflict, nothing changes. A loop that runs here does it between two runs.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The keep's id
@@ -38,8 +38,14 @@ pub struct Args {
 pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = &cx.store_as_it_is()?;
     let checkout = &Checkout::open(&store.location)?;
-    let _worktree = lock_worktree(store, checkout)?;
     let night = NightContext { store, checkout, cancel: &signals::cancel_on_signal()? };
+    if drop::ask_loop(night, args.id, &args.reason)? {
+        return cx.answer(&json!({ "left_to_loop": args.id }), || {
+            let when = "before its next run, and then measures the code that remains";
+            format!("the loop drops #{} {when}\n{}", args.id, cx.next("status"))
+        });
+    }
+    let _worktree = lock_worktree(store, checkout)?;
     clear_dead(store, Some(checkout), DeadEdit::Undo)?;
     let dropped = drop::take_out(night, args.id, &args.reason)?;
     let baseline = measure(night, &dropped, args.detach).with_context(|| {
@@ -90,7 +96,7 @@ fn measure(night: NightContext<'_>, dropped: &Dropped, in_background: bool) -> R
         Remaining::Measured(id) => return Ok(id),
         Remaining::Running(run) => run,
     };
-    let id = run.id();
+    let id = run.lease.id;
     if in_background && let Side::Caller = detach()? {
         // Its checkout now belongs to the background process.
         std::mem::forget(run);

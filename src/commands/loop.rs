@@ -8,13 +8,13 @@ use super::flags::prices::PriceFlags;
 use super::flags::values;
 use super::{Answer, Context};
 use crate::llm::meter::Caps;
-use crate::memory::describe::UNCONFIRMED;
 use crate::memory::{Memory, View};
 use crate::night::checkout::Checkout;
 use crate::night::coordinator::{self, NightEnd, NightOptions, Tally};
 use crate::night::proposal::agent::AgentProposer;
-use crate::night::{NightContext, notification};
+use crate::night::{NightContext, notification, verify};
 use crate::os::signals;
+use crate::report::night::NightSummary;
 use crate::support::numbers::counted;
 
 /// The flags that only matter to an agent.
@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     devices: Vec<DeviceName>,
     /// The most pairs of runs that verify the gain at the end of --hours; 0 leaves that out
-    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(long, value_name = "N", default_value_t = verify::USUAL_RUNS)]
     verify_runs: usize,
     /// Begin another night, though the branch has an open one
     #[arg(long)]
@@ -118,21 +118,28 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         let end =
             end.map_err(|error| error.context(format!("the loop ended after {experiments}")))?;
         let memory = store.read()?;
-        let summary = summary(&memory, &tally, end);
-        Ok((as_json(&memory, &tally, end), summary))
+        let whole = NightSummary::of(&memory, tally.night);
+        let next =
+            if whole.claims_gain() && whole.verification.is_none() { "verify" } else { "report" };
+        Ok((as_json(&memory, &tally, &whole, end), summary(&tally, &whole, end), next))
     });
     if let Some(command) = &args.on_end {
         let message = match &outcome {
-            Ok((_, summary)) => summary.trim_end().to_owned(),
+            Ok((_, summary, _)) => summary.trim_end().to_owned(),
             Err(error) => format!("error: {error:#}"),
         };
         notification::send(night, command, &message, None);
     }
-    let (json, summary) = outcome?;
-    cx.answer(&json, || summary + &cx.next("report"))
+    let (json, summary, next) = outcome?;
+    cx.answer(&json, || summary + &cx.next(next))
 }
 
-fn as_json(memory: &Memory, tally: &Tally, end: NightEnd) -> serde_json::Value {
+fn as_json(
+    memory: &Memory,
+    tally: &Tally,
+    night: &NightSummary,
+    end: NightEnd,
+) -> serde_json::Value {
     let best = tally.kept.last().and_then(|id| memory.get(*id).ok());
     let mut json = json!({
         "night": tally.night,
@@ -143,7 +150,8 @@ fn as_json(memory: &Memory, tally: &Tally, end: NightEnd) -> serde_json::Value {
         "best": best.map(|record| View(memory, record)),
         "stop_reason": end.to_string(),
         "unfinished": tally.unfinished,
-        "spent": memory.night(tally.night).map(|night| night.spent),
+        "spent": night.spent,
+        "verification": night.verification,
     });
     for (key, value) in json!(tally.usage).as_object().into_iter().flatten() {
         json[key] = value.clone();
@@ -151,22 +159,11 @@ fn as_json(memory: &Memory, tally: &Tally, end: NightEnd) -> serde_json::Value {
     json
 }
 
-fn summary(memory: &Memory, tally: &Tally, end: NightEnd) -> String {
-    let kept = Vec::from_iter(tally.kept.iter().filter_map(|id| memory.get(*id).ok()));
-    let progress = kept.first().zip(kept.last()).map(|(first, last)| {
-        let value = |value| memory.metric.format_value(value);
-        format!(
-            ", {} from {} to {}{UNCONFIRMED}",
-            memory.metric.name,
-            value(first.baseline),
-            value(last.value)
-        )
-    });
-    format!(
-        "{}, {} kept{}; {end}\n{}",
-        counted(tally.experiments.len(), "experiment"),
-        kept.len(),
-        progress.unwrap_or_default(),
-        tally.usage.line().unwrap_or_default(),
-    )
+/// What this loop did, and then where its whole night stands.
+fn summary(tally: &Tally, night: &NightSummary, end: NightEnd) -> String {
+    let experiments = counted(tally.experiments.len(), "experiment");
+    let mut text = format!("{experiments}, {} kept; {end}\n", tally.kept.len());
+    text += &format!("night {}: {}\n", night.id, night.sentence());
+    text.extend(night.spending_line().map(|line| line + "\n"));
+    text + &tally.usage.line().unwrap_or_default()
 }

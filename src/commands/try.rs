@@ -91,7 +91,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         Steering::here(store).ensure_not_banned(&memory, dimension)?;
         // The check comes before the plan, so that what a formatter changes is part of the edit.
         if let Some(check) = Check::of(&memory.settings)
-            && let Some(failure) = check.run(&Device::in_users_folder(checkout, None), night.cancel)?
+            && let Some(failure) =
+                check.run(&Device::in_users_folder(checkout, None), night.cancel)?
         {
             return Err(failure.into_error());
         }

@@ -4,7 +4,7 @@ use super::flags::checked::DeviceName;
 use super::{Answer, Context};
 use crate::memory::{Memory, describe};
 use crate::night::NightContext;
-use crate::night::checkout::Checkout;
+use crate::night::checkout::{Checkout, device};
 use crate::night::experiment::lock_worktree;
 use crate::night::experiment::recovery::{DeadEdit, clear_dead};
 use crate::night::verify::{self, USUAL_RUNS, VerifyOptions};
@@ -45,6 +45,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let runs = args.runs as usize;
     let options = VerifyOptions { night: args.night, runs, each: args.each, deadline: None };
     let names = Vec::from_iter(args.devices.into_iter().take(runs).map(|name| name.0));
+    device::use_cards(store, &names)?;
     let verification = verify::run_on_own_devices(night, &names, &options)?;
     let memory = store.read()?;
     cx.answer(&verification, || text(&memory, &verification) + &cx.next("report"))

@@ -67,7 +67,7 @@ pub enum Private {
 
 impl Private {
     /// What `reset` moves to the archive, beside the two JSON files.
-    pub(super) const ARCHIVED: [Self; 10] = [
+    pub(super) const ARCHIVED: [Self; 11] = [
         Self::Header,
         Self::Passes,
         Self::Notes,

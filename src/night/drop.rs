@@ -1,16 +1,20 @@
 //! Taking one keep out of a branch, and measuring the code that remains.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 
+use super::activity::Activity;
 use super::checkout::device::Device;
 use super::checkout::merge::{self, OnConflict};
-use super::checkout::{Checkout, Edit, StateFile, baseline, reversal};
+use super::checkout::{Checkout, Edit, baseline, reversal};
 use super::experiment::Experiment;
 use super::experiment::plan::{self, RunRequest};
 use super::experiment::refusal::Refusal;
-use super::{NightContext, verify};
+use super::{NightContext, proof};
 use crate::memory::Memory;
-use crate::record::{Record, State};
+use crate::record::event::Event;
+use crate::record::{DropRequest, Record, State};
 use crate::support::error::problem;
 use crate::support::numbers::some_of;
 use crate::support::text::one_line;
@@ -175,17 +179,11 @@ fn place_beside_uncommitted(checkout: &Checkout, edit: &Edit, id: u64) -> Result
 pub enum Remaining {
     /// This record has measured the code that remains.
     Measured(u64),
-    Running(Box<BaselineRun>),
+    Running(Box<Experiment>),
 }
 
-/// A baseline of HEAD whose record is open.
-pub struct BaselineRun {
-    experiment: Experiment,
-    /// The checkout that it runs in, if the user's folder has uncommitted code.
-    device: Option<Device>,
-}
-
-/// Finds the baseline of the code that a drop has left, or else begins one.
+/// Finds the baseline of the code that a drop has left, or else begins one. That gets a checkout of
+/// its own if the user's folder has uncommitted code.
 pub fn remaining(cx: NightContext<'_>, dropped: &Dropped) -> Result<Remaining> {
     let (checkout, memory, head) = (cx.checkout, cx.store.read()?, cx.checkout.repository.head()?);
     let setup = baseline::setup(checkout, &memory.settings, None)?;
@@ -195,35 +193,51 @@ pub fn remaining(cx: NightContext<'_>, dropped: &Dropped) -> Result<Remaining> {
     baseline::ensure_same_protection(checkout, &memory, &setup)?;
     let changes = Edit::capture(checkout, &head, &[])?;
     let is_clean = checkout.code(&setup).among(&changes.tree, changes.paths)?.is_empty();
-    let device = if is_clean { None } else { verify::devices(cx, &[])?.pop() };
-    let there = on_device(cx, device.as_ref());
+    let apart = if is_clean { None } else { proof::devices(cx, &memory, &[])?.pop() };
+    let device = Arc::new(apart.unwrap_or_else(|| Device::in_users_folder(checkout, None)));
     let request = RunRequest {
         delta: format!("baseline without #{}", dropped.id),
         night: Some(dropped.night),
         proposed: Some(Edit::none(&head)),
         ..RunRequest::baseline()
     };
-    let mut plan = plan::plan(there, &memory, request)?.map_err(Refusal::into_error)?;
+    let mut plan = plan::plan(cx, &memory, request)?.map_err(Refusal::into_error)?;
     // After a squash merge, the branch's history no longer leads to that keep.
     plan.follows = plan.follows.max(dropped.follows);
     cx.cancel.check()?;
-    let mut experiment = Experiment::open(there, plan)?;
-    checkout.state.write(StateFile::Latest, &experiment.lease.id)?;
-    experiment.begin(there)?;
-    Ok(Remaining::Running(Box::new(BaselineRun { experiment, device })))
+    let mut experiment = Experiment::open_on(cx, plan, device)?;
+    experiment.begin(cx)?;
+    Ok(Remaining::Running(Box::new(experiment)))
 }
 
-fn on_device<'a>(cx: NightContext<'a>, device: Option<&'a Device>) -> NightContext<'a> {
-    let own = device.and_then(|device| device.own.as_ref());
-    NightContext { checkout: own.map_or(cx.checkout, |own| &own.checkout), ..cx }
+/// Leaves the drop to the loop that runs in this worktree, and says whether one does.
+pub fn ask_loop(cx: NightContext<'_>, id: u64, why: &str) -> Result<bool> {
+    let is_here = |own: &Activity| own.folder == cx.checkout.work_folder;
+    let Some(Activity { night, .. }) = Activity::all(cx.store).into_iter().find(is_here) else {
+        return Ok(false);
+    };
+    let memory = cx.store.read()?;
+    let keep = memory.get(id)?;
+    ensure_droppable(keep)?;
+    edit_of_head(cx.checkout, &memory, keep, &cx.checkout.repository.head()?)?;
+    cx.store.update(|memory| {
+        memory.night_mut(night).to_drop.push(DropRequest { id, why: why.to_owned() });
+        Ok(true)
+    })
 }
 
-impl BaselineRun {
-    pub fn id(&self) -> u64 {
-        self.experiment.lease.id
+/// Takes out the keeps that a night's loop was asked to, and says whether there were any. It needs
+/// what `take_out` does.
+pub fn take_out_requested(cx: NightContext<'_>, memory: &Memory, night: u64) -> Result<bool> {
+    let requests = memory.night(night).map_or(&[][..], |night| &night.to_drop);
+    for request in requests {
+        let dropped = take_out(cx, request.id, &request.why);
+        let commit = dropped.as_ref().map(|dropped| dropped.commit.as_str());
+        cx.emit(Event::KeepDropped { id: request.id, commit });
+        cx.store.update(|memory| {
+            memory.night_mut(night).to_drop.retain(|own| own != request);
+            Ok(())
+        })?;
     }
-
-    pub fn complete(self, cx: NightContext<'_>) -> Result<Record> {
-        self.experiment.complete(on_device(cx, self.device.as_ref()))
-    }
+    Ok(!requests.is_empty())
 }

@@ -29,7 +29,7 @@ const NAME: &str = "proof";
 
 /// The quick part of the proof, for the commit that the device's checkout has. The rest is in
 /// `Measurement::run`, which watches what a whole run reads.
-pub fn prove(cx: NightContext<'_>, memory: &Memory, device: &Device) -> Result<()> {
+fn prove(cx: NightContext<'_>, memory: &Memory, device: &Device) -> Result<()> {
     let Some(own) = &device.own else { return Ok(()) };
     // `try` may have been given the command that the settings lack.
     let mut setups = memory.records.iter().rev().filter_map(|own| own.training.setup.as_ref());
@@ -88,16 +88,21 @@ fn is_own_file(root: &Path, path: &str) -> bool {
     file.is_file() && file.canonicalize().is_ok_and(|real| real == file)
 }
 
-/// A proven checkout of HEAD for each named card. The caller holds the worktree's lock, and has
-/// measured the baseline.
-pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
-    let command = &baseline::command(&memory.settings, None)?;
-    let create = |(slot, name): (usize, &String)| {
-        Device::with_checkout(cx.checkout, Some(name.clone()), slot)
-    };
-    let devices = names.iter().enumerate().map(create).collect::<Result<Vec<_>>>()?;
+/// A device with a checkout of HEAD for each name, or one on the card that duse was started with.
+/// Each has passed the quick part of the proof. The caller holds the worktree's lock.
+pub fn devices(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
+    let mut names = Vec::from_iter(names.iter().cloned().map(Some));
+    names.resize(names.len().max(1), None);
+    let create = |(slot, name)| Device::with_checkout(cx.checkout, name, slot);
+    let devices = names.into_iter().enumerate().map(create).collect::<Result<Vec<_>>>()?;
     on_each(&devices, |_, device| prove(cx, memory, device))?;
+    Ok(devices)
+}
 
+/// The same once the baseline's code has also run in full on all of them.
+pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
+    let (command, devices) =
+        (&baseline::command(&memory.settings, None)?, devices(cx, memory, names)?);
     let timeout = Duration::from_secs_f64(plan::timeout_seconds(&memory.settings, None));
     let log = |slot: usize| cx.store.path(Private::Logs).join(format!("{NAME}-{slot}.log"));
     let checkouts = || devices.iter().filter_map(|device| device.own.as_ref());

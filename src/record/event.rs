@@ -79,6 +79,11 @@ pub enum Event<'a> {
     },
     /// The tuner stays out of a night, because of this knob.
     KnobsUnreadable(&'a Error),
+    /// The loop was asked to drop a keep, and this commit did so, or this stood in the way.
+    KeepDropped {
+        id: u64,
+        commit: Result<&'a str, &'a Error>,
+    },
     NotificationFailed(&'a str),
     /// The night is over, and its gain could not be verified.
     NightNotVerified(&'a Error),

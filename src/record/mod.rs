@@ -21,7 +21,7 @@ pub use self::details::{CaseTime, ImportDetails, KernelDetails, Sizes, TrainingD
 pub use self::diagnosis::{Diagnosis, Launch};
 pub use self::dimensions::{Dimension, Dimensions, TUNING, same_name};
 pub use self::metric::{Metric, MetricKind};
-pub use self::night::{Night, Spending, TurnCost};
+pub use self::night::{DropRequest, Night, Spending, TurnCost};
 pub use self::project::ProjectKind;
 pub use self::rescue::{RescueEntry, Uses, stored_id};
 pub use self::setup::{Noise, Setup};

@@ -19,6 +19,8 @@ pub struct Night {
     /// The only dimensions to choose from, unless there are none.
     pub pinned: Vec<String>,
     pub banned: Vec<String>,
+    /// The keeps that its running loop is to drop.
+    pub to_drop: Vec<DropRequest>,
     pub spent: Spending,
     /// The last answer of `duse verify`, which a later keep or drop outdates.
     pub verification: Option<Verification>,
@@ -36,6 +38,12 @@ impl Night {
             || self.pinned.iter().any(|own| same_name(own, dimension));
         is_wanted && !self.bans(dimension)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DropRequest {
+    pub id: u64,
+    pub why: String,
 }
 
 /// What the loops of a night have used.

@@ -162,7 +162,7 @@ impl NightSummary {
         })
     }
 
-    fn claims_gain(&self) -> bool {
+    pub fn claims_gain(&self) -> bool {
         self.gain.map_or(!self.keeps.is_empty(), |gain| gain > 0.0)
     }
 

@@ -82,7 +82,7 @@ fn draw_progress(memory: &Memory, records: &[&Record], most_linked: usize) -> Op
     let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
     for record in records {
         let (x, kept) =
-            (record.id as f64, record.measured().filter(|_| record.state() == State::Keep));
+            (record.id as f64, record.valid_value().filter(|_| record.state() == State::Keep));
         let starts_anew = record.baseline.is_none() && !metric.is_kernel_time();
         match (lines.last_mut(), kept) {
             (None, Some(value)) => lines.push(vec![(x, value); 2]),

@@ -29,7 +29,7 @@ fn the_next_edit_is_made_during_a_run_and_merged_onto_its_keep() {
     ]);
     let ran = folder.ok("loop --agent agent --max 2 --retries 0");
     ran.says("#4 starts: [optimizer] lower A (cfg.sh, new.sh)");
-    assert!(folder.read("../prompt2").contains("- running as #4 [optimizer]: lower A"));
+    assert!(folder.read("../prompt2").contains("#4 running [optimizer] lower A"));
     assert!(!folder.read("../files").contains("new.sh") && !folder.has("../prompt3"));
     let records = folder.experiments();
     assert_eq!(column(&records, "val_bpb"), json!([9.0, 6.0]));
@@ -147,4 +147,25 @@ fn a_branchs_night_goes_on_until_its_hours_are_over_or_another_is_asked_for() {
     assert_eq!(["", "--hours 1", "", "--new-night"].map(night), [1, 1, 2, 3].map(|id| json!(id)));
     folder.git("checkout -qb other");
     assert_eq!(night(""), 4);
+}
+
+#[test]
+fn a_night_is_steered_while_it_runs_and_verified_at_its_end() {
+    let folder = Folder::lab_for_loop("");
+    let steer = "(cd ~/work; duse note 'try Muon'; duse steer --ban schedule; duse drop 4 -m leak) > ~/steered";
+    folder.agent_of_turns([
+        "echo W=-1.5 > more.sh; echo cheat".to_owned(),
+        format!("{steer}; echo V=1.75 > cfg.sh; echo 'schedule: banned by now'"),
+        "echo V=1.5 > cfg.sh; echo honest".to_owned(),
+    ]);
+    let night = folder.json("loop --agent agent --max 2 --hours 1 --verify-runs 2 --no-overlap");
+    assert!(folder.read("../steered").contains("the loop drops #4"));
+    let prompt = folder.read("../prompt3");
+    assert!(prompt.contains("try Muon") && prompt.contains("no change in schedule"), "{prompt}");
+    let records = folder.experiments();
+    assert_eq!(column(&records, "status"), json!(["discard", "keep"]));
+    assert_eq!((&records[1]["baseline_bpb"], folder.value_of("HEAD")), (&json!(2.0), 1.5));
+    let verification = &night["verification"];
+    assert_eq!((&verification["gain"], &verification["confirmed"]), (&json!(0.5), &json!(true)));
+    folder.ok("report").says("Confirmed");
 }

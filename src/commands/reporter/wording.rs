@@ -82,6 +82,12 @@ pub fn of(event: Event<'_>) -> Option<String> {
             format!("no run for \"{}\": {cause}", one_line(delta, 100))
         }
         Event::KnobsUnreadable(error) => format!("warning: the tuner stays out: {error:#}"),
+        Event::KeepDropped { id, commit: Ok(commit) } => {
+            format!("#{id} is dropped, by commit {commit:.7}")
+        }
+        Event::KeepDropped { id, commit: Err(error) } => {
+            format!("warning: #{id} is not dropped: {}", with_hint(error))
+        }
         Event::NotificationFailed(cause) => format!("warning: {cause}"),
         Event::NightNotVerified(error) => {
             format!("warning: the gain is not verified: {}", with_hint(error))

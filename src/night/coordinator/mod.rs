@@ -30,13 +30,13 @@ use self::queue::Queue;
 use self::slots::Slots;
 use self::streaks::Streaks;
 use self::turns::Turns;
-use super::NightContext;
 use super::activity::Stage;
+use super::checkout::device;
 use super::experiment::lock_worktree;
 use super::proposal::agent::AgentProposer;
 use super::proposal::tuner::KnobTuner;
 use super::verify::{self, VerifyOptions};
-use crate::os::{device, slurm};
+use super::{NightContext, drop};
 use crate::record::Record;
 use crate::record::event::Event;
 use crate::support::error::misuse;
@@ -115,8 +115,7 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
         let slots = Slots::new(cx.checkout, &options.devices);
         let mut clock = Clock::start(options.duration, slots.all.len(), options.verify_runs);
         let (mut opener, mut tuner) = (RunOpener::new(cx)?, KnobTuner::new(rand::random()));
-        let command = cx.store.read()?.settings.command.unwrap_or_default();
-        device::use_cards(&options.devices, slurm::is_job(&command))?;
+        device::use_cards(cx.store, &options.devices)?;
         let (memory, _) = opener.look(true, &[])?;
         ensure!(
             agent.is_some()
@@ -216,6 +215,7 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
         while let Some(waiting) = self.queue.take(|_| true) {
             waiting.set_aside(self.cx)?;
         }
+        drop::take_out_requested(self.cx, &self.cx.store.read()?, self.tally.night)?;
         if self.options.duration.is_some()
             && end.as_ref().is_ok_and(|end| *end != NightEnd::Interrupted)
         {
@@ -238,12 +238,14 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
         self.publish(Stage::Verifying);
         let slots = std::mem::take(&mut self.slots.all).into_iter();
         let proven = slots.filter_map(|slot| Arc::into_inner(slot.device));
-        let mut devices = Vec::from_iter(proven.filter(|device| device.own.is_some()));
-        if devices.is_empty() {
-            devices = verify::devices(self.cx, &self.options.devices)?;
-        }
+        let devices = Vec::from_iter(proven.filter(|device| device.own.is_some()));
         let (night, deadline) = (Some(self.tally.night), self.clock.deadline);
-        verify::run(self.cx, &devices, &VerifyOptions { night, runs, each: false, deadline })
-            .map(drop)
+        let options = &VerifyOptions { night, runs, each: false, deadline };
+        if devices.is_empty() {
+            verify::run_on_own_devices(self.cx, &self.options.devices, options)?;
+        } else {
+            verify::run(self.cx, &devices, options)?;
+        }
+        Ok(())
     }
 }

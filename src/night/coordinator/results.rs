@@ -65,7 +65,7 @@ impl Coordinator<'_, '_> {
                 self.cx.emit(Event::AgentPassed { dimension, why: reason, saved });
                 self.cx
                     .store
-                    .update(|memory| memory.pass(dimension, why.clone().or(lesson.clone())))?;
+                    .update(|memory| memory.pass(dimension, why.clone(), lesson.clone()))?;
                 self.tally.passes += 1;
                 self.turns.add_pass(assignment.choice.dimensions.iter().len());
             }
@@ -97,7 +97,7 @@ impl Coordinator<'_, '_> {
                 self.queue.push(Waiting { behind: Some(earlier), ..waiting });
                 return Ok(());
             }
-            Refusal::Conflicts(_) | Refusal::AlreadyMade => true,
+            Refusal::Conflicts(_) | Refusal::AlreadyMade | Refusal::Excluded(_) => true,
             _ => waiting.rerun_of().is_some(),
         };
         let saved = match waiting.rerun_of() {

@@ -17,8 +17,9 @@ use crate::night::checkout::merge::OnConflict;
 use crate::night::experiment::Experiment;
 use crate::night::experiment::plan::RunRequest;
 use crate::night::experiment::refusal::Refusal;
-use crate::night::proof;
-use crate::night::proposal::{self, Assignment, InFlight, ProposedEdit, tuner};
+use crate::night::proposal::{self, Assignment, InFlight, ProposedEdit};
+use crate::night::{drop, proof};
+use crate::record::TUNING;
 use crate::record::event::Event;
 
 /// How often a waiting loop looks at the worktree. It goes on after two looks that find it free.
@@ -66,7 +67,11 @@ impl Coordinator<'_, '_> {
 
     /// Finds the code that edits are made of, or starts the run that has to come first.
     fn look(&mut self) -> Result<()> {
-        let (memory, found) = self.opener.look(!self.jobs.has_started, &self.running_ids())?;
+        let look = || self.opener.look(!self.jobs.has_started, &self.running_ids());
+        let (mut memory, mut found) = look()?;
+        if drop::take_out_requested(self.cx, &memory, self.tally.night)? {
+            (memory, found) = look()?;
+        }
         if std::mem::take(&mut self.is_blocked) {
             // The user may be between two commands, as after `git stash`.
             self.not_before = Instant::now() + OBSTACLE_POLL;
@@ -193,13 +198,11 @@ impl Coordinator<'_, '_> {
 
     fn ask_agent(&mut self, Base { baseline, head }: &Base) -> Result<()> {
         let Some(agent) = self.agent else { return Ok(()) };
-        let (memory, choice, claim) = proposal::choose_dimension(self.cx.store)?;
-        let running =
-            self.slots.runs().filter_map(|run| Some((Some(run.id), run.waiting.as_ref()?)));
-        let edits = running.chain(self.queue.iter().map(|waiting| (None, waiting)));
-        let mut in_flight = Vec::from_iter(edits.map(|(id, own)| InFlight::of_edit(id, &own.edit)));
-        in_flight
-            .extend(self.turns.running.iter().map(|(_, own)| InFlight::of_turn(&own.dimension)));
+        let (memory, choice, claim) = proposal::choose_dimension(self.cx.store, self.tally.night)?;
+        let running = self.slots.edits().map(|own| InFlight::running(&own.edit));
+        let waiting = self.queue.iter().map(|own| InFlight::waiting(&own.edit));
+        let turns = self.turns.running.iter().map(|(_, own)| InFlight::turn(&own.dimension));
+        let in_flight = Vec::from_iter(running.chain(waiting).chain(turns));
         let began = self.turns.begin(choice.selected());
         let assignment = Assignment {
             memory,
@@ -217,15 +220,14 @@ impl Coordinator<'_, '_> {
     /// Puts the tuner's next trial in the queue, from which the free device takes it at once.
     fn tune(&mut self, Base { baseline, head }: &Base) -> Result<()> {
         let (memory, checkout) = (self.cx.store.read()?, self.cx.checkout);
-        let is_allowed =
-            memory.night(self.tally.night).is_none_or(|own| own.allows(tuner::DIMENSION));
+        let is_allowed = memory.night(self.tally.night).is_none_or(|own| own.allows(TUNING));
         let trial = is_allowed.then(|| self.tuner.propose(checkout, &memory, baseline, head));
         let Some(trial) = trial.transpose()?.flatten() else {
             self.tuning = Tuning::Exhausted;
             return Ok(());
         };
         let request = RunRequest {
-            dimension: Some(tuner::DIMENSION.to_owned()),
+            dimension: Some(TUNING.to_owned()),
             delta: trial.delta,
             is_trial: true,
             again: true,
@@ -241,6 +243,10 @@ impl Coordinator<'_, '_> {
         let next = queue.take(|own| self.may_run(own));
         self.queue = queue;
         let Some((mut waiting, slot)) = next.zip(self.slots.free()) else { return Ok(()) };
+        let dimension = waiting.edit.request.dimension.clone().unwrap_or_default();
+        if memory.night(self.tally.night).is_some_and(|night| night.bans(&dimension)) {
+            return self.refuse(waiting, Refusal::Excluded(dimension));
+        }
         // A trial's values are worth another run if they gave more than the baseline's own.
         let leads = |id| {
             let values = memory.get(id).ok()?.value.zip(memory.value_to_beat(&base.baseline));

@@ -1,7 +1,7 @@
 //! One supervised experiment: plan it, open its record, run the trainer, and integrate the result.
 
-pub mod check;
 mod artifacts;
+pub mod check;
 mod comparison;
 mod fault;
 mod integrate;

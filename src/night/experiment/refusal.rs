@@ -30,6 +30,8 @@ pub enum Refusal {
     Conflicts(Vec<String>),
     /// The code has gained the same change since it was made.
     AlreadyMade,
+    /// The night's pins and bans leave this dimension out.
+    Excluded(String),
     Repeats {
         earlier: u64,
         outcome: String,
@@ -68,6 +70,7 @@ impl Refusal {
             Self::Conflicts(paths) => {
                 format!("the edit conflicts with a newer change to {}", some_of(paths))
             }
+            Self::Excluded(name) => format!("the user wants no change in {name} tonight"),
             Self::AlreadyMade => "a newer commit has already made this change".to_owned(),
             Self::Repeats { earlier, outcome, on_same_baseline } => {
                 let baseline = if *on_same_baseline { "the same" } else { "another" };
@@ -98,6 +101,7 @@ impl Refusal {
                  assume-unchanged mark. Otherwise put it back, or measure a --new-baseline"
             }
             Self::InTheWay(_) => "commit that version, or move it away",
+            Self::Excluded(_) => "`duse steer` shows the pins and bans",
             Self::Conflicts(_) | Self::AlreadyMade => "start from the code as it is now",
             Self::Repeats { .. } => {
                 "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"

@@ -127,7 +127,9 @@ impl AgentProposer {
                 return Ok(Proposal::Pass { why, lesson, saved: set_aside(cx.store, &patch)? });
             }
         };
-        if let Some(refusal) = trespass(cx.checkout, &changes) {
+        let excluded =
+            dimension.clone().filter(|name| choice.allowed().all(|own| own.name != *name));
+        if let Some(refusal) = trespass(cx.checkout, &changes).or(excluded.map(Refusal::Excluded)) {
             return explain(refusal.describe()).map(Proposal::Refused);
         }
         let left_out = Vec::from_iter(changes.outside.into_keys().chain(changes.ignored));
@@ -225,14 +227,15 @@ fn prompt(
     let context = context! {
         metric => memory.metric.describe(),
         command => memory.settings.command.clone(),
-        budget => memory.settings.budget_seconds.map(|seconds| seconds.to_string()),
+        budget => memory.settings.budget_seconds.filter(|_| memory.project_kind().is_training()).map(|seconds| seconds.to_string()),
         protected => memory.settings.protected.clone(),
         brief => Brief::new(memory, choice, &LocalBaseline::Found(baseline)).text(),
         dimension => choice.selected(),
-        dimensions => choice.dimensions.iter().map(|dimension| dimension.name.clone()).collect::<Vec<_>>(),
+        dimensions => choice.allowed().map(|dimension| dimension.name.clone()).collect::<Vec<_>>(),
         feedback => feedback.clone(),
         check => memory.settings.check.clone(),
-        in_flight => Vec::from_iter(in_flight.iter().map(|own| own.line.clone())),
+        is_beside_others => !in_flight.is_empty(),
+        in_flight => Vec::from_iter(in_flight.iter().filter_map(|own| own.line.clone())),
     };
     Ok(minijinja::Environment::new().render_str(PROMPT, context)? + "\n")
 }

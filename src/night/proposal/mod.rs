@@ -38,23 +38,29 @@ pub struct Assignment {
 
 /// Other work of the night that has no verdict yet.
 pub struct InFlight {
-    /// What the agent is told of it.
-    line: String,
+    /// What the agent is told of it. The brief has the records that run.
+    line: Option<String>,
     /// The files that it changes, which may be in the user's folder for now.
     paths: Vec<String>,
 }
 
 impl InFlight {
-    /// An edit that runs under an id, or that waits for a device.
-    pub fn of_edit(id: Option<u64>, ProposedEdit { request, made, .. }: &ProposedEdit) -> Self {
-        let state = id.map_or("waiting".to_owned(), |id| format!("running as #{id}"));
-        let dimension = request.dimension.as_deref().unwrap_or_default();
-        let line = format!("{state} [{dimension}]: {}", one_line(&request.delta, 200));
-        Self { line, paths: made.paths.clone() }
+    pub fn running(edit: &ProposedEdit) -> Self {
+        Self { line: None, paths: edit.made.paths.clone() }
     }
 
-    pub fn of_turn(dimension: &str) -> Self {
-        Self { line: format!("being written by another agent [{dimension}]"), paths: Vec::new() }
+    pub fn waiting(edit: &ProposedEdit) -> Self {
+        let dimension = edit.request.dimension.as_deref().unwrap_or_default();
+        let line =
+            format!("waits for a device [{dimension}] {}", one_line(&edit.request.delta, 200));
+        Self { line: Some(line), ..Self::running(edit) }
+    }
+
+    pub fn turn(dimension: &str) -> Self {
+        Self {
+            line: Some(format!("another agent is writing one [{dimension}]")),
+            paths: Vec::new(),
+        }
     }
 }
 

@@ -10,22 +10,21 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use self::codes::Codes;
 use self::line::Line;
 use self::round::Runner;
 use self::schedule::Schedule;
-use super::NightContext;
 use super::checkout::baseline;
 use super::checkout::device::Device;
 use super::checkout::file_kind::is_document;
 use super::experiment::{plan, seed};
+use super::{NightContext, proof};
 use crate::memory::Memory;
 use crate::policy::paired;
 use crate::record::event::Event;
 use crate::record::{Setup, Verification};
-use crate::support::error::misuse;
 
 pub const USUAL_RUNS: usize = 5;
 /// The seeds are drawn from above those of repeats, and fit a signed integer of 32 bits.
@@ -41,19 +40,6 @@ pub struct VerifyOptions {
     pub each: bool,
     /// No seed after the first two begins if its runs would end later than this.
     pub deadline: Option<Instant>,
-}
-
-/// A device with a checkout for each name, or one on the card that duse was started with. The
-/// caller holds the worktree's lock.
-pub fn devices(cx: NightContext<'_>, names: &[String]) -> Result<Vec<Device>> {
-    ensure!(
-        HashSet::<&String>::from_iter(names).len() == names.len(),
-        misuse("a device is named twice", "two runs on one device would slow each other")
-    );
-    let mut names = Vec::from_iter(names.iter().cloned().map(Some));
-    names.resize(names.len().max(1), None);
-    let device = |(slot, name)| Device::with_checkout(cx.checkout, name, slot);
-    names.into_iter().enumerate().map(device).collect()
 }
 
 /// Verifies a night, and stores the answer with it after each seed. The caller holds the worktree's
@@ -72,7 +58,7 @@ pub fn run_on_own_devices(
     names: &[String],
     options: &VerifyOptions,
 ) -> Result<Verification> {
-    verify(cx, || devices(cx, names), options)
+    verify(cx, || proof::devices(cx, &cx.store.read()?, names), options)
 }
 
 fn verify<D: AsRef<[Device]>>(

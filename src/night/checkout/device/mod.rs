@@ -16,10 +16,18 @@ use anyhow::Result;
 
 pub use self::worktree::{DeviceCheckout, remove_leftovers};
 use super::Checkout;
+use crate::memory::Store;
 use crate::os::process::keeper;
+use crate::os::{self, slurm};
 
 /// The variable that names a trainer's card.
 const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Makes the named cards those that this process measures on. It fails unless they are alike.
+pub fn use_cards(store: &Store, names: &[String]) -> Result<()> {
+    let command = store.read()?.settings.command.unwrap_or_default();
+    os::device::use_cards(names, slurm::is_job(&command))
+}
 
 pub struct Device {
     /// Its name in `CUDA_VISIBLE_DEVICES`. Without one, the trainer gets what duse was started with.

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::DIMENSION;
 use crate::memory::Memory;
 use crate::night::checkout::{Checkout, Code, baseline};
 use crate::policy::knob_model::Ending;
-use crate::record::{Record, State};
+use crate::record::{Record, State, TUNING};
 use crate::tune::trainer::{KnobValues, Run, TrainerKnobs};
 
 /// How many of the latest records are read.
@@ -117,7 +116,7 @@ impl History {
             return false;
         }
         // The tuner's losses are most of the records, and git need not be asked about them.
-        let is_trial = record.is_in(DIMENSION) && record.state() != State::Keep;
+        let is_trial = record.is_in(TUNING) && record.state() != State::Keep;
         is_trial
             || *self.same_elsewhere.entry((before.to_owned(), own.to_owned())).or_insert_with(
                 || {

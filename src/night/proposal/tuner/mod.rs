@@ -18,9 +18,6 @@ use crate::record::Record;
 use crate::support::error::problem;
 use crate::tune::trainer::{KnobValues, Run, TrainerKnobs};
 
-/// The dimension of the tuner's records.
-pub const DIMENSION: &str = "tuning";
-
 pub struct Trial {
     pub edit: Edit,
     pub delta: String,
