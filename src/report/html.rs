@@ -87,6 +87,7 @@ fn fill_page(
         .filter(is_shown)
         .map(|entry| context! { entry => Serde(entry), uses => use_summary(&uses, entry) });
     let (task, best) = (summary.task.as_ref(), summary.best.as_ref().map(|View(_, best)| *best));
+    let first = summary.night.as_ref().and_then(|night| Some(night.first?.value));
     let context = context! {
         title,
         is_live,
@@ -100,7 +101,7 @@ fn fill_page(
         is_kernel => metric.is_kernel_time(),
         suspect => suspect_gains(&summary.suspect),
         tiles => tiles(memory, summary),
-        progress => Serde(plots::progress(memory, &summary.records)),
+        progress => Serde(plots::progress(memory, &summary.records, first)),
         curves => Serde(plots::curves(memory, &summary.records)),
         most_curves => plots::MOST_CURVES,
         lineage => Serde(best.and_then(|best| plots::lineage(memory, best))),

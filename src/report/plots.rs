@@ -52,17 +52,22 @@ fn value_label(memory: &Memory) -> String {
     if memory.metric.is_kernel_time() { "time (µs)".to_owned() } else { memory.metric.describe() }
 }
 
-/// Every result in order, under the line of the best so far.
-pub fn progress(memory: &Memory, records: &[&Record]) -> Option<Chart> {
-    draw_progress(memory, records, MOST_LINKED)
+/// Every result in order, under the line of the best so far. `first` is what a night began with.
+pub fn progress(memory: &Memory, records: &[&Record], first: Option<f64>) -> Option<Chart> {
+    draw_progress(memory, records, first, MOST_LINKED)
 }
 
 /// The same for a page that does not list the records.
 pub fn progress_without_links(memory: &Memory) -> Option<Chart> {
-    draw_progress(memory, &Vec::from_iter(&memory.records), 0)
+    draw_progress(memory, &Vec::from_iter(&memory.records), None, 0)
 }
 
-fn draw_progress(memory: &Memory, records: &[&Record], most_linked: usize) -> Option<Chart> {
+fn draw_progress(
+    memory: &Memory,
+    records: &[&Record],
+    first: Option<f64>,
+    most_linked: usize,
+) -> Option<Chart> {
     let metric = &memory.metric;
     let ranked = memory.ranked_among(records);
     let worst = ranked.last()?.value?;
@@ -73,11 +78,14 @@ fn draw_progress(memory: &Memory, records: &[&Record], most_linked: usize) -> Op
         let shown = ranked.iter().enumerate().filter(|(rank, record)| {
             record.state() == State::Keep || *rank <= ranked.len() * 4 / 5
         });
-        Scale::linear(shown.filter_map(|(_, record)| record.value))
+        Scale::linear(shown.filter_map(|(_, record)| record.value).chain(first))
     };
     let ids = records.iter().map(|record| record.id as f64);
     let x_label = if metric.is_kernel_time() { "candidate" } else { "experiment" };
     let mut chart = Chart::new(Scale::counting(ids), x_label, y, &value_label(memory));
+
+    let ends = [records.first()?.id as f64, records.last()?.id as f64];
+    chart.draw("level", first.map(|value| ends.map(|x| (x, value)).into()), None);
 
     let mut lines: Vec<Vec<(f64, f64)>> = Vec::new();
     for record in records {

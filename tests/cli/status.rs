@@ -35,6 +35,8 @@ fn a_try_shows_with_its_loss_against_the_baselines_and_then_as_the_last_night() 
         "Nothing is running. Night 1 on main was the last\n\
          result  1 experiment, 1 kept; val_bpb from 1.000000 to 0.990000 (#2), unconfirmed",
     );
+    let _worktree = duse::os::lock::Lock::try_acquire(&folder.path.join(".git/duse-lock")).unwrap();
+    folder.ok("status").says("another command is at work");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What runs now. It only reads, and takes no lock that a run needs for longer than a read does.
+//! What runs now. It only reads, so it disturbs no run.
 
 mod losses;
 mod wording;
@@ -12,13 +12,14 @@ use super::night::NightSummary;
 use super::summary::MemorySummary;
 use crate::memory::{Memory, Private, Store};
 use crate::night::activity::Activity;
+use crate::night::checkout::{Checkout, StateFile};
 use crate::night::experiment::RunLease;
 use crate::os::lock::Lock;
 use crate::record::{Metric, Record, State};
 
 #[derive(Serialize)]
 pub struct Status {
-    /// Whether a loop, a search or a run is alive.
+    /// Whether a loop, a search, a run, or any other duse that has this worktree is alive.
     pub is_running: bool,
     pub is_searching: bool,
     #[serde(flatten)]
@@ -100,8 +101,9 @@ impl Status {
             // A loop knows of more than it has stored.
             nights[ids.get_index_of(&activity.night).unwrap_or_default()].spent = activity.spent;
         }
+        let is_running = is_searching || !loops.is_empty() || runs.iter().any(|run| is_alive(&run));
         Self {
-            is_running: is_searching || !loops.is_empty() || runs.iter().any(|run| is_alive(&run)),
+            is_running: is_running || is_worktree_taken(store),
             is_searching,
             metric: memory.metric.clone(),
             summary: nights.is_empty().then(|| MemorySummary::of(memory).sentence(memory)),
@@ -150,6 +152,13 @@ impl RunStatus {
             losses,
         }
     }
+}
+
+/// Whether a command that keeps no running record, such as `verify`, has the worktree. One that asks
+/// for the lock outwaits this look at it.
+fn is_worktree_taken(store: &Store) -> bool {
+    let checkout = Checkout::open(&store.location);
+    checkout.is_ok_and(|checkout| Lock::is_held(&checkout.state.path(StateFile::Lock)))
 }
 
 /// How long ago a time in RFC 3339 was. It is negative for one that is to come.

@@ -13,6 +13,7 @@ const CHANGE_WIDTH: usize = 70;
 const REASON_WIDTH: usize = 300;
 /// The most entries of a list that has no natural end, so that all fits on one screen.
 const MOST_LISTED: usize = 8;
+const OTHER_WORK: &str = "`duse verify` or another command is at work in this worktree";
 
 /// What is said of one night, or of what runs outside any.
 #[derive(Serialize)]
@@ -46,6 +47,7 @@ impl Status {
             let heading = match (self.is_searching, self.is_running, panels.is_empty()) {
                 (true, ..) => "A search is running",
                 (_, _, false) => "Other open records",
+                (_, true, _) if left.is_empty() => OTHER_WORK,
                 (_, true, _) => "An experiment is running",
                 (_, false, _) => "Nothing is running",
             };
@@ -67,6 +69,7 @@ impl Status {
         let name = format!("{}{}", night.name(), branch.unwrap_or_default());
         let mut panel = Panel::new(match running {
             Some(running) => format!("{name}: {}", loop_state(running)),
+            None if self.is_running && runs.is_empty() => format!("{name}: {OTHER_WORK}"),
             None if self.is_running => format!("{name}: `duse try` is running"),
             None => format!("Nothing is running. {name} was the last"),
         });
