@@ -10,6 +10,7 @@ use crate::import::{ImportOptions, Results, SkipReason};
 use crate::memory::Memory;
 use crate::record::Metric;
 use crate::support::numbers::counted;
+use crate::support::text::one_line;
 
 const LINES_SHOWN: usize = 12;
 
@@ -94,6 +95,12 @@ fn import_archive(cx: &Context, file: &Path) -> Result<Answer> {
             );
             if let Some((old, new)) = merged.renumbered.first_key_value() {
                 text += &format!("they have new ids: #{old} is now #{new}, and --json lists all\n");
+            }
+            let note = |text: &String| format!("new note for the agent: {}\n", one_line(text, 200));
+            text.extend(merged.notes.iter().map(note));
+            if !merged.notes_left_out.is_empty() {
+                let notes = counted(merged.notes_left_out.len(), "note");
+                text += &format!("left out {notes}, for which a brief has no room\n");
             }
             text.extend(displaced_baseline(memory, keep_before));
             text + &cx.next("report")

@@ -209,7 +209,8 @@ impl Record {
             &mut self.kernel.family,
             &mut self.kernel.trial_of,
         ];
-        [&mut self.id].into_iter().chain(others.into_iter().flatten())
+        let dropped = self.training.holds_dropped.iter_mut().flatten();
+        [&mut self.id].into_iter().chain(others.into_iter().flatten()).chain(dropped)
     }
 
     pub fn number(&self, key: &str) -> Option<f64> {

@@ -42,13 +42,14 @@ pub fn of_record(memory: &Memory, record: &Record) -> Option<String> {
 /// All that a night has changed.
 pub struct NightDiff {
     pub text: String,
-    /// Whether it is the keeps' patches one after another, because git lacks one of the two codes.
+    /// Whether it is the keeps' patches one after another, because git lacks one of the two codes
+    /// or no record has the last.
     pub is_from_patches: bool,
 }
 
 pub fn of_night(memory: &Memory, night: &NightSummary) -> Option<NightDiff> {
-    let (first, best) = (memory.get(night.first?.id).ok()?, memory.get(night.best?.id).ok()?);
     let from_git = || {
+        let (first, best) = (memory.get(night.first?.id).ok()?, memory.get(night.best?.id).ok()?);
         let (from, to) = (object_of(first)?, object_of(best)?);
         let arguments =
             ["-c", LARGEST_COMPARED, "diff-tree", "-r", "--patch", "--no-renames", from, to];

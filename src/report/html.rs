@@ -304,6 +304,10 @@ fn records(memory: &Memory, records: &[&Record]) -> Vec<Value> {
         notes.extend(
             training.device_name.iter().map(|own| format!("Device: {}", one_line(own, 60))),
         );
+        let dropped = training.holds_dropped.iter().flatten().filter(|id| **id != record.id);
+        notes.extend(
+            dropped.map(|id| format!("Its value was measured with #{id}, which was dropped")),
+        );
         let mark = match (reruns.get(&record.id), training.rerun_of) {
             (Some(rerun), _) => Some(format!("won, and was run again as #{}", rerun.id)),
             (None, Some(id)) => Some(format!("#{id} again")),

@@ -21,7 +21,8 @@ pub struct NightSummary {
     pub began: Option<String>,
     #[serde(flatten)]
     pub counts: Counts,
-    /// The measurement of the code that it began with, and of the code that it has come to.
+    /// The measurement of the code that it began with, and of the code that it has come to. The
+    /// second is missing from a drop until the code that remains is measured.
     pub first: Option<Measurement>,
     pub best: Option<Measurement>,
     /// The gain of the one over the other by the night's own runs, which flatter it. There is none
@@ -95,7 +96,10 @@ impl NightSummary {
         let measure = |record: &&Record| {
             Some(Measurement { id: record.id, value: memory.value_to_beat(record)? })
         };
-        let (first, best) = (line.first().and_then(measure), line.last().and_then(measure));
+        let (first, best) = (
+            line.first().and_then(measure),
+            line.last().filter(|own| own.valid_value().is_some()).and_then(measure),
+        );
         let [first_setup, best_setup] =
             [line.first(), line.last()].map(|own| own.map(|own| &own.training.setup));
         let ends = first.zip(best).filter(|_| line.len() > 1 && first_setup == best_setup);
@@ -137,7 +141,10 @@ impl NightSummary {
 
     /// The first value and the best, as in `val_bpb from 2.0 to 1.9 (#4)`.
     pub fn course(&self) -> Option<String> {
-        let (first, best, name) = (self.first?, self.best?, &self.metric.name);
+        let (first, name) = (self.first?, &self.metric.name);
+        let Some(best) = self.best else {
+            return Some("the code that a drop has left is not measured yet".to_owned());
+        };
         let value = |own: Measurement| self.metric.format_value(Some(own.value));
         Some(match self.gain {
             Some(_) => format!("{name} from {} to {} (#{})", value(first), value(best), best.id),

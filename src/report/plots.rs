@@ -115,7 +115,7 @@ fn draw_progress(
         (State::Running | State::Unfinished, _) => "",
         (State::Crash, _) => "dot crash",
         (_, None) => "dot aborted",
-        (State::Keep, _) => "dot keep",
+        (State::Keep, _) if record.valid_value().is_some() => "dot keep",
         _ if record.is_overtaken() => "dot overtaken",
         (_, Some(value)) if chart.shows(value) => "dot discard",
         _ => "dot beyond",

@@ -38,9 +38,10 @@ fn a_memory_with_records_renumbers_everything_once() {
     let folder = two_nights();
     folder.confirm_first_night();
     folder.ok("rescue add --from 3 --mechanism half --reuse-signal later");
+    folder.ok("note 'stay small'");
     let clone = clone_with_export(&folder, "");
     clone.ok("try -m own");
-    clone.ok("import ../night.tar.gz").says("#1 is now #2");
+    clone.ok("import ../night.tar.gz").says("#1 is now #2").says("for the agent: stay small");
     let records = clone.records();
     assert_eq!(column(&records, "parent"), json!([null, null, 2, 3, 3, 5, 6]));
     assert_eq!(column(&records, "night"), json!([1, 2, 2, 2, 2, 3, 3]));
@@ -49,7 +50,7 @@ fn a_memory_with_records_renumbers_everything_once() {
     let night = &clone.json("report --night 2")["night"];
     assert_eq!(json!([night["verification"]["best"], night["passes"][0]["after"]]), json!([5, 5]));
 
-    let files = "cat experiments.json rescue_pool.json .duse/passes.json .duse/nights.json";
+    let files = "cat experiments.json rescue_pool.json .duse/passes.json .duse/nights.json .duse/notes.json";
     let before = clone.sh(files).stdout;
     clone.ok("import ../night.tar.gz").says("imported 0 records");
     assert_eq!(clone.sh(files).stdout, before);
@@ -110,8 +111,8 @@ fn archive(entries: &[(&str, u64, &str)]) -> Vec<u8> {
 fn archive_of(format: u32, record: Value) -> Vec<u8> {
     let manifest = json!({"format": format, "metric": "val_bpb", "higher_is_better": false});
     let (manifest, records) = (manifest.to_string(), json!([record]).to_string());
-    let lists =
-        ["rescue_pool.json", ".duse/passes.json", ".duse/nights.json"].map(|name| (name, "[]"));
+    let lists = ["rescue_pool.json", ".duse/passes.json", ".duse/nights.json", ".duse/notes.json"]
+        .map(|name| (name, "[]"));
     let entries = [("duse-export.json", &*manifest), ("experiments.json", &records)];
     let entries =
         entries.into_iter().chain(lists).map(|(name, text)| (name, text.len() as u64, text));
@@ -143,4 +144,17 @@ fn a_damaged_or_hostile_file_changes_nothing() {
     }
     folder.write("../file", whole);
     folder.ok("import ../file").says("imported 1 record");
+}
+
+#[test]
+fn a_drop_is_carried_and_a_checkpoint_is_not() {
+    let folder = Folder::lab("echo weights > $DUSE_ARTIFACTS/model");
+    folder.attempt("V=1.9", "");
+    folder.ok("drop 2 -m leak");
+    assert!(folder.last_record()["artifacts"].is_string());
+    let clone = clone_with_export(&folder, "");
+    clone.ok("log -m own --val-bpb 3");
+    clone.ok("import ../night.tar.gz");
+    assert_eq!(column(&clone.records(), "holds_dropped"), json!([null, null, [3]]));
+    assert!(clone.records().iter().all(|record| record["artifacts"].is_null()));
 }

@@ -132,3 +132,29 @@ fn the_markdown_keeps_text_as_text_and_fits_a_pull_request() {
     let text = folder.ok("report --markdown").says("`duse report` has the other").stdout;
     assert!(text.len() < 65_536);
 }
+
+#[test]
+fn no_value_that_holds_a_dropped_keep_is_the_nights_best() {
+    let folder = Folder::lab("");
+    folder.attempt("V=1.5", "");
+    folder.set("more.sh", "W=-0.1");
+    folder.ok("try -d schedule -m more");
+    folder.ok("drop 2 -m leak");
+    let night = &folder.json("report")["night"];
+    assert_eq!(json!([night["best"]["id"], night["gain"], night["keeps"]]), json!([4, 0.1, [3]]));
+    let page = folder.page("");
+    assert_has(&page, &["measured with #2, which was dropped"], &[]);
+    assert_has(whole_diff(&page), &["+W=-0.1"], &["V=1.5"]);
+    folder.ok("remove 4");
+    folder.ok("report").says("the code that a drop has left is not measured yet");
+    assert_has(whole_diff(&folder.page("")), &["+W=-0.1"], &["V=1.5"]);
+}
+
+#[test]
+fn the_answer_of_verify_leads_the_markdown_and_each_keep_has_its_part() {
+    let folder = Folder::lab("");
+    folder.attempt("V=1.5", "");
+    folder.ok("verify --runs 3 --each");
+    folder.ok("report --markdown").says("\n\n**Confirmed: `val_bpb` gains +0.500000");
+    assert_has(&folder.page(""), &["<b>Fresh runs:</b> Confirmed"], &["is unconfirmed"]);
+}

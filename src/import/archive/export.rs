@@ -64,6 +64,7 @@ pub fn export(memory: &Memory, path: &Path, options: ExportOptions) -> Result<Ex
     exporter.add_json(RESCUE_POOL, &memory.rescue)?;
     exporter.add_json(&Private::Passes.relative(), &memory.passes)?;
     exporter.add_json(&Private::Nights.relative(), &memory.nights)?;
+    exporter.add_json(&Private::Notes.relative(), &memory.notes)?;
     for name in OF_A_SEARCH.map(Private::relative) {
         if let Some(bytes) = read_bytes_if_present(&memory.folder.join(&name))? {
             exporter.writer.add(&name, &bytes)?;

@@ -24,6 +24,9 @@ pub struct Merged {
     pub passes: usize,
     /// The numbers that the nights of the added records have here.
     pub nights: BTreeSet<u64>,
+    /// The texts of the notes that were added, and of those for which a brief has no room.
+    pub notes: Vec<String>,
+    pub notes_left_out: Vec<String>,
 }
 
 /// From the archive's numbers to the memory's.
@@ -86,6 +89,14 @@ impl Archive {
         }));
         merged.passes = self.add_passes(memory, &ids, last_before);
         self.add_nights(memory, &ids, &nights);
+        for note in &self.notes {
+            let before = memory.notes.len();
+            match memory.add_note(&note.text) {
+                Ok(_) if memory.notes.len() == before => {}
+                Ok(_) => merged.notes.push(note.text.clone()),
+                Err(_) => merged.notes_left_out.push(note.text.clone()),
+            }
+        }
         Ok(merged)
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::container::is_archive;
 pub use self::export::{ExportOptions, Exported, export};
 pub use self::merge::Merged;
-use crate::memory::{EXPERIMENTS, Pass, Private, RESCUE_POOL, StoredForm, storable_metric};
+use crate::memory::{EXPERIMENTS, Note, Pass, Private, RESCUE_POOL, StoredForm, storable_metric};
 use crate::os::files::shown;
 use crate::record::{Metric, Night, Record, RescueEntry};
 use crate::support::error::problem;
@@ -38,6 +38,7 @@ pub struct Archive {
     rescue: Vec<RescueEntry>,
     passes: Vec<Pass>,
     nights: Vec<Night>,
+    notes: Vec<Note>,
     /// Every entry, by its name. No name is ever used as a path.
     entries: BTreeMap<String, Vec<u8>>,
 }
@@ -63,6 +64,8 @@ impl Archive {
         for record in &mut records {
             let id = record.id;
             ensure!(id > 0, "a record has the id 0");
+            // No archive holds a checkpoint, and this path would name another record's.
+            record.training.artifacts = None;
             for (folder, stored) in files_of(record) {
                 let Some(name) = stored else { continue };
                 let is_its_own = *name == folder.file(&file_name(folder, id, name));
@@ -76,6 +79,7 @@ impl Archive {
             rescue: json(&entries, RESCUE_POOL)?,
             passes: json(&entries, &Private::Passes.relative())?,
             nights: json(&entries, &Private::Nights.relative())?,
+            notes: json(&entries, &Private::Notes.relative())?,
             entries,
         })
     }

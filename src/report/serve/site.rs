@@ -1,6 +1,7 @@
 //! What the server shows. All clients share one reading of the memory and of the logs.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
@@ -45,11 +46,14 @@ impl Site {
     pub fn page(&mut self, scope: Option<Scope>) -> Result<Option<String>> {
         let scope = scope.unwrap_or(self.home);
         let Look { memory, status, pages, .. } = self.look()?;
-        if !pages.contains_key(&scope) {
-            let Ok(summary) = MemorySummary::within(memory, scope) else { return Ok(None) };
-            pages.insert(scope, html::live_page(memory, &summary)?);
-        }
-        Ok(Some(pages[&scope].replacen(STATUS_PLACE, status, 1)))
+        let page = match pages.entry(scope) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let Ok(summary) = MemorySummary::within(memory, scope) else { return Ok(None) };
+                place.insert(html::live_page(memory, &summary)?)
+            }
+        };
+        Ok(Some(page.replacen(STATUS_PLACE, status, 1)))
     }
 
     fn look(&mut self) -> Result<&mut Look> {
