@@ -9,7 +9,7 @@ use crate::memory::{Private, STOCK_FILE, settings};
 use crate::night::checkout::Checkout;
 use crate::night::init::{self, InitOptions};
 use crate::os::files::shown;
-use crate::record::{Metric, ProjectKind};
+use crate::record::{Dimensions, Metric, ProjectKind};
 use crate::support::numbers::counted;
 use crate::support::text::one_line;
 
@@ -162,13 +162,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
             "an experiment runs `{command}`{}; protected: {protected}\n",
             budget.unwrap_or_default()
         );
-        if options.kind != ProjectKind::LanguageModel {
-            let names = Vec::from_iter(
-                settings.dimensions.iter().flat_map(|own| own.iter()).map(|own| own.name.as_str()),
-            );
+        if settings.dimensions == Some(Dimensions::extended())
+            && options.kind != ProjectKind::LanguageModel
+        {
+            let kind = <&str>::from(options.kind);
             text += &format!(
-                "the dimensions, which --kind replaces: {}\n",
-                one_line(&names.join(", "), 300)
+                "the dimensions are a language model's; `duse init --kind {kind}` gives others\n"
             );
         }
         if !written.is_empty() {

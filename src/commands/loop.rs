@@ -163,7 +163,7 @@ fn as_json(
 fn summary(tally: &Tally, night: &NightSummary, end: NightEnd) -> String {
     let experiments = counted(tally.experiments.len(), "experiment");
     let mut text = format!("{experiments}, {} kept; {end}\n", tally.kept.len());
-    text += &format!("night {}: {}\n", night.id, night.sentence());
-    text.extend(night.spending_line().map(|line| line + "\n"));
+    text.extend(night.outcome().map(|outcome| format!("night {}: {outcome}\n", night.id)));
+    text.extend(night.time_line().map(|line| line + "\n"));
     text + &tally.usage.line().unwrap_or_default()
 }

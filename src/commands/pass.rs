@@ -24,7 +24,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let store = cx.store()?;
     let steering = Steering::here(&store);
     store.update(|memory| {
-        memory.pass(&args.dimension, args.why.clone(), args.lesson.clone())?;
+        let night = steering.night(memory).map(|night| night.id);
+        memory.pass(night, &args.dimension, args.why.clone(), args.lesson.clone())?;
         ucb::answer(cx, memory, &steering, &ucb::Args::default())
     })
 }

@@ -54,6 +54,9 @@ use crate::trainlog::LogReader;
 /// A dimension that an agent had no idea for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pass {
+    /// The night that was open at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub night: Option<u64>,
     pub dimension: String,
     /// The newest record's id at the time, which places the pass in the history.
     pub after: u64,
@@ -252,12 +255,14 @@ impl Memory {
 
     pub fn pass(
         &mut self,
+        night: Option<u64>,
         dimension: &str,
         why: Option<String>,
         lesson: Option<String>,
     ) -> Result<()> {
         let dimension = self.dimensions().resolve(dimension)?;
         self.passes.push(Pass {
+            night,
             dimension,
             after: self.next_id() - 1,
             why,

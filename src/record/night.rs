@@ -69,11 +69,15 @@ pub struct TurnCost {
     pub output_tokens: u64,
     /// The money, if the agent or the user's prices say.
     pub cost: Option<f64>,
+    /// Whether any of the tokens or of the cost was guessed, or is missing.
+    #[serde(default)]
+    pub usage_estimated: bool,
 }
 
 impl std::ops::AddAssign for TurnCost {
     fn add_assign(&mut self, other: Self) {
         self.seconds += other.seconds;
+        self.usage_estimated |= other.usage_estimated;
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cost = self.cost.into_iter().chain(other.cost).reduce(|one, other| one + other);

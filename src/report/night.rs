@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::wording::{duration, turn_cost};
 use crate::memory::describe::{self, UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, Pass};
-use crate::record::{Metric, Record, Spending, State, Verification};
+use crate::record::{Metric, Record, Spending, State, TurnCost, Verification};
 use crate::support::numbers::counted;
 
 #[derive(Clone, Debug, Serialize)]
@@ -177,20 +177,34 @@ impl NightSummary {
     /// own. It ends with no newline.
     pub fn sentence(&self) -> String {
         let Counts { experiments, kept, .. } = self.counts;
-        let mut text = format!("{}, {kept} kept", counted(experiments, "experiment"));
-        text.extend(self.course().map(|course| format!("; {course}")));
+        let outcome = self.outcome().map(|outcome| format!("; {outcome}")).unwrap_or_default();
+        format!("{}, {kept} kept{outcome}", counted(experiments, "experiment"))
+    }
+
+    /// The same without the counts. A night that has measured nothing has none.
+    pub fn outcome(&self) -> Option<String> {
+        let mut text = self.course()?;
         match &self.verification {
             Some(own) => text += &format!("\n{}", describe::verification(&self.metric, own)),
             None if self.claims_gain() => text += UNCONFIRMED,
             None => {}
         }
         text.extend(suspect_gains(&self.suspect).map(|warning| format!("\ncheck: {warning}")));
-        text
+        Some(text)
     }
 
     /// What the agent and the devices were used for, if a loop has run. It ends with no newline.
     pub fn spending_line(&self) -> Option<String> {
-        let Spending { turns, agent, idle_seconds, .. } = self.spent;
+        self.line_with(self.spent.agent)
+    }
+
+    /// The same without the agent's tokens and cost.
+    pub fn time_line(&self) -> Option<String> {
+        self.line_with(TurnCost { seconds: self.spent.agent.seconds, ..TurnCost::default() })
+    }
+
+    fn line_with(&self, agent: TurnCost) -> Option<String> {
+        let Spending { turns, idle_seconds, .. } = self.spent;
         let agent = (turns > 0)
             .then(|| format!("the agent took {}: {}", counted(turns, "turn"), turn_cost(&agent)));
         let devices = self.idle_share().map(|share| {
@@ -227,28 +241,9 @@ fn line_of_keeps<'a>(memory: &'a Memory, id: u64, records: &[&'a Record]) -> Vec
     line
 }
 
-/// A pass is in the night of the record before it, unless that night had come to rest by then.
+/// A pass that names no night is in that of the record before it.
 fn passes_of(memory: &Memory, id: u64) -> Vec<Pass> {
-    if memory.passes.is_empty() {
-        return Vec::new();
-    }
-    let nights = Vec::from_iter(memory.records_by_night().map(|(night, own)| (own.id, night)));
-    let night_of = |pass: &Pass| {
-        let (before, after) = nights.split_at(nights.partition_point(|(id, _)| *id <= pass.after));
-        let [before, after] =
-            [before.last(), after.first()].map(|own| own.map(|(_, night)| *night));
-        let is_nearer_the_next = || {
-            let time = |text: &str| chrono::DateTime::parse_from_rfc3339(text).ok();
-            let rested = time(memory.night(before?)?.last_active.as_ref()?)?;
-            let began = time(memory.records_of_night(after?).next()?.timestamp.as_ref()?)?;
-            let passed = time(&pass.timestamp)?;
-            Some(began - passed < passed - rested)
-        };
-        if before != after && after.is_some() && is_nearer_the_next().unwrap_or(true) {
-            after
-        } else {
-            before
-        }
-    };
-    memory.passes.iter().filter(|pass| night_of(pass) == Some(id)).cloned().collect()
+    let ids = HashSet::<u64>::from_iter(memory.records_of_night(id).map(|record| record.id));
+    let is_in_night = |pass: &&Pass| pass.night.map_or(ids.contains(&pass.after), |own| own == id);
+    memory.passes.iter().filter(is_in_night).cloned().collect()
 }

@@ -12,12 +12,13 @@ pub fn duration(seconds: f64) -> String {
 }
 
 /// An agent's time, with its tokens and their cost as far as they are known.
-pub fn turn_cost(&TurnCost { seconds, input_tokens, output_tokens, cost }: &TurnCost) -> String {
-    let mut text = duration(seconds);
+pub fn turn_cost(turn: &TurnCost) -> String {
+    let TurnCost { seconds, input_tokens, output_tokens, cost, usage_estimated } = *turn;
+    let (mut text, about) = (duration(seconds), if usage_estimated { "about " } else { "" });
     if input_tokens > 0 || output_tokens > 0 {
-        text += &format!(", {input_tokens} tokens in and {output_tokens} out");
+        text += &format!(", {about}{input_tokens} tokens in and {output_tokens} out");
     }
-    text.extend(cost.map(|cost| format!(", at a cost of {cost:.2}")));
+    text.extend(cost.map(|cost| format!(", at a cost of {about}{cost:.2}")));
     text
 }
 

@@ -132,7 +132,7 @@ fn a_repeat_has_another_seed_in_its_variable_and_in_the_stock_trainer() {
     let trainer = "torch.manual_seed(42)\ntorch.cuda.manual_seed(42)\n";
     folder.write("train.py", trainer);
     folder.git("add -A && duse init && git commit -qam stock");
-    folder.ok("loop --max 1 --agent 'echo V=1.9 > cfg.sh'").says("to 1.900000, unconfirmed");
+    folder.ok("loop --max 1 --agent 'echo V=1.9 > cfg.sh'").says("to 1.900000 (#4), unconfirmed");
     let line = |seed| format!("{seed} torch.manual_seed({seed}) torch.cuda.manual_seed({seed})\n");
     assert_eq!(folder.read("../seeds"), [42, 1002, 1003, 42].map(line).concat());
     assert_eq!(

@@ -97,3 +97,11 @@ fn a_programs_speed_gets_its_own_dimensions_and_no_talk_of_training() {
     );
     folder.ok("init").says("already set up");
 }
+
+#[test]
+fn a_metrics_name_alone_leaves_the_dimensions_a_language_models() {
+    let folder = Folder::new();
+    folder.git("init -q");
+    folder.ok("init --command true --metric tokens_per_sec").says("`duse init --kind speed`");
+    folder.ok("log -d attention -m change --value 5");
+}

@@ -47,7 +47,13 @@ fn a_loop_shows_its_devices_turns_queue_and_spending() {
     let file = ActivityFile::create(&store, "loop").unwrap();
     let in_hours = |hours| (chrono::Utc::now() + chrono::TimeDelta::hours(hours)).to_rfc3339();
     let device = |name: &str, run| DeviceActivity { name: Some(name.into()), run };
-    let agent = TurnCost { seconds: 30.0, input_tokens: 7, output_tokens: 2, cost: Some(0.5) };
+    let agent = TurnCost {
+        seconds: 30.0,
+        input_tokens: 7,
+        output_tokens: 2,
+        cost: Some(0.5),
+        usage_estimated: false,
+    };
     file.write(&Activity {
         night: 1,
         host: duse::os::machine::name(),

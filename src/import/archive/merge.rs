@@ -87,7 +87,7 @@ impl Archive {
             from_experiment: ids.0[&entry.from_experiment],
             ..entry.clone()
         }));
-        merged.passes = self.add_passes(memory, &ids, last_before);
+        merged.passes = self.add_passes(memory, &ids, &nights, last_before);
         self.add_nights(memory, &ids, &nights);
         for note in &self.notes {
             let before = memory.notes.len();
@@ -176,13 +176,23 @@ impl Archive {
         self.rescue.iter().filter(is_new).collect()
     }
 
-    fn add_passes(&self, memory: &mut Memory, ids: &Numbering, last_before: u64) -> usize {
+    fn add_passes(
+        &self,
+        memory: &mut Memory,
+        ids: &Numbering,
+        nights: &Numbering,
+        last_before: u64,
+    ) -> usize {
         let key = |pass: &Pass| (pass.timestamp.clone(), pass.dimension.clone(), pass.why.clone());
         let present = HashSet::<_>::from_iter(memory.passes.iter().map(key));
         let before = memory.passes.len();
         for pass in self.passes.iter().filter(|pass| !present.contains(&key(pass))) {
             let after = ids.0.range(..=pass.after).next_back().map_or(last_before, |(_, id)| *id);
-            memory.passes.push(Pass { after, ..pass.clone() });
+            memory.passes.push(Pass {
+                after,
+                night: pass.night.and_then(|id| nights.get(id)),
+                ..pass.clone()
+            });
         }
         memory.passes.sort_by_key(|pass| pass.after);
         memory.passes.len() - before

@@ -63,11 +63,11 @@ impl Coordinator<'_, '_> {
                 let dimension = assignment.choice.selected();
                 let (reason, saved) = (why.as_deref(), saved.as_deref());
                 self.cx.emit(Event::AgentPassed { dimension, why: reason, saved });
-                self.cx
-                    .store
-                    .update(|memory| memory.pass(dimension, why.clone(), lesson.clone()))?;
+                self.cx.store.update(|memory| {
+                    memory.pass(Some(self.tally.night), dimension, why.clone(), lesson.clone())
+                })?;
                 self.tally.passes += 1;
-                self.turns.add_pass(assignment.choice.dimensions.iter().len());
+                self.turns.add_pass(assignment.choice.allowed().count());
             }
             Proposal::Refused(cause) => self.turns.fail(began, &cause, false)?,
             Proposal::Failed(failure, cause) => {

@@ -111,8 +111,14 @@ impl<'a> Turns<'a> {
         let (usage, length) = (self.options.caps.priced(usage), began.elapsed());
         self.usage += usage;
         self.lengths.extend(has_answered.then_some(length));
-        let Usage { input_tokens, output_tokens, cost, .. } = usage;
-        TurnCost { seconds: length.as_millis() as f64 / 1e3, input_tokens, output_tokens, cost }
+        let Usage { input_tokens, output_tokens, cost, is_estimated: usage_estimated, .. } = usage;
+        TurnCost {
+            seconds: length.as_millis() as f64 / 1e3,
+            input_tokens,
+            output_tokens,
+            cost,
+            usage_estimated,
+        }
     }
 
     /// Fails if there is a cap on money, and the agent's answers do not say what they cost.
@@ -126,6 +132,7 @@ impl<'a> Turns<'a> {
         ))
     }
 
+    /// Counts a pass, in a night that allows so many dimensions.
     pub fn add_pass(&mut self, dimensions: usize) {
         self.streaks.add_pass();
         self.most_passes = PASSES_PER_DIMENSION * dimensions;

@@ -93,10 +93,12 @@ pub fn likely_kind(folder: &Path, memory: &Memory) -> ProjectKind {
     if is_open && is_language_model { ProjectKind::LanguageModel } else { kind }
 }
 
-/// The dimensions to write, unless those in the settings stay.
+/// The dimensions to write, unless those in the settings stay. A metric's name alone is too little
+/// to go by: a language model, too, may be judged by its accuracy or its tokens a second.
 fn new_dimensions(existing: &Settings, options: &InitOptions) -> Option<Dimensions> {
     let is_wanted = !options.kernel && (options.is_kind_given || existing.dimensions.is_none());
-    Some(Dimensions::for_kind(options.kind))
+    let is_described = options.is_kind_given || options.goal.is_some() || existing.kind.is_some();
+    Some(Dimensions::for_kind(if is_described { options.kind } else { ProjectKind::LanguageModel }))
         .filter(|new| is_wanted && existing.dimensions.as_ref() != Some(new))
 }
 
