@@ -118,21 +118,14 @@ fn the_commands_that_init_gives_a_kernel_agent_run() {
     assert!(folder.has("matmul_best.c"));
 }
 
-/// Edits the example's trainer, in place of the real agent.
-const AGENT: &str = "cat > /dev/null; echo \"# from $PWD\" >> train.py; echo an idea";
-
 #[test]
 #[ignore = "needs Python"]
 fn the_commands_in_the_overnight_guide_train_the_example() {
     let folder = Folder::new();
-    folder.install("claude", AGENT);
-    let script =
-        commands_in("docs/overnight.md").replace("--agent claude", "--agent claude --max 1");
-    folder.sh(&format!("{script}\nwait $!")).exits(0);
-    let mut records = folder.records_in("lab");
-    records.retain(|record| record["repeat_of"].is_null());
+    folder.sh(&commands_in("docs/overnight.md")).exits(0);
+    let records = folder.records_in("lab");
     // Knowing only how often each letter occurs gives about 4.1 bits.
-    assert!(records.len() == 4 && records[0]["val_bpb"].as_f64().unwrap() < 4.0, "{records:?}");
+    assert!(records.len() == 2 && records[0]["val_bpb"].as_f64().unwrap() < 4.0, "{records:?}");
 }
 
 #[test]
@@ -140,8 +133,7 @@ fn the_commands_in_the_overnight_guide_train_the_example() {
 fn the_commands_in_the_readme_do_both_jobs() {
     let folder = Folder::new();
     folder.install("cargo", r#"if [ "$1" = run ]; then shift 3; exec duse "$@"; fi"#);
-    folder.install("claude", AGENT);
-    let script = commands_in("README.md").replace("--hours 8", "--max 1");
+    let script = commands_in("README.md").replace("--hours 0.1", "--max 1");
     folder
         .sh(&script.replace("--example matmul", "--example matmul --max-total-tasks 2"))
         .exits(0)
