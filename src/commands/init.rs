@@ -37,11 +37,14 @@ pub struct Args {
     /// The training time of one experiment [default: TIME_BUDGET in prepare.py, else 300]
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds, visible_alias = "budget")]
     budget_seconds: Option<f64>,
-    /// A file, folder or git pattern that no experiment may change [default: prepare.py]
-    #[arg(long, value_name = "PATH")]
+    /// A shell command that an edit has to pass before it gets a run, such as the tests
+    #[arg(long, value_name = "COMMAND", value_parser = values::text)]
+    check: Option<String>,
+    /// The files, folders or git patterns that no experiment may change [default: prepare.py]
+    #[arg(long, value_name = "PATH", num_args = 1..)]
     protected: Vec<String>,
     /// Prepare for an agent that writes kernels, instead
-    #[arg(long, conflicts_with_all = ["command", "kind", "metric", "direction", "budget_seconds", "protected"])]
+    #[arg(long, conflicts_with_all = ["command", "check", "kind", "metric", "direction", "budget_seconds", "protected"])]
     kernel: bool,
 }
 
@@ -70,6 +73,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let options = InitOptions {
         kernel: args.kernel,
         command: args.command,
+        check: args.check,
         goal: args.goal,
         kind: args.kind.unwrap_or_else(|| init::likely_kind(&folder, &memory)),
         is_kind_given: args.kind.is_some(),

@@ -161,6 +161,11 @@ pub fn parse_name(text: &str) -> Result<String, String> {
         return Err(
             "a device is a number, or a name of letters, digits, `-`, `_` and `:`".to_owned()
         );
+    } else if name
+        .split_once('-')
+        .is_some_and(|(low, high)| [low, high].map(str::parse::<u32>).iter().all(Result::is_ok))
+    {
+        return Err("list the devices with commas, as in 0,1,2".to_owned());
     }
     Ok(name.to_owned())
 }

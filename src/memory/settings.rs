@@ -39,6 +39,7 @@ pub struct Settings {
     #[serde(deserialize_with = "limits")]
     pub limits: BTreeMap<String, f64>,
     pub seed: Option<Seed>,
+    #[serde(deserialize_with = "dimensions")]
     pub dimensions: Option<Dimensions>,
     pub log: Patterns,
 }
@@ -114,6 +115,17 @@ pub fn checked_goal(text: &str) -> Result<String, String> {
 
 fn goal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     checked_goal(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+/// `[dimensions]` ends the file that `init` writes, so a setting that is added at the end lands there.
+fn dimensions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dimensions>, D::Error> {
+    let dimensions = Dimensions::deserialize(deserializer)?;
+    match ["check", "goal", "gate_rule"].iter().find(|key| dimensions.position(key).is_some()) {
+        Some(key) => Err(de::Error::custom(format!(
+            "`{key}` is a setting, and no dimension: move its line above [dimensions]"
+        ))),
+        None => Ok(Some(dimensions)),
+    }
 }
 
 fn metric_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

@@ -118,7 +118,8 @@ impl Dimensions {
 
     /// The map's own spelling of a name.
     pub fn resolve(&self, name: &str) -> Result<String> {
-        let index = self.position(name).ok_or_else(|| {
+        let with_spaces = || self.position(&name.replace(['-', '_'], " "));
+        let index = self.position(name).or_else(with_spaces).ok_or_else(|| {
             let names: Vec<&str> = self.iter().map(|dimension| dimension.name.as_str()).collect();
             problem(
                 format!("unknown dimension `{name}`"),

@@ -105,3 +105,13 @@ fn a_metrics_name_alone_leaves_the_dimensions_a_language_models() {
     folder.ok("init --command true --metric tokens_per_sec").says("`duse init --kind speed`");
     folder.ok("log -d attention -m change --value 5");
 }
+
+#[test]
+fn the_instructions_name_only_dimensions_that_the_project_has() {
+    for (flags, dimension) in [("", "optimizer"), ("--goal faster", "concurrency")] {
+        let folder = Folder::new();
+        folder.git(&format!("init -q && duse init --command true --metric seconds {flags}"));
+        assert!(folder.read("program.md").contains(&format!("duse pass {dimension}")));
+        folder.ok(&format!("pass {dimension}"));
+    }
+}

@@ -37,6 +37,7 @@ const SPEED_EXAMPLES: [(&str, &str); 7] = [
 pub struct InitOptions {
     pub kernel: bool,
     pub command: Option<String>,
+    pub check: Option<String>,
     pub goal: Option<String>,
     pub metric: Metric,
     pub kind: ProjectKind,
@@ -58,12 +59,20 @@ pub struct Changes {
 
 /// Works out the changes. Nothing is written yet.
 pub fn changes(folder: &Path, settings_file: &Path, options: &InitOptions) -> Result<Changes> {
-    let instructions =
-        if options.kernel { KERNEL_INSTRUCTIONS.to_owned() } else { instructions(options.kind) };
+    let settings = Settings::load(settings_file)?;
+    let instructions = if options.kernel {
+        KERNEL_INSTRUCTIONS.to_owned()
+    } else {
+        // The examples have to name dimensions that the project has.
+        let dimensions = new_dimensions(&settings, options).or(settings.dimensions.clone());
+        let is_listed =
+            |name: &str| dimensions.as_ref().and_then(|own| own.position(name)).is_some();
+        let of_speed = Dimensions::for_kind(ProjectKind::Speed);
+        instructions(options.kind, of_speed.iter().all(|own| is_listed(&own.name)))
+    };
     let path = folder.join(PROGRAM);
     let existing = read_bytes_if_present(&path)?.unwrap_or_default();
     let program = Program::new(&decode(&existing, &path)?, &instructions);
-    let settings = Settings::load(settings_file)?;
     let mut replaced = Vec::from_iter(program.lost_stock_steps.then_some((PROGRAM, existing)));
     if settings.dimensions.is_some() && new_dimensions(&settings, options).is_some() {
         replaced.push((settings::FILE, read_bytes(settings_file)?));
@@ -147,6 +156,9 @@ fn settings_text(
     if existing.command.as_deref() != Some(command) {
         document["command"] = value(command);
     }
+    if let Some(check) = options.check.as_ref().filter(|_| options.check != existing.check) {
+        document["check"] = value(check);
+    }
     if let Some(seconds) = options
         .budget_seconds
         .or_else(|| stock_budget(folder).filter(|_| existing.budget_seconds.is_none()))
@@ -188,10 +200,11 @@ fn stock_seed(folder: &Path) -> Option<&'static str> {
 }
 
 /// duse's procedure. For a program's speed it has other examples, and nothing about training.
-fn instructions(kind: ProjectKind) -> String {
+fn instructions(kind: ProjectKind, has_speed_dimensions: bool) -> String {
     if kind.is_training() {
         return EXPERIMENT_INSTRUCTIONS.to_owned();
     }
     let general = EXPERIMENT_INSTRUCTIONS.split(TRAINING_HEADING).next().unwrap_or_default();
-    SPEED_EXAMPLES.iter().fold(general.to_owned(), |text, (old, new)| text.replace(old, new))
+    let examples = SPEED_EXAMPLES.iter().filter(|_| has_speed_dimensions);
+    examples.fold(general.to_owned(), |text, (old, new)| text.replace(old, new))
 }
