@@ -12,16 +12,13 @@ use serde_json::Value;
 use super::upgrade;
 use crate::record::{Metric, MetricKind, Record, State, Status, stored_id};
 use crate::support::error::problem;
-use crate::support::text::is_among;
 
 const PUBLISHED_KEYS: [&str; 5] = ["id", "dimension", "delta", "improvement", "status"];
 /// The two keys that refine `status` into a state.
 const EARLY_ABORT: &str = "early_abort";
 const CUT_SHORT: &str = "cut_short";
-/// The optional keys that hold a measurement, and so may also name a metric. In a memory of that
-/// metric, duse's own measurement is stored with `DISPLACED` before its key.
-const MEASUREMENTS: &str = "base_time paired_base_time host_time speedup spread uncertainty \
-    sm_clock_mhz own_share first_time wall_seconds noise";
+/// An optional key may also name a metric. In a memory of that metric, duse's own value is stored with
+/// this before its key.
 const DISPLACED: &str = "duse_";
 
 /// The keys that are written only where they apply. `#[serde(flatten)]` would do the same, at
@@ -137,7 +134,7 @@ fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
 
 /// The metric of a name that a user gave, unless records use that name as a key of their own.
 pub fn storable_metric(name: &str) -> anyhow::Result<Metric> {
-    if name.trim().is_empty() || (is_record_key(name) && !is_among(MEASUREMENTS, name)) {
+    if name.trim().is_empty() || (is_record_key(name) && !OPTIONAL_KEYS.contains(&name)) {
         return Err(problem(
             format!("`{name}` cannot name a metric: records use that key for something else"),
             "give the metric another name",
@@ -333,8 +330,8 @@ impl<'de> Visitor<'de> for RecordReader<'_> {
                 key if key == metric.name => record.value = map.next_value()?,
                 key if key == baseline_key => record.baseline = map.next_value()?,
                 key if displaced_key.as_deref() == Some(key) => {
-                    if let Some(own) = map.next_value::<Option<f64>>()? {
-                        read_optional(&mut record, &metric.name, own.into());
+                    if let Some(own) = map.next_value::<Option<Value>>()? {
+                        read_optional(&mut record, &metric.name, own);
                     }
                 }
                 key => read_optional(&mut record, key, map.next_value()?),
@@ -387,6 +384,14 @@ mod tests {
         assert_eq!((read(&file), rewritten(&metric, &file)), ((Some(20.0), Some(31.0)), file));
         let older = json!([{"id": 1, "baseline_bpb": null, "wall_seconds": 31, "status": "crash"}]);
         assert_eq!(read(&older), (None, Some(31.0)));
+    }
+
+    #[test]
+    fn a_metric_may_have_the_name_of_a_key_that_holds_a_text() {
+        let file = json!([{"id": 1, "dimension": null, "delta": "", "artifacts": 3.0,
+            "baseline_artifacts": null, "improvement": null, "status": "keep",
+            "duse_artifacts": ".duse/artifacts/1"}]);
+        assert_eq!(rewritten(&storable_metric("artifacts").unwrap(), &file), file);
     }
 
     fn rewritten(metric: &Metric, file: &Value) -> Value {
