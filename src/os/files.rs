@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -169,4 +170,12 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
         file.persist(&path).map(drop).map_err(|error| error.error)
     };
     write().with_context(|| format!("cannot write {}", shown(path)))
+}
+
+/// A file's inode, size and modification time. Its change time is left out, because backup and sync
+/// programs alter that.
+pub type Stamp = (u64, u64, i64, i64);
+
+pub fn stamp(file: &std::fs::Metadata) -> Stamp {
+    (file.ino(), file.len(), file.mtime(), file.mtime_nsec())
 }

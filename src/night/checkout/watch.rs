@@ -11,25 +11,22 @@ use super::mention::Access;
 use super::outputs::{Certainty, Outputs};
 use super::writer::{Place, Write};
 use super::{Checkout, Code, Edit, hidden, outputs, protection};
+use crate::os::files::{self, Stamp};
 use crate::record::{Record, Setup};
 use crate::support::numbers::some_of;
 
 /// How many times as long as a look at the files took, the next one waits.
 const REST_PER_LOOK: u32 = 1000;
 
-/// A file's inode, size and modification time. Its change time is left out, because backup and sync
-/// programs alter that.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(checkout: &Checkout, path: &str) -> Stamp {
+fn stamp(checkout: &Checkout, path: &str) -> Option<Stamp> {
     let file = checkout.root().join(path).metadata().ok().filter(|own| own.is_file())?;
-    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+    Some(files::stamp(&file))
 }
 
 /// The files of one run, as they were when it began.
 pub struct Watch {
     /// The files that have not been seen to change.
-    stamps: BTreeMap<String, Stamp>,
+    stamps: BTreeMap<String, Option<Stamp>>,
     edit: Edit,
     protected: BTreeSet<String>,
     outside_inputs: BTreeSet<String>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::tracked::Tracked;
 use crate::night::checkout::file_kind::is_reused_folder;
-use crate::os::files::shown;
+use crate::os::files::{Stamp, shown, stamp};
 
 /// How a checkout gets one of the user's paths.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,13 +25,6 @@ pub enum Share {
 
 /// Each absolute path in or around the checkout. A folder comes before its entries.
 pub type Plan = BTreeMap<PathBuf, Share>;
-
-/// A file's inode, size and modification time.
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(file: &Metadata) -> Stamp {
-    (file.ino(), file.len(), file.mtime(), file.mtime_nsec())
-}
 
 pub struct Mirror {
     /// The highest folder that stands for one of the user's.

@@ -198,14 +198,16 @@ impl Planner<'_> {
             let folder = source.parent().filter(|folder| *folder != self.user.root());
             folder.and_then(|own| self.sharing.surveys.get(own)).is_some_and(|own| own.is_written)
         };
-        let may_be_written = is_output && (age == Age::Unknown || is_among_outputs());
+        let is_named = !is_stored && !source.is_symlink() && self.sharing.evidence.names(source);
         match age {
             Age::DuringRun if is_output => None,
             Age::DuringRun if size <= LARGEST_COPY => Some(copy),
             Age::DuringRun => {
                 (is_stored && !self.sharing.evidence.written.contains(source)).then_some(link)
             }
-            _ if may_be_written && size <= LARGEST_COPY => Some(copy),
+            // The user may have run the trainer since, and a link would lose what that run saved.
+            Age::Unknown if is_output || is_named => Some(copy),
+            _ if is_output && is_among_outputs() && size <= LARGEST_COPY => Some(copy),
             // A program such as a venv's Python finds its own files through the link.
             _ if source.is_symlink() || size > SMALL_FILE || self.copied > ALL_SMALL_FILES => {
                 Some(link)
