@@ -8,6 +8,7 @@ use super::{Answer, Context};
 use crate::import::archive::{Archive, is_archive};
 use crate::import::{ImportOptions, Results, SkipReason};
 use crate::memory::Memory;
+use crate::night::checkout::Checkout;
 use crate::record::Metric;
 use crate::support::numbers::counted;
 use crate::support::text::one_line;
@@ -83,7 +84,11 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
 fn import_archive(cx: &Context, file: &Path) -> Result<Answer> {
     cx.warn_unused(&["metric", "higher_is_better", "lower_is_better"], "on an exported memory");
     let archive = Archive::read(file)?;
-    cx.store()?.update(|memory| {
+    let store = cx.store()?;
+    if let Ok(checkout) = Checkout::open(&store.location) {
+        checkout.hide_memory_from_git()?;
+    }
+    store.update(|memory| {
         let keep_before = memory.last_keep().map(|record| record.id);
         let merged = archive.add_to(memory)?;
         cx.answer(&Report { imported: &merged, metric: &archive.metric }, || {

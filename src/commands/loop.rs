@@ -18,11 +18,10 @@ use crate::report::night::NightSummary;
 use crate::support::numbers::counted;
 
 /// The flags that only matter to an agent.
-const AGENT_FLAGS: [&str; 9] = [
+const AGENT_FLAGS: [&str; 8] = [
     "agent_timeout",
     "no_overlap",
     "pin",
-    "ban",
     "max_cost",
     "input_price",
     "cached_input_price",
@@ -113,11 +112,12 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     let agent =
         args.agent.map(|agent| AgentProposer::new(&agent, timeout, checkout)).transpose()?;
     let night = NightContext { store, checkout, cancel: &signals::cancel_on_signal()? };
-    let outcome = coordinator::run(night, agent.as_ref(), &options).and_then(|(tally, end)| {
+    let outcome = coordinator::run(night, agent.as_ref(), &options).and_then(|(mut tally, end)| {
         let experiments = counted(tally.experiments.len(), "experiment");
         let end =
             end.map_err(|error| error.context(format!("the loop ended after {experiments}")))?;
         let memory = store.read()?;
+        tally.kept.retain(|id| memory.get(*id).is_ok_and(|own| !own.is_dropped()));
         let whole = NightSummary::of(&memory, tally.night);
         let next =
             if whole.claims_gain() && whole.verification.is_none() { "verify" } else { "report" };
@@ -163,7 +163,11 @@ fn as_json(
 fn summary(tally: &Tally, night: &NightSummary, end: NightEnd) -> String {
     let experiments = counted(tally.experiments.len(), "experiment");
     let mut text = format!("{experiments}, {} kept; {end}\n", tally.kept.len());
-    text.extend(night.outcome().map(|outcome| format!("night {}: {outcome}\n", night.id)));
-    text.extend(night.time_line().map(|line| line + "\n"));
-    text + &tally.usage.line().unwrap_or_default()
+    let is_whole_night = tally.usage.input_tokens == night.spent.agent.input_tokens;
+    text.extend(tally.usage.line().filter(|_| !is_whole_night));
+    let lines = [night.outcome(), night.spending_line()].into_iter().flatten();
+    text.extend(lines.map(|line| format!("night {}: {line}\n", night.id)));
+    let remarks = night.verification.iter().flat_map(|own| &own.remarks);
+    text.extend(remarks.map(|remark| format!("note: {remark}\n")));
+    text
 }

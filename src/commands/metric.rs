@@ -41,7 +41,7 @@ pub fn describe(memory: &Memory) -> String {
         let goes_against = |record: &&Record| {
             let is_clear = |gain: f64| sign * gain > record.noise.unwrap_or(0.0);
             record.state() == state
-                && !record.is_repeat()
+                && !(record.is_repeat() || record.is_dropped() || record.is_overtaken())
                 && record.improvement.is_some_and(is_clear)
         };
         let ids = memory.records.iter().filter(goes_against).map(|own| format!("#{}", own.id));

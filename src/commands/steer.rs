@@ -4,7 +4,7 @@ use serde_json::json;
 use super::{Answer, Context};
 use crate::memory::Memory;
 use crate::memory::describe::pins_and_bans;
-use crate::night::steering::Steering;
+use crate::night::steering::{Steering, lack_of_agent};
 use crate::policy::dimension::Rule;
 use crate::support::text::one_line;
 
@@ -14,10 +14,10 @@ use crate::support::text::one_line;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Select only among the pinned dimensions
-    #[arg(long, value_name = "DIMENSION", num_args = 1..)]
+    #[arg(long, value_name = "DIMENSION", num_args = 1.., value_delimiter = ',')]
     pin: Vec<String>,
     /// Never select or run these. Banning `tuning` stops the tuner
-    #[arg(long, value_name = "DIMENSION", num_args = 1..)]
+    #[arg(long, value_name = "DIMENSION", num_args = 1.., value_delimiter = ',')]
     ban: Vec<String>,
     /// Lift all pins and bans, before any are added
     #[arg(long)]
@@ -38,7 +38,8 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
         cx.answer(&json, || {
             let lines = pins_and_bans(&choice.night, usize::MAX);
             let state = if lines.is_empty() { "nothing is pinned or banned\n" } else { &lines };
-            format!("{state}selected: {}\n", one_line(choice.selected(), 100))
+            let lack = lack_of_agent(&store).unwrap_or_default();
+            format!("{state}selected: {}\n{lack}", one_line(choice.selected(), 100))
         })
     };
     if args.pin.is_empty() && args.ban.is_empty() && !(args.clear && store.exists()) {

@@ -52,7 +52,7 @@ pub struct Args {
     /// Measure the noise: run the baseline again with another seed, and undo any edit that sets it
     #[arg(long, conflicts_with_all = ["dimension", "new_baseline", "keep_if_equal", "recombines"])]
     repeat: bool,
-    /// Answer at once, and run in the background; `duse wait` gives the verdict
+    /// Answer once any check has passed, and run in the background; `duse wait` gives the verdict
     #[arg(long)]
     detach: bool,
     /// Run this instead of the command in duse.toml

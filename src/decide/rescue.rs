@@ -43,6 +43,9 @@ pub fn add_if_promising(memory: &mut Memory, id: u64, curve: Option<&Curve>) -> 
 /// Adds an entry for an overtaken win that gets no second run.
 pub fn add_for_overtaken(memory: &mut Memory, id: u64) -> Result<()> {
     let record = memory.get(id)?;
+    if memory.rescue.iter().any(|entry| entry.from_experiment == id) {
+        return Ok(());
+    }
     let gain = memory.metric.format_value(record.improvement);
     memory.rescue.push(RescueEntry {
         from_experiment: id,

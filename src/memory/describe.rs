@@ -62,6 +62,11 @@ pub fn verification(metric: &Metric, verification: &Verification) -> String {
     let mut text = format!("{verdict}: {} {}", metric.name, comparison(metric, total));
     if verification.ignores_seed {
         text += "; every seed gave the same values, so the trainer may ignore its seed";
+    } else if verification.seed_may_be_fixed {
+        text += "; the trainer may have a fixed seed, and the gain may hold for that alone";
+    }
+    if verification.holds_other_commits {
+        text += "; commits that were no experiments have a part in it";
     }
     text + "."
 }

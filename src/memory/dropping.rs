@@ -9,13 +9,21 @@ use crate::record::{Record, State};
 
 impl Memory {
     /// Makes a keep a discard that `commit` has taken out, and marks every record that builds on it.
-    pub fn drop_keep(&mut self, id: u64, why: &str, commit: &str) -> Result<()> {
+    /// The code of those in `without` had lost its change already.
+    pub fn drop_keep(
+        &mut self,
+        id: u64,
+        why: &str,
+        commit: &str,
+        without: &HashSet<u64>,
+    ) -> Result<()> {
+        self.forget_drop_request(id);
         let (state, reason) = (Some(State::Discard), Some(why.to_owned()));
         self.amend(id, &Amendment { state, reason, ..Amendment::default() })?;
         let is_first_time = self.get_mut(id)?.training.dropped_by.replace(commit.into()).is_none();
         if is_first_time {
             let mut holders = HashSet::from([id]);
-            for record in &mut self.records {
+            for record in self.records.iter_mut().filter(|own| !without.contains(&own.id)) {
                 let source = record.parent.or(record.training.follows);
                 if record.id == id || source.is_some_and(|source| holders.contains(&source)) {
                     holders.insert(record.id);
@@ -24,6 +32,10 @@ impl Memory {
             }
         }
         Ok(())
+    }
+
+    pub fn forget_drop_request(&mut self, id: u64) {
+        self.nights.iter_mut().for_each(|night| night.to_drop.retain(|own| own.id != id));
     }
 
     /// The dropped keeps, newest first.

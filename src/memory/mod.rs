@@ -36,6 +36,7 @@ pub use self::amend::Amendment;
 pub use self::family::{Families, Family, one_per_family};
 pub use self::lifecycle::{Baseline, Change, Outcome, Source};
 pub use self::location::Location;
+pub use self::nights::by_night;
 pub use self::notes::Note;
 pub use self::paths::{EXPERIMENTS, PRIVATE, Private, REPORT_FILE, RESCUE_POOL, STOCK_FILE};
 pub use self::selection::Refunds;

@@ -12,6 +12,14 @@ impl Memory {
         self.records.iter().filter(move |record| record.training.repeat_of == Some(id))
     }
 
+    /// How long a run of a keep's code takes: the median, since a first run may also compile.
+    pub fn usual_seconds(&self, keep: &Record) -> f64 {
+        let runs = self.repeats_of(keep.id).filter(|own| own.is_repeat()).chain([keep]);
+        let mut seconds = Vec::from_iter(runs.filter_map(|own| own.training.wall_seconds));
+        seconds.sort_by(f64::total_cmp);
+        seconds.get(seconds.len() / 2).copied().unwrap_or_default()
+    }
+
     /// The mean of a record's value and of its repeats'.
     pub fn value_to_beat(&self, record: &Record) -> Option<f64> {
         let mut values = vec![record.value?];

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use crate::record::Spending;
 
 /// How long another host's loop may write nothing and still count as alive.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+/// How often a loop touches its file, as a sign of life for other hosts.
+const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// A loop at one moment. Its times are in RFC 3339.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +30,7 @@ pub struct Activity {
     /// When its hours are up.
     pub ends: Option<String>,
     pub max: Option<usize>,
+    pub has_agent: bool,
     /// The experiments that have a verdict.
     pub experiments: usize,
     pub stage: Stage,
@@ -95,6 +99,8 @@ impl Activity {
 pub struct ActivityFile {
     file: PathBuf,
     _lock: Lock,
+    /// The thread that touches the file ends with this.
+    _heartbeat: Sender<()>,
 }
 
 impl ActivityFile {
@@ -105,7 +111,14 @@ impl ActivityFile {
         let file = folder.join(format!("{name}.json"));
         let _ = fs::remove_file(&file);
         let lock = Lock::acquire(&file.with_extension("lock"), Duration::from_secs(2))?;
-        Ok(Self { file, _lock: lock })
+        let ((heartbeat, end), touched) = (mpsc::channel(), file.clone());
+        std::thread::spawn(move || {
+            while end.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                let _ =
+                    fs::File::open(&touched).and_then(|own| own.set_modified(SystemTime::now()));
+            }
+        });
+        Ok(Self { file, _lock: lock, _heartbeat: heartbeat })
     }
 
     /// A night goes on if this cannot be written, and need not wait for the disk.

@@ -1,5 +1,6 @@
 //! Taking one keep out of a branch, and measuring the code that remains.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -62,8 +63,20 @@ pub fn take_out(cx: NightContext<'_>, id: u64, why: &str) -> Result<Dropped> {
     let nights =
         memory.records_by_night().filter(|(_, own)| own.id == id || Some(own.id) == follows);
     let night = nights.map(|(night, _)| night).max().unwrap_or_default();
-    cx.store.update(|memory| memory.drop_keep(id, why, &commit))?;
+    let without = later_keeps_without(checkout, &memory, keep);
+    cx.store.update(|memory| memory.drop_keep(id, why, &commit, &without))?;
     Ok(Dropped { id, commit, files, night, follows })
+}
+
+/// The later keeps whose code has lost a keep's change, by a revert or by an edit of their own.
+fn later_keeps_without(checkout: &Checkout, memory: &Memory, keep: &Record) -> HashSet<u64> {
+    let lacks_it = |later: &&Record| {
+        let reverse = |code: &String| reversal::of_keep(checkout, memory, keep, code).ok()?.ok();
+        memory.lineage(later).skip(1).any(|own| own.id == keep.id)
+            && baseline::object_of(later).and_then(reverse).is_some_and(|edit| edit.is_empty())
+    };
+    let keeps = memory.records.iter().filter(|own| own.is_measured_keep());
+    keeps.filter(lacks_it).map(|own| own.id).collect()
 }
 
 fn ensure_droppable(record: &Record) -> Result<()> {
@@ -221,23 +234,33 @@ pub fn ask_loop(cx: NightContext<'_>, id: u64, why: &str) -> Result<bool> {
     ensure_droppable(keep)?;
     edit_of_head(cx.checkout, &memory, keep, &cx.checkout.repository.head()?)?;
     cx.store.update(|memory| {
-        memory.night_mut(night).to_drop.push(DropRequest { id, why: why.to_owned() });
+        let requests = &mut memory.night_mut(night).to_drop;
+        requests.retain(|own| own.id != id);
+        requests.push(DropRequest { id, why: why.to_owned() });
         Ok(true)
     })
 }
 
-/// Takes out the keeps that a night's loop was asked to, and says whether there were any. It needs
-/// what `take_out` does.
-pub fn take_out_requested(cx: NightContext<'_>, memory: &Memory, night: u64) -> Result<bool> {
-    let requests = memory.night(night).map_or(&[][..], |night| &night.to_drop);
-    for request in requests {
-        let dropped = take_out(cx, request.id, &request.why);
+/// The drops that were left to a loop on this branch, which may have ended or been killed since.
+pub fn requested<'a>(checkout: &Checkout, memory: &'a Memory) -> Vec<&'a DropRequest> {
+    let asked = memory.nights.iter().filter(|night| !night.to_drop.is_empty());
+    let here = asked.filter(|night| night.branch == checkout.repository.branch_name());
+    here.flat_map(|night| &night.to_drop).collect()
+}
+
+/// Takes out those keeps, and says whether there were any. It needs what `take_out` does.
+pub fn take_out_requested(cx: NightContext<'_>, memory: &Memory) -> Result<bool> {
+    let requests = requested(cx.checkout, memory);
+    for DropRequest { id, why } in &requests {
+        let dropped = take_out(cx, *id, why);
         let commit = dropped.as_ref().map(|dropped| dropped.commit.as_str());
-        cx.emit(Event::KeepDropped { id: request.id, commit });
-        cx.store.update(|memory| {
-            memory.night_mut(night).to_drop.retain(|own| own != request);
-            Ok(())
-        })?;
+        cx.emit(Event::KeepDropped { id: *id, commit });
+        if dropped.is_err() {
+            cx.store.update(|memory| {
+                memory.forget_drop_request(*id);
+                Ok(())
+            })?;
+        }
     }
     Ok(!requests.is_empty())
 }

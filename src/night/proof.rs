@@ -14,6 +14,8 @@ use super::experiment::{plan, seed, user_reads};
 use crate::memory::{Memory, Outcome, Private};
 use crate::os::files::shown;
 use crate::os::system::OpenedFiles;
+use crate::record::Record;
+use crate::record::event::Event;
 use crate::support::error::problem;
 use crate::support::numbers::{number, some_of};
 use crate::support::sync::catch_panic;
@@ -24,6 +26,8 @@ const SPOILT: &str = ")( duse has spoilt this file, to see that the trainer read
 const TIME_TO_FAIL: Duration = Duration::from_secs(10);
 /// A result within this share of a recorded one is taken to come from whole code.
 const LIKE_A_RESULT: f64 = 0.25;
+/// A device's result is out of line beyond this many times the noise, and this share of the value.
+const OUT_OF_LINE: (f64, f64) = (4.0, 1e-4);
 /// What the trainer gets as `DUSE_ID`.
 const NAME: &str = "proof";
 
@@ -100,7 +104,12 @@ pub fn devices(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Resul
 }
 
 /// The same once the baseline's code has also run in full on all of them.
-pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Result<Vec<Device>> {
+pub fn prepare(
+    cx: NightContext<'_>,
+    memory: &Memory,
+    names: &[String],
+    baseline: &Record,
+) -> Result<(Vec<Device>, Results)> {
     let (command, devices) =
         (&baseline::command(&memory.settings, None)?, devices(cx, memory, names)?);
     let timeout = Duration::from_secs_f64(plan::timeout_seconds(&memory.settings, None));
@@ -122,10 +131,65 @@ pub fn prepare(cx: NightContext<'_>, memory: &Memory, names: &[String]) -> Resul
     if had_shared {
         (outcomes, _) = run_all()?;
     }
+    let cost = |value: f64| memory.metric.cost(value);
+    let mut costs = Vec::new();
     for (slot, (own, outcome)) in checkouts().zip(outcomes).enumerate() {
-        ensure!(outcome.state.is_none(), no_result(&names[slot], own, outcome, &log(slot)));
+        let value = outcome.value.filter(|_| outcome.state.is_none());
+        costs.push(cost(value.ok_or_else(|| no_result(&names[slot], own, outcome, &log(slot)))?));
     }
-    Ok(devices)
+    let results = Results {
+        costs,
+        baseline: baseline.value.map(cost).unwrap_or_default(),
+        noise: memory.noise_around(baseline).map(|noise| noise.size),
+    };
+    Ok((devices, results))
+}
+
+/// What the baseline's code gave on its own seed, on a scale where lower is better.
+pub struct Results {
+    /// In each device's checkout.
+    costs: Vec<f64>,
+    /// In the user's folder.
+    baseline: f64,
+    noise: Option<f64>,
+}
+
+impl Results {
+    /// Fails if a device beats the baseline, since it would then make a win of any edit. Three runs can
+    /// understate the noise, so the distance from `earlier` results counts as noise too.
+    pub fn ensure_comparable(
+        &self,
+        cx: NightContext<'_>,
+        devices: &[Device],
+        earlier: Option<&Self>,
+    ) -> Result<()> {
+        let Some(noise) = self.noise else { return Ok(()) };
+        for (slot, Device { name, own, .. }) in devices.iter().enumerate() {
+            let (device, lead) = (name.as_deref().unwrap_or(""), self.baseline - self.costs[slot]);
+            let moved = earlier.map_or(0.0, |earlier| {
+                let in_checkout = (self.costs[slot] - earlier.costs[slot]).abs();
+                in_checkout.max((self.baseline - earlier.baseline).abs())
+            });
+            let limit = (OUT_OF_LINE.0 * noise.max(moved)).max(OUT_OF_LINE.1 * self.baseline.abs());
+            ensure!(
+                lead <= limit,
+                problem(
+                    format!(
+                        "on device {device}, in a checkout of its own, the baseline's code beats \
+                         the baseline by {}{}",
+                        number(lead),
+                        own.as_ref().map(lacks).unwrap_or_default()
+                    ),
+                    "every edit would seem to win there. See that the cards are equally fast, and \
+                     that no run reads what an earlier one wrote",
+                )
+            );
+            if -lead > limit {
+                cx.emit(Event::DeviceTrails { device, by: -lead });
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The time now by the clock of a file's disk, which may be a server's.
@@ -151,17 +215,22 @@ fn on_each<T: Send>(
     })
 }
 
+/// A sentence on the user's files that a checkout does not have, if there are any.
+fn lacks(own: &DeviceCheckout) -> String {
+    match &own.left_out()[..] {
+        [] => String::new(),
+        paths => {
+            format!(". The checkout lacks {}, taken for the trainer's outputs", some_of(paths))
+        }
+    }
+}
+
 fn no_result(name: &str, own: &DeviceCheckout, outcome: Outcome, log: &Path) -> anyhow::Error {
-    let left_out = own.left_out();
-    let lacks = if left_out.is_empty() {
-        String::new()
-    } else {
-        format!(". The checkout lacks {}, taken for the trainer's outputs", some_of(&left_out))
-    };
     problem(
         format!(
-            "the baseline's code gave no result on device {name}, in a checkout of its own: {}{lacks}",
-            outcome.reason.unwrap_or_default()
+            "the baseline's code gave no result on device {name}, in a checkout of its own: {}{}",
+            outcome.reason.unwrap_or_default(),
+            lacks(own)
         ),
         format!(
             "see {}. The card has to work, and trainers that run at once cannot share a port or a \

@@ -60,3 +60,13 @@ impl Steering {
         Ok(())
     }
 }
+
+/// A line for the user who steers while only the tuner is at work.
+pub fn lack_of_agent(store: &Store) -> Option<String> {
+    let loops = Activity::all(store);
+    (!loops.is_empty() && loops.iter().all(|own| !own.has_agent)).then(|| {
+        "the running loop has no agent, and the tuner follows no notes, pins or bans but that of \
+         `tuning`. To steer it, change the `tune:` lists and commit\n"
+            .to_owned()
+    })
+}

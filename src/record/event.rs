@@ -77,8 +77,15 @@ pub enum Event<'a> {
         delta: &'a str,
         cause: &'a str,
     },
-    /// The tuner stays out of a night, because of this knob.
-    KnobsUnreadable(&'a Error),
+    /// The agent goes on without the tuner, because of this.
+    TunerStaysOut(&'a Error),
+    /// A device's checkout beat the baseline with its own code, so that is measured again.
+    BaselineDoubted(&'a Error),
+    /// A device's checkout gave the baseline's code a result that is this much worse.
+    DeviceTrails {
+        device: &'a str,
+        by: f64,
+    },
     /// The loop was asked to drop a keep, and this commit did so, or this stood in the way.
     KeepDropped {
         id: u64,

@@ -112,6 +112,11 @@ impl Record {
         self.state == State::Keep && self.measured().is_some()
     }
 
+    /// Whether it is a keep that changed another record's code, and so no baseline.
+    pub fn is_kept_change(&self) -> bool {
+        self.is_measured_keep() && self.parent.or(self.compared_with).is_some()
+    }
+
     /// Whether it is an experiment that came out ahead, and was discarded only because chance could
     /// explain that.
     pub fn is_within_noise(&self) -> bool {
@@ -155,6 +160,11 @@ impl Record {
     /// Whether the tuner made it of a model's kernel. Such a record is no part of the search's budget.
     pub fn is_trial(&self) -> bool {
         self.kernel.trial_of.is_some()
+    }
+
+    /// Whether it is a baseline or a repeat that duse ran.
+    pub fn is_only_measurement(&self) -> bool {
+        self.training.setup.is_some() && self.dimension.is_none()
     }
 
     /// Whether it is a change to a baseline that got a run, and no second run of an earlier one.
@@ -232,6 +242,7 @@ impl Record {
             State::Keep => "keep",
             State::Discard if self.is_repeat() => "repeat",
             State::Discard if self.is_dropped() => "dropped",
+            State::Discard if self.is_overtaken() => "overtaken",
             State::Discard => "discard",
             State::Aborted => "aborted",
             State::Crash => "crash",

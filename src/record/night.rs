@@ -19,7 +19,7 @@ pub struct Night {
     /// The only dimensions to choose from, unless there are none.
     pub pinned: Vec<String>,
     pub banned: Vec<String>,
-    /// The keeps that its running loop is to drop.
+    /// The keeps that its loop was asked to drop, and has not yet.
     pub to_drop: Vec<DropRequest>,
     pub spent: Spending,
     /// The last answer of `duse verify`, which a later keep or drop outdates.

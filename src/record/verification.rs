@@ -16,6 +16,10 @@ pub struct Verification {
     pub each: Vec<KeepComparison>,
     /// Whether each code gave the same value on every seed.
     pub ignores_seed: bool,
+    /// Whether nothing suggests that the seed reached both codes.
+    pub seed_may_be_fixed: bool,
+    /// Whether commits that were no experiments are part of the gain.
+    pub holds_other_commits: bool,
     /// What else there is to know, such as why a run failed.
     pub remarks: Vec<String>,
     /// The ids of the night's keeps and baselines at the time.

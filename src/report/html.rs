@@ -11,7 +11,7 @@ use super::night::NightSummary;
 use super::records::{case_cells, framework_mark};
 use super::status::Status;
 use super::summary::{MemorySummary, UnenforcedStops};
-use super::wording::{duration, part_in_gain, turn_cost, verdict};
+use super::wording::{duration, part_in_gain, turn_cost};
 use super::{diff, plots};
 use crate::memory::describe::{dimension, suspect_gains, use_summary};
 use crate::memory::{Memory, Pass, View};
@@ -322,7 +322,7 @@ fn records(memory: &Memory, records: &[&Record]) -> Vec<Value> {
         });
         context! {
             id => record.id,
-            verdict => verdict(record),
+            verdict => record.label(),
             value => memory.metric.format_value(record.value),
             gain => memory.metric.format_gain(record.improvement),
             within_noise => record.is_marginal(),

@@ -1,7 +1,7 @@
 //! A night as the description of a pull request.
 
 use super::night::NightSummary;
-use super::wording::{part_in_gain, verdict};
+use super::wording::part_in_gain;
 use crate::memory::Memory;
 use crate::memory::describe::{dimension, suspect_gains};
 use crate::record::direction::way;
@@ -78,7 +78,7 @@ fn failures(memory: &Memory, night: &NightSummary) -> String {
             record.id,
             cell(&dimension(record), 40),
             cell(&record.delta, 100),
-            verdict(record),
+            record.label(),
             memory.metric.format_gain(record.improvement)
         )
     };

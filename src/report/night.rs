@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::wording::{duration, turn_cost};
 use crate::memory::describe::{self, UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, Pass};
-use crate::record::{Metric, Record, Spending, State, TurnCost, Verification};
+use crate::record::{Metric, Record, Spending, State, Verification};
 use crate::support::numbers::counted;
 
 #[derive(Clone, Debug, Serialize)]
@@ -26,7 +26,7 @@ pub struct NightSummary {
     pub first: Option<Measurement>,
     pub best: Option<Measurement>,
     /// The gain of the one over the other by the night's own runs, which flatter it. There is none
-    /// if the two were measured under other conditions.
+    /// if the two were measured under other conditions, or the first with a keep that was dropped.
     pub gain: Option<f64>,
     /// The ids of the keeps that lead from the first code to the best, oldest first.
     pub keeps: Vec<u64>,
@@ -34,6 +34,8 @@ pub struct NightSummary {
     pub suspect: Vec<u64>,
     /// What fresh runs say of the gain, unless the keeps have changed since.
     pub verification: Option<Verification>,
+    /// The keeps that a loop was asked to drop, and has not yet.
+    pub to_drop: Vec<u64>,
     pub passes: Vec<Pass>,
     pub spent: Spending,
 }
@@ -83,7 +85,7 @@ impl Counts {
         let Self { kept, discarded, crashed, overtaken, .. } = self;
         let mut text = format!("{kept} kept, {discarded} discarded, {crashed} crashed");
         if *overtaken > 0 {
-            text += &format!(", {overtaken} won and not yet run again");
+            text += &format!(", {overtaken} won on older code");
         }
         text
     }
@@ -92,7 +94,8 @@ impl Counts {
 impl NightSummary {
     pub fn of(memory: &Memory, id: u64) -> Self {
         let records = Vec::from_iter(memory.records_of_night(id));
-        let line = line_of_keeps(memory, id, &records);
+        let line = last_of_line(memory, id, &records).map(|last| memory.line_of_night(id, last));
+        let line = line.unwrap_or_default();
         let measure = |record: &&Record| {
             Some(Measurement { id: record.id, value: memory.value_to_beat(record)? })
         };
@@ -102,9 +105,10 @@ impl NightSummary {
         );
         let [first_setup, best_setup] =
             [line.first(), line.last()].map(|own| own.map(|own| &own.training.setup));
-        let ends = first.zip(best).filter(|_| line.len() > 1 && first_setup == best_setup);
-        let keeps =
-            || line.iter().skip(1).filter(|own| own.is_measured_keep() && own.baseline.is_some());
+        let ends = first.zip(best).filter(|_| {
+            line.len() > 1 && first_setup == best_setup && line[0].valid_value().is_some()
+        });
+        let keeps = || line.iter().skip(1).filter(|own| own.is_kept_change());
         let night = memory.night(id);
         Self {
             id,
@@ -118,6 +122,7 @@ impl NightSummary {
             keeps: keeps().map(|record| record.id).collect(),
             suspect: keeps().filter(|record| record.is_suspect()).map(|own| own.id).collect(),
             verification: memory.verification_of(id).cloned(),
+            to_drop: night.iter().flat_map(|own| &own.to_drop).map(|own| own.id).collect(),
             passes: passes_of(memory, id),
             spent: night.map(|night| night.spent).unwrap_or_default(),
         }
@@ -190,21 +195,15 @@ impl NightSummary {
             None => {}
         }
         text.extend(suspect_gains(&self.suspect).map(|warning| format!("\ncheck: {warning}")));
+        text.extend(self.to_drop.iter().map(|id| {
+            format!("\n#{id} is still to be dropped, by the loop or else by `duse drop {id}`")
+        }));
         Some(text)
     }
 
     /// What the agent and the devices were used for, if a loop has run. It ends with no newline.
     pub fn spending_line(&self) -> Option<String> {
-        self.line_with(self.spent.agent)
-    }
-
-    /// The same without the agent's tokens and cost.
-    pub fn time_line(&self) -> Option<String> {
-        self.line_with(TurnCost { seconds: self.spent.agent.seconds, ..TurnCost::default() })
-    }
-
-    fn line_with(&self, agent: TurnCost) -> Option<String> {
-        let Spending { turns, idle_seconds, .. } = self.spent;
+        let Spending { turns, agent, idle_seconds, .. } = self.spent;
         let agent = (turns > 0)
             .then(|| format!("the agent took {}: {}", counted(turns, "turn"), turn_cost(&agent)));
         let devices = self.idle_share().map(|share| {
@@ -223,22 +222,16 @@ impl NightSummary {
     }
 }
 
-/// The measurements from a night's first code to that of its last keep, or to the code that was
-/// verified.
-fn line_of_keeps<'a>(memory: &'a Memory, id: u64, records: &[&'a Record]) -> Vec<&'a Record> {
-    let ids = HashSet::<u64>::from_iter(records.iter().map(|record| record.id));
-    let earlier = |record: &&'a Record| {
-        let follows = record.training.follows.filter(|id| ids.contains(id));
-        let id = record.parent.or(record.compared_with).or(follows)?;
-        memory.get(id).ok().filter(|_| id < record.id && ids.contains(&record.id))
-    };
+/// The record that has measured the code which a night has come to: the one that was verified, or
+/// else its last keep. After a drop, an earlier keep may have just the changes that remain.
+fn last_of_line<'a>(memory: &'a Memory, id: u64, records: &[&'a Record]) -> Option<&'a Record> {
     let verified = memory.verification_of(id).and_then(|own| memory.get(own.best?).ok());
     let last_keep = || records.iter().copied().rfind(|record| record.is_measured_keep());
     let baseline = || records.iter().find_map(|record| memory.baseline_of(record));
-    let last = verified.or_else(last_keep).or_else(baseline);
-    let mut line = Vec::from_iter(std::iter::successors(last, earlier));
-    line.reverse();
-    line
+    let last = verified.or_else(last_keep).or_else(baseline)?;
+    let mut without_drops =
+        memory.lineage(last).skip_while(|own| own.valid_value().is_none() && !own.is_kept_change());
+    without_drops.next().filter(|own| own.valid_value().is_some()).or(Some(last))
 }
 
 /// A pass that names no night is in that of the record before it.

@@ -2,7 +2,6 @@
 
 use super::chart::{Chart, FULL, HALF, Link, Scale};
 use super::status::Losses;
-use super::wording::verdict;
 use crate::memory::Memory;
 use crate::record::curve::Kind;
 use crate::record::{Record, State};
@@ -26,7 +25,7 @@ fn link(memory: &Memory, record: &Record) -> Option<Link> {
     let title = format!(
         "#{} {}{}: {}",
         record.id,
-        verdict(record),
+        record.label(),
         value.unwrap_or_default(),
         one_line(&record.delta, 120)
     );

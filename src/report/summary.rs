@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::breakdown::{Totals, by_dimension};
 use super::night::NightSummary;
+use super::wording::duration;
 use crate::memory::describe::{UNCONFIRMED, suspect_gains};
 use crate::memory::{Memory, View};
 use crate::record::{Metric, Noise, Record, State};
@@ -84,14 +85,14 @@ impl<'a> MemorySummary<'a> {
         Self::of_records(memory, memory.records.iter().collect(), None)
     }
 
-    /// The summary of a night. A memory that has only records from before any is summed up whole.
+    /// The summary of a night. The records from before any are one only once they are verified.
     pub fn within(memory: &'a Memory, scope: Scope) -> Result<Self> {
         let id = match scope {
             Scope::Everything => return Ok(Self::of(memory)),
             Scope::LatestNight => memory.named_night(None)?,
             Scope::Night(id) => memory.named_night(Some(id))?,
         };
-        let night = (id > 0).then(|| NightSummary::of(memory, id));
+        let night = memory.is_night(id).then(|| NightSummary::of(memory, id));
         Ok(Self::of_records(memory, memory.records_of_night(id).collect(), night))
     }
 
@@ -165,6 +166,13 @@ impl<'a> MemorySummary<'a> {
         if let Some(night) = &self.night {
             let lines = [
                 Some(format!("night {}: {}", night.id, night.sentence())),
+                (self.aborted > 0).then(|| {
+                    let saved = duration(3600.0 * self.hours_saved);
+                    format!(
+                        "the gate stopped {}, which saved {saved}",
+                        counted(self.aborted, "run")
+                    )
+                }),
                 self.spared.sentence(),
                 night.spending_line(),
             ];

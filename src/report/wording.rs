@@ -1,7 +1,7 @@
 //! Words that the pages, the Markdown and the status share.
 
 use crate::memory::describe::comparison;
-use crate::record::{Metric, Record, TurnCost, Verification};
+use crate::record::{Metric, TurnCost, Verification};
 
 pub fn duration(seconds: f64) -> String {
     match seconds {
@@ -20,11 +20,6 @@ pub fn turn_cost(turn: &TurnCost) -> String {
     }
     text.extend(cost.map(|cost| format!(", at a cost of {about}{cost:.2}")));
     text
-}
-
-/// A record's state, with a word of its own for a win that had to be run again.
-pub fn verdict(record: &Record) -> &'static str {
-    if record.is_overtaken() { "overtaken" } else { record.label() }
 }
 
 /// What `verify --each` says of one keep.

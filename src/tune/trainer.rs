@@ -150,7 +150,8 @@ impl TrainerKnobs {
         choice
     }
 
-    fn configuration_of(&self, values: &KnobValues) -> Option<Configuration> {
+    /// The configuration that has some values, if its lists have them all.
+    pub fn configuration_of(&self, values: &KnobValues) -> Option<Configuration> {
         let index = |(knob, key): (&Knob, _)| {
             let value = values.0.get(key)?;
             knob.values.iter().position(|own| own == value)

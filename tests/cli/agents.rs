@@ -135,7 +135,7 @@ fn an_error_in_the_json_fails_the_turn_whatever_the_exit_code() {
     install(&folder, &[reply, limit, reply]);
     folder
         .ok("loop --agent agent --max 2 --retries 0")
-        .says("2000 in and 400 out, which cost 0.50");
+        .says("2000 tokens in and 400 out, at a cost of 0.50");
 }
 
 #[test]

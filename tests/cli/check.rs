@@ -48,7 +48,7 @@ fn the_loop_sends_it_straight_back_with_the_output_and_the_diff() {
 fn a_check_that_nothing_passes_ends_the_night() {
     let folder = lab_with_check();
     let ran = folder.run("loop --agent 'echo broken > cfg.sh'").exits(1);
-    ran.says("10 edits in a row failed the check");
+    ran.says("10 edits in a row got no run");
     assert_eq!((folder.records().len(), folder.line("cfg.sh").as_str()), (3, "V=2.0"));
 }
 
@@ -72,4 +72,19 @@ fn no_bytecode_of_an_undone_edit_is_left_for_the_next_run() {
     }
     assert_eq!(folder.attempt("V=2.5", "")["status"], "discard");
     assert_eq!(folder.sh("ls __pycache__").stdout, "other.cpython-311.pyc\n");
+}
+
+#[test]
+fn a_check_that_the_baseline_fails_costs_no_turn() {
+    let folder = Folder::lab_for_loop("");
+    folder.ok("init --check false");
+    folder.run("loop --agent 'touch ~/asked'").exits(1).says("fails its check before any edit");
+    assert!(!folder.has("../asked"));
+}
+
+#[test]
+fn a_check_at_the_end_of_the_settings_is_not_taken_for_a_dimension() {
+    let folder = Folder::lab("");
+    folder.sh("echo 'check = \"false\"' >> duse.toml").exits(0);
+    folder.run("brief").exits(1).says("move its line above [dimensions]");
 }

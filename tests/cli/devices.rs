@@ -103,3 +103,59 @@ fn a_killed_night_leaves_no_trainer_and_starts_again() {
     assert_eq!(column(&folder.experiments(), "cut_short"), json!([true, true, null]));
     assert_eq!(folder.git("worktree list | wc -l"), "1\n");
 }
+
+#[test]
+fn a_device_that_beats_the_baseline_with_its_own_code_ends_the_night() {
+    let on_second = |value| format!("[ \"$CUDA_VISIBLE_DEVICES\" != 1 ] || echo val_bpb: {value}");
+    let line = "loop --devices 0,1 --max 1 --agent 'touch ~/asked; echo : >> more.sh'";
+    let folder = Folder::lab_for_loop(&on_second(1.8));
+    folder.run(line).exits(1).says("on device 1").says("beats the baseline by 0.2");
+    assert!(!folder.has("../asked"));
+    Folder::lab_for_loop(&on_second(2.5)).ok(line).says("worse by 0.5").says("0 kept");
+}
+
+#[test]
+fn a_baseline_that_the_proof_shows_to_be_out_of_date_is_measured_again() {
+    let folder = Folder::lab_for_loop("[ ! -e ~/faster ] || echo val_bpb: 1.8");
+    folder.write("../faster", "");
+    folder.ok("loop --devices 0,1 --max 1 --agent 'echo : >> more.sh'").says("0 kept");
+    assert_eq!(folder.last_record()["baseline_bpb"], 1.8);
+}
+
+#[test]
+fn two_winning_trials_are_not_merged_against_their_condition() {
+    let both_run = "[ $V = 8 ] || { echo >> ~/ran; await '[ $(wc -l < ~/ran) -ge 2 ]'; }";
+    let folder = Folder::unmeasured_lab(&format!("{AWAIT}; {both_run}"));
+    let knobs = "A=1 # tune: 1 2\nB=1 # tune: 1 2\n# tune-if: A * B <= 2\nV=$((10 - A - B))";
+    folder.set("cfg.sh", knobs);
+    folder.git("commit -qam knobs");
+    folder.ok("loop --devices 0,1").says("breaks a `tune-if:`").says("nothing left to try");
+    assert_eq!(folder.value_of("HEAD"), 7.0);
+}
+
+#[test]
+fn a_win_that_a_loop_left_undecided_is_run_again_by_the_next() {
+    let folder = lab();
+    let dirty = r#"echo "V=1.5; THEN='mkdir ~/once && echo : >> ~/work/more.sh; :'" > cfg.sh"#;
+    folder.agent_of_turns([dirty, "echo W=1 > more.sh"]);
+    folder.run(&format!("{LOOP} --max 1")).exits(1).says("#4 overtaken");
+    folder.git("checkout -q more.sh");
+    folder.ok(&format!("{LOOP} --max 1")).says("as a rerun of #4");
+    assert_eq!(folder.value_of("HEAD"), 1.5);
+    folder.assert_keeps_are_true();
+}
+
+#[test]
+fn a_drop_waits_for_the_loops_own_branch() {
+    let folder = lab();
+    folder.attempt("V=1.0", "");
+    let user = "cd ~/work; duse drop 4 -m cheat; git checkout -qb mine";
+    folder.agent_of_turns([format!(r#"echo "W=1; THEN='{user}'" > more.sh"#)]);
+    folder.ok(&format!("{LOOP} --max 1")).says("#4 is not dropped");
+    assert_eq!([folder.value_of("mine"), folder.value_of("night")], [1.0, 1.0]);
+    folder.git("checkout -q night");
+    folder.ok("status").says("#4 is still to be dropped");
+    folder.run("verify").exits(1).says("duse drop 4");
+    folder.ok("drop 4 -m cheat");
+    folder.ok("verify").says("Nothing to confirm");
+}

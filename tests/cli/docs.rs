@@ -215,7 +215,7 @@ fn every_command_that_the_manual_names_exists_with_its_flags() {
     let mention = Regex::new("`(duse [a-z][^`]*)`").unwrap();
     for page in pages().into_iter().filter(|page| page != "docs/commands.md") {
         for found in mention.captures_iter(&project_file(&page)) {
-            let error = duse::commands::Cli::try_parse_from(found[1].split_whitespace()).err();
+            let error = duse::commands::Cli::try_parse_from(shlex::split(&found[1]).unwrap()).err();
             let is_unknown = |error: &clap::Error| {
                 matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand)
             };

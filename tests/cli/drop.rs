@@ -97,3 +97,35 @@ fn the_same_command_finishes_a_drop_that_was_killed_at_any_step() {
         assert_eq!(folder.records()[1]["status"], "discard", "step {step}");
     }
 }
+
+#[test]
+fn values_that_were_measured_after_a_revert_stay_valid() {
+    let folder = Folder::lab("");
+    folder.set("more.sh", "W=-1.5");
+    folder.ok("try -d other -m cheat");
+    folder.git("revert --no-edit HEAD && duse try --new-baseline -m again");
+    folder.attempt("V=1.9", "");
+    folder.ok("drop 2 -m why").says("to beat now: val_bpb 1.900000, from #4");
+    assert_eq!(column(&folder.records(), "holds_dropped"), json!([null, [2], null, null]));
+    folder.ok("status").says("from 2.000000 to 1.900000");
+}
+
+#[test]
+fn the_status_names_the_keep_that_two_drops_lead_back_to() {
+    let folder = Folder::lab("");
+    folder.attempt("V=1.9", "");
+    folder.set("more.sh", "W=-0.5");
+    folder.ok("try -d other -m cheat");
+    folder.attempt("V=1.8", "");
+    folder.ok("drop 3 -m why");
+    folder.ok("drop 4 -m why").says("from #2");
+    folder.ok("status").says("from 2.000000 to 1.900000 (#2)");
+}
+
+#[test]
+fn a_night_that_drops_an_earlier_nights_keep_begins_with_what_remains() {
+    let folder = lab_with_a_cheat();
+    folder.sh("git checkout -qb second && duse try --repeat && duse drop 2 -m why").exits(0);
+    folder.attempt("V=1.8", "");
+    folder.ok("status").says("from 1.900000 to 1.800000");
+}

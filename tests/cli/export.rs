@@ -158,3 +158,35 @@ fn a_drop_is_carried_and_a_checkpoint_is_not() {
     assert_eq!(column(&clone.records(), "holds_dropped"), json!([null, null, [3]]));
     assert!(clone.records().iter().all(|record| record["artifacts"].is_null()));
 }
+
+#[test]
+fn another_archive_is_not_overwritten_and_the_trainers_words_stay_behind() {
+    let folder = Folder::lab("");
+    folder.attempt("echo Error: key hunter$((1 + 1)); exit 1", "");
+    folder.sh("tar czf ../data.tar.gz cfg.sh").exits(0);
+    folder.run("export ../data.tar.gz").exits(1).says("no earlier export");
+    let count = |flags: &str| {
+        folder.ok(&format!("export ../night.tar.gz {flags}"));
+        folder.sh("tar xzOf ../night.tar.gz experiments.json | grep -c hunter2").stdout
+    };
+    assert_eq!([count(""), count("--logs")], ["0\n", "1\n"]);
+}
+
+#[test]
+fn a_later_export_carries_a_drop_and_no_ban() {
+    let folder = Folder::lab("");
+    folder.set("more.sh", "W=-1.5");
+    folder.ok("try -d other -m cheat");
+    folder.attempt("V=1.9", "");
+    folder.ok("steer --ban schedule,batching");
+    let clone = clone_with_export(&folder, "");
+    clone.ok("import ../night.tar.gz");
+    clone.ok("steer").says("nothing is pinned or banned");
+    assert_eq!(clone.git("status --porcelain"), "");
+    folder.ok("drop 2 -m why");
+    folder.ok(&format!("export {}/../night.tar.gz", clone.path.display()));
+    clone.ok("import ../night.tar.gz");
+    for key in ["status", "holds_dropped", "dropped_by"] {
+        assert_eq!(column(&clone.records(), key), column(&folder.records(), key));
+    }
+}

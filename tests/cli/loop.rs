@@ -102,7 +102,7 @@ fn the_hours_endless_passes_and_ctrl_c_end_it_cleanly() {
     folder.ok("loop --agent 'echo pass'").says("0 experiments").says("passed 33 times in a row");
     folder.ok("loop --agent 'sleep 0.4; echo pass' --hours 0.0001").says("the time is up");
     folder.edit(0.9, PAUSE);
-    folder.run("loop --agent agent").exits(1).says("not committed");
+    folder.run("loop --agent true").exits(1).says("not committed");
     folder.sh("cp train.sh ~/next && git stash -q").exits(0);
     let night = folder.start("loop --agent 'cp ~/next train.sh'");
     let worker = folder.pid_in("../worker");

@@ -125,13 +125,14 @@ fn the_cost_is_recorded_and_stays_within_its_cap() {
 fn the_users_commands_hear_of_each_keep_and_of_the_end() {
     let folder = Folder::lab_for_loop("");
     folder.agent_of_turns(["echo V=1.5 > cfg.sh; echo '$(touch ~/ran) `x`'", "echo W=1 > more.sh"]);
-    let hooks = r#"--on-keep 'echo "$DUSE_ID $DUSE_MESSAGE" >> ~/kept; exit 3' --on-end 'echo "$DUSE_MESSAGE" > ~/end'"#;
+    let hooks = r#"--on-keep 'echo "$DUSE_ID $DUSE_MESSAGE" >> ~/kept; echo $DUSE_COMMIT > ~/commit; exit 3' --on-end 'echo "$DUSE_MESSAGE" > ~/end'"#;
     folder.ok(&format!("loop --agent agent --max 2 {hooks}")).says("exited with code 3");
     let kept = folder.line("../kept");
     assert!(
         kept.starts_with("4 #4 keep: val_bpb 1.5") && kept.ends_with(": $(touch ~/ran) `x`"),
         "{kept}"
     );
+    assert_eq!(folder.value_of(&folder.line("../commit")), 1.5);
     assert!(folder.read("../end").starts_with("2 experiments, 1 kept") && !folder.has("../ran"));
     folder.run(&format!("loop --agent false --retries 0 {hooks}")).exits(1);
     assert!(folder.read("../end").starts_with("error: the loop ended after 0 experiments"));
@@ -168,4 +169,97 @@ fn a_night_is_steered_while_it_runs_and_verified_at_its_end() {
     let verification = &night["verification"];
     assert_eq!((&verification["gain"], &verification["confirmed"]), (&json!(0.5), &json!(true)));
     folder.ok("report").says("Confirmed");
+}
+
+#[test]
+fn a_drop_during_the_closing_verify_is_made_and_the_gain_is_not_confirmed() {
+    let folder = Folder::lab_for_loop("[ $DUSE_SEED = 42 ] || once verifying");
+    folder.write("../verifying", "cd ~/work; duse drop 4 -m cheat");
+    let line = "loop --agent 'echo V=1.0 > cfg.sh' --max 1 --hours 1 --verify-runs 2";
+    let night = folder.json(line);
+    assert_eq!((&night["verification"], &night["kept"]), (&json!(null), &json!(0)));
+    assert_eq!(folder.value_of("HEAD"), 2.0);
+}
+
+#[test]
+fn a_win_is_not_kept_on_top_of_a_keep_that_is_to_be_dropped() {
+    let folder = Folder::lab_for_loop("");
+    folder.attempt("V=1.0", "");
+    folder.during_run("duse drop 4 -m cheat");
+    folder.ok("loop --agent 'echo V=0.9 > cfg.sh' --max 1").says("#4 is dropped");
+    assert_eq!(folder.value_of("HEAD"), 2.0);
+}
+
+#[test]
+fn the_tuner_does_not_bring_a_dropped_keep_back() {
+    let folder = lab_with("V=5 # tune: 1 5\n");
+    folder.ok("loop").says("1 kept");
+    folder.ok("drop 4 -m cheat");
+    folder.set("more.sh", "W=-1");
+    folder.ok("try -d other -m other");
+    folder.ok("loop").says("brings back #4");
+    assert_eq!(folder.value_of("HEAD"), 4.0);
+}
+
+#[test]
+fn the_tuners_crashes_do_not_end_an_agents_night() {
+    let folder = lab_with("A=1 # tune: 1..40\nV=2\n[ $A = 1 ] || exit 1\n");
+    folder.agent_of_turns(["await 'grep -q stays.out ~/log'; echo W=-1 > more.sh"]);
+    folder.sh("duse loop --agent agent --max 11 > ~/log 2>&1").exits(0);
+    assert_eq!(folder.value_of("HEAD"), 1.0);
+}
+
+#[test]
+fn a_file_that_git_does_not_watch_has_no_knobs_and_takes_no_edit() {
+    let folder = lab_with(KNOB);
+    folder.git("update-index --skip-worktree cfg.sh");
+    folder.run("loop").exits(2).says("no knob");
+    folder.agent_of_turns(["echo V=1.0 > cfg.sh", "echo W=-0.5 > more.sh"]);
+    folder.ok("loop --agent agent --max 1 --hours 1 --verify-runs 0").says("1 kept");
+    assert_eq!(folder.read("cfg.sh"), KNOB);
+}
+
+#[test]
+fn an_edit_that_waits_outlives_a_kill() {
+    let folder = Folder::lab_for_loop("");
+    folder.during_run(&format!(
+        "{AWAIT}; await 'grep -qs delta.:.two .duse/loops/*.json'; kill -9 $(cat ~/loop)"
+    ));
+    folder.agent_of_turns(["echo V=1.9 > cfg.sh; echo one", "echo W=-7 > more.sh; echo two"]);
+    folder.sh("sh -c 'echo $$ > ~/loop; exec duse loop --agent agent --max 2'; true");
+    let saved = folder.sh("cat .duse/refused/*").stdout;
+    assert!(saved.contains("+W=-7") && !saved.contains("V=1.9"), "{saved}");
+}
+
+#[test]
+fn a_slow_first_run_does_not_set_the_length_of_the_others() {
+    let folder = Folder::lab_for_loop("");
+    let slow = r#"sed -i '0,/"wall_seconds": [0-9.]*/s//"wall_seconds": 2000/' experiments.json"#;
+    folder.sh(slow).exits(0);
+    folder.ok("loop --agent 'echo V=2.5 > cfg.sh' --hours 0.5 --max 1").says("1 experiment,");
+}
+
+#[test]
+fn a_turn_that_hangs_counts_at_the_usual_cost() {
+    let folder = Folder::lab_for_loop("");
+    let answer = r#"{"type":"result","result":"a change","total_cost_usd":1}"#;
+    folder
+        .agent_of_turns([format!("echo V=2.5 > cfg.sh; echo '{answer}'"), "sleep 600".to_owned()]);
+    let night = folder.json("loop --agent agent --max-cost 2 --agent-timeout 3 --hours 1");
+    assert_eq!((&night["spent"]["turns"], &night["cost"]), (&json!(2), &json!(2.0)));
+}
+
+#[test]
+fn a_night_of_the_tuner_alone_says_what_steers_it() {
+    let folder = lab_with(KNOB);
+    folder.during_run("duse note 'try Muon'; duse steer --ban tuning");
+    folder.ok("loop").says("1 experiment,").says("tuning is banned");
+    assert_eq!(folder.read("../user.log").matches("the running loop has no agent").count(), 2);
+}
+
+#[test]
+fn an_agent_that_is_not_installed_costs_no_baseline() {
+    let folder = Folder::unmeasured_lab("touch ~/ran");
+    folder.run("loop --agent 'agent.sh --fast'").exits(1).says("`./agent.sh`");
+    assert!(!folder.has("../ran"));
 }

@@ -79,3 +79,14 @@ fn a_verdict_carries_the_next_brief_with_what_the_agent_has_said() {
     assert_eq!(folder.ok("wait").stdout, verdict.stdout);
     folder.ok("show 2").says("too high").says("Lower is better.");
 }
+
+#[test]
+fn a_slip_is_no_note_and_a_hyphen_stands_for_a_space() {
+    let folder = Folder::lab("");
+    for slip in ["note list", "note --list"] {
+        folder.run(slip).exits(2).says("that is no advice");
+    }
+    folder.ok("init --kind speed");
+    folder.ok("steer --pin hot-loops").says("pinned tonight: hot loops");
+    folder.run("loop --devices 0-2").exits(2).says("with commas");
+}

@@ -154,3 +154,42 @@ fn records_from_before_there_were_nights_are_verified_and_dropped() {
     let answer = folder.json("verify --runs 2");
     assert_eq!([&answer["night"], &answer["gain"]], [0.0, 0.1]);
 }
+
+#[test]
+fn neither_a_reset_nor_a_morning_repeat_nor_a_table_hides_the_answer() {
+    let folder = Folder::lab_for_loop("");
+    folder.ok("loop --agent 'echo V=1.5 > cfg.sh' --max 1 --hours 1 --verify-runs 2");
+    folder.git("reset -q --hard main");
+    folder.ok("verify --runs 2").says("gains +0.500000").says("over 4 pairs");
+    folder.git("reset -q --hard ORIG_HEAD && duse try --repeat");
+    folder.ok("status").says("Night 1").says("over 4 pairs");
+    folder.ok("verify --runs 2").says("over 6 pairs");
+    folder.write("../theirs.tsv", "commit\tval_bpb\tstatus\tdescription\nabc1234\t1.1\tkeep\tx\n");
+    folder.ok("import ../theirs.tsv");
+    folder.ok("report --night 1").says("from 2.000000 to 1.500000").says("over 6 pairs");
+    folder.ok("report --night 0").says("1 record");
+}
+
+#[test]
+fn every_view_of_the_answer_has_its_caveats() {
+    let folder = Folder::lab("echo val_bpb: $V$$");
+    folder.attempt("V=1.5", "");
+    folder.set("more.sh", "W=0 # mine");
+    folder.git("commit -qam mine && duse try --new-baseline -m mine && duse verify --runs 2");
+    for command in ["status", "report --markdown"] {
+        folder.ok(command).says("may have a fixed seed").says("commits that were no experiments");
+    }
+}
+
+#[test]
+fn a_large_file_that_the_trainer_writes_is_not_written_through_a_link() {
+    for write in ["head -c 2000000 /dev/zero > net.dat", "F=net.dat; truncate -s 5 $F"] {
+        let folder = Folder::unmeasured_lab(write);
+        folder.set(".gitignore", "net.dat");
+        folder.git("add -A && git commit -qm ignore && duse try -m baseline");
+        folder.attempt("V=1.5", "");
+        folder.sh("yes mine | head -c 3000000 > net.dat; touch -d tomorrow net.dat").exits(0);
+        folder.ok("verify --runs 2").says("Confirmed");
+        assert_eq!(folder.read("net.dat").len(), 3_000_000, "{write}");
+    }
+}

@@ -8,7 +8,7 @@ use crate::record::direction::way;
 use crate::record::event::{DirectionEvidence, Event, RestoreCause, RunProgress};
 use crate::report::records::experiment_account;
 use crate::support::error::hint_of;
-use crate::support::numbers::{counted, some_of};
+use crate::support::numbers::{counted, number, some_of};
 use crate::support::text::one_line;
 
 /// The text of an event, unless only the progress bar shows it.
@@ -81,7 +81,13 @@ pub fn of(event: Event<'_>) -> Option<String> {
         Event::EditSentBack { delta, cause } => {
             format!("no run for \"{}\": {cause}", one_line(delta, 100))
         }
-        Event::KnobsUnreadable(error) => format!("warning: the tuner stays out: {error:#}"),
+        Event::TunerStaysOut(error) => format!("warning: the tuner stays out: {error:#}"),
+        Event::BaselineDoubted(error) => format!("{error:#}, so both are measured again"),
+        Event::DeviceTrails { device, by } => format!(
+            "warning: beside the others, device {device} gives the baseline's code a result that is \
+             worse by {}. The first keep has to make up for that",
+            number(by)
+        ),
         Event::KeepDropped { id, commit: Ok(commit) } => {
             format!("#{id} is dropped, by commit {commit:.7}")
         }
@@ -101,6 +107,7 @@ pub fn of(event: Event<'_>) -> Option<String> {
                 [device, again, dimension, files].map(Option::unwrap_or_default);
             format!("#{id} starts{device}{again}:{dimension} {}{files}", one_line(delta, 200))
         }
+        Event::TurnFailed { cause, pause } if pause.is_zero() => format!("{cause}\nasking again"),
         Event::TurnFailed { cause, pause } => {
             format!("{cause}\nasking again in {:.0} s", pause.as_secs_f64().ceil())
         }

@@ -29,6 +29,13 @@ pub fn is_archive(path: &Path) -> bool {
         && start == GZIP_MAGIC
 }
 
+/// The name of an archive's first entry.
+pub fn first_name(path: &Path) -> Option<String> {
+    let mut tar = tar::Archive::new(GzDecoder::new(File::open(path).ok()?));
+    let entry = tar.entries().ok()?.raw(true).next()?.ok()?;
+    Some(String::from_utf8_lossy(&entry.path_bytes()).into_owned())
+}
+
 /// The size of the entries so far, which the writer and the reader hold to the same limit.
 #[derive(Default)]
 struct Size(u64);

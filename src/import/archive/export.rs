@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::container::{Writer, is_archive};
+use super::container::{Writer, first_name};
 use super::{FORMAT, MANIFEST, Manifest, OF_A_SEARCH, file_name, files_of};
 use crate::memory::{EXPERIMENTS, Memory, Private, RESCUE_POOL, StoredForm};
 use crate::night::checkout::patch;
@@ -37,7 +37,9 @@ pub struct Exported {
 }
 
 pub fn export(memory: &Memory, path: &Path, options: ExportOptions) -> Result<Exported> {
-    if path.metadata().is_ok_and(|file| file.len() > 0) && !is_archive(path) {
+    if path.metadata().is_ok_and(|file| file.len() > 0)
+        && first_name(path).as_deref() != Some(MANIFEST)
+    {
         return Err(problem(
             format!("{} exists, and is no earlier export", shown(path)),
             "name a new file, such as night.tar.gz",
@@ -112,6 +114,11 @@ impl Exporter<'_> {
             let name = stored.insert(folder.file(&file_name(folder, id, &name)));
             self.writer.add(name, &bytes)?;
             self.report.files += 1;
+        }
+        // The reason for a crash ends with a line of the log.
+        if !self.options.logs && record.training.last_lines.take().is_some() {
+            let own_words = |reason: &String| reason.split("; ").next().map(str::to_owned);
+            record.reason = record.reason.as_ref().and_then(own_words);
         }
         if had_secret {
             self.report.without_secrets.push(id);

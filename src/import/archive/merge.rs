@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{Archive, OF_A_SEARCH, file_name, files_of};
-use crate::memory::{Memory, Pass, Private};
+use crate::memory::{Memory, Pass, Private, by_night};
 use crate::os::files::read_bytes_if_present;
 use crate::record::{Night, Record, RescueEntry, State};
 use crate::support::error::problem;
@@ -50,7 +50,8 @@ impl Numbering {
 }
 
 impl Archive {
-    /// Adds what the memory does not have yet. A record that it has stays as it is.
+    /// Adds what the memory does not have yet. A record that it has stays as it is, unless it was
+    /// dropped since.
     pub fn add_to(&self, memory: &mut Memory) -> Result<Merged> {
         memory.adopt(&self.metric)?;
         self.add_task(memory)?;
@@ -60,6 +61,7 @@ impl Archive {
             already_present: self.records.len() - added.len(),
             ..Merged::default()
         };
+        self.repeat_drops(memory, &ids)?;
         let rescue = self.new_rescue_entries(memory, &ids);
         // The id of a removed record gets a number too, so that it names no other record here.
         let mut named = BTreeSet::from_iter(rescue.iter().map(|entry| entry.from_experiment));
@@ -70,14 +72,13 @@ impl Archive {
         ids.assign(named, last_before + 1)?;
         nights.assign(added.iter().map(|(night, _)| *night).collect(), memory.next_night())?;
 
-        let mut night_before = memory.named_night(None)?;
+        let mut night_before = memory.records.iter().rev().find_map(|own| own.training.night);
         for (night, mut record) in added {
             let (own_id, night) = (record.id, nights.0[&night]);
             record.ids_mut().for_each(|id| *id = ids.0[id]);
-            if record.training.night.is_some() || night != night_before {
-                record.training.night = Some(night);
+            if record.training.night.is_some() || night != night_before.unwrap_or(0) {
+                (record.training.night, night_before) = (Some(night), Some(night));
             }
-            night_before = night;
             merged.nights.extend((night > 0).then_some(night));
             merged.renumbered.extend((record.id != own_id).then_some((own_id, record.id)));
             self.add_record(memory, record)?;
@@ -109,9 +110,10 @@ impl Archive {
             present.entry(identity(record)).or_default().push((record.id, night));
         }
         let (mut ids, mut nights) = (Numbering::default(), Numbering([(0, 0)].into()));
-        let (mut added, mut night) = (Vec::new(), 0);
-        for record in self.records.iter().filter(|own| own.state() != State::Running) {
-            night = record.training.night.unwrap_or(night);
+        let mut added = Vec::new();
+        for (night, record) in
+            by_night(&self.records).filter(|(_, own)| own.state() != State::Running)
+        {
             match present.get_mut(&identity(record)).and_then(Vec::pop) {
                 Some((id, night_here)) => {
                     ids.0.insert(record.id, id);
@@ -123,6 +125,23 @@ impl Archive {
             }
         }
         (ids, nights, added)
+    }
+
+    /// Drops the memory's keeps that the archive has as dropped.
+    fn repeat_drops(&self, memory: &mut Memory, present: &Numbering) -> Result<()> {
+        for dropped in self.records.iter().filter(|own| own.is_dropped()) {
+            let is_keep = |id: &u64| memory.get(*id).is_ok_and(|own| own.state() == State::Keep);
+            let Some(id) = present.get(dropped.id).filter(is_keep) else { continue };
+            let holds_it = |own: &Record| {
+                own.training.holds_dropped.iter().flatten().any(|id| *id == dropped.id)
+            };
+            let without = self.records.iter().filter(|own| !holds_it(own));
+            let without = without.filter_map(|own| present.get(own.id)).collect();
+            let [why, commit] = [&dropped.reason, &dropped.training.dropped_by]
+                .map(|text| text.as_deref().unwrap_or_default());
+            memory.drop_keep(id, why, commit, &without)?;
+        }
+        Ok(())
     }
 
     /// Stores what a search's times hold for. Times that hold for something else must not be ranked
@@ -209,7 +228,9 @@ impl Archive {
                 let is_whole = verification.ids_mut().all(|own| renumber(own).is_some());
                 is_whole.then_some(verification)
             });
-            let night = Night { id, verification, ..night.clone() };
+            // What was asked of a loop there is no order to one here.
+            let (pinned, banned, to_drop) = Default::default();
+            let night = Night { id, verification, pinned, banned, to_drop, ..night.clone() };
             match places.get(&id) {
                 None => added.push(night),
                 Some(place) => update_night(&mut memory.nights[*place], night),

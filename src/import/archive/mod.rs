@@ -65,7 +65,10 @@ impl Archive {
             let id = record.id;
             ensure!(id > 0, "a record has the id 0");
             // No archive holds a checkpoint, and this path would name another record's.
-            record.training.artifacts = None;
+            record
+                .training
+                .artifacts
+                .take_if(|path| path.starts_with(&Private::Artifacts.relative()));
             for (folder, stored) in files_of(record) {
                 let Some(name) = stored else { continue };
                 let is_its_own = *name == folder.file(&file_name(folder, id, name));

@@ -79,9 +79,11 @@ impl Edit {
             let path = Path::new(path);
             found(path).is_some() && !emptied.contains(path) || path.ancestors().skip(1).any(blocks)
         });
-        let changed = repository.changed(&self.base, &checkout.snapshot(&known)?)?;
-        let differing =
-            [obstacles, changed, repository.unwatched()?, repository.staged()?].concat();
+        // Git refuses to add a file that it was told not to look at.
+        let unwatched = repository.unwatched()?;
+        let watched = Vec::from_iter(known.iter().filter(|own| !unwatched.contains(own)).cloned());
+        let changed = repository.changed(&self.base, &checkout.snapshot(&watched)?)?;
+        let differing = [obstacles, changed, unwatched, repository.staged()?].concat();
         let differing: HashSet<String> = HashSet::from_iter(differing);
         Ok(self.paths.iter().filter(|path| differing.contains(*path)).cloned().collect())
     }

@@ -15,6 +15,8 @@ pub struct Clock {
     most_pairs: usize,
     /// How long a run takes that is not stopped. It is zero until a baseline has been seen.
     pub run_length: Duration,
+    /// How long the user's check last took, once it has been tried.
+    pub check_length: Option<Duration>,
     /// Whether the night has a gain to verify, for which time is then kept.
     pub has_gain: bool,
 }
@@ -27,6 +29,7 @@ impl Clock {
             devices,
             most_pairs,
             run_length: Duration::ZERO,
+            check_length: None,
             has_gain: false,
         }
     }
@@ -45,17 +48,22 @@ impl Clock {
 
     /// Whether a run that begins at this moment ends before the time that is kept for verifying.
     pub fn has_time_for_run(&self, start: Instant) -> bool {
-        let runs = 1 + 2 * self.verify_pairs().div_ceil(self.devices);
-        self.deadline.is_none_or(|end| start + self.run_length.mul_f64(runs as f64) <= end)
+        let verifying = 2 * self.verify_pairs().div_ceil(self.devices);
+        let needed = self.experiment_length() + self.run_length.mul_f64(verifying as f64);
+        self.deadline.is_none_or(|end| start + needed <= end)
+    }
+
+    fn experiment_length(&self) -> Duration {
+        self.run_length + self.check_length.unwrap_or_default()
     }
 
     /// When a device will be free for one more run, if these runs and `waiting` others come first.
     pub fn next_free(&self, began: impl Iterator<Item = Instant>, waiting: usize) -> Instant {
-        let now = Instant::now();
-        let mut free = Vec::from_iter(began.map(|began| now.max(began + self.run_length)));
+        let (now, length) = (Instant::now(), self.experiment_length());
+        let mut free = Vec::from_iter(began.map(|began| now.max(began + length)));
         free.resize(self.devices, now);
         free.sort();
-        free[waiting % self.devices] + self.run_length.mul_f64((waiting / self.devices) as f64)
+        free[waiting % self.devices] + length.mul_f64((waiting / self.devices) as f64)
     }
 
     pub fn is_over(&self) -> bool {
@@ -87,6 +95,8 @@ mod tests {
             let (now, clock) = (Instant::now(), clock(480, devices));
             assert!(clock.has_time_for_run(now + last_start * MINUTE));
             assert!(!clock.has_time_for_run(now + (last_start + 1) * MINUTE));
+            let checked = Clock { check_length: Some(MINUTE), ..clock };
+            assert!(!checked.has_time_for_run(now + last_start * MINUTE));
         }
     }
 

@@ -1,12 +1,14 @@
 //! The loop's coordinator: it starts the slow stages on threads, and hears of them on one channel.
 //!
 //! Every decision is made on the coordinator's own thread, and so is each verdict's write and commit.
-//! `starting` decides what begins, `results` acts on what has ended, and `publishing` tells others.
+//! `preparing` sees to what an edit needs first, `starting` decides what begins, `results` acts on what
+//! has ended, and `publishing` tells others.
 
 mod clock;
 mod jobs;
 mod opener;
 mod options;
+mod preparing;
 mod publishing;
 mod queue;
 mod readiness;
@@ -28,11 +30,12 @@ pub use self::options::{NightEnd, NightOptions, Tally};
 use self::publishing::Publisher;
 use self::queue::Queue;
 use self::slots::Slots;
-use self::streaks::Streaks;
+use self::streaks::{BadEdits, Failures};
 use self::turns::Turns;
 use super::activity::Stage;
 use super::checkout::device;
 use super::experiment::lock_worktree;
+use super::proof::Results;
 use super::proposal::agent::AgentProposer;
 use super::proposal::tuner::KnobTuner;
 use super::verify::{self, VerifyOptions};
@@ -56,6 +59,10 @@ enum Tuning {
     Ready,
     /// It had nothing to try, and is asked again after the next result.
     Exhausted,
+    /// The user has banned it, which is looked up again after the next result.
+    Banned,
+    /// Its trials gave no results, so it waits for the code to change by a keep.
+    Resting,
 }
 
 struct Coordinator<'scope, 'env> {
@@ -81,8 +88,10 @@ struct Coordinator<'scope, 'env> {
     is_blocked: bool,
     /// When the worktree may be looked at again.
     not_before: Instant,
-    /// What has gone wrong in a row with the runs, and with the tuner's edits.
-    streaks: Streaks,
+    /// A first proof of the devices, whose results were better than the baseline's.
+    doubted_proof: Option<Results>,
+    failed_runs: Failures,
+    bad_trials: BadEdits,
     tally: Tally,
 }
 
@@ -133,8 +142,7 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
             }
             let id = memory.join_night(branch.as_deref());
             memory.steer(id, &options.pinned, &options.banned)?;
-            let is_gain = |own: &Record| own.is_measured_keep() && own.parent.is_some();
-            clock.has_gain = memory.records_of_night(id).any(is_gain);
+            clock.has_gain = memory.records_of_night(id).any(Record::is_kept_change);
             Ok(memory.night_mut(id).clone())
         })?;
         opener.night = night.id;
@@ -149,14 +157,16 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
             tuning: if agent.is_none() { Tuning::Ready } else { Tuning::Off },
             has_warned_of_knobs: false,
             slots,
-            queue: Queue::default(),
-            publisher: Publisher::new(cx, options, &night)?,
+            queue: Queue::of_night(&cx.checkout.repository, &memory, night.id),
+            publisher: Publisher::new(cx, options, &night, agent.is_some())?,
             clock,
             base: None,
             obstacle: None,
             is_blocked: false,
             not_before: Instant::now(),
-            streaks: Streaks::default(),
+            doubted_proof: None,
+            failed_runs: Failures::default(),
+            bad_trials: BadEdits::default(),
             tally: Tally { night: night.id, ..Tally::default() },
         })
     }
@@ -185,7 +195,11 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
     /// Why nothing more will begin, now that no job is in flight.
     fn reason_to_end(&self) -> Option<Result<NightEnd>> {
         let is_stuck = self.obstacle.is_some() && self.clock.is_over();
-        let agents_end = self.agent.map_or(Some(NightEnd::NothingToTune), |_| self.turns.end());
+        let agents_end = match (self.agent, self.tuning) {
+            (Some(_), _) => self.turns.end(),
+            (None, Tuning::Banned) => Some(NightEnd::TunerBanned),
+            (None, _) => Some(NightEnd::NothingToTune),
+        };
         Some(Ok(if self.cx.cancel.is_cancelled() {
             NightEnd::Interrupted
         } else if self.queue.iter().any(|own| self.may_run(own)) && !is_stuck {
@@ -215,19 +229,34 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
         while let Some(waiting) = self.queue.take(|_| true) {
             waiting.set_aside(self.cx)?;
         }
-        drop::take_out_requested(self.cx, &self.cx.store.read()?, self.tally.night)?;
+        self.drop_requested()?;
         if self.options.duration.is_some()
             && end.as_ref().is_ok_and(|end| *end != NightEnd::Interrupted)
         {
             if let Err(error) = self.verify() {
                 self.cx.emit(Event::NightNotVerified(&error));
             }
+            self.drop_requested()?;
             self.cx.store.update(|memory| {
                 memory.night_mut(self.tally.night).is_closed = true;
                 Ok(())
             })?;
         }
         end
+    }
+
+    /// Takes out the keeps that are still to go, unless the user has left the loop's branch.
+    fn drop_requested(&self) -> Result<()> {
+        let memory = self.cx.store.read()?;
+        match self.opener.origin.ensure_here(&self.cx.checkout.repository) {
+            Ok(()) => _ = drop::take_out_requested(self.cx, &memory)?,
+            Err(error) => {
+                for request in memory.night(self.tally.night).iter().flat_map(|own| &own.to_drop) {
+                    self.cx.emit(Event::KeepDropped { id: request.id, commit: Err(&error) });
+                }
+            }
+        }
+        Ok(())
     }
 
     fn verify(&mut self) -> Result<()> {

@@ -21,7 +21,7 @@ pub type Opened = Result<Box<Experiment>, Refusal>;
 
 pub struct RunOpener<'a> {
     cx: NightContext<'a>,
-    origin: Origin,
+    pub origin: Origin,
     pub night: u64,
     /// A record whose repetition was last refused. An agent that insists may have its run.
     warned_of: Option<u64>,
@@ -42,26 +42,33 @@ impl<'a> RunOpener<'a> {
         readiness::check(checkout, &memory, is_starting).map(|found| (memory, found))
     }
 
-    /// Merges an edit onto `head`, and opens its record. An error is an obstacle too.
-    pub fn open_edit(
-        &mut self,
-        memory: &Memory,
+    /// An edit as one of `head`.
+    pub fn merge(
+        &self,
         head: &str,
         proposed: &ProposedEdit,
         on_conflict: OnConflict,
-        device: &Arc<Device>,
-    ) -> Result<Opened> {
+    ) -> Result<Result<Edit, Refusal>> {
         let repository = &self.cx.checkout.repository;
         // Git may have pruned the edit's tree while it waited, and even its commit.
         let made = Edit::of_patch(repository, &proposed.made.base, &proposed.patch)
             .or_else(|_| Edit::of_patch(repository, head, &proposed.patch));
         let merged = made.map(|made| merge::rebase(repository, &made, head, on_conflict));
-        let edit = match merged.unwrap_or_else(|_| Ok(Err(proposed.made.paths.clone())))? {
-            Ok(edit) if edit.is_empty() => return Ok(Err(Refusal::AlreadyMade)),
-            Ok(edit) => edit,
-            Err(paths) => return Ok(Err(Refusal::Conflicts(paths))),
-        };
-        let request = RunRequest { proposed: Some(edit), ..proposed.request.clone() };
+        Ok(match merged.unwrap_or_else(|_| Ok(Err(proposed.made.paths.clone())))? {
+            Ok(edit) if edit.is_empty() => Err(Refusal::AlreadyMade),
+            merged => merged.map_err(Refusal::Conflicts),
+        })
+    }
+
+    /// Opens the record of an edit of HEAD. An error is an obstacle too.
+    pub fn open_edit(
+        &mut self,
+        memory: &Memory,
+        edit: Edit,
+        asked: &RunRequest,
+        device: &Arc<Device>,
+    ) -> Result<Opened> {
+        let request = RunRequest { proposed: Some(edit), ..asked.clone() };
         let opened = match self.open(memory, request.clone(), device)? {
             Err(Refusal::Repeats { earlier, on_same_baseline: false, .. })
                 if self.warned_of == Some(earlier) =>
@@ -71,7 +78,7 @@ impl<'a> RunOpener<'a> {
             opened => opened,
         };
         match opened {
-            _ if proposed.request.again => {}
+            _ if asked.again => {}
             Err(Refusal::Repeats { earlier, .. }) => self.warned_of = Some(earlier),
             _ => self.warned_of = None,
         }

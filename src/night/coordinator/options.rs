@@ -44,6 +44,8 @@ pub enum NightEnd {
     OutOfIdeas { passes: usize },
     #[strum(to_string = "the tuner has nothing left to try")]
     NothingToTune,
+    #[strum(to_string = "tuning is banned, and there is no agent")]
+    TunerBanned,
 }
 
 /// What a loop has done. Its baselines and repeats are in no list.

@@ -1,7 +1,5 @@
 //! Lets other processes see what the loop is doing, and adds what it spends to its night.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,19 +13,21 @@ use crate::os::machine;
 use crate::record::{Night, Spending};
 use crate::support::text::{now, timestamp};
 
-/// How often an unchanged activity is written, as a sign of life for other hosts.
-const HEARTBEAT: Duration = Duration::from_secs(10);
-
 pub struct Publisher {
     file: ActivityFile,
-    /// What the file says, and when it was written.
-    written: (Activity, Instant),
+    /// What the file says.
+    written: Activity,
     /// What the loop has spent that its night does not have yet.
     pub unsaved: Spending,
 }
 
 impl Publisher {
-    pub fn new(cx: NightContext<'_>, options: &NightOptions, night: &Night) -> Result<Self> {
+    pub fn new(
+        cx: NightContext<'_>,
+        options: &NightOptions,
+        night: &Night,
+        has_agent: bool,
+    ) -> Result<Self> {
         let worktree = xxh3_64(cx.checkout.root().as_os_str().as_encoded_bytes());
         let duration = options.duration.and_then(|own| chrono::TimeDelta::from_std(own).ok());
         let activity = Activity {
@@ -39,17 +39,19 @@ impl Publisher {
                 .and_then(|own| chrono::Utc::now().checked_add_signed(own))
                 .map(timestamp),
             max: options.max,
+            has_agent,
             spent: night.spent,
             ..Activity::default()
         };
         let file = ActivityFile::create(cx.store, &format!("{worktree:016x}"))?;
-        Ok(Self { file, written: (activity, Instant::now()), unsaved: Spending::default() })
+        Ok(Self { file, written: activity, unsaved: Spending::default() })
     }
 }
 
 impl Coordinator<'_, '_> {
     pub(super) fn publish(&mut self, stage: Stage) {
-        let Publisher { file, written: (written, at), unsaved } = &mut self.publisher;
+        let Publisher { file, written, unsaved } = &mut self.publisher;
+        self.slots.count_idle_time(unsaved);
         let mut spent = written.spent;
         // What cannot be saved now waits for the next time.
         if *unsaved != Spending::default()
@@ -81,9 +83,9 @@ impl Coordinator<'_, '_> {
             spent,
             ..written.clone()
         };
-        if activity != *written || at.elapsed() >= HEARTBEAT {
+        if activity != *written {
             file.write(&activity);
-            (*written, *at) = (activity, Instant::now());
+            *written = activity;
         }
     }
 }

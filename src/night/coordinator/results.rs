@@ -7,32 +7,40 @@ use anyhow::Result;
 use super::jobs::{JobResult, Turn};
 use super::queue::{FromTurn, Waiting};
 use super::readiness::Readiness;
+use super::streaks::BadEdits;
 use super::{Coordinator, Tuning};
+use crate::memory::Memory;
 use crate::memory::describe::headline;
 use crate::night::experiment::check::FailedCheck;
 use crate::night::experiment::recovery::clear_dead_beside;
 use crate::night::experiment::refusal::Refusal;
 use crate::night::experiment::{Experiment, RunResult};
-use crate::night::notification;
 use crate::night::proposal::{self, Proposal};
+use crate::night::{drop, notification};
 use crate::record::event::Event;
 use crate::record::{Record, State};
 use crate::support::error::problem;
 use crate::support::numbers::counted;
 use crate::support::text::one_line;
 
-/// The edits in a row that may fail the check. The tuner's cost nothing, and it does not read why.
+/// The agent's edits in a row that may fail the check.
 const MOST_FAILED_CHECKS: usize = 10;
-const MOST_FAILED_TRIALS: usize = 50;
+/// The trials in a row that may get no run. They cost nothing, and the tuner does not read why.
+const MOST_REFUSED_TRIALS: usize = 50;
 
 impl Coordinator<'_, '_> {
     pub(super) fn handle(&mut self, result: JobResult) -> Result<()> {
-        if self.tuning == Tuning::Exhausted {
+        if matches!(self.tuning, Tuning::Exhausted | Tuning::Banned) {
             self.tuning = Tuning::Ready;
         }
         match result {
             JobResult::Proposed(turn, proposal) => self.end_turn(*turn, proposal),
+            JobResult::Checked(slot, experiment, Ok(None)) if self.cx.cancel.is_cancelled() => {
+                self.withdraw(slot, *experiment).map(|_| ())
+            }
             JobResult::Checked(slot, experiment, Ok(None)) => {
+                let began = self.slots.all[slot].run.as_ref().map(|run| run.began);
+                self.clock.check_length = began.map(|began| began.elapsed());
                 self.start_trainer(slot, experiment);
                 Ok(())
             }
@@ -56,8 +64,10 @@ impl Coordinator<'_, '_> {
             Proposal::Edit(mut edit) => {
                 edit.request.agent_turn = Some(cost);
                 let first_unknown = assignment.memory.next_id();
-                let turn = Some(FromTurn { began, first_unknown, claim: Some(claim) });
-                self.queue.push(Waiting { edit: *edit, turn, behind: None });
+                // A full disk leaves the edit its chance of a run.
+                let saved = proposal::set_aside(self.cx.store, &edit.patch).ok().flatten();
+                let turn = FromTurn { began, first_unknown, claim: Some(claim), saved };
+                self.queue.push(Waiting::new(*edit, Some(turn)));
             }
             Proposal::Pass { why, lesson, saved } => {
                 let dimension = assignment.choice.selected();
@@ -88,8 +98,7 @@ impl Coordinator<'_, '_> {
     /// Sends back an edit that gets no run. What the agent could not have known is not its failure.
     pub(super) fn refuse(&mut self, waiting: Waiting, refusal: Refusal) -> Result<()> {
         let Some(FromTurn { began, first_unknown, .. }) = waiting.turn else {
-            self.tuner.refuse(&waiting.edit.made);
-            return Ok(());
+            return self.refuse_trial(&waiting, &refusal);
         };
         let is_outdated = match refusal {
             Refusal::Repeats { earlier, .. } if earlier >= first_unknown => true,
@@ -100,12 +109,12 @@ impl Coordinator<'_, '_> {
             Refusal::Conflicts(_) | Refusal::AlreadyMade | Refusal::Excluded(_) => true,
             _ => waiting.rerun_of().is_some(),
         };
-        let saved = match waiting.rerun_of() {
-            Some(_) if matches!(refusal, Refusal::AlreadyMade) => return Ok(()),
-            Some(_) => waiting.set_aside(self.cx).map(|()| None)?,
-            None => proposal::set_aside(self.cx.store, &waiting.edit.patch)?,
-        };
-        let cause = proposal::feedback(refusal.describe(), saved.as_deref());
+        match (waiting.rerun_of(), &refusal) {
+            (Some(_), Refusal::AlreadyMade | Refusal::Dropped { .. }) => return Ok(()),
+            (Some(_), _) => waiting.set_aside(self.cx)?,
+            (None, _) => {}
+        }
+        let cause = proposal::feedback(refusal.describe(), waiting.saved().map(|own| &**own));
         if !is_outdated {
             return self.turns.fail(began, &cause, false);
         }
@@ -117,26 +126,54 @@ impl Coordinator<'_, '_> {
         Ok(())
     }
 
+    /// The tuner tries other values. A win of its own that the night has passed by needs no rescue.
+    fn refuse_trial(&mut self, waiting: &Waiting, refusal: &Refusal) -> Result<()> {
+        let cause = refusal.describe();
+        self.cx.emit(Event::EditSentBack { delta: &waiting.edit.request.delta, cause: &cause });
+        if waiting.rerun_of().is_some() {
+            return Ok(());
+        }
+        self.tuner.refuse(&waiting.edit.made);
+        self.count_trial(|trials| trials.add_refusal(MOST_REFUSED_TRIALS, &cause))
+    }
+
+    /// Too many bad trials end a night of the tuner alone. Beside an agent, it rests until a keep.
+    fn count_trial(&mut self, add: impl FnOnce(&mut BadEdits) -> Result<()>) -> Result<()> {
+        match add(&mut self.bad_trials) {
+            Err(error) if self.agent.is_some() => {
+                self.cx.emit(Event::TunerStaysOut(&error));
+                (self.tuning, self.bad_trials) = (Tuning::Resting, BadEdits::default());
+                Ok(())
+            }
+            counted => counted,
+        }
+    }
+
+    /// Undoes an edit whose check has not passed, and frees its device.
+    fn withdraw(&mut self, slot: usize, experiment: Experiment) -> Result<Option<Waiting>> {
+        let waiting = self.slots.all[slot].run.take().and_then(|run| run.waiting);
+        if experiment.withdraw(self.cx).is_err() {
+            self.recover()?;
+        }
+        waiting.iter().try_for_each(|own| own.set_aside(self.cx))?;
+        Ok(waiting)
+    }
+
     fn fail_check(
         &mut self,
         slot: usize,
         experiment: Experiment,
-        failure: &FailedCheck,
+        failure @ FailedCheck(cause): &FailedCheck,
     ) -> Result<()> {
-        let run = self.slots.all[slot].run.take();
-        if experiment.withdraw(self.cx).is_err() {
-            self.recover()?;
-        }
-        let Some(waiting) = run.and_then(|run| run.waiting) else { return Ok(()) };
+        let Some(waiting) = self.withdraw(slot, experiment)? else { return Ok(()) };
         self.tally.failed_checks += 1;
-        self.cx.emit(Event::EditSentBack { delta: &waiting.edit.request.delta, cause: &failure.0 });
-        waiting.set_aside(self.cx)?;
-        if waiting.turn.is_none() {
+        self.cx.emit(Event::EditSentBack { delta: &waiting.edit.request.delta, cause });
+        if waiting.is_trial() {
             self.tuner.refuse(&waiting.edit.made);
-            return self.streaks.add_failed_check(MOST_FAILED_TRIALS, failure);
+            return self.count_trial(|trials| trials.add_refusal(MOST_REFUSED_TRIALS, cause));
         }
         self.turns.feedback.push(waiting.edit.to_make_again(&failure.for_agent()));
-        self.turns.streaks.add_failed_check(MOST_FAILED_CHECKS, failure)
+        self.turns.bad_edits.add_refusal(MOST_FAILED_CHECKS, cause)
     }
 
     fn end_run(
@@ -161,7 +198,8 @@ impl Coordinator<'_, '_> {
         let seconds = record.training.wall_seconds.unwrap_or_default();
         self.slots.all[slot].count_time(seconds, &mut self.publisher.unsaved);
         let waiting = run.and_then(|run| run.waiting);
-        let is_edit = waiting.is_some();
+        let (is_edit, is_trial) =
+            (waiting.is_some(), waiting.as_ref().is_some_and(Waiting::is_trial));
         if let Some(waiting) = waiting {
             self.count_edit(waiting, record);
         }
@@ -171,22 +209,31 @@ impl Coordinator<'_, '_> {
         {
             let (verdict, delta) = (headline(&memory.metric, record), one_line(&record.delta, 200));
             let message = format!("#{id} {verdict}: {delta}");
-            self.jobs.on_the_side(move |cx| notification::send(cx, command, &message, Some(id)));
+            let keep = record.clone();
+            self.jobs.on_the_side(move |cx| notification::send(cx, command, &message, Some(&keep)));
         }
         let hint = format!("`duse show {id}` has the reason and the log");
-        match record.state() {
-            state if !state.has_verdict() => self.retry_run(id, hint),
-            state if is_edit => self.streaks.add_verdict(state),
-            state if state == State::Keep || record.training.repeat_of.is_some() => {
-                self.streaks.clear_failed_turns();
-                Ok(())
-            }
-            _ => Err(problem("the baseline run failed", hint)),
+        let state = record.state();
+        if !state.has_verdict() {
+            return self.retry_run(id, hint);
+        }
+        self.failed_runs.clear();
+        if is_trial {
+            // A trial that runs shows that the machine works.
+            self.turns.bad_edits.crashes *= usize::from(state == State::Crash);
+            self.count_trial(|trials| trials.add_verdict(state))
+        } else if is_edit {
+            self.turns.bad_edits.add_verdict(state)
+        } else if state == State::Keep || record.training.repeat_of.is_some() {
+            Ok(())
+        } else {
+            Err(problem("the baseline run failed", hint))
         }
     }
 
     /// Whether a run's baseline is still that of the user's branch, and its edit can go into the
-    /// files there. One that ran in those files has been watched all along.
+    /// files there. One that ran in those files has been watched all along. A drop that waits is
+    /// about to replace the baseline.
     fn is_on_baseline(&self, experiment: &Experiment) -> bool {
         let (plan, checkout) = (experiment.plan(), self.cx.checkout);
         let is_current = || match self.opener.look(false, &self.running_ids()) {
@@ -194,7 +241,9 @@ impl Coordinator<'_, '_> {
             _ => false,
         };
         let is_free = || plan.edit.obstacles(checkout).is_ok_and(|paths| paths.is_empty());
-        !plan.runs_apart() || !self.slots.is_measuring() && is_current() && is_free()
+        let awaits_drop = |memory: Memory| !drop::requested(checkout, &memory).is_empty();
+        (plan.baseline.is_none() || !self.cx.store.read().is_ok_and(awaits_drop))
+            && (!plan.runs_apart() || !self.slots.is_measuring() && is_current() && is_free())
     }
 
     /// After an error, a run is finished as that of a dead supervisor would be.
@@ -212,16 +261,18 @@ impl Coordinator<'_, '_> {
         }
         if state == State::Keep {
             self.tally.kept.push(id);
-            (self.clock.has_gain, self.turns.streaks.passes) = (true, 0);
+            (self.clock.has_gain, self.turns.passes) = (true, 0);
+            if self.tuning == Tuning::Resting {
+                self.tuning = Tuning::Ready;
+            }
         }
         let request = &mut waiting.edit.request;
         if record.training.overtaken == Some(true) {
-            (request.rerun_of, request.again) = (Some(id), true);
-            (request.agent_turn, request.lesson) = (None, None);
+            (request.rerun_of, request.again, request.agent_turn) = (Some(id), true, None);
             self.queue.push(waiting);
         } else if !state.has_verdict() && request.rerun_of.is_some() {
             self.queue.push(waiting);
-        } else if waiting.turn.is_some() {
+        } else if !waiting.is_trial() {
             self.turns.feedback.extend(proposal::feedback_on(record));
         }
     }
@@ -232,12 +283,12 @@ impl Coordinator<'_, '_> {
         if self.cx.cancel.is_cancelled() || Instant::now() < self.not_before {
             return Ok(());
         }
-        self.streaks.failed_turns += 1;
-        if self.streaks.failed_turns > self.options.retries {
-            let attempts = counted(self.streaks.failed_turns, "attempt");
+        self.failed_runs.count += 1;
+        if self.failed_runs.count > self.options.retries {
+            let attempts = counted(self.failed_runs.count, "attempt");
             return Err(problem(format!("no run had a verdict in {attempts}"), hint));
         }
-        let pause = self.streaks.next_pause();
+        let pause = self.failed_runs.next_pause(self.clock.run_length);
         self.cx.emit(Event::TurnFailed { cause: &format!("#{id} has no verdict"), pause });
         self.not_before = Instant::now() + pause;
         Ok(())

@@ -1,12 +1,15 @@
 //! The devices of a night, what runs on each, and how long they have stood idle.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::queue::Waiting;
 use crate::night::checkout::Checkout;
 use crate::night::checkout::device::Device;
 use crate::record::Spending;
+
+/// How often the time of an idle device is added to its night's.
+const IDLE_COUNT: Duration = Duration::from_secs(10);
 
 pub struct Slot {
     pub device: Arc<Device>,
@@ -64,6 +67,13 @@ impl Slots {
 
     pub fn free(&self) -> Option<usize> {
         self.all.iter().position(|slot| slot.run.is_none())
+    }
+
+    /// Counts the time of the devices that have stood idle for long, so that the status shows it.
+    pub fn count_idle_time(&mut self, spent: &mut Spending) {
+        let is_due =
+            |slot: &&mut Slot| slot.run.is_none() && slot.counted_until.elapsed() > IDLE_COUNT;
+        self.all.iter_mut().filter(is_due).for_each(|slot| slot.count_time(0.0, spent));
     }
 
     /// Whether a baseline or a repeat runs.

@@ -1,4 +1,4 @@
-//! What begins next: a baseline, an edit that waits, a turn of the agent, or a trial of the tuner.
+//! What begins next: an edit that waits, a turn of the agent, or a trial of the tuner.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,33 +6,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::jobs::Turn;
+use super::opener::Opened;
 use super::queue::Waiting;
-use super::readiness::Readiness;
 use super::slots::Running;
 use super::{Base, Coordinator, Tuning};
 use crate::llm::Usage;
 use crate::memory::Memory;
-use crate::night::activity::Stage;
 use crate::night::checkout::merge::OnConflict;
 use crate::night::experiment::Experiment;
 use crate::night::experiment::plan::RunRequest;
 use crate::night::experiment::refusal::Refusal;
 use crate::night::proposal::{self, Assignment, InFlight, ProposedEdit};
-use crate::night::{drop, proof};
 use crate::record::TUNING;
-use crate::record::event::Event;
 
-/// How often a waiting loop looks at the worktree. It goes on after two looks that find it free.
-const OBSTACLE_POLL: Duration = Duration::from_secs(2);
 /// A free device waits for a turn that is due within this share of a run, or at least this time,
 /// before the tuner gets it.
 const PATIENCE: (f64, Duration) = (0.1, Duration::from_millis(250));
+/// How often an edit may fail to open in a worktree that looks free, before it is taken for the cause.
+const MOST_OPENINGS: usize = 3;
 
 impl Coordinator<'_, '_> {
     /// Starts all that there is room and time for. The agent's edits come before the tuner's.
     pub(super) fn start_jobs(&mut self) -> Result<()> {
-        let has_work = self.may_open_edit() || self.may_ask_agent() || self.may_tune();
-        if !has_work || Instant::now() < self.not_before || self.slots.is_measuring() {
+        if !self.has_work() || Instant::now() < self.not_before || self.slots.is_measuring() {
             return Ok(());
         }
         if !self.slots.is_edit_placed() {
@@ -41,15 +37,11 @@ impl Coordinator<'_, '_> {
                 return self.wait_or_end(obstacle);
             }
         }
-        let Some(base) = self.base.clone() else { return Ok(()) };
+        let Some(base) = self.base.clone().filter(|_| self.has_work()) else { return Ok(()) };
         if self.slots.need_checkouts {
-            self.publish(Stage::Preparing);
-            let devices = proof::prepare(self.cx, &self.cx.store.read()?, &self.options.devices);
-            return if self.cx.cancel.is_cancelled() {
-                Ok(())
-            } else {
-                devices.map(|devices| self.slots.set_devices(devices))
-            };
+            return self.prove_devices(&base);
+        } else if self.clock.check_length.is_none() {
+            self.try_check()?;
         }
         while Instant::now() >= self.not_before && !self.cx.cancel.is_cancelled() {
             if self.may_open_edit() {
@@ -65,72 +57,12 @@ impl Coordinator<'_, '_> {
         Ok(())
     }
 
-    /// Finds the code that edits are made of, or starts the run that has to come first.
-    fn look(&mut self) -> Result<()> {
-        let look = || self.opener.look(!self.jobs.has_started, &self.running_ids());
-        let (mut memory, mut found) = look()?;
-        if drop::take_out_requested(self.cx, &memory, self.tally.night)? {
-            (memory, found) = look()?;
-        }
-        if std::mem::take(&mut self.is_blocked) {
-            // The user may be between two commands, as after `git stash`.
-            self.not_before = Instant::now() + OBSTACLE_POLL;
-            return Ok(());
-        } else if self.obstacle.take().is_some() {
-            self.cx.emit(Event::NightResumed);
-        }
-        match found {
-            Readiness::Ready(baseline, head) => {
-                self.clock.set_run_length(baseline.training.wall_seconds.unwrap_or_default());
-                self.streaks.run_length = self.clock.run_length;
-                self.turns.streaks.run_length = self.clock.run_length;
-                self.look_for_knobs(&memory, &head)?;
-                self.base = Some(Base { baseline: *baseline, head });
-            }
-            Readiness::Needs(request) if self.slots.all[0].run.is_none() => {
-                let opened = self.opener.open(&memory, *request, &self.slots.home)?;
-                self.start_run(0, opened.map_err(Refusal::into_error)?, None);
-            }
-            Readiness::Needs(_) => self.not_before = Instant::now() + OBSTACLE_POLL,
-        }
-        Ok(())
+    fn has_work(&self) -> bool {
+        self.may_open_edit() || self.may_ask_agent() || self.may_tune()
     }
 
     pub(super) fn running_ids(&self) -> Vec<u64> {
         self.slots.runs().map(|run| run.id).collect()
-    }
-
-    /// A knob that cannot be read ends only a night that has no agent.
-    fn look_for_knobs(&mut self, memory: &Memory, head: &str) -> Result<()> {
-        let found =
-            self.options.tunes.then(|| self.tuner.has_knobs(self.cx.checkout, memory, head));
-        match found.transpose() {
-            Ok(Some(true)) if self.tuning == Tuning::Off => self.tuning = Tuning::Ready,
-            Ok(Some(true)) => {}
-            Ok(_) => self.tuning = Tuning::Off,
-            Err(error) if self.agent.is_none() => return Err(error),
-            Err(error) => {
-                self.tuning = Tuning::Off;
-                if !std::mem::replace(&mut self.has_warned_of_knobs, true) {
-                    self.cx.emit(Event::KnobsUnreadable(&error));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits for the user to clear an obstacle, if the night has hours to wait in. Otherwise it fails.
-    pub(super) fn wait_or_end(&mut self, obstacle: anyhow::Error) -> Result<()> {
-        if !self.jobs.has_started || self.options.duration.is_none() {
-            return Err(obstacle);
-        }
-        let message = Some(format!("{obstacle:#}"));
-        if message != self.obstacle {
-            self.cx.emit(Event::NightPaused(&obstacle));
-        }
-        (self.obstacle, self.is_blocked, self.base) = (message, true, None);
-        self.not_before = Instant::now() + OBSTACLE_POLL;
-        Ok(())
     }
 
     /// Whether `--max` leaves room for another experiment beside all that have begun.
@@ -143,7 +75,7 @@ impl Coordinator<'_, '_> {
     /// A turn that was paid for gets its run, however late it has come.
     pub(super) fn may_run(&self, waiting: &Waiting) -> bool {
         waiting.behind.is_none_or(|id| !self.slots.is_running(id))
-            && (waiting.rerun_of().is_none() || !self.clock.is_over())
+            && (waiting.rerun_of().is_none() || self.clock.has_time_for_run(Instant::now()))
     }
 
     fn has_free_device(&self) -> bool {
@@ -154,17 +86,22 @@ impl Coordinator<'_, '_> {
         self.has_free_device() && self.queue.iter().any(|own| self.may_run(own))
     }
 
-    pub(super) fn has_time_for_turn(&self) -> bool {
+    /// When a device will be free for one more run, after those of all edits that have begun.
+    fn next_free(&self) -> Instant {
         let waiting = self.queue.iter().count() + self.turns.running.len();
-        let free = self.clock.next_free(self.slots.runs().map(|run| run.began), waiting);
-        self.clock.has_time_for_run(free.max(Instant::now() + self.turns.usual_length()))
+        self.clock.next_free(self.slots.runs().map(|run| run.began), waiting)
+    }
+
+    pub(super) fn has_time_for_turn(&self) -> bool {
+        let answered = Instant::now() + self.turns.usual_length();
+        self.clock.has_time_for_run(self.next_free().max(answered))
     }
 
     /// Each device has at most one edit ahead of its run. One whose check runs may yet go back.
     fn may_ask_agent(&self) -> bool {
         let checked = self.slots.runs().filter(|run| run.is_checking);
         let edits = self.queue.iter().chain(checked.filter_map(|run| run.waiting.as_ref()));
-        let ahead = edits.filter(|own| own.turn.is_some()).count() + self.turns.running.len();
+        let ahead = edits.filter(|own| !own.is_trial()).count() + self.turns.running.len();
         self.agent.is_some()
             && ahead < self.slots.all.len()
             && (self.options.overlaps || self.slots.runs().next().is_none())
@@ -185,15 +122,11 @@ impl Coordinator<'_, '_> {
     /// A trial must leave time for the runs of the turns in flight.
     fn may_tune(&self) -> bool {
         let patience = self.clock.run_length.mul_f64(PATIENCE.0).max(PATIENCE.1);
-        let last_start = || {
-            let began = self.slots.runs().map(|run| run.began);
-            self.clock.next_free(began, self.queue.iter().count() + self.turns.running.len())
-        };
         self.has_tuner()
             && self.has_free_device()
             && self.is_below_max()
             && !self.turns.is_one_due(patience)
-            && self.clock.has_time_for_run(last_start())
+            && self.clock.has_time_for_run(self.next_free())
     }
 
     fn ask_agent(&mut self, Base { baseline, head }: &Base) -> Result<()> {
@@ -220,9 +153,11 @@ impl Coordinator<'_, '_> {
     /// Puts the tuner's next trial in the queue, from which the free device takes it at once.
     fn tune(&mut self, Base { baseline, head }: &Base) -> Result<()> {
         let (memory, checkout) = (self.cx.store.read()?, self.cx.checkout);
-        let is_allowed = memory.night(self.tally.night).is_none_or(|own| own.allows(TUNING));
-        let trial = is_allowed.then(|| self.tuner.propose(checkout, &memory, baseline, head));
-        let Some(trial) = trial.transpose()?.flatten() else {
+        if memory.night(self.tally.night).is_some_and(|night| night.bans(TUNING)) {
+            self.tuning = Tuning::Banned;
+            return Ok(());
+        }
+        let Some(trial) = self.tuner.propose(checkout, &memory, baseline, head)? else {
             self.tuning = Tuning::Exhausted;
             return Ok(());
         };
@@ -234,7 +169,7 @@ impl Coordinator<'_, '_> {
             ..RunRequest::default()
         };
         let edit = ProposedEdit::new(&checkout.repository, trial.edit, request)?;
-        self.queue.push(Waiting { edit, turn: None, behind: None });
+        self.queue.push(Waiting::new(edit, None));
         Ok(())
     }
 
@@ -243,34 +178,66 @@ impl Coordinator<'_, '_> {
         let next = queue.take(|own| self.may_run(own));
         self.queue = queue;
         let Some((mut waiting, slot)) = next.zip(self.slots.free()) else { return Ok(()) };
-        let dimension = waiting.edit.request.dimension.clone().unwrap_or_default();
-        if memory.night(self.tally.night).is_some_and(|night| night.bans(&dimension)) {
-            return self.refuse(waiting, Refusal::Excluded(dimension));
-        }
-        // A trial's values are worth another run if they gave more than the baseline's own.
-        let leads = |id| {
-            let values = memory.get(id).ok()?.value.zip(memory.value_to_beat(&base.baseline));
-            values.map(|(value, to_beat)| memory.metric.improvement(value, to_beat) > 0.0)
-        };
-        let is_leading_trial =
-            waiting.turn.is_none() && waiting.rerun_of().and_then(leads) == Some(true);
-        let on_conflict = if is_leading_trial { OnConflict::TakeEdit } else { OnConflict::Fail };
-        let device = Arc::clone(&self.slots.all[slot].device);
-        match self.opener.open_edit(&memory, &base.head, &waiting.edit, on_conflict, &device) {
+        match self.open_waiting(&memory, base, &mut waiting, slot) {
             Ok(Ok(experiment)) => {
                 waiting.turn.iter_mut().for_each(|turn| turn.claim = None);
                 self.start_run(slot, experiment, Some(waiting));
                 Ok(())
             }
             Ok(Err(refusal)) => self.refuse(waiting, refusal),
+            Err(error) if waiting.failed_openings + 1 == MOST_OPENINGS => {
+                self.refuse(waiting, Refusal::Unusable(format!("{error:#}")))
+            }
             Err(obstacle) => {
+                waiting.failed_openings += 1;
                 self.queue.push(waiting);
                 self.wait_or_end(obstacle)
             }
         }
     }
 
-    fn start_run(&mut self, slot: usize, experiment: Box<Experiment>, waiting: Option<Waiting>) {
+    /// Merges a waiting edit onto the baseline's code, and opens its record. An error is an obstacle.
+    fn open_waiting(
+        &mut self,
+        memory: &Memory,
+        Base { baseline, head }: &Base,
+        waiting: &mut Waiting,
+        slot: usize,
+    ) -> Result<Opened> {
+        let dimension = waiting.edit.request.dimension.clone().unwrap_or_default();
+        if memory.night(self.tally.night).is_some_and(|night| night.bans(&dimension)) {
+            return Ok(Err(Refusal::Excluded(dimension)));
+        }
+        // A trial's values replace a newer keep's if they gave more than the baseline's own.
+        let won_trial = waiting.rerun_of().filter(|_| waiting.is_trial());
+        let leads = |id| {
+            let values = memory.get(id).ok()?.value.zip(memory.value_to_beat(baseline));
+            values.map(|(value, to_beat)| memory.metric.improvement(value, to_beat) > 0.0)
+        };
+        let on_conflict = match won_trial.and_then(leads) {
+            Some(true) => OnConflict::TakeEdit,
+            _ => OnConflict::Fail,
+        };
+        let edit = match self.opener.merge(head, &waiting.edit, on_conflict)? {
+            Ok(edit) => edit,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if won_trial.is_some() {
+            match self.tuner.describe(self.cx.checkout, memory, baseline, &edit)? {
+                Some(delta) => waiting.edit.request.delta = delta,
+                None => return Ok(Err(Refusal::NoNewTrial)),
+            }
+        }
+        let device = Arc::clone(&self.slots.all[slot].device);
+        self.opener.open_edit(memory, edit, &waiting.edit.request, &device)
+    }
+
+    pub(super) fn start_run(
+        &mut self,
+        slot: usize,
+        experiment: Box<Experiment>,
+        waiting: Option<Waiting>,
+    ) {
         let (id, is_checking) = (experiment.lease.id, experiment.has_check());
         self.slots.all[slot].run =
             Some(Running { id, began: Instant::now(), waiting, is_checking });
@@ -284,11 +251,13 @@ impl Coordinator<'_, '_> {
     pub(super) fn start_trainer(&mut self, slot: usize, experiment: Box<Experiment>) {
         if let Some(run) = &mut self.slots.all[slot].run {
             run.is_checking = false;
-            match &run.waiting {
-                Some(own) if own.rerun_of().is_some() => {}
-                Some(own) if own.turn.is_some() => self.turns.streaks.add_edit(),
-                Some(_) => self.streaks.failed_checks = 0,
-                None => {}
+            match &mut run.waiting {
+                Some(own) if own.is_trial() => self.bad_trials.refused = 0,
+                Some(own) if own.rerun_of().is_none() => {
+                    own.remove_saved();
+                    self.turns.add_edit();
+                }
+                _ => {}
             }
         }
         self.cx.emit(experiment.announcement());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::options::{NightEnd, NightOptions};
-use super::streaks::Streaks;
+use super::streaks::{BadEdits, Failures};
 use crate::llm::{Usage, usage_limit};
 use crate::memory::Private;
 use crate::night::NightContext;
@@ -30,14 +30,27 @@ pub struct Turns<'a> {
     pub running: Vec<(Instant, TurnActivity)>,
     /// What the next turn is told of earlier edits.
     pub feedback: Vec<String>,
-    pub streaks: Streaks,
+    pub bad_edits: BadEdits,
+    failures: Failures,
+    /// The passes in a row.
+    pub passes: usize,
+    /// How long a run takes, by which the pauses go.
+    pub run_length: Duration,
     /// What all turns have used, at the user's prices.
     pub usage: Usage,
     /// How long each turn took that gave an answer.
     lengths: Vec<Duration>,
-    /// When the last failure came, when the pause after it ends, and its cause.
-    pause: Option<(Instant, Instant, String)>,
+    /// How many turns have cost something.
+    paid: usize,
+    pause: Option<Pause>,
     most_passes: usize,
+}
+
+/// The pause after the last failure.
+struct Pause {
+    began: Instant,
+    ends: Instant,
+    cause: String,
 }
 
 impl<'a> Turns<'a> {
@@ -47,7 +60,11 @@ impl<'a> Turns<'a> {
             options,
             running: Vec::new(),
             feedback: Vec::new(),
-            streaks: Streaks::default(),
+            bad_edits: BadEdits::default(),
+            failures: Failures::default(),
+            passes: 0,
+            run_length: Duration::ZERO,
+            paid: 0,
             usage: Usage::default(),
             lengths: Vec::new(),
             pause: None,
@@ -57,13 +74,13 @@ impl<'a> Turns<'a> {
 
     /// Why the agent is not asked for now.
     pub fn pause_cause(&self) -> Option<&str> {
-        let pause = self.pause.as_ref().filter(|(_, until, _)| Instant::now() < *until);
-        pause.map(|(.., cause)| cause.as_str())
+        let pause = self.pause.as_ref().filter(|pause| Instant::now() < pause.ends);
+        pause.map(|pause| pause.cause.as_str())
     }
 
     /// Why the agent is asked no more.
     pub fn end(&self) -> Option<NightEnd> {
-        let passes = self.streaks.passes;
+        let passes = self.passes;
         let out_of_ideas = (passes >= self.most_passes).then_some(NightEnd::OutOfIdeas { passes });
         out_of_ideas.or((!self.can_afford(1)).then_some(NightEnd::CostReached))
     }
@@ -79,10 +96,14 @@ impl<'a> Turns<'a> {
     fn can_afford(&self, turns: usize) -> bool {
         let Some(cap) = self.options.caps.max_cost else { return true };
         let spent = self.usage.cost.unwrap_or_default();
-        let usual = spent / self.lengths.len().max(1) as f64;
+        let usual = self.usual_cost().unwrap_or_default();
         // The slack is for the rounding of a cap that is a whole number of turns.
         (turns == 1 || !self.lengths.is_empty())
             && spent + turns as f64 * usual <= cap * (1.0 + 1e-9)
+    }
+
+    fn usual_cost(&self) -> Option<f64> {
+        self.usage.cost.map(|spent| spent / self.paid.max(1) as f64)
     }
 
     /// How long the next turn is likely to take.
@@ -108,7 +129,12 @@ impl<'a> Turns<'a> {
         if let Some(index) = self.running.iter().position(|(own, _)| *own == began) {
             self.running.remove(index);
         }
-        let (usage, length) = (self.options.caps.priced(usage), began.elapsed());
+        let (mut usage, length) = (self.options.caps.priced(usage), began.elapsed());
+        if usage.is_estimated && !has_answered {
+            // An agent that was ended in the middle of its work has not said what that cost.
+            usage.cost = usage.cost.or(self.usual_cost());
+        }
+        self.paid += usize::from(usage.cost.is_some_and(|cost| cost > 0.0));
         self.usage += usage;
         self.lengths.extend(has_answered.then_some(length));
         let Usage { input_tokens, output_tokens, cost, is_estimated: usage_estimated, .. } = usage;
@@ -134,8 +160,14 @@ impl<'a> Turns<'a> {
 
     /// Counts a pass, in a night that allows so many dimensions.
     pub fn add_pass(&mut self, dimensions: usize) {
-        self.streaks.add_pass();
-        self.most_passes = PASSES_PER_DIMENSION * dimensions;
+        self.failures.clear();
+        (self.passes, self.most_passes) = (self.passes + 1, PASSES_PER_DIMENSION * dimensions);
+    }
+
+    /// Counts an edit that gets its run.
+    pub fn add_edit(&mut self) {
+        self.failures.clear();
+        (self.passes, self.bad_edits.refused) = (0, 0);
     }
 
     /// Whether a failure is waited out, however often it comes. An agent that has never answered
@@ -145,7 +177,7 @@ impl<'a> Turns<'a> {
             && match (failure, self.options.duration) {
                 (Failure::Idle, _) | (Failure::Error, None) => false,
                 (_, Some(_)) => true,
-                (Failure::UsageLimit, None) => self.streaks.failing_for() < usage_limit::LONGEST,
+                (Failure::UsageLimit, None) => self.failures.duration() < usage_limit::LONGEST,
             }
     }
 
@@ -160,9 +192,9 @@ impl<'a> Turns<'a> {
         if self.cx.cancel.is_cancelled() {
             return Ok(());
         }
-        self.streaks.failed_turns += usize::from(!self.began_before_last_failure(began));
-        if self.streaks.failed_turns > self.options.retries {
-            let attempts = counted(self.streaks.failed_turns, "attempt");
+        self.failures.count += usize::from(!self.began_before_last_failure(began));
+        if self.failures.count > self.options.retries {
+            let attempts = counted(self.failures.count, "attempt");
             let turns = self.cx.store.path(Private::AgentTurns);
             return Err(problem(
                 format!("the agent gave nothing to run in {attempts}. The last time, {cause}"),
@@ -179,15 +211,16 @@ impl<'a> Turns<'a> {
         }
         let now = Instant::now();
         if !self.began_before_last_failure(began) {
-            let pause = if may_be_outage { self.streaks.next_pause() } else { Duration::ZERO };
-            self.pause = Some((now, now + pause, one_line(cause, 200)));
+            let pause = may_be_outage.then(|| self.failures.next_pause(self.run_length));
+            let ends = now + pause.unwrap_or_default();
+            self.pause = Some(Pause { began: now, ends, cause: one_line(cause, 200) });
         }
-        let until = self.pause.as_ref().map_or(now, |(_, until, _)| *until);
+        let until = self.pause.as_ref().map_or(now, |pause| pause.ends);
         self.cx.emit(Event::TurnFailed { cause, pause: until.saturating_duration_since(now) });
     }
 
     /// Turns that fail side by side, as in an outage, count as one attempt.
     fn began_before_last_failure(&self, began: Instant) -> bool {
-        self.pause.as_ref().is_some_and(|(failed, ..)| began < *failed)
+        self.pause.as_ref().is_some_and(|pause| began < pause.began)
     }
 }

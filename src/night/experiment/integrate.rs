@@ -103,6 +103,7 @@ fn close(memory: &mut Memory, plan: &RunPlan, id: u64, result: &RunResult) -> Re
     let curves = result.outcome.curve.as_ref().zip(result.gated_against.as_ref());
     if let Some((curve, baseline)) = curves
         && matches!(state, State::Discard | State::Aborted)
+        && !plan.request.is_trial
     {
         training.add_remarks(outcome::slowness(curve, baseline, plan.setup.budget_seconds));
     }

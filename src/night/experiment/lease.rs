@@ -155,7 +155,7 @@ pub fn lock_worktree(store: &Store, checkout: &Checkout) -> Result<Lock> {
         .ok_or_else(|| {
             problem(
                 "an experiment or a loop is already running in this worktree",
-                "`duse wait` waits for it; for another GPU, use `git worktree add`",
+                "`duse status` shows it, and `duse wait` waits for a run; for another GPU, use `git worktree add`",
             )
         })
 }

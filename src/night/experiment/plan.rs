@@ -160,7 +160,7 @@ pub fn plan(
         (None, edit)
     };
     let mut remarks = std::mem::take(&mut request.remarks);
-    remarks.extend(baseline.and_then(|own| dropped_keep(checkout, memory, own)));
+    remarks.extend(baseline.and_then(|own| keep_on_no_branch(checkout, memory, own)));
     let seed = if request.repeat { seed::fresh(memory.next_id()) } else { seed::USUAL };
     if let Some(place) = settings.seed.as_ref().filter(|_| request.repeat && edit.is_empty()) {
         match seed::edit(checkout, &setup, &head, place, seed)? {
@@ -280,11 +280,11 @@ pub fn timeout_seconds(settings: &Settings, baseline: Option<&Record>) -> f64 {
 }
 
 /// A remark on a win that a reset or an amend has taken out of the branch, perhaps unnoticed.
-fn dropped_keep(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Option<String> {
+fn keep_on_no_branch(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Option<String> {
     let latest = memory.get(checkout.state.read(StateFile::Latest)?).ok()?;
     let expected =
         if latest.is_measured_keep() { latest } else { memory.get(latest.parent?).ok()? };
-    let is_dropped = expected.id != baseline.id
+    let is_lost = expected.id != baseline.id
         && expected.training.setup == baseline.training.setup
         && !checkout.repository.is_ancestor_of_head(expected.training.commit.as_deref()?)
         && checkout
@@ -292,7 +292,7 @@ fn dropped_keep(checkout: &Checkout, memory: &Memory, baseline: &Record) -> Opti
             .git
             .run(&["for-each-ref", "--contains", expected.training.commit.as_deref()?])
             .is_ok_and(|refs| refs.is_empty());
-    is_dropped.then(|| {
+    is_lost.then(|| {
         format!(
             "the keep #{} is on no branch any more, so this was compared with #{}",
             expected.id, baseline.id
@@ -320,11 +320,10 @@ fn repetition(
     let restored = checkout.state.read(StateFile::Restored).filter(|_| !is_placed);
     let was_rescued = |id: &u64| memory.rescue.iter().any(|entry| entry.from_experiment == *id);
     request.recombines = request.recombines.or(restored.filter(was_rescued));
-    if request.again {
-        return None;
-    }
-    if let Some(refusal) = refusal::of_dropped(memory, patch, restored) {
-        return Some(refusal);
+    // Only the user's own `--again` brings a dropped change back.
+    let dropped = refusal::of_dropped(memory, patch, restored);
+    if request.again || dropped.is_some() {
+        return dropped.filter(|_| is_placed || !request.again);
     }
     let included =
         (!is_placed).then(|| refusal::included_keep(&checkout.repository, memory, patch, baseline));

@@ -30,6 +30,10 @@ pub enum Refusal {
     Conflicts(Vec<String>),
     /// The code has gained the same change since it was made.
     AlreadyMade,
+    /// With the newer keep's values, a trial breaks a condition or has been tried.
+    NoNewTrial,
+    /// Git cannot make it, for this reason.
+    Unusable(String),
     /// The night's pins and bans leave this dimension out.
     Excluded(String),
     Repeats {
@@ -70,6 +74,10 @@ impl Refusal {
             Self::Conflicts(paths) => {
                 format!("the edit conflicts with a newer change to {}", some_of(paths))
             }
+            Self::NoNewTrial => {
+                "with the newer keep's values, it breaks a `tune-if:` or has been tried".to_owned()
+            }
+            Self::Unusable(cause) => format!("the edit cannot be put in place: {cause}"),
             Self::Excluded(name) => format!("the user wants no change in {name} tonight"),
             Self::AlreadyMade => "a newer commit has already made this change".to_owned(),
             Self::Repeats { earlier, outcome, on_same_baseline } => {
@@ -97,12 +105,15 @@ impl Refusal {
                  measure a new baseline"
             }
             Self::Hidden(_) => {
-                "if it belongs to the edit, `git add -f` it, without any skip-worktree or \
-                 assume-unchanged mark. Otherwise put it back, or measure a --new-baseline"
+                "if it belongs to the edit, `git add -f` it; a tracked file must also lose any \
+                 skip-worktree or assume-unchanged mark. Otherwise put it back, or measure a \
+                 --new-baseline"
             }
             Self::InTheWay(_) => "commit that version, or move it away",
             Self::Excluded(_) => "`duse steer` shows the pins and bans",
-            Self::Conflicts(_) | Self::AlreadyMade => "start from the code as it is now",
+            Self::Conflicts(_) | Self::AlreadyMade | Self::NoNewTrial | Self::Unusable(_) => {
+                "start from the code as it is now"
+            }
             Self::Repeats { .. } => {
                 "undo it with `git checkout HEAD -- FILE` and try something else, or add --again"
             }
@@ -129,7 +140,7 @@ pub fn of_dropped(memory: &Memory, patch: &[u8], restored: Option<u64>) -> Optio
     Some(Refusal::Dropped { id: keep.id, why })
 }
 
-/// The newest try of the same edit under the same conditions.
+/// The newest try of the same edit under the same conditions. An overtaken win has yet to be decided.
 pub fn earlier_try<'a>(
     memory: &'a Memory,
     patch_id: &str,
@@ -137,6 +148,7 @@ pub fn earlier_try<'a>(
 ) -> Option<&'a Record> {
     memory.records.iter().rfind(|record| {
         record.state().is_try()
+            && !record.is_overtaken()
             && record.training.maybe_suspended.is_none()
             && record.training.patch_id.as_deref() == Some(patch_id)
             && record.training.setup == baseline.training.setup

@@ -1,6 +1,7 @@
 //! One turn of a coding agent: the prompt, the call, and the check of what it changed.
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub struct AgentProposer {
 
 impl AgentProposer {
     pub fn new(agent: &str, timeout: Duration, user: &Checkout) -> Result<Self> {
+        ensure_installed(agent)?;
         let spare = Mutex::new(vec![AgentCheckout::new(user)?]);
         Ok(Self { agent: with_program_found(agent, user), timeout, spare })
     }
@@ -177,6 +179,22 @@ impl AgentProposer {
         replace_file(&file.with_extension("reply.txt"), output.account().as_bytes())?;
         Ok(output)
     }
+}
+
+/// Fails if the command begins with a name that the shell does not know. A slip then costs no baseline.
+fn ensure_installed(agent: &str) -> Result<()> {
+    let program = agent.split_whitespace().next().unwrap_or_default();
+    let is_name = program.chars().all(|own| own.is_alphanumeric() || "._-".contains(own));
+    let look = || Command::new("sh").args(["-c", "command -v -- \"$0\"", program]).output();
+    if is_name && look().is_ok_and(|found| !found.status.success()) {
+        return Err(problem(
+            format!("the agent `{program}` is not found"),
+            format!(
+                "install the agent, or correct --agent. A file in this folder is `./{program}`"
+            ),
+        ));
+    }
+    Ok(())
 }
 
 /// The command with the full path of its program, if that is one such as `.venv/bin/agent`, which

@@ -44,6 +44,7 @@ pub fn add_round(answer: &mut Verification, metric: &Metric, codes: &Codes, roun
         extend(&mut answer.each[place].comparison, metric, keep.contrast, round);
     }
     answer.ignores_seed = paired::is_constant(&answer.total);
+    answer.seed_may_be_fixed |= round.lacks_seed;
     for remark in &round.remarks {
         if !answer.remarks.contains(remark) {
             answer.remarks.push(remark.clone());

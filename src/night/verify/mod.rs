@@ -20,11 +20,12 @@ use super::checkout::baseline;
 use super::checkout::device::Device;
 use super::checkout::file_kind::is_document;
 use super::experiment::{plan, seed};
-use super::{NightContext, proof};
+use super::{NightContext, drop, proof};
 use crate::memory::Memory;
 use crate::policy::paired;
 use crate::record::event::Event;
-use crate::record::{Setup, Verification};
+use crate::record::{DropRequest, Setup, Verification};
+use crate::support::error::problem;
 
 pub const USUAL_RUNS: usize = 5;
 /// The seeds are drawn from above those of repeats, and fit a signed integer of 32 bits.
@@ -67,6 +68,10 @@ fn verify<D: AsRef<[Device]>>(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let memory = &cx.store.read()?;
+    if let Some(DropRequest { id, .. }) = drop::requested(cx.checkout, memory).first() {
+        let hint = format!("run `duse drop {id} -m WHY` first");
+        return Err(problem(format!("#{id} is still to be dropped"), hint));
+    }
     let line = Line::of(cx.checkout, memory, options.night)?;
     let setup = &baseline::setup(cx.checkout, &memory.settings, None)?;
     let mut answer = Verification {
@@ -78,11 +83,19 @@ fn verify<D: AsRef<[Device]>>(
         ..Verification::default()
     };
     let Some(codes) = &Codes::of(cx.checkout, memory, setup, &line, options.each)? else {
-        return answer::store(cx, &mut answer).map(|()| answer);
+        // The runs of an earlier answer are worth more than one that needed none.
+        let earlier = memory.night(line.night).and_then(|night| night.verification.as_ref());
+        if earlier.is_none_or(|own| own.total.pairs.is_empty()) {
+            answer::store(cx, &mut answer)?;
+        }
+        return Ok(answer);
     };
     let devices = devices()?;
     answer::continue_earlier(&mut answer, memory, setup, codes);
-    answer.remarks.extend(unused_seed(cx, memory, setup, codes));
+    let unused_seed = unused_seed(cx, memory, setup, codes);
+    answer.seed_may_be_fixed = unused_seed.is_some();
+    answer.holds_other_commits = !codes.users_changes.is_empty();
+    answer.remarks.extend(unused_seed);
     answer.remarks.extend(codes.users_changes.iter().map(|id| {
         format!("the best code also holds your own commits, which the baseline #{id} measured")
     }));

@@ -27,12 +27,15 @@ enum Ending {
 pub struct Round {
     seed: u64,
     endings: Vec<Ending>,
+    /// Whether some code lacks the place that `seed` in the settings names.
+    pub lacks_seed: bool,
     pub remarks: Vec<String>,
 }
 
 impl Round {
     pub fn new(seed: u64, versions: usize) -> Self {
-        Self { seed, endings: vec![Ending::Unfinished; versions], remarks: Vec::new() }
+        let endings = vec![Ending::Unfinished; versions];
+        Self { seed, endings, lacks_seed: false, remarks: Vec::new() }
     }
 
     /// The pair of two versions. A crash of the newer one counts whatever became of the other.
@@ -70,10 +73,13 @@ impl Runner<'_> {
         if let Some(setting) = &memory.settings.seed {
             match seed::edit(&own.checkout, setup, &version.commit, setting, seed)? {
                 Some(edit) => edit.place(&own.checkout)?,
-                None => round.remarks.push(format!(
-                    "`seed` in duse.toml finds no seed that it may change in {}, in {}",
-                    setting.file, version.name
-                )),
+                None => {
+                    round.lacks_seed = true;
+                    round.remarks.push(format!(
+                        "`seed` in duse.toml finds no seed that it may change in {}, in {}",
+                        setting.file, version.name
+                    ));
+                }
             }
         }
         let name = &format!("verify-{seed}-{place}");

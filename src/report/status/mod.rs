@@ -94,7 +94,7 @@ impl Status {
         let of_runs = runs.iter().filter(is_alive).filter_map(|run| run.night);
         let mut ids = indexmap::IndexSet::<_>::from_iter(of_loops.chain(of_runs));
         if ids.is_empty() {
-            ids.extend(memory.named_night(None).ok().filter(|id| *id > 0));
+            ids.extend(memory.named_night(None).ok().filter(|id| memory.is_night(*id)));
         }
         let mut nights = Vec::from_iter(ids.iter().map(|id| NightSummary::of(memory, *id)));
         for LoopStatus { activity, .. } in &loops {

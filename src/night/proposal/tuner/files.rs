@@ -33,6 +33,19 @@ pub fn knobs_of(checkout: &Checkout, memory: &Memory, commit: &str) -> Result<Tr
     Ok(TrainerKnobs::read(paths, sources))
 }
 
+/// The knobs that some files have in each of some trees.
+pub fn knobs_in(
+    checkout: &Checkout,
+    trees: &[&str],
+    paths: &[String],
+) -> Result<Vec<TrainerKnobs>> {
+    let read = |files: &[Vec<u8>]| {
+        let sources = files.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        TrainerKnobs::read(paths.to_owned(), sources.collect())
+    };
+    Ok(checkout.repository.contents(trees, paths)?.chunks(paths.len()).map(read).collect())
+}
+
 fn paths_with_knobs(checkout: &Checkout, memory: &Memory, commit: &str) -> Result<Vec<String>> {
     let (git, command) = (&checkout.repository.git, memory.settings.command.as_deref());
     let command = command.unwrap_or_default();
@@ -49,6 +62,9 @@ fn paths_with_knobs(checkout: &Checkout, memory: &Memory, commit: &str) -> Resul
     for some in pathspecs.chunks(PATHS_AT_ONCE) {
         let lines = git.grep(commit, WORDS, some)?.into_iter();
         found.extend(lines.filter(|(_, line)| knobs::has_comment(line)).map(|(path, _)| path));
+    }
+    for path in checkout.repository.unwatched()? {
+        found.remove(&path);
     }
     let entries = &memory.settings.protected;
     if !found.is_empty() && !entries.is_empty() {

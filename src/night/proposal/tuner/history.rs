@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use super::files;
 use crate::memory::Memory;
 use crate::night::checkout::{Checkout, Code, baseline};
 use crate::policy::knob_model::Ending;
 use crate::record::{Record, State, TUNING};
-use crate::tune::trainer::{KnobValues, Run, TrainerKnobs};
+use crate::tune::trainer::{KnobValues, Run};
 
 /// How many of the latest records are read.
 const MOST_RECORDS: usize = 2000;
@@ -96,10 +97,8 @@ impl History {
     ) -> Result<()> {
         let unread = Vec::from_iter(commits.filter(|own| !self.versions.contains_key(*own)));
         for commits in unread.chunks(COMMITS_AT_ONCE) {
-            let contents = checkout.repository.contents(commits, &self.paths)?;
-            for (commit, files) in commits.iter().zip(contents.chunks(self.paths.len())) {
-                let sources = files.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-                let knobs = TrainerKnobs::read(self.paths.clone(), sources.collect());
+            let versions = files::knobs_in(checkout, commits, &self.paths)?;
+            for (commit, knobs) in commits.iter().zip(versions) {
                 let values = knobs.values(&knobs.space.starting());
                 let version = Version { values, structure: knobs.space.structure() };
                 self.versions.insert((*commit).to_owned(), version);
@@ -128,7 +127,7 @@ impl History {
 }
 
 /// A stopped run is taken to end as far behind its baseline as its loss was. One that broke a limit
-/// has failed, whatever its value.
+/// or was dropped has failed, whatever its value.
 fn ending(memory: &Memory, record: &Record) -> Ending {
     let cost = |value| memory.metric.cost(value);
     let heading_for = || {
@@ -139,7 +138,9 @@ fn ending(memory: &Memory, record: &Record) -> Ending {
     match (record.state(), record.measured()) {
         (State::Running | State::Unfinished, _) => Ending::Running,
         (State::Aborted, _) => heading_for().map_or(Ending::Failed, Ending::Stopped),
-        (State::Discard, _) if memory.broken_limit(record).is_some() => Ending::Failed,
+        (State::Discard, _) if record.is_dropped() || memory.broken_limit(record).is_some() => {
+            Ending::Failed
+        }
         (_, value) => value.map(cost).map_or(Ending::Failed, Ending::Measured),
     }
 }

@@ -103,6 +103,30 @@ impl KnobTuner {
         }
     }
 
+    /// What a trial changes once it is merged onto the baseline's code. There is nothing if its values
+    /// then break a condition, or have run on that code.
+    pub fn describe(
+        &mut self,
+        checkout: &Checkout,
+        memory: &Memory,
+        baseline: &Record,
+        merged: &Edit,
+    ) -> Result<Option<String>> {
+        let knobs = knobs_of(&mut self.latest, checkout, memory, &merged.base)?;
+        if knobs.space.knobs.is_empty() {
+            return Ok(None);
+        }
+        let own = files::knobs_in(checkout, &[&merged.tree], &knobs.paths)?.remove(0);
+        let values = own.values(&own.space.starting());
+        let runs = self.history.runs(checkout, memory, baseline, &knobs.paths)?;
+        // The win itself may have had these very values, and then only lacks its keep.
+        let is_decided = |id: &u64| memory.get(*id).is_ok_and(|record| !record.is_overtaken());
+        let mut on_this_code = runs.all.iter().filter(|(_, run)| run.code == runs.code);
+        let has_run = on_this_code.any(|(id, run)| *run.values == values && is_decided(id));
+        let choice = knobs.configuration_of(&values).filter(|own| knobs.space.allows(own));
+        Ok(choice.filter(|_| !has_run).map(|choice| knobs.delta(&choice)))
+    }
+
     /// Hears that a trial gets no run. It counts as a failure, and is not proposed again.
     pub fn refuse(&mut self, edit: &Edit) {
         for trial in self.unrecorded.iter_mut().filter(|trial| trial.tree == edit.tree) {
