@@ -3,7 +3,6 @@ use anyhow::Result;
 use super::flags::values;
 use super::{Answer, Context, brief};
 use crate::memory::View;
-use crate::night::NightContext;
 use crate::night::checkout::Checkout;
 use crate::night::checkout::device::Device;
 use crate::night::experiment::check::Check;
@@ -12,6 +11,7 @@ use crate::night::experiment::recovery::{DeadEdit, clear_dead};
 use crate::night::experiment::refusal::Refusal;
 use crate::night::experiment::{Experiment, lock_worktree, starting};
 use crate::night::steering::Steering;
+use crate::night::{NightContext, drop};
 use crate::os::process::detach::{Side, detach};
 use crate::os::signals;
 
@@ -89,6 +89,7 @@ pub fn run(cx: &Context, args: Args) -> Result<Answer> {
     if let Some(dimension) = &request.dimension {
         let memory = store.read()?;
         Steering::here(store).ensure_not_banned(&memory, dimension)?;
+        drop::ensure_none_requested(checkout, &memory)?;
         // The check comes before the plan, so that what a formatter changes is part of the edit.
         if let Some(check) = Check::of(&memory.settings)
             && let Some(failure) =

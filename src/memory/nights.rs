@@ -101,7 +101,9 @@ impl Memory {
             None => {
                 let counts =
                     |own: &Record| !own.is_only_measurement() || own.state() == State::Running;
-                let latest = self.records_by_night().max_by_key(|(_, own)| (counts(own), own.id));
+                let latest = self
+                    .records_by_night()
+                    .max_by_key(|(night, own)| (counts(own), *night > 0, own.id));
                 Ok(latest.map_or(0, |(night, _)| night))
             }
             Some(id) if self.records_of_night(id).next().is_some() => Ok(id),
@@ -140,10 +142,10 @@ impl Memory {
                 break;
             }
         }
-        // Code that a drop has replaced, before the night kept anything, is not its first.
+        // A measurement that was replaced before the night kept anything is not its first.
         while let [.., next, first] = line[..]
-            && first.valid_value().is_none()
             && next.baseline.is_none()
+            && (first.valid_value().is_none() || first.has_code_of(next))
         {
             line.pop();
         }

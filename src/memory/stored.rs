@@ -64,6 +64,7 @@ optional_keys!(
     agent_turn in training,
     follows in training,
     overtaken in training,
+    rerun_refused in training,
     rerun_of in training,
     commit in training,
     tree in training,

@@ -33,8 +33,21 @@ pub struct Dropped {
 }
 
 /// Takes a keep's change out by a new commit, and marks its record. The caller holds the worktree's
-/// lock, and no run uses the user's folder. After a kill, the same call finishes the work.
+/// lock, and no run uses the user's folder. After a kill, the same call finishes the work. A request
+/// for it ends with this call, whose error says what stood in the way.
 pub fn take_out(cx: NightContext<'_>, id: u64, why: &str) -> Result<Dropped> {
+    let dropped = commit_and_mark(cx, id, why);
+    if dropped.is_err() && requested(cx.checkout, &cx.store.read()?).iter().any(|own| own.id == id)
+    {
+        cx.store.update(|memory| {
+            memory.forget_drop_request(id);
+            Ok(())
+        })?;
+    }
+    dropped
+}
+
+fn commit_and_mark(cx: NightContext<'_>, id: u64, why: &str) -> Result<Dropped> {
     let (checkout, repository, memory) = (cx.checkout, &cx.checkout.repository, cx.store.read()?);
     let keep = memory.get(id)?;
     ensure_droppable(keep)?;
@@ -248,6 +261,15 @@ pub fn requested<'a>(checkout: &Checkout, memory: &'a Memory) -> Vec<&'a DropReq
     here.flat_map(|night| &night.to_drop).collect()
 }
 
+/// Fails if there is such a drop, since nothing should build on its keep.
+pub fn ensure_none_requested(checkout: &Checkout, memory: &Memory) -> Result<()> {
+    let Some(DropRequest { id, .. }) = requested(checkout, memory).pop() else { return Ok(()) };
+    Err(problem(
+        format!("#{id} is still to be dropped"),
+        format!("run `duse drop {id} -m WHY` first"),
+    ))
+}
+
 /// Takes out those keeps, and says whether there were any. It needs what `take_out` does.
 pub fn take_out_requested(cx: NightContext<'_>, memory: &Memory) -> Result<bool> {
     let requests = requested(cx.checkout, memory);
@@ -255,12 +277,6 @@ pub fn take_out_requested(cx: NightContext<'_>, memory: &Memory) -> Result<bool>
         let dropped = take_out(cx, *id, why);
         let commit = dropped.as_ref().map(|dropped| dropped.commit.as_str());
         cx.emit(Event::KeepDropped { id: *id, commit });
-        if dropped.is_err() {
-            cx.store.update(|memory| {
-                memory.forget_drop_request(*id);
-                Ok(())
-            })?;
-        }
     }
     Ok(!requests.is_empty())
 }

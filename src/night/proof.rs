@@ -156,7 +156,7 @@ pub struct Results {
 
 impl Results {
     /// Fails if a device beats the baseline, since it would then make a win of any edit. Three runs can
-    /// understate the noise, so the distance from `earlier` results counts as noise too.
+    /// understate the noise, so a device's distance from its `earlier` result counts as noise too.
     pub fn ensure_comparable(
         &self,
         cx: NightContext<'_>,
@@ -166,10 +166,7 @@ impl Results {
         let Some(noise) = self.noise else { return Ok(()) };
         for (slot, Device { name, own, .. }) in devices.iter().enumerate() {
             let (device, lead) = (name.as_deref().unwrap_or(""), self.baseline - self.costs[slot]);
-            let moved = earlier.map_or(0.0, |earlier| {
-                let in_checkout = (self.costs[slot] - earlier.costs[slot]).abs();
-                in_checkout.max((self.baseline - earlier.baseline).abs())
-            });
+            let moved = earlier.map_or(0.0, |own| (self.costs[slot] - own.costs[slot]).abs());
             let limit = (OUT_OF_LINE.0 * noise.max(moved)).max(OUT_OF_LINE.1 * self.baseline.abs());
             ensure!(
                 lead <= limit,

@@ -66,7 +66,7 @@ pub fn lack_of_agent(store: &Store) -> Option<String> {
     let loops = Activity::all(store);
     (!loops.is_empty() && loops.iter().all(|own| !own.has_agent)).then(|| {
         "the running loop has no agent, and the tuner follows no notes, pins or bans but that of \
-         `tuning`. To steer it, change the `tune:` lists and commit\n"
+         `tuning`. To steer it, stop it, commit other `tune:` lists, and start it again\n"
             .to_owned()
     })
 }

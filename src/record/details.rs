@@ -23,6 +23,8 @@ pub struct TrainingDetails {
     pub follows: Option<u64>,
     /// True on a discard that beat its baseline, after another keep had replaced that.
     pub overtaken: Option<bool>,
+    /// Whether that win's change could not be run on the newer code.
+    pub rerun_refused: Option<bool>,
     /// The id of the overtaken win whose change this ran again.
     pub rerun_of: Option<u64>,
     /// The git commit of the code that ran.

@@ -162,6 +162,11 @@ impl Record {
         self.kernel.trial_of.is_some()
     }
 
+    /// Whether it and another keep have measured the very same files.
+    pub fn has_code_of(&self, other: &Self) -> bool {
+        self.training.tree.is_some() && self.training.tree == other.training.tree
+    }
+
     /// Whether it is a baseline or a repeat that duse ran.
     pub fn is_only_measurement(&self) -> bool {
         self.training.setup.is_some() && self.dimension.is_none()

@@ -26,7 +26,8 @@ pub struct NightSummary {
     pub first: Option<Measurement>,
     pub best: Option<Measurement>,
     /// The gain of the one over the other by the night's own runs, which flatter it. There is none
-    /// if the two were measured under other conditions, or the first with a keep that was dropped.
+    /// if the two were measured under other conditions, or the first with a keep that was dropped, or if
+    /// some code between them was measured anew.
     pub gain: Option<f64>,
     /// The ids of the keeps that lead from the first code to the best, oldest first.
     pub keeps: Vec<u64>,
@@ -106,7 +107,11 @@ impl NightSummary {
         let [first_setup, best_setup] =
             [line.first(), line.last()].map(|own| own.map(|own| &own.training.setup));
         let ends = first.zip(best).filter(|_| {
-            line.len() > 1 && first_setup == best_setup && line[0].valid_value().is_some()
+            let is_measured_again = line.windows(2).any(|pair| pair[0].has_code_of(pair[1]));
+            line.len() > 1
+                && first_setup == best_setup
+                && line[0].valid_value().is_some()
+                && !is_measured_again
         });
         let keeps = || line.iter().skip(1).filter(|own| own.is_kept_change());
         let night = memory.night(id);

@@ -69,11 +69,11 @@ pub struct UnenforcedStops {
 
 impl UnenforcedStops {
     pub fn sentence(&self) -> Option<String> {
-        let (runs, minutes) =
-            (counted(self.runs, "finished run"), 60.0 * self.hours_it_would_have_saved);
+        let (runs, saved) =
+            (counted(self.runs, "finished run"), duration(3600.0 * self.hours_it_would_have_saved));
         (self.runs > 0).then(|| {
             format!(
-                "the gate would have stopped {runs} to save {minutes:.1} min, and {} of them won",
+                "the gate would have stopped {runs} to save {saved}, and {} of them won",
                 self.kept
             )
         })

@@ -88,3 +88,10 @@ fn a_check_at_the_end_of_the_settings_is_not_taken_for_a_dimension() {
     folder.sh("echo 'check = \"false\"' >> duse.toml").exits(0);
     folder.run("brief").exits(1).says("move its line above [dimensions]");
 }
+
+#[test]
+fn a_check_that_changes_the_code_is_named() {
+    let folder = Folder::lab_for_loop("");
+    folder.ok("init --check 'echo >> cfg.sh'");
+    folder.run("loop --agent true").exits(1).says("the check has changed cfg.sh");
+}

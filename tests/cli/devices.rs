@@ -64,6 +64,8 @@ fn an_overtaken_win_that_conflicts_goes_to_the_agent_and_the_rescue_pool() {
     let prompt = folder.read("../prompt4");
     assert!(prompt.contains("on older code") && prompt.contains("+V=1.0"), "{prompt}");
     assert_eq!(folder.value_of("HEAD"), 1.5);
+    let again = folder.ok("loop --agent 'echo W=2 > more.sh' --max 1");
+    assert!(!again.stderr.contains("no run for"), "{}", again.stderr);
 }
 
 #[test]
@@ -118,8 +120,16 @@ fn a_device_that_beats_the_baseline_with_its_own_code_ends_the_night() {
 fn a_baseline_that_the_proof_shows_to_be_out_of_date_is_measured_again() {
     let folder = Folder::lab_for_loop("[ ! -e ~/faster ] || echo val_bpb: 1.8");
     folder.write("../faster", "");
-    folder.ok("loop --devices 0,1 --max 1 --agent 'echo : >> more.sh'").says("0 kept");
+    let line = "loop --devices 0,1 --max 1 --agent 'echo : >> more.sh'";
+    folder.ok(line).says("0 kept").says("val_bpb is 1.800000");
     assert_eq!(folder.last_record()["baseline_bpb"], 1.8);
+
+    // What the baseline has moved by is no noise that excuses a device.
+    let folder = Folder::lab_for_loop(
+        "[ ! -e ~/faster ] || echo val_bpb: 1.9; [ -d .git ] || echo val_bpb: 1.6",
+    );
+    folder.write("../faster", "");
+    folder.run(line).exits(1).says("beats the baseline by 0.3");
 }
 
 #[test]
@@ -156,6 +166,7 @@ fn a_drop_waits_for_the_loops_own_branch() {
     folder.git("checkout -q night");
     folder.ok("status").says("#4 is still to be dropped");
     folder.run("verify").exits(1).says("duse drop 4");
+    folder.run("try -d other -m more").exits(1).says("duse drop 4");
     folder.ok("drop 4 -m cheat");
     folder.ok("verify").says("Nothing to confirm");
 }

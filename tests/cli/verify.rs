@@ -166,7 +166,7 @@ fn neither_a_reset_nor_a_morning_repeat_nor_a_table_hides_the_answer() {
     folder.ok("verify --runs 2").says("over 6 pairs");
     folder.write("../theirs.tsv", "commit\tval_bpb\tstatus\tdescription\nabc1234\t1.1\tkeep\tx\n");
     folder.ok("import ../theirs.tsv");
-    folder.ok("report --night 1").says("from 2.000000 to 1.500000").says("over 6 pairs");
+    folder.ok("report").says("from 2.000000 to 1.500000").says("over 6 pairs");
     folder.ok("report --night 0").says("1 record");
 }
 

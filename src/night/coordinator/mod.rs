@@ -61,7 +61,7 @@ enum Tuning {
     Exhausted,
     /// The user has banned it, which is looked up again after the next result.
     Banned,
-    /// Its trials gave no results, so it waits for the code to change by a keep.
+    /// Its trials gave no results, so it waits for another baseline.
     Resting,
 }
 
@@ -82,6 +82,8 @@ struct Coordinator<'scope, 'env> {
     publisher: Publisher,
     /// What the last look at the worktree found, if that was ready.
     base: Option<Base>,
+    /// The id of the last baseline that a look has found.
+    last_baseline: Option<u64>,
     /// The message of what the loop is waiting for the user to clear.
     obstacle: Option<String>,
     /// Whether the last look at the worktree found that obstacle.
@@ -157,10 +159,11 @@ impl<'scope, 'env> Coordinator<'scope, 'env> {
             tuning: if agent.is_none() { Tuning::Ready } else { Tuning::Off },
             has_warned_of_knobs: false,
             slots,
-            queue: Queue::of_night(&cx.checkout.repository, &memory, night.id),
+            queue: Queue::of_night(&cx.checkout.repository, &memory, night.id, options.tunes),
             publisher: Publisher::new(cx, options, &night, agent.is_some())?,
             clock,
             base: None,
+            last_baseline: None,
             obstacle: None,
             is_blocked: false,
             not_before: Instant::now(),

@@ -2,19 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::readiness::Readiness;
 use super::{Base, Coordinator, Tuning};
 use crate::memory::Memory;
 use crate::night::activity::Stage;
-use crate::night::checkout::Edit;
-use crate::night::experiment::check::Check;
+use crate::night::checkout::{Code, Edit};
+use crate::night::experiment::check::{Check, FailedCheck};
 use crate::night::experiment::plan::RunRequest;
 use crate::night::experiment::refusal::Refusal;
 use crate::night::{drop, proof};
+use crate::record::Record;
 use crate::record::event::Event;
 use crate::support::error::problem;
+use crate::support::numbers::some_of;
 
 /// How often a waiting loop looks at the worktree. It goes on after two looks that find it free.
 const OBSTACLE_POLL: Duration = Duration::from_secs(2);
@@ -38,6 +40,10 @@ impl Coordinator<'_, '_> {
             Readiness::Ready(baseline, head) => {
                 self.clock.set_run_length(memory.usual_seconds(&baseline));
                 self.turns.run_length = self.clock.run_length;
+                let is_new = self.last_baseline.replace(baseline.id) != Some(baseline.id);
+                if is_new && self.tuning == Tuning::Resting {
+                    self.tuning = Tuning::Ready;
+                }
                 self.look_for_knobs(&memory, &head)?;
                 self.base = Some(Base { baseline: *baseline, head });
             }
@@ -112,17 +118,29 @@ impl Coordinator<'_, '_> {
 
     /// Runs the user's check on the baseline's code, and notes how long it takes. One that fails
     /// there would send back every edit that is paid for.
-    pub(super) fn try_check(&mut self) -> Result<()> {
-        let (began, check) = (Instant::now(), Check::of(&self.cx.store.read()?.settings));
-        if let Some(check) = check
-            && let Some(failure) = check.run(&self.slots.all[0].device, self.cx.cancel)?
-        {
+    pub(super) fn try_check(&mut self, baseline: &Record) -> Result<()> {
+        self.clock.check_length = Some(Duration::ZERO);
+        let Some(check) = Check::of(&self.cx.store.read()?.settings) else { return Ok(()) };
+        let device = &self.slots.all[0].device;
+        let checkout = device.checkout(self.cx.checkout);
+        let (before, began) = (checkout.snapshot(&[])?, Instant::now());
+        if let Some(FailedCheck(cause)) = check.run(device, self.cx.cancel)? {
             return Err(problem(
-                format!("the code fails its check before any edit: {}", failure.0),
+                format!("the code fails its check before any edit: {cause}"),
                 "correct the code, or `check` in duse.toml",
             ));
         }
         self.clock.check_length = Some(began.elapsed());
+        let (after, setup) = (checkout.snapshot(&[])?, &baseline.training.setup);
+        let command = setup.as_ref().map_or("", |own| &own.command);
+        let changed = Code { checkout, command }.differences(&before, &after)?;
+        ensure!(
+            changed.is_empty(),
+            problem(
+                format!("the check has changed {}", some_of(&changed)),
+                "under `loop`, a check may only look: have a formatter check, and not write",
+            )
+        );
         Ok(())
     }
 }

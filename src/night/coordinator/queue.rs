@@ -44,10 +44,11 @@ impl Waiting {
     fn of_win(repository: &Repository, memory: &Memory, win: &Record) -> Option<Self> {
         let (base, patch) =
             (memory.baseline_of(win)?.training.commit.as_ref()?, memory.patch_of(win)?);
+        let has_entry = memory.rescue.iter().any(|entry| entry.from_experiment == win.id);
         let request = RunRequest {
             dimension: win.dimension.clone(),
             delta: win.delta.clone(),
-            recombines: win.recombines,
+            recombines: has_entry.then_some(win.id).or(win.recombines),
             hypothesis: win.training.hypothesis.clone(),
             lesson: win.lesson.clone(),
             is_trial: win.is_in(TUNING),
@@ -80,6 +81,15 @@ impl Waiting {
         }
     }
 
+    /// Notes on the win that it runs again, if any, that no later loop need try.
+    pub fn give_up_rerun(&self, cx: NightContext<'_>) -> Result<()> {
+        let Some(id) = self.rerun_of() else { return Ok(()) };
+        cx.store.update(|memory| {
+            memory.get_mut(id)?.training.rerun_refused = Some(true);
+            Ok(())
+        })
+    }
+
     /// Sees to it that the edit is not overlooked, though it gets no run.
     pub fn set_aside(&self, cx: NightContext<'_>) -> Result<()> {
         if let Some(id) = self.rerun_of() {
@@ -96,11 +106,16 @@ impl Waiting {
 pub struct Queue(VecDeque<Waiting>);
 
 impl Queue {
-    /// The overtaken wins of a night that have not had their second verdict.
-    pub fn of_night(repository: &Repository, memory: &Memory, night: u64) -> Self {
+    /// The overtaken wins of a night that are still to get their second run.
+    pub fn of_night(repository: &Repository, memory: &Memory, night: u64, tunes: bool) -> Self {
         let decided = memory.records_of_night(night).filter(|own| own.state().has_verdict());
         let run_again = HashSet::<u64>::from_iter(decided.filter_map(|own| own.training.rerun_of));
-        let is_left = |own: &&Record| own.is_overtaken() && !run_again.contains(&own.id);
+        let is_left = |own: &&Record| {
+            own.is_overtaken()
+                && own.training.rerun_refused.is_none()
+                && !run_again.contains(&own.id)
+                && (tunes || !own.is_in(TUNING))
+        };
         let wins = memory.records_of_night(night).filter(is_left);
         Self(wins.filter_map(|win| Waiting::of_win(repository, memory, win)).collect())
     }

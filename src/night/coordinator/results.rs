@@ -97,6 +97,7 @@ impl Coordinator<'_, '_> {
 
     /// Sends back an edit that gets no run. What the agent could not have known is not its failure.
     pub(super) fn refuse(&mut self, waiting: Waiting, refusal: Refusal) -> Result<()> {
+        waiting.give_up_rerun(self.cx)?;
         let Some(FromTurn { began, first_unknown, .. }) = waiting.turn else {
             return self.refuse_trial(&waiting, &refusal);
         };
@@ -137,7 +138,7 @@ impl Coordinator<'_, '_> {
         self.count_trial(|trials| trials.add_refusal(MOST_REFUSED_TRIALS, &cause))
     }
 
-    /// Too many bad trials end a night of the tuner alone. Beside an agent, it rests until a keep.
+    /// Too many bad trials end a night of the tuner alone. Beside an agent, it rests.
     fn count_trial(&mut self, add: impl FnOnce(&mut BadEdits) -> Result<()>) -> Result<()> {
         match add(&mut self.bad_trials) {
             Err(error) if self.agent.is_some() => {
@@ -166,6 +167,7 @@ impl Coordinator<'_, '_> {
         failure @ FailedCheck(cause): &FailedCheck,
     ) -> Result<()> {
         let Some(waiting) = self.withdraw(slot, experiment)? else { return Ok(()) };
+        waiting.give_up_rerun(self.cx)?;
         self.tally.failed_checks += 1;
         self.cx.emit(Event::EditSentBack { delta: &waiting.edit.request.delta, cause });
         if waiting.is_trial() {
@@ -262,9 +264,6 @@ impl Coordinator<'_, '_> {
         if state == State::Keep {
             self.tally.kept.push(id);
             (self.clock.has_gain, self.turns.passes) = (true, 0);
-            if self.tuning == Tuning::Resting {
-                self.tuning = Tuning::Ready;
-            }
         }
         let request = &mut waiting.edit.request;
         if record.training.overtaken == Some(true) {

@@ -41,7 +41,7 @@ impl Coordinator<'_, '_> {
         if self.slots.need_checkouts {
             return self.prove_devices(&base);
         } else if self.clock.check_length.is_none() {
-            self.try_check()?;
+            self.try_check(&base.baseline)?;
         }
         while Instant::now() >= self.not_before && !self.cx.cancel.is_cancelled() {
             if self.may_open_edit() {
@@ -185,7 +185,11 @@ impl Coordinator<'_, '_> {
                 Ok(())
             }
             Ok(Err(refusal)) => self.refuse(waiting, refusal),
-            Err(error) if waiting.failed_openings + 1 == MOST_OPENINGS => {
+            // A win that an earlier loop has left must not keep this one from starting.
+            Err(error)
+                if waiting.failed_openings + 1 == MOST_OPENINGS
+                    || !self.jobs.has_started && waiting.rerun_of().is_some() =>
+            {
                 self.refuse(waiting, Refusal::Unusable(format!("{error:#}")))
             }
             Err(obstacle) => {

@@ -24,8 +24,7 @@ use super::{NightContext, drop, proof};
 use crate::memory::Memory;
 use crate::policy::paired;
 use crate::record::event::Event;
-use crate::record::{DropRequest, Setup, Verification};
-use crate::support::error::problem;
+use crate::record::{Setup, Verification};
 
 pub const USUAL_RUNS: usize = 5;
 /// The seeds are drawn from above those of repeats, and fit a signed integer of 32 bits.
@@ -68,10 +67,7 @@ fn verify<D: AsRef<[Device]>>(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let memory = &cx.store.read()?;
-    if let Some(DropRequest { id, .. }) = drop::requested(cx.checkout, memory).first() {
-        let hint = format!("run `duse drop {id} -m WHY` first");
-        return Err(problem(format!("#{id} is still to be dropped"), hint));
-    }
+    drop::ensure_none_requested(cx.checkout, memory)?;
     let line = Line::of(cx.checkout, memory, options.night)?;
     let setup = &baseline::setup(cx.checkout, &memory.settings, None)?;
     let mut answer = Verification {

@@ -206,7 +206,7 @@ impl Planner<'_> {
                 (is_stored && !self.sharing.evidence.written.contains(source)).then_some(link)
             }
             // The user may have run the trainer since, and a link would lose what that run saved.
-            Age::Unknown if is_output || is_named => Some(copy),
+            Age::Unknown if is_output || is_named && size <= LARGEST_COPY => Some(copy),
             _ if is_output && is_among_outputs() && size <= LARGEST_COPY => Some(copy),
             // A program such as a venv's Python finds its own files through the link.
             _ if source.is_symlink() || size > SMALL_FILE || self.copied > ALL_SMALL_FILES => {
