@@ -59,7 +59,7 @@ impl Mirror {
             let inside = path.strip_prefix(&self.root).ok();
             let is_tracked = inside.is_some_and(|own| tracked.folders.contains(own));
             let reuses = is_folder && is_reused_folder(&entry.file_name().to_string_lossy());
-            if inside.is_some_and(|own| own == ".git" || tracked.files.contains(own)) {
+            if inside.is_some_and(|own| own == Path::new(".git") || tracked.files.contains(own)) {
                 continue;
             } else if is_folder && (is_tracked || self.root.starts_with(&path)) {
                 self.clear(&path, plan, tracked, false)?;
