@@ -26,7 +26,7 @@ def result_in(log: str) -> float | None:
 
 
 class Lab:
-    def __init__(self, root: Path, budget: float) -> None:
+    def __init__(self, root: Path, budget: float, core: int) -> None:
         self.root, self.folder, self.budget = root, root / "lab", budget
         self.trainer = self.folder / "train.py"
         self.folder.mkdir()
@@ -43,7 +43,7 @@ class Lab:
         self.pipe = root / "busy"
         os.mkfifo(self.pipe)
         pipe, python = shlex.quote(str(self.pipe)), shlex.quote(sys.executable)
-        self.command = f"exec {python} train.py 9> {pipe}"
+        self.command = f"exec taskset -c {core} {python} train.py 9> {pipe}"
         self.busy_seconds, self.is_open = 0.0, True
 
     def count_busy_time(self) -> None:
@@ -78,9 +78,10 @@ class Lab:
 
 
 @contextlib.contextmanager
-def open_lab(budget: float) -> Iterator[Lab]:
+def open_lab(budget: float, core: int) -> Iterator[Lab]:
+    """The core stands for the device, so only the trainer runs on it."""
     with tempfile.TemporaryDirectory() as root:
-        lab = Lab(Path(root), budget)
+        lab = Lab(Path(root), budget, core)
         counter = threading.Thread(target=lab.count_busy_time, daemon=True)
         counter.start()
         try:

@@ -6,17 +6,16 @@ another with no gate, an `earlier` duse, this one's `loop`, and that with its tu
 Without an agent they are `tuner` and `optuna`. The verified gain is the fall in val_bpb from the
 first code to the final one, on the same fresh seeds.
 
+The trainer has a core to itself, as it would have a GPU, and all else runs on the other cores.
 Each night is added to the results file as it ends, and one that is there is not run again.
-Needs Linux and git, and Optuna for its own nights.
+Needs Linux, two cores, taskset and git, and Optuna for its own nights.
 """
 
 import argparse
 import json
-import multiprocessing
 import os
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import asdict
 from pathlib import Path
 
@@ -28,8 +27,8 @@ WITH_AGENT = ["stock", "earlier", "loop", "loop+tuner"]
 PROCEDURES = [*WITH_AGENT, "tuner", "optuna"]
 
 
-def measure_first_code(budget: float, fresh: int) -> Row:
-    with open_lab(budget) as lab:
+def measure_first_code(budget: float, fresh: int, core: int) -> Row:
+    with open_lab(budget, core) as lab:
         lab.train()
         began = time.monotonic()
         first = lab.fresh_results(FIRST_CODE, fresh)
@@ -38,8 +37,8 @@ def measure_first_code(budget: float, fresh: int) -> Row:
         return {"first": first, "run": (time.monotonic() - began) / fresh}
 
 
-def run_night(night: Night, start: Row, args: argparse.Namespace) -> Row:
-    with open_lab(night.budget) as lab:
+def run_night(night: Night, start: Row, args: argparse.Namespace, core: int) -> Row:
+    with open_lab(night.budget, core) as lab:
         # Python compiles prepare.py once, and that is no part of a night.
         lab.run(sys.executable, "-c", "import prepare")
         began = time.monotonic()
@@ -58,12 +57,8 @@ def run_night(night: Night, start: Row, args: argparse.Namespace) -> Row:
         return asdict(night) | start | clock | {"verdicts": verdicts, "final": final}
 
 
-def take_core(cores: "multiprocessing.SimpleQueue[int]") -> None:
-    os.sched_setaffinity(0, {cores.get()})
-
-
-def run_missing(done: list[Row], args: argparse.Namespace) -> bool:
-    """Runs the nights that the results lack, and gives whether all of them ended well."""
+def run_missing(done: list[Row], args: argparse.Namespace) -> None:
+    """Runs the nights that the results lack."""
     wanted = [
         Night(procedure, turn, seed, args.seconds, args.budget)
         for seed in args.seeds
@@ -72,26 +67,23 @@ def run_missing(done: list[Row], args: argparse.Namespace) -> bool:
     ]
     nights = [own for own in wanted if not any(asdict(own).items() <= row.items() for row in done)]
     if not nights:
-        return True
+        return
+    *others, core = sorted(os.sched_getaffinity(0))
+    if not others:
+        sys.exit("the trainer needs a core to itself, and there is only one")
+    os.sched_setaffinity(0, others)
     alike = [row for row in done if row["budget"] == args.budget]
     if alike and len(alike[0]["first"]) == args.fresh:
         start = {key: alike[0][key] for key in ["first", "run"]}
     else:
-        start = measure_first_code(args.budget, args.fresh)
-    minutes = -(-len(nights) // args.jobs) * (args.seconds + (args.fresh + 1) * start["run"]) / 60
+        start = measure_first_code(args.budget, args.fresh, core)
+    minutes = len(nights) * (args.seconds + (args.fresh + 1) * start["run"]) / 60
     print(f"{len(nights)} nights take about {minutes:.0f} min", file=sys.stderr)
-    cores: multiprocessing.SimpleQueue[int] = multiprocessing.SimpleQueue()
-    for core in sorted(os.sched_getaffinity(0))[: args.jobs]:
-        cores.put(core)
-    with ProcessPoolExecutor(args.jobs, initializer=take_core, initargs=(cores,)) as pool:
-        running = {pool.submit(run_night, night, start, args): night for night in nights}
-        for ended in as_completed(running):
-            print(f"{running[ended]}: {ended.exception() or 'done'}", file=sys.stderr)
-            if not ended.exception():
-                done.append(ended.result())
-                with args.results.open("a") as file:
-                    print(json.dumps(done[-1]), file=file)
-    return not any(ended.exception() for ended in running)
+    for night in nights:
+        print(night, file=sys.stderr)
+        done.append(run_night(night, start, args, core))
+        with args.results.open("a") as file:
+            print(json.dumps(done[-1]), file=file)
 
 
 def main() -> None:
@@ -108,7 +100,6 @@ def main() -> None:
     add("--seconds", type=float, default=120, help="the length of a night")
     add("--budget", type=float, default=2, help="the seconds that a run trains")
     add("--fresh", type=int, default=5, help="the seeds that a gain is verified on")
-    add("--jobs", type=int, default=1, help="nights at once, each on a core of its own")
     args = parser.parse_args()
     if args.procedures is None:
         args.procedures = ["stock", *["earlier"] * bool(args.earlier), "loop", "tuner", "optuna"]
@@ -116,13 +107,10 @@ def main() -> None:
         parser.error("the procedure `earlier` needs --earlier")
     if args.fresh < 2:
         parser.error("an interval needs --fresh 2 or more")
-    if not 1 <= args.jobs <= len(os.sched_getaffinity(0)):
-        parser.error("--jobs goes from 1 to the number of cores")
     lines = args.results.read_text().splitlines() if args.results.exists() else []
     done = [json.loads(line) for line in lines]
-    is_complete = run_missing(done, args)
+    run_missing(done, args)
     print(tables(done, PROCEDURES))
-    sys.exit(0 if is_complete else 1)
 
 
 if __name__ == "__main__":
