@@ -68,13 +68,11 @@ class Lab:
             )
         return result_in((self.root / "log").read_text())
 
-    def fresh_results(self, code: str, count: int) -> list[float | None]:
-        """On seeds that no night has used. The budget counts CPU time, so other work is no bias."""
-        code, results = code.replace("time.monotonic", "time.process_time"), []
-        for seed in range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + count):
-            self.trainer.write_text(with_constant(code, "SEED", seed))
-            results.append(self.train())
-        return results
+    def fresh_result(self, code: str, number: int) -> float | None:
+        """On a seed that no night has used. The budget counts CPU time, so other work is no bias."""
+        code = code.replace("time.monotonic", "time.process_time")
+        self.trainer.write_text(with_constant(code, "SEED", FIRST_FRESH_SEED + number))
+        return self.train()
 
 
 @contextlib.contextmanager

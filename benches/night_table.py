@@ -23,8 +23,7 @@ def with_interval(values: list[float]) -> str:
 
 def gains(night: Row) -> list[float]:
     """On each fresh seed. Where the final code crashed, it has gained nothing."""
-    pairs = zip(night["first"], night["final"], strict=True)
-    return [0.0 if final is None else first - final for first, final in pairs]
+    return [0.0 if final is None else first - final for first, final in night["pairs"]]
 
 
 def per_hour(nights: list[Row]) -> float:
@@ -36,7 +35,7 @@ def line(nights: list[Row], stock: list[Row] | None) -> str:
     turn, verdicts = nights[0]["turn"], [own for night in nights for own in night["verdicts"]]
     busy = sum(night["busy"] for night in nights) / sum(night["elapsed"] for night in nights)
     by_seed = zip(*map(gains, nights), strict=False)
-    crashes = sum(night["final"].count(None) for night in nights)
+    crashes = sum(final is None for night in nights for _, final in night["pairs"])
     cells = [
         "no agent" if turn is None else f"{turn:.0%}",
         nights[0]["procedure"],

@@ -4,7 +4,7 @@
 With a scripted agent (see night_agent.py) the procedures are `stock`, which is one run after
 another with no gate, an `earlier` duse, this one's `loop`, and that with its tuner, `loop+tuner`.
 Without an agent they are `tuner` and `optuna`. The verified gain is the fall in val_bpb from the
-first code to the final one, on the same fresh seeds.
+first code to the final one, which run in turns on the same fresh seeds.
 
 The trainer has a core to itself, as it would have a GPU, and all else runs on the other cores.
 Each night is added to the results file as it ends, and one that is there is not run again.
@@ -14,8 +14,10 @@ Needs Linux, two cores, taskset and git, and Optuna for its own nights.
 import argparse
 import json
 import os
+import statistics
 import sys
 import time
+import timeit
 from dataclasses import asdict
 from pathlib import Path
 
@@ -27,34 +29,34 @@ WITH_AGENT = ["stock", "earlier", "loop", "loop+tuner"]
 PROCEDURES = [*WITH_AGENT, "tuner", "optuna"]
 
 
-def measure_first_code(budget: float, fresh: int, core: int) -> Row:
+def time_first_code(budget: float, core: int) -> float:
+    """The seconds that a run takes, with its start and its evaluation."""
     with open_lab(budget, core) as lab:
-        lab.train()
-        began = time.monotonic()
-        first = lab.fresh_results(FIRST_CODE, fresh)
-        if None in first:
+        if lab.train() is None:
             sys.exit(f"the example fails:\n{(lab.root / 'log').read_text()[-2000:]}")
-        return {"first": first, "run": (time.monotonic() - began) / fresh}
+        return statistics.median(timeit.repeat(lab.train, repeat=5, number=1))
 
 
-def run_night(night: Night, start: Row, args: argparse.Namespace, core: int) -> Row:
+def run_night(night: Night, run: float, args: argparse.Namespace, core: int) -> Row:
     with open_lab(night.budget, core) as lab:
         # Python compiles prepare.py once, and that is no part of a night.
         lab.run(sys.executable, "-c", "import prepare")
         began = time.monotonic()
         match night.procedure:
             case "stock":
-                verdicts = stock(lab, night, start["run"])
+                verdicts = stock(lab, night, run)
             case "optuna":
-                verdicts = optuna_night(lab, night, start["run"])
+                verdicts = optuna_night(lab, night, run)
             case "earlier":
-                verdicts = loop(lab, night, start["run"], args.earlier.resolve(), [])
+                verdicts = loop(lab, night, run, args.earlier.resolve(), [])
             case _:
                 flags = ["--verify-runs", "0"] + ["--no-tune"] * (night.procedure == "loop")
-                verdicts = loop(lab, night, start["run"], args.duse.resolve(), flags)
+                verdicts = loop(lab, night, run, args.duse.resolve(), flags)
         clock = {"elapsed": time.monotonic() - began, "busy": lab.busy_seconds}
-        final = lab.fresh_results(lab.run("git", "show", "HEAD:train.py"), args.fresh)
-        return asdict(night) | start | clock | {"verdicts": verdicts, "final": final}
+        # The two codes run in turns, so that a machine whose speed drifts favours neither.
+        codes = [FIRST_CODE, lab.run("git", "show", "HEAD:train.py")]
+        pairs = [[lab.fresh_result(code, number) for code in codes] for number in range(args.fresh)]
+        return asdict(night) | clock | {"run": run, "verdicts": verdicts, "pairs": pairs}
 
 
 def run_missing(done: list[Row], args: argparse.Namespace) -> None:
@@ -72,16 +74,13 @@ def run_missing(done: list[Row], args: argparse.Namespace) -> None:
     if not others:
         sys.exit("the trainer needs a core to itself, and there is only one")
     os.sched_setaffinity(0, others)
-    alike = [row for row in done if row["budget"] == args.budget]
-    if alike and len(alike[0]["first"]) == args.fresh:
-        start = {key: alike[0][key] for key in ["first", "run"]}
-    else:
-        start = measure_first_code(args.budget, args.fresh, core)
-    minutes = len(nights) * (args.seconds + (args.fresh + 1) * start["run"]) / 60
+    timed = [row["run"] for row in done if row["budget"] == args.budget]
+    run = timed[0] if timed else time_first_code(args.budget, core)
+    minutes = len(nights) * (args.seconds + (2 * args.fresh + 1) * run) / 60
     print(f"{len(nights)} nights take about {minutes:.0f} min", file=sys.stderr)
     for night in nights:
         print(night, file=sys.stderr)
-        done.append(run_night(night, start, args, core))
+        done.append(run_night(night, run, args, core))
         with args.results.open("a") as file:
             print(json.dumps(done[-1]), file=file)
 
