@@ -69,7 +69,7 @@ class Lab:
         return result_in((self.root / "log").read_text())
 
     def fresh_result(self, code: str, number: int) -> float | None:
-        """On a seed that no night has used. The budget counts CPU time, so other work is no bias."""
+        """On a seed that no night used. The budget counts CPU time, so other work is no bias."""
         code = code.replace("time.monotonic", "time.process_time")
         self.trainer.write_text(with_constant(code, "SEED", FIRST_FRESH_SEED + number))
         return self.train()
