@@ -21,9 +21,14 @@ use crate::support::cancel::Cancel;
 use crate::support::text::one_line;
 use crate::trainlog::{Follower, LogReader, METRICS_VARIABLE, Reading};
 
-/// How often a cancellation is looked for, and how often the log is read.
+/// How often a cancellation is looked for.
 const PROCESS_POLL: Duration = Duration::from_millis(125);
-const LOG_POLL: Duration = Duration::from_millis(250);
+/// The least and the most time between two looks at the log.
+const LOG_POLL: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+/// Within those bounds, it is this share of the time so far, so that a short run too is stopped soon.
+const LOG_POLL_SHARE: f64 = 0.03;
+/// How often the code is looked at for a change, which takes a system call a file.
+const CODE_POLL: Duration = Duration::from_millis(250);
 /// The longest time between two looks at the trainer's processes. The first ones come sooner.
 const SLOWEST_TRACE: Duration = Duration::from_secs(30);
 /// A run of this length has shown a loss by nine tenths of its time, unless it holds its output back.
@@ -114,18 +119,20 @@ impl Trainer<'_> {
         let (mut trace, suspension) = (Trace::begin(), SuspensionWatch::start());
         (self.on_processes)(&trace);
         let mut kept = KeptChild::spawn_traced(&mut command, &trace)?;
-        let (mut last_poll, mut reading, mut unsettled) =
-            (Instant::now(), Reading::default(), false);
+        let (mut last_poll, mut reading, mut last_growth) =
+            (Instant::now(), Reading::default(), None);
         let (began, mut next_trace, mut was_disk_full) = (last_poll, last_poll, false);
-        let mut without_loss = Duration::ZERO;
+        let (mut without_loss, mut next_code_poll) = (Duration::ZERO, began + CODE_POLL);
         let mut end = loop {
+            let pause = (last_poll - began).mul_f64(LOG_POLL_SHARE).clamp(LOG_POLL.0, LOG_POLL.1);
+            let left = pause.saturating_sub(last_poll.elapsed());
             // A shutdown reaches the trainer too, which may then print an early result and exit with 0.
-            let exit_code = kept.exit_code_within(PROCESS_POLL)?;
+            let exit_code = kept.exit_code_within(left.min(PROCESS_POLL))?;
             if self.cancel.is_cancelled() {
                 break TrainerEnd::Process(Ending::Interrupted);
             } else if let Some(code) = exit_code {
                 break TrainerEnd::Process(Ending::Exited(code));
-            } else if last_poll.elapsed() < LOG_POLL {
+            } else if last_poll.elapsed() < pause {
                 continue;
             }
             last_poll = Instant::now();
@@ -133,16 +140,22 @@ impl Trainer<'_> {
             was_disk_full |= fault::is_disk_full(self.log);
             if follower.job.is_past(self.timeout + suspension.so_far().on_the_clock, self.command) {
                 break TrainerEnd::Process(Ending::TimedOut(self.timeout));
-            } else if (self.has_code_changed)()? {
-                break TrainerEnd::CodeChanged;
-            } else if last_poll >= next_trace {
+            }
+            if last_poll >= next_code_poll {
+                next_code_poll = last_poll + CODE_POLL;
+                if (self.has_code_changed)()? {
+                    break TrainerEnd::CodeChanged;
+                }
+            }
+            if last_poll >= next_trace {
                 next_trace = last_poll + (began.elapsed() / 2).min(SLOWEST_TRACE);
                 if trace.follow(&kept) {
                     (self.on_processes)(&trace);
                 }
             }
-            // One more look after the last growth takes in a line that has no ending yet.
-            if std::mem::replace(&mut unsettled, grew) || grew {
+            // One more look, well after the last growth, takes in a line that has no ending yet.
+            last_growth = if grew { Some(last_poll) } else { last_growth };
+            if grew || last_growth.take_if(|at| at.elapsed() >= LOG_POLL.1).is_some() {
                 reading = follower.reading();
                 // A run that has ended by itself has a result or an error, which says more than an abort.
                 let ruling = self.gate.filter(|_| !reading.ended).map(|gate| gate(&reading.curve));
